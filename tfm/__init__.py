@@ -1,0 +1,49 @@
+"""The Transformer in JAX and Flax. The names in `__all__` are public, and nothing else is."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tfm.errors import UserError
+    from tfm.layers.attention import Mask, attend
+    from tfm.layers.block import Block
+    from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig
+    from tfm.tasks.translate.runs import load, train
+    from tfm.tasks.translate.translator import Translation, Translator
+    from tfm.tokens import Tokens
+
+__all__ = [
+    "Block",
+    "Mask",
+    "Seq2Seq",
+    "Seq2SeqConfig",
+    "Tokens",
+    "Translation",
+    "Translator",
+    "UserError",
+    "attend",
+    "load",
+    "train",
+]
+
+# Imported on first use, because JAX takes seconds to import and `tfm --help` does not need it.
+_HOMES = {
+    "errors": ("UserError",),
+    "tokens": ("Tokens",),
+    "layers.attention": ("Mask", "attend"),
+    "layers.block": ("Block",),
+    "models.seq2seq": ("Seq2Seq", "Seq2SeqConfig"),
+    "tasks.translate.runs": ("load", "train"),
+    "tasks.translate.translator": ("Translation", "Translator"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"tfm.{home}"), name)
+    raise AttributeError(f"module 'tfm' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

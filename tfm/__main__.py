@@ -1,0 +1,5 @@
+import sys
+
+from tfm.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,67 @@
+"""Flags and input that the subcommands share."""
+
+import argparse
+import dataclasses
+import sys
+import typing
+from collections.abc import Iterator
+from typing import Any, Literal, NoReturn
+
+from tfm.config import Config, flag, without_none
+from tfm.data.text import chunked, decode_lines, read_lines
+from tfm.errors import UserError
+
+# Lines held at once: enough to sort into even batches, and memory does not grow with the input.
+CHUNK_LINES = 4096
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later flag shares its start.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}; see {self.prog} --help")
+
+
+def add_config(parser: argparse.ArgumentParser, title: str, defaults: Config, skip: tuple[str, ...] = ()) -> None:
+    """A flag for each field. Only the flags that the user gives are parsed, so that presets can fill in the rest."""
+    group = parser.add_argument_group(title)
+    hints = typing.get_type_hints(type(defaults))
+    for field in dataclasses.fields(defaults):
+        if field.name not in skip:
+            hint, default = without_none(hints[field.name]), getattr(defaults, field.name)
+            kind: dict[str, Any] = {"type": hint, "metavar": {int: "N", float: "X"}.get(hint, "NAME")}
+            if typing.get_origin(hint) is Literal:
+                kind = {"choices": typing.get_args(hint)}
+            elif hint is bool:
+                kind = {"action": argparse.BooleanOptionalAction}
+            text = field.metadata["help"] + ("" if default is None else f" [{default}]")
+            group.add_argument(flag(field.name), default=argparse.SUPPRESS, help=text.replace("%", "%%"), **kind)
+
+
+def given(arguments: argparse.Namespace, *configs: type[Config]) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for config in configs for name in config.names() if name in arguments}
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="A run folder.")
+    parser.add_argument("--checkpoint", choices=("best", "latest"), default="best", help="Of a run. [best]")
+    parser.add_argument("--dtype", choices=("float32", "bfloat16"), help="By the hardware if not set.")
+
+
+def add_columns(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--columns", nargs=2, metavar=("SOURCE", "TARGET"), help="In a file of pairs: names, or numbers from 0. [0 1]"
+    )
+
+
+def add_input(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--input", metavar="FILE", help="Lines to read, in place of standard input.")
+
+
+def input_chunks(path: str | None) -> Iterator[list[str]]:
+    """Someone who types gets an answer to each line."""
+    if path is not None:
+        return chunked(read_lines(path), CHUNK_LINES)
+    return chunked(decode_lines(sys.stdin.buffer, "standard input"), 1 if sys.stdin.isatty() else CHUNK_LINES)

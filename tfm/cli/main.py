@@ -1,0 +1,47 @@
+"""The `tfm` command. Only the subcommand that runs is imported."""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+import time
+from collections.abc import Sequence
+
+from tfm.cli.arguments import Parser
+from tfm.console import say
+from tfm.errors import UserError
+
+COMMANDS = {
+    "train": "train a translator from raw text",
+    "translate": "translate lines with a trained translator",
+    "evaluate": "score a model on held-out data",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    started = time.monotonic()
+    argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        parser = Parser(prog="tfm", description="The Transformer in JAX and Flax.")
+        subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+        for name, summary in COMMANDS.items():
+            subparser = subparsers.add_parser(name, help=summary, description=summary.capitalize() + ".")
+            if name == argv[0]:
+                command = importlib.import_module(f"tfm.cli.{name}")
+                command.add_arguments(subparser)
+        arguments = parser.parse_args(argv, argparse.Namespace(started=started))
+        command.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would try to flush again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (UserError, OSError) as error:
+        say(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,30 @@
+"""`tfm translate`."""
+
+import argparse
+import dataclasses
+
+import tfm
+from tfm.cli.arguments import add_config, add_input, add_model, given, input_chunks
+from tfm.console import json_line
+from tfm.tasks.translate.searcher import SearchConfig
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    add_input(parser)
+    parser.add_argument("--json", action="store_true", help="A JSON object a line, with scores and confidence.")
+    add_config(parser, "search", SearchConfig())
+
+
+def run(arguments: argparse.Namespace) -> None:
+    search = dataclasses.asdict(SearchConfig(**given(arguments, SearchConfig)))
+    translator = tfm.load(arguments.model, checkpoint=arguments.checkpoint, dtype=arguments.dtype)
+    for lines in input_chunks(arguments.input):
+        for line, translations in zip(lines, translator.search(lines, **search), strict=True):
+            if arguments.json:
+                found = [dataclasses.asdict(translation) for translation in translations]
+                record = {"source": line, **found[0], "n_best": found}
+                print(json_line(record))
+            else:
+                print("\t".join(translation.text for translation in translations) if line.strip() else "")
+        print(end="", flush=True)

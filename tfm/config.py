@@ -1,0 +1,78 @@
+"""Frozen dataclasses whose fields are also command-line flags, checked when they are made."""
+
+import dataclasses
+import difflib
+import math
+import numbers
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from tfm.errors import UserError
+
+
+def option(default: Any, help: str, **limits: float) -> Any:
+    """A config field. Its limits are any of `least`, `above`, `most` and `below`."""
+    return dataclasses.field(default=default, metadata={"help": help, **limits})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    def __post_init__(self) -> None:
+        hints = typing.get_type_hints(type(self))
+        for field in dataclasses.fields(self):
+            value = _typed(field.name, getattr(self, field.name), hints[field.name])
+            object.__setattr__(self, field.name, value)
+            if value is not None:
+                _check_limits(field.name, value, field.metadata)
+
+    def updated(self, options: Mapping[str, Any]) -> Self:
+        """A copy that takes those of `options` that are fields of this config."""
+        return dataclasses.replace(self, **{k: v for k, v in options.items() if k in self.names()})
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls)]
+
+
+def refuse_unknown(options: Mapping[str, Any], *configs: type[Config]) -> None:
+    known = [name for config in configs for name in config.names()]
+    for name in options:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            raise UserError(f"there is no option {name}" + (f"; did you mean {close[0]}?" if close else ""))
+
+
+def without_none(hint: Any) -> Any:
+    """X, given X or X | None."""
+    return typing.get_args(hint)[0] if typing.get_origin(hint) in (types.UnionType, typing.Union) else hint
+
+
+def _typed(name: str, value: Any, hint: Any) -> Any:
+    """Checks numbers and choices, and turns NumPy's numbers into Python's, which JSON can hold."""
+    if value is None and hint != without_none(hint):
+        return None
+    hint = without_none(hint)
+    if typing.get_origin(hint) is Literal and value not in typing.get_args(hint):
+        raise UserError(f"{flag(name)} must be one of {', '.join(typing.get_args(hint))}, not {value!r}")
+    if hint is int and not isinstance(value, numbers.Integral):
+        raise UserError(f"{flag(name)} must be a whole number, not {value!r}")
+    if hint is float and not (isinstance(value, numbers.Real) and math.isfinite(value)):
+        raise UserError(f"{flag(name)} must be a finite number, not {value!r}")
+    return hint(value) if hint in (int, float) else value
+
+
+def _check_limits(name: str, value: float, limits: Mapping[str, Any]) -> None:
+    for kind, words, holds in (
+        ("least", "at least", lambda limit: value >= limit),
+        ("above", "above", lambda limit: value > limit),
+        ("most", "at most", lambda limit: value <= limit),
+        ("below", "below", lambda limit: value < limit),
+    ):
+        if kind in limits and not holds(limits[kind]):
+            raise UserError(f"{flag(name)} must be {words} {limits[kind]}, not {value}")

@@ -1,0 +1,54 @@
+"""Batches of packed rows. A training batch is a pure function of (seed, step), so resuming needs no iterator state."""
+
+from collections.abc import Generator, Iterator
+from typing import Any, Protocol
+
+import grain
+import numpy as np
+from jaxtyping import Int, UInt32
+
+Batch = Any  # a pytree whose arrays lead with the row axis
+EMPTY_ROW = -1
+
+
+class Rows(Protocol):
+    @property
+    def row_tokens(self) -> int:
+        """What one row counts for in a batch size."""
+
+    @property
+    def tokens(self) -> int:
+        """Real tokens in all rows."""
+
+    def __len__(self) -> int: ...
+
+    def batch(self, rows: Int[np.ndarray, " batch"], seeds: UInt32[np.ndarray, " batch"]) -> Batch:
+        """The given rows, each with the seed of all that is random in it. `EMPTY_ROW` gives a row of padding."""
+
+
+def training_batches(rows: Rows, size: int, multiple: int, seed: int, start: int = 0) -> Generator[Batch, None, None]:
+    """Endless batches from step `start` on, shuffled anew each epoch, and filled up to a multiple with empty rows."""
+
+    def make(step: int, indices: np.ndarray) -> Batch:
+        return _filled(rows, indices, np.random.default_rng([seed, step]), size + -size % multiple)
+
+    dataset = grain.MapDataset.range(len(rows)).shuffle(seed).repeat().batch(size).map_with_index(make)
+    iterator = iter(dataset[start:].to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)))
+    try:
+        yield from iterator
+    finally:
+        iterator.close()
+
+
+def evaluation_batches(rows: Rows, size: int, multiple: int) -> Iterator[Batch]:
+    """Each row once. A row's seed is its number, so a score does not depend on the batch size."""
+    for start in range(0, len(rows), size):
+        indices = np.arange(start, start + size + -size % multiple)
+        real = indices < min(start + size, len(rows))
+        yield rows.batch(np.where(real, indices, EMPTY_ROW), indices.astype(np.uint32))
+
+
+def _filled(rows: Rows, indices: np.ndarray, random: np.random.Generator, size: int) -> Batch:
+    seeds = random.integers(2**32, size=len(indices), dtype=np.uint32)
+    spare = (0, size - len(indices))
+    return rows.batch(np.pad(indices, spare, constant_values=EMPTY_ROW), np.pad(seeds, spare))

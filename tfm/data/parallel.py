@@ -1,0 +1,154 @@
+"""From sentence pairs to packed rows: survey the text, hold some out, tokenise and pack."""
+
+import hashlib
+import heapq
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int, UInt32
+
+from tfm.console import counted, say, warn
+from tfm.data.batches import EMPTY_ROW
+from tfm.data.packing import write_plan
+from tfm.data.pairs import Pair
+from tfm.data.store import Sequences, SequenceWriter, cached
+from tfm.data.text import chunked
+from tfm.data.tokenizer import Tokenizer
+from tfm.errors import UserError
+from tfm.tokens import Tokens
+
+HELD_OUT_SHARE = 20  # at most one source sentence in this many
+SHORTEST_ROW = 48
+
+
+def source_hash(source: str) -> int:
+    """Sentences that differ only in letter case or spacing are one source."""
+    return int.from_bytes(hashlib.blake2b("".join(source.casefold().split()).encode(), digest_size=8).digest())
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The pairs with text on both sides, less those whose source hashes below `held_out_below`."""
+
+    name: str
+    pairs: Iterable[Pair]
+    digest: str
+    empty: int
+    sample: list[Pair]
+    held_out_below: int = 0
+
+    def __iter__(self) -> Iterator[Pair]:
+        for pair in self.pairs:
+            if all(pair) and not (self.held_out_below and source_hash(pair[0]) < self.held_out_below):
+                yield pair
+
+
+def survey(pairs: Iterable[Pair], sample_size: int, hold_out: bool = False) -> Corpus:
+    """Reads all of `pairs`, so that any fault in them shows now, and samples one pair for each of some sources.
+
+    The sample is the sources with the lowest hashes. Holding it out takes all pairs with those sources from the corpus.
+    """
+    digest, empty = hashlib.sha256(), 0
+    room = sample_size * HELD_OUT_SHARE if hold_out else sample_size
+    lowest: dict[int, Pair] = {}
+    negated: list[int] = []
+    for pair in pairs:
+        if not all(pair):
+            empty += 1
+            continue
+        digest.update("\0".join((*pair, "")).encode())
+        key = source_hash(pair[0])
+        if key not in lowest:
+            lowest[key] = pair
+            heapq.heappush(negated, -key)
+            if len(lowest) > room:
+                del lowest[-heapq.heappop(negated)]
+    if not lowest:
+        raise UserError(f"no pair in {pairs} has text on both sides: the data is empty")
+    keys = sorted(lowest)
+    if not hold_out:
+        return Corpus(str(pairs), pairs, digest.hexdigest()[:20], empty, [lowest[key] for key in keys])
+    if len(keys) == 1:
+        raise UserError(f"there is one source sentence in {pairs}, so none can be held out; check the line ends")
+    keys = keys[: max(1, len(keys) // HELD_OUT_SHARE)]
+    return Corpus(str(pairs), pairs, digest.hexdigest()[:20], empty, [lowest[key] for key in keys], keys[-1] + 1)
+
+
+class PairBatch(NamedTuple):
+    source: Tokens
+    target: Tokens  # what the decoder reads: <s>, then the sentence
+    labels: Int[np.ndarray, "batch length"]  # what it should write: the sentence, then </s>
+    seeds: UInt32[np.ndarray, " batch"]
+
+
+class PairRows:
+    """Packed pairs. Segment N of a source row is translated by segment N of its target row."""
+
+    def __init__(self, corpus: Corpus, tokenizer: Tokenizer, max_length: int, cache: Path) -> None:
+        key = [corpus.digest, corpus.held_out_below, tokenizer.digest, max_length]
+        folder = cached(cache, "pairs", key, lambda folder: _build(folder, corpus, tokenizer, max_length))
+        self.sources, self.targets, self.plan = (Sequences(folder / name) for name in ("source", "target", "plan"))
+        self.facts = json.loads((folder / "facts.json").read_text())
+        self.source_length, self.row_tokens = self.facts["row_lengths"]
+        self.tokens = len(self.targets.values)
+        self._start_id = tokenizer.start_id
+
+    def __len__(self) -> int:
+        return len(self.plan)
+
+    def batch(self, rows: np.ndarray, seeds: np.ndarray) -> PairBatch:
+        members = [[] if row == EMPTY_ROW else self.plan[row].tolist() for row in rows]
+        source = Tokens.pack([[self.sources[i] for i in row] for row in members], self.source_length)
+        labels = Tokens.pack([[self.targets[i] for i in row] for row in members], self.row_tokens)
+        shifted = np.where(labels.positions == 0, self._start_id, np.roll(labels.ids, 1, axis=1))
+        return PairBatch(source, labels._replace(ids=shifted), labels.ids, seeds)
+
+    def report(self, name: str, empty: int) -> None:
+        facts, tokens = self.facts, len(self.sources.values) + self.tokens
+        say(
+            f"{name}: {counted(len(self.sources), 'pair')}, {len(self.sources.values):,} source and {self.tokens:,} "
+            f"target tokens, {facts['unknown'] / tokens:.2%} unknown and {facts['bytes'] / tokens:.2%} spelled in bytes"
+        )
+        if empty:
+            warn(f"{name}: skipped {counted(empty, 'empty pair')} (no text on one side or both)")
+        if facts["too_long"]:
+            warn(f"{name}: skipped {counted(facts['too_long'], 'pair')} too long for --max-length {facts['max_length']}")
+
+
+def _build(folder: Path, corpus: Corpus, tokenizer: Tokenizer, max_length: int) -> None:
+    too_long, longest, counts = 0, [0, 0], np.zeros(len(tokenizer), np.int64)
+    with SequenceWriter(folder / "source") as sources, SequenceWriter(folder / "target") as targets:
+        for chunk in chunked(corpus, 10_000):
+            encoded = zip(*(tokenizer.encode_all(side) for side in zip(*chunk, strict=True)), strict=True)
+            kept = [pair for pair in encoded if max(map(len, pair)) < max_length]
+            too_long += len(chunk) - len(kept)
+            for side, writer in enumerate((sources, targets) if kept else ()):
+                sequences = [[*pair[side], tokenizer.end_id] for pair in kept]
+                writer.extend(sequences)
+                longest[side] = max(longest[side], *map(len, sequences))
+                counts += np.bincount(np.concatenate(sequences), minlength=len(counts))
+    if not counts.any():
+        raise UserError(f"every pair in {corpus.name} is too long for --max-length {max_length}; raise it")
+    sides = [Sequences(folder / name) for name in ("source", "target")]
+    row_lengths = _row_lengths(longest, [len(side.values) for side in sides])
+    write_plan(folder / "plan", len(sides[0]), lambda i: np.stack([side.lengths(i) for side in sides], 1), row_lengths)
+    facts = {
+        "row_lengths": row_lengths,
+        "longest": longest,
+        "max_length": max_length,
+        "too_long": too_long,
+        "unknown": int(counts[tokenizer.ids_of("unknown")].sum()),
+        "bytes": int(counts[tokenizer.ids_of("byte")].sum()),
+    }
+    (folder / "facts.json").write_text(json.dumps(facts))
+
+
+def _row_lengths(longest: list[int], totals: list[int]) -> list[int]:
+    """As short as the longest sentences allow, since attention costs the square, and in the ratio of the two sides."""
+    shares = np.array(totals) / max(totals)
+    scale = min(max(SHORTEST_ROW, *(longest / shares)), 2 * max(SHORTEST_ROW, *longest))
+    return [-(-max(most, round(scale * share)) // 8) * 8 for most, share in zip(longest, shares, strict=True)]

@@ -1,0 +1,50 @@
+"""Where text may be cut: between sentences, else between clauses, else between words."""
+
+import re
+from collections.abc import Callable
+
+_CLOSERS = "\"'”’»）)\\]」』】》"
+# Each pattern matches what ends a part, with the space that follows it.
+_SENTENCE_END = re.compile(rf"[.!?…][{_CLOSERS}]*\s+|[。！？][。！？{_CLOSERS}]*\s*")
+_CLAUSE_END = re.compile(r"[,;:]\s+|[，；：、]\s*")
+_WORD_END = re.compile(r"\s+")
+_HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
+_UNSPACED = re.compile("[\u3000-\u30ff\uff00-\uffef]|" + _HAN.pattern)
+
+
+def _cut(text: str, ends: re.Pattern[str]) -> list[str]:
+    stops = [match.end() for match in ends.finditer(text)]
+    return [text[a:b] for a, b in zip([0, *stops], [*stops, len(text)], strict=True) if a < b]
+
+
+def split_to_fit(text: str, fits: Callable[[str], bool]) -> list[str]:
+    """`text` whole if it fits. Otherwise its sentences, each cut further only as far as it has to be."""
+    if fits(text):
+        return [text]
+    parts = [part for sentence in _cut(text, _SENTENCE_END) for part in _fitting(sentence, fits)]
+    return [part.strip() for part in parts if part.strip()]
+
+
+def _fitting(text: str, fits: Callable[[str], bool]) -> list[str]:
+    if fits(text.strip()) or len(text) == 1:
+        return [text]
+    middle = len(text) // 2
+    for ends in (_CLAUSE_END, _WORD_END):
+        stops = [match.end() for match in ends.finditer(text) if len(text) // 5 < match.end() < len(text) * 4 // 5]
+        if stops:
+            middle = min(stops, key=lambda stop: abs(2 * stop - len(text)))
+            break
+    return _fitting(text[:middle], fits) + _fitting(text[middle:], fits)
+
+
+def join(parts: list[str]) -> str:
+    """With spaces between the parts, but for scripts that are written without them."""
+    parts = [part for part in parts if part]
+    return "".join(
+        part if i == 0 or _UNSPACED.match(parts[i - 1][-1]) else " " + part for i, part in enumerate(parts)
+    )
+
+
+def is_chinese(text: str) -> bool:
+    """Whether at least a fifth of the letters are Han characters."""
+    return 5 * len(_HAN.findall(text)) >= max(1, sum(map(str.isalpha, text)))

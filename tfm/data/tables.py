@@ -1,0 +1,103 @@
+"""Rows of a TSV or CSV file, as people and spreadsheets save them."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from tfm.data.text import PathLike, read_lines
+from tfm.errors import UserError
+
+SAMPLE_ROWS = 200
+_EXCEL_HINT = re.compile(r"sep=(.)\s*")
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def blank(self) -> bool:
+        return not any(self.cells)
+
+
+def read_rows(path: PathLike) -> Iterator[Row]:
+    """Every row, blank ones too, with its cells stripped."""
+    sample = list(islice(filter(str.strip, read_lines(path)), SAMPLE_ROWS))
+    if not sample:
+        return
+    separator = _separator(path, sample)
+    rows = _tab_rows(path, sample) if separator == "\t" else _csv_rows(path, separator)
+    for line, cells in rows:
+        if line > 1 or not _EXCEL_HINT.fullmatch(sample[0]):
+            yield Row(line, [cell.strip() for cell in cells])
+
+
+def column_numbers(path: PathLike, first: Row, columns: Sequence[int | str], flag: str) -> list[int]:
+    """Columns are numbers from 0, or names in the first row, in any letter case."""
+    names = [cell.casefold() for cell in first.cells]
+    numbers = []
+    for column in map(str, columns):
+        if column.isdecimal() and int(column) < len(names):
+            numbers.append(int(column))
+        elif names.count(column.casefold()) == 1:
+            numbers.append(names.index(column.casefold()))
+        else:
+            raise UserError(f"{path} has no single column {column}; give {flag} from {describe_columns(first)}")
+    return numbers
+
+
+def describe_columns(row: Row) -> str:
+    return ", ".join(f"{number} ({cell[:30]!r})" for number, cell in enumerate(row.cells[:12]))
+
+
+def usual_width(rows: Iterable[Sequence[str]]) -> tuple[int, int]:
+    """The commonest number of cells above one, and how many rows have it."""
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+    return widths.most_common(1)[0] if widths else (1, 0)
+
+
+def _separator(path: PathLike, sample: list[str]) -> str:
+    if hint := _EXCEL_HINT.fullmatch(sample[0]):
+        return hint[1]
+    if 2 * sum("\t" in line for line in sample) >= len(sample):
+        return "\t"
+    # Sentences are full of commas, so they part columns only where the file says so or nearly every row agrees.
+    try:
+        agreeing = {mark: usual_width(csv.reader(sample, delimiter=mark))[1] for mark in "|;,"}
+    except csv.Error as error:
+        raise UserError(f"{path} cannot be read as a table ({error}); save it with LF or CRLF line ends") from None
+    best = max(agreeing, key=agreeing.__getitem__)
+    if agreeing[best] >= (0.5 if ".csv" in map(str.lower, Path(path).suffixes) else 0.9) * len(sample):
+        return best
+    raise UserError(f"{path} has no columns; part them with tabs, or save it as CSV")
+
+
+def _tab_rows(path: PathLike, sample: list[str]) -> Iterator[tuple[int, list[str]]]:
+    """A row for every line. Quotation marks are text, unless the file is quoted as a spreadsheet quotes it."""
+    cells = [cell for line in sample for cell in line.split("\t") if cell]
+    marked = [cell for cell in cells if '"' in cell]
+    quoted = all(map(_QUOTED.fullmatch, marked)) and (
+        any('""' in cell[1:-1] for cell in marked)
+        or all(line.startswith('"') for line in sample)
+        or (any("," in cell for cell in marked) and all('"' in cell for cell in cells if "," in cell))
+    )
+    for number, line in enumerate(read_lines(path), 1):
+        row = line.split("\t")
+        yield number, [cell[1:-1].replace('""', '"') if quoted and _QUOTED.fullmatch(cell) else cell for cell in row]
+
+
+def _csv_rows(path: PathLike, separator: str) -> Iterator[tuple[int, list[str]]]:
+    lines = (line + "\n" for line in read_lines(path))
+    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"{path}, line {line}, is not valid CSV ({error}); mend its quotes, or use tabs") from None

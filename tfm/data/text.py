@@ -1,0 +1,45 @@
+"""Lines of UTF-8 text, from plain or gzipped files."""
+
+import gzip
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+from tfm.errors import UserError
+
+PathLike = str | os.PathLike[str]
+T = TypeVar("T")
+
+
+def read_lines(path: PathLike) -> Iterator[str]:
+    try:
+        with (gzip.open if Path(path).suffix.lower() == ".gz" else open)(path, "rb") as file:
+            yield from decode_lines(file, str(path))
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def decode_lines(lines: Iterable[bytes], name: str) -> Iterator[str]:
+    """Only LF ends a line, so a lone CR or U+2028 in one file cannot shift it against another."""
+    for number, line in enumerate(lines, 1):
+        try:
+            text = line.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise UserError(f"{name}, line {number}, is not UTF-8 text; save the file as UTF-8") from None
+        if "\0" in text:
+            raise UserError(f"{name}, line {number}, holds a NUL byte, as UTF-16 does; save the file as UTF-8")
+        yield text.removesuffix("\n").removesuffix("\r")
+
+
+def require_rereadable(path: PathLike) -> None:
+    if Path(path).is_fifo() or Path(path).is_char_device():
+        raise UserError(f"{path} is a pipe or a device, and it has to be read more than once; save it to a file")
+
+
+def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk

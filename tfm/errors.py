@@ -1,0 +1,5 @@
+"""The one exception that stands for a user's mistake."""
+
+
+class UserError(ValueError):
+    """A mistake in a file, flag or argument. The message is one line: the cause, then the remedy."""

@@ -1,0 +1,148 @@
+"""The Transformer block, and a stack of them (section 3.1)."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from tfm.layers.attention import Attend, KeyValues, Mask, MultiHeadAttention, attend
+from tfm.layers.config import TransformerConfig
+from tfm.layers.dropout import Seeds, dropout
+from tfm.layers.linear import Linear
+from tfm.layers.norm import LayerNorm
+from tfm.layers.positions import alibi
+from tfm.tokens import Tokens
+
+States = Float[Array, "batch length width"]
+ACTIVATIONS = {"relu": jax.nn.relu, "gelu": partial(jax.nn.gelu, approximate=False)}
+
+
+class Context(NamedTuple):
+    """What all the blocks of a stack share in one pass."""
+
+    mask: Mask
+    positions: Int[Array, "batch length"]
+    bias: Float[Array, "#batch heads length keys"] | None
+    memory_mask: Mask | None
+    seeds: Seeds | None
+
+
+class FeedForward(nn.Module):
+    config: TransformerConfig
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: States) -> States:
+        x = Linear(self.config.ffn_width, self.dtype, name="expand")(x)
+        return Linear(self.config.width, self.dtype, name="contract")(ACTIVATIONS[self.config.activation](x))
+
+
+class Block(nn.Module):
+    """Self-attention, attention to an encoder's memory if there is one, and a feed-forward network."""
+
+    config: TransformerConfig
+    dtype: DTypeLike = jnp.float32
+    attend: Attend = attend
+
+    def setup(self) -> None:
+        self.self_attention = MultiHeadAttention(self.config, self.dtype, self.attend)
+        self.cross_attention = MultiHeadAttention(self.config, self.dtype, self.attend)
+        self.feed_forward = FeedForward(self.config, self.dtype)
+        sublayers = ("self_attention", "cross_attention", "feed_forward")
+        self.norm = {name: LayerNorm(self.config.norm_epsilon) for name in sublayers}
+
+    def __call__(
+        self, x: States, context: Context, memory: KeyValues | None = None, cache: KeyValues | None = None
+    ) -> tuple[States, KeyValues]:
+        """The new states, and the keys and values that self-attention saw."""
+
+        def enter(x: States, name: str) -> States:
+            return self.norm[name](x) if self.config.norm == "pre" else x
+
+        def leave(x: States, y: States, name: str) -> States:
+            x += dropout(y, self.config.dropout, context.seeds, (*self.path, name))
+            return self.norm[name](x) if self.config.norm == "post" else x
+
+        y = enter(x, "self_attention")
+        seen = self.self_attention.key_values(y, context.positions)
+        if cache is not None:
+            seen = cache.write(seen, context.mask.offset)
+        y = self.self_attention(y, seen, context.mask, context.positions, context.bias)
+        x = leave(x, y, "self_attention")
+
+        if memory is not None and context.memory_mask is not None:
+            # The beams of a sentence are consecutive rows, and become queries on one copy of its memory.
+            y = enter(x, "cross_attention").reshape(len(memory.keys), -1, x.shape[-1])
+            y = self.cross_attention(y, memory, context.memory_mask).reshape(x.shape)
+            x = leave(x, y, "cross_attention")
+
+        return leave(x, self.feed_forward(enter(x, "feed_forward")), "feed_forward"), seen
+
+
+class Memory(NamedTuple):
+    """An encoder's output as a decoder reads it."""
+
+    layers: Sequence[KeyValues]
+    segment_ids: Int[Array, "batch length"]
+
+
+class Cache(NamedTuple):
+    """The keys and values of the `filled` tokens so far, in arrays with room for more. A row is one segment."""
+
+    layers: Sequence[KeyValues]
+    filled: Int[Array, ""] | int
+
+
+class Stack(nn.Module):
+    config: TransformerConfig
+    depth: int
+    causal: bool = False
+    dtype: DTypeLike = jnp.float32
+    attend: Attend = attend
+    block: type[Block] = Block
+
+    def setup(self) -> None:
+        self.layer = [self.block(self.config, self.dtype, self.attend) for _ in range(self.depth)]
+        self.norm = LayerNorm(self.config.norm_epsilon)
+
+    def __call__(
+        self,
+        x: States,
+        tokens: Tokens,
+        seeds: Seeds | None = None,
+        memory: Memory | None = None,
+        cache: Cache | None = None,
+    ) -> tuple[States, list[KeyValues]]:
+        """The last states, and each layer's keys and values."""
+        context = self._context(tokens, seeds, memory, cache)
+        seen = []
+        for i, block in enumerate(self.layer):
+            self.sow("intermediates", "states", x)
+            x, key_values = block(x, context, memory.layers[i] if memory else None, cache.layers[i] if cache else None)
+            seen.append(key_values)
+        if self.config.norm == "pre":
+            x = self.norm(x)
+        self.sow("intermediates", "states", x)
+        return x, seen
+
+    def remember(self, states: States, segment_ids: Int[Array, "batch length"]) -> Memory:
+        return Memory([block.cross_attention.key_values(states) for block in self.layer], segment_ids)
+
+    def empty_cache(self, batch: int, length: int) -> list[KeyValues]:
+        zeros = jnp.zeros((batch, length, self.config.heads, self.config.head_width), self.dtype)
+        return [KeyValues(zeros, zeros)] * self.depth
+
+    def _context(self, tokens: Tokens, seeds: Seeds | None, memory: Memory | None, cache: Cache | None) -> Context:
+        segments, key_positions = tokens.segment_ids, tokens.positions
+        mask = Mask(segments, segments, self.causal)
+        if cache:
+            key_positions = jnp.arange(cache.layers[0].keys.shape[1])[None]
+            mask = Mask(segments, jnp.ones_like(key_positions), self.causal, cache.filled)
+        bias = alibi(tokens.positions, key_positions, self.config.heads) if self.config.positions == "alibi" else None
+        memory_mask = Mask(segments.reshape(len(memory.segment_ids), -1), memory.segment_ids) if memory else None
+        return Context(mask, tokens.positions, bias, memory_mask, seeds)

@@ -1,0 +1,49 @@
+"""Token and position embeddings (sections 3.4 and 3.5)."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from tfm.errors import UserError
+from tfm.layers.config import TransformerConfig
+from tfm.layers.positions import sinusoids
+from tfm.tokens import Tokens
+
+
+def look_up(
+    table: Float[Array, "entries width"], indices: Int[Array, "*batch"], what: str
+) -> Float[Array, "*batch width"]:
+    """Refuses an index outside the table. Under `jit` indices are not known, so its row is NaN, never a neighbour's."""
+    check_range(indices, len(table), what)
+    return jnp.asarray(table).at[indices].get(mode="fill", fill_value=jnp.nan, wrap_negative_indices=False)
+
+
+def check_range(indices: Int[Array, "*batch"], size: int, what: str) -> None:
+    if not isinstance(indices, jax.core.Tracer):
+        values = np.asarray(indices)
+        outside = values[(values < 0) | (values >= size)]
+        if outside.size:
+            raise UserError(f"{what} {outside[0]} is outside this model's range of 0 to {size - 1}")
+
+
+class Embedding(nn.Module):
+    config: TransformerConfig
+    scale: float = 1.0
+
+    def setup(self) -> None:
+        config = self.config
+        self.table = self.param("table", nn.initializers.normal(config.width**-0.5), (config.vocab_size, config.width))
+        if config.positions == "learned":
+            self.positions = self.param("positions", nn.initializers.normal(0.5), (config.max_length, config.width))
+
+    def __call__(self, tokens: Tokens) -> Float[Array, "batch length width"]:
+        config = self.config
+        check_range(tokens.positions, config.max_length, "position")
+        x = look_up(self.table, tokens.ids, "token id") * self.scale
+        if config.positions == "learned":
+            x += look_up(self.positions, tokens.positions, "position")
+        elif config.positions == "sinusoidal":
+            x += look_up(jnp.asarray(sinusoids(config.max_length, config.width)), tokens.positions, "position")
+        return x

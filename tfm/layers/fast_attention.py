@@ -1,0 +1,57 @@
+"""`attend` for training on a CPU, with its gradient written out.
+
+Each pass over the queries × keys matrix costs about as much there as a product with it. This version divides by the
+softmax's sum on the narrow side, and never transposes that matrix.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from tfm.layers.attention import MASKED, Attend, Mask, attend
+
+
+def training_attention() -> Attend:
+    return cpu_attend if jax.default_backend() == "cpu" else attend
+
+
+def cpu_attend(
+    q: Float[Array, "batch queries heads depth"],
+    k: Float[Array, "batch keys heads depth"],
+    v: Float[Array, "batch keys heads depth"],
+    mask: Mask,
+    bias: Float[Array, "#batch heads queries keys"] | None = None,
+) -> Float[Array, "batch queries heads depth"]:
+    """Always in float32: these products are too small to gain from bfloat16. `bias` gets no gradient."""
+    q, k, v = (x.astype(jnp.float32).swapaxes(1, 2) for x in (q, k, v))
+    return _attend(q * q.shape[-1] ** -0.5, k, v, mask.dense(), bias).swapaxes(1, 2)
+
+
+@jax.custom_vjp
+def _attend(q: Array, k: Array, v: Array, allowed: Array, bias: Array | None) -> Array:
+    return _forward(q, k, v, allowed, bias)[0]
+
+
+def _forward(q: Array, k: Array, v: Array, allowed: Array, bias: Array | None) -> tuple[Array, tuple[Array, ...]]:
+    scores = jnp.einsum("bhqd,bhkd->bhqk", q, k)
+    scores = jnp.where(allowed, scores if bias is None else scores + bias, MASKED)
+    # The barriers stop XLA from computing a matrix again for each of its users.
+    exps = jax.lax.optimization_barrier(jnp.exp(scores - scores.max(axis=-1, keepdims=True)))
+    scale = 1 / exps.sum(axis=-1, keepdims=True)
+    result = (exps @ v) * scale
+    return result, (q, k, v, exps, scale, result, allowed.any(axis=-1, keepdims=True))
+
+
+def _backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array | None, ...]:
+    q, k, v, exps, scale, result, sees_a_key = saved
+    d_result = cotangent * scale
+    # A query that sees no key takes the mean of the values, whatever the scores are.
+    d_seen = d_result * sees_a_key
+    d_weights = jnp.einsum("bhqd,bhkd->bhqk", d_seen, v) - (d_seen * result).sum(axis=-1, keepdims=True)
+    d_scores = jax.lax.optimization_barrier(exps * d_weights)
+    d_k = jnp.einsum("bhqd,bhqk->bhdk", q, d_scores).swapaxes(2, 3)
+    d_v = jnp.einsum("bhqd,bhqk->bhdk", d_result, exps).swapaxes(2, 3)
+    return d_scores @ k, d_k, d_v, None, None
+
+
+_attend.defvjp(_forward, _backward)

@@ -1,0 +1,1 @@
+"""Translation: its presets, its task on the training loop, and the trained translator."""

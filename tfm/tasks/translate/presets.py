@@ -1,0 +1,70 @@
+"""The options of a translation run, and the presets that fill them in."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tfm.config import Config, option
+from tfm.models.seq2seq import Seq2SeqConfig
+from tfm.training.config import TrainingConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslationConfig(Config):
+    label_smoothing: float = option(0.1, "The share of each label spread over the vocabulary.", least=0, below=1)
+    valid_size: int = option(1000, "The most source sentences to validate on, or to hold out.", least=1)
+
+
+class Preset(NamedTuple):
+    model: Seq2SeqConfig
+    training: TrainingConfig
+    options: TranslationConfig = TranslationConfig()
+
+
+def _paper(width: int, heads: int, dropout: float, steps: int) -> Preset:
+    """Table 3 and section 5. The moving average stands for the mean of the last checkpoints."""
+    model = Seq2SeqConfig(
+        vocab_size=37_000,
+        width=width,
+        layers=6,
+        heads=heads,
+        ffn_width=4 * width,
+        max_length=256,
+        norm="post",
+        dropout=dropout,
+    )
+    training = TrainingConfig(
+        steps=steps,
+        batch_tokens=25_000,
+        schedule="inverse-sqrt",
+        warmup_steps=4000,
+        learning_rate=(width * 4000) ** -0.5,
+        clip_norm=0,
+        average=0.9998,
+        log_every=100,
+        eval_every=2000,
+        checkpoint_every=1000,
+        best_metric="bleu",
+    )
+    return Preset(model, training)
+
+
+PRESETS = {
+    "tiny": Preset(
+        Seq2SeqConfig(),
+        TrainingConfig(epochs=10, optimizer="muon", learning_rate=5e-3, weight_decay=0.05, best_metric="bleu"),
+    ),
+    "small": Preset(
+        Seq2SeqConfig(vocab_size=16_000, width=256, layers=4, ffn_width=1024, max_length=256, dropout=0.2),
+        TrainingConfig(
+            epochs=20,
+            batch_tokens=4096,
+            optimizer="muon",
+            learning_rate=3e-3,
+            warmup_steps=400,
+            weight_decay=0.05,
+            best_metric="bleu",
+        ),
+    ),
+    "base": _paper(width=512, heads=8, dropout=0.1, steps=100_000),
+    "big": _paper(width=1024, heads=16, dropout=0.3, steps=300_000),
+}

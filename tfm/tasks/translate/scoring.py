@@ -1,0 +1,20 @@
+"""BLEU and chrF, by sacreBLEU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sacrebleu.metrics import BLEU, CHRF
+
+from tfm.data.sentences import is_chinese
+
+
+def score(hypotheses: Sequence[str], references: Sequence[str]) -> dict[str, Any]:
+    bleu = BLEU(tokenize="zh" if is_chinese("".join(references)) else "13a", force=True)
+    chrf = CHRF()
+    return {
+        "bleu": bleu.corpus_score(hypotheses, [references]).score,
+        "chrf": chrf.corpus_score(hypotheses, [references]).score,
+        "bleu_signature": str(bleu.get_signature()),
+        "chrf_signature": str(chrf.get_signature()),
+        "examples": len(references),
+    }

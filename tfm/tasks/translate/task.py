@@ -1,0 +1,54 @@
+"""Translation as the training loop sees it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from tfm.data.pairs import Pair
+from tfm.data.parallel import PairBatch, PairRows
+from tfm.layers.vocabulary_loss import vocabulary_loss
+from tfm.models.seq2seq import Seq2Seq
+from tfm.tasks.translate.translator import Translator
+from tfm.tokens import Tokens
+from tfm.training.task import Params, Sums
+
+METRICS = ("loss", "bleu", "chrf")
+
+
+def init_params(module: Seq2Seq, key: Array) -> Params:
+    token = Tokens.pad([[0]])
+    return {"params": module.init(key, token, token)["params"]}
+
+
+@dataclass(frozen=True)
+class TranslationTask:
+    module: Seq2Seq
+    label_smoothing: float
+    train: PairRows
+    valid: PairRows
+    valid_pairs: list[Pair]
+    translator: Translator
+    losses: tuple[str, ...] = ("loss",)
+
+    def init(self, key: Array) -> Params:
+        return init_params(self.module, key)
+
+    def weights(self, batch: PairBatch) -> Sums:
+        return {"loss": jnp.sum(batch.target.segment_ids > 0)}
+
+    def sums(self, params: Params, batch: PairBatch, training: bool) -> Sums:
+        seeds = jnp.asarray(batch.seeds) if training else None
+
+        def loss(model: Seq2Seq) -> Array:
+            states = model.decode(batch.target, model.encode(batch.source, seeds), seeds)
+            real = (batch.target.segment_ids > 0).astype(jnp.float32)
+            smoothing = self.label_smoothing if training else 0.0
+            return vocabulary_loss(states, model.embedding.table, jnp.asarray(batch.labels), real, smoothing, model.dtype)
+
+        return {"loss": jnp.asarray(self.module.apply(params, method=loss))}
+
+    def validate(self, params: Params, means: Mapping[str, float]) -> dict[str, float]:
+        scores = self.translator._validate(params, self.valid_pairs)
+        return {"loss": means["loss"], "bleu": scores["bleu"], "chrf": scores["chrf"]}

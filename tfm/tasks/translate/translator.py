@@ -1,0 +1,132 @@
+"""A trained translator: text in, text out."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from tfm.console import counted, warn
+from tfm.data import sentences
+from tfm.data.pairs import Pair, open_pairs
+from tfm.data.text import PathLike
+from tfm.data.tokenizer import Tokenizer
+from tfm.decoding.search import Hypotheses
+from tfm.errors import UserError
+from tfm.models.seq2seq import Seq2Seq
+from tfm.tasks.translate.scoring import score
+from tfm.tasks.translate.searcher import Limits, SearchConfig, Searcher
+from tfm.training.task import Params
+
+# Byte pieces can spell anything, but a translation is one line, and safe to print.
+_NOT_IN_A_LINE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+@dataclass(frozen=True)
+class Translation:
+    text: str
+    score: float  # what the search ranks by: log-probability / length ** length_penalty
+    confidence: float  # the geometric mean of `probabilities`
+    tokens: list[str]
+    probabilities: list[float]
+    finished: bool  # False if the length limit came before </s>
+
+
+class Translator:
+    """Made by `tfm.load` and `tfm.train`."""
+
+    def __init__(self, module: Seq2Seq, params: Params, tokenizer: Tokenizer, limits: Limits, folder: Path) -> None:
+        self.module, self.params, self.tokenizer, self.folder = module, jax.device_put(params), tokenizer, folder
+        self._limits = limits
+        self._searcher = Searcher(module, tokenizer, limits)
+
+    def translate(
+        self, lines: Iterable[str], *, beam: int = 4, length_penalty: float = 1.0, batch_size: int = 32
+    ) -> list[str]:
+        """A translation for each line, and a blank for a blank."""
+        found = self.search(lines, beam=beam, length_penalty=length_penalty, batch_size=batch_size)
+        return [translations[0].text for translations in found]
+
+    def search(
+        self, lines: Iterable[str], *, beam: int = 4, n_best: int = 1, length_penalty: float = 1.0, batch_size: int = 32
+    ) -> list[list[Translation]]:
+        """The `n_best` translations of each line, best first, with their confidence."""
+        if isinstance(lines, str):
+            raise UserError("give a list of lines, not one string")
+        config = SearchConfig(beam=beam, n_best=n_best, length_penalty=length_penalty, batch_size=batch_size)
+        parts = [self._parts(line) for line in lines]
+        if split := sum(len(line) > 1 for line in parts):
+            warn(
+                f"{counted(split, 'line')} longer than the {self._limits.longest_source} tokens that this model was "
+                "trained on: split, translated and joined again"
+            )
+        found = self._search(self.params, parts, config)
+        if unfinished := sum(not translations[0].finished for translations in found):
+            warn(f"{counted(unfinished, 'translation')} reached the length limit unfinished")
+        return found
+
+    def evaluate(
+        self,
+        source: PathLike | None = None,
+        target: PathLike | None = None,
+        *,
+        pairs: PathLike | Iterable[Sequence[str]] | None = None,
+        columns: Sequence[int | str] | None = None,
+        beam: int = 4,
+        length_penalty: float = 1.0,
+        batch_size: int = 32,
+    ) -> dict[str, Any]:
+        """`bleu` and `chrf` with their signatures, and `examples`, on two aligned files or on pairs."""
+        opened = open_pairs(source, target, pairs, columns)
+        if opened is None:
+            raise UserError("give --source and --target, or --data, to evaluate on")
+        given = list(opened)
+        kept = [pair for pair in given if any(pair)]
+        if not kept:
+            raise UserError(f"there is no text in {opened}: the data is empty")
+        if len(kept) < len(given):
+            warn(f"skipped {counted(len(given) - len(kept), 'empty pair')}")
+        sources, references = zip(*kept, strict=True)
+        return score(self.translate(sources, beam=beam, length_penalty=length_penalty, batch_size=batch_size), references)
+
+    def _validate(self, params: Params, pairs: list[Pair]) -> dict[str, Any]:
+        """Greedy scores of other weights, with no warnings: a model in training often fails to finish."""
+        params = jax.device_put(params, jax.local_devices()[0])
+        found = self._search(params, [self._parts(source) for source, _ in pairs], SearchConfig(beam=1, batch_size=64))
+        return score([translations[0].text for translations in found], [target for _, target in pairs])
+
+    def _parts(self, line: str) -> list[str]:
+        def fits(text: str) -> bool:
+            return len(self.tokenizer.encode(text)) < self._limits.longest_source
+
+        return sentences.split_to_fit(line.strip(), fits) if line.strip() else []
+
+    def _search(self, params: Params, lines: list[list[str]], config: SearchConfig) -> list[list[Translation]]:
+        encoded = self.tokenizer.encode_all([part for parts in lines for part in parts])
+        found = iter(self._searcher(params, [[*ids, self.tokenizer.end_id] for ids in encoded], config))
+        results = []
+        for parts in lines:
+            hypotheses = [next(found) for _ in parts]
+            ranks = [rank for rank in range(config.n_best) if all(np.isfinite(h.scores[rank]) for h in hypotheses)]
+            if not ranks:
+                raise UserError("the model gives no finite probabilities; its weights are broken")
+            results.append([self._joined(hypotheses, rank, config) for rank in ranks])
+        return results
+
+    def _joined(self, parts: list[Hypotheses], rank: int, config: SearchConfig) -> Translation:
+        """The hypothesis of this rank in each part of a line, as one translation."""
+        ids = [part.ids[rank, : part.lengths[rank]].tolist() for part in parts]
+        log_probs = [value for part in parts for value in part.log_probs[rank, : part.lengths[rank]].tolist()]
+        length = max(len(log_probs), 1)
+        return Translation(
+            text=sentences.join([_NOT_IN_A_LINE.sub(" ", self.tokenizer.decode(part)).strip() for part in ids]),
+            score=sum(log_probs) / length**config.length_penalty,
+            confidence=math.exp(sum(log_probs) / length),
+            tokens=[piece for part in ids for piece in self.tokenizer.pieces(part)],
+            probabilities=[math.exp(value) for value in log_probs],
+            finished=all(part.finished[rank] for part in parts),
+        )

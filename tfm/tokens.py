@@ -1,0 +1,37 @@
+"""The one form in which text reaches a model."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+
+class Tokens(NamedTuple):
+    """Rows of token ids. A row holds one or more segments, numbered from 1; segment 0 is padding."""
+
+    ids: Int[Any, "batch length"]
+    segment_ids: Int[Any, "batch length"]
+    positions: Int[Any, "batch length"]
+
+    @classmethod
+    def pack(cls, rows: Sequence[Sequence[Any]], length: int) -> "Tokens":
+        """Lays each row's sequences of ids end to end. Positions start again in each sequence."""
+        ids, segment_ids, positions = np.zeros((3, len(rows), length), np.int32)
+        counting = np.arange(length)
+        for row, sequences in enumerate(rows):
+            start = 0
+            for segment, sequence in enumerate(sequences, 1):
+                end = start + len(sequence)
+                if end > length:
+                    raise ValueError(f"row {row} holds more than {length} tokens")
+                ids[row, start:end] = sequence
+                segment_ids[row, start:end] = segment
+                positions[row, start:end] = counting[: end - start]
+                start = end
+        return cls(ids, segment_ids, positions)
+
+    @classmethod
+    def pad(cls, sequences: Sequence[Any], length: int | None = None) -> "Tokens":
+        """One sequence of ids a row, padded to `length`, or to the longest."""
+        return cls.pack([[sequence] for sequence in sequences], length or max(map(len, sequences)))

@@ -1,0 +1,54 @@
+"""How long and how to train, for any task."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from tfm.config import Config, flag, option
+from tfm.errors import UserError
+
+BUDGETS = ("steps", "epochs", "minutes")
+# What a resumed run may do otherwise than before.
+MAY_CHANGE = (
+    *BUDGETS,
+    *("learning_rate", "schedule", "warmup_steps", "decay_fraction", "accumulate", "dtype"),
+    *("log_every", "eval_every", "checkpoint_every"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingConfig(Config):
+    steps: int | None = option(None, "Train for this many updates in all.", least=1)
+    epochs: float | None = option(None, "Train for this many passes over the data in all.", above=0)
+    minutes: float | None = option(None, "Train so that the whole command takes about this long.", above=0)
+    batch_tokens: int = option(2048, "Tokens in one update over all devices, padding included.", least=1)
+    accumulate: int = option(1, "Split a batch into this many parts, to save memory. The update is the same.", least=1)
+    optimizer: Literal["adamw", "muon"] = option("adamw", "Muon takes the blocks' matrices, and AdamW the rest.")
+    learning_rate: float = option(1e-3, "The peak rate.", above=0)
+    schedule: Literal["linear", "inverse-sqrt"] = option("linear", "How the rate falls after the warm-up.")
+    warmup_steps: int = option(200, "With the linear schedule, a quarter of the run at most.", least=0)
+    decay_fraction: float = option(0.5, "The last part of the run, over which a linear rate falls.", least=0, most=1)
+    beta1: float = option(0.9, "Decay of Adam's first moment.", least=0, below=1)
+    beta2: float = option(0.98, "Decay of Adam's second moment.", least=0, below=1)
+    epsilon: float = option(1e-9, "Added to Adam's denominator.", above=0)
+    weight_decay: float = option(0.0, "Decoupled, and never on biases or norm scales.", least=0)
+    clip_norm: float = option(1.0, "The largest gradient norm; 0 for no clipping.", least=0)
+    average: float = option(0.0, "Use a moving average of the weights with this decay; 0 for none.", least=0, below=1)
+    dtype: Literal["float32", "bfloat16"] | None = option(None, "Of matrix products; by the hardware if not set.")
+    seed: int = option(0, "Of the first weights, the order of the data and dropout.", least=0, below=2**32)
+    log_every: int = option(50, "Steps between lines of metrics.", least=1)
+    eval_every: int = option(1000, "Steps between validations. Each also saves a checkpoint.", least=1)
+    checkpoint_every: int = option(250, "Steps between checkpoints.", least=1)
+    best_metric: str = option("loss", "The validation metric that picks the best checkpoint.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = [flag(name) for name in BUDGETS if getattr(self, name) is not None]
+        if len(given) != 1:
+            raise UserError(f"give one of --steps, --epochs and --minutes, not {' and '.join(given) or 'none'}")
+
+    def updated(self, options: Mapping[str, Any]) -> Self:
+        """A budget among the options takes the place of this config's."""
+        budgets = {name: options[name] for name in BUDGETS if options.get(name) is not None}
+        others = {name: value for name, value in options.items() if name not in BUDGETS}
+        return super().updated(others | (dict.fromkeys(BUDGETS) | budgets if budgets else {}))

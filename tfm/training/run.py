@@ -1,0 +1,109 @@
+"""A run folder: its `config.json`, whether a command may go on in it, and the weights that it holds."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from tfm.config import flag
+from tfm.data.text import PathLike
+from tfm.errors import UserError
+from tfm.training.checkpoints import Checkpoints
+from tfm.training.config import MAY_CHANGE
+from tfm.training.task import Params
+
+FORMAT_VERSION = 1
+Settings = dict[str, Any]
+
+
+class Run:
+    def __init__(self, folder: PathLike) -> None:
+        self.folder = Path(folder)
+        self.cache = self.folder / "cache"
+        self.checkpoints = Checkpoints(self.folder / "checkpoints")
+        self._config = self.folder / "config.json"
+
+    def settings(self) -> Settings:
+        if not self.folder.is_dir():
+            raise UserError(f"there is no folder {self.folder}; give the --out of a training run")
+        try:
+            settings = json.loads(self._config.read_bytes())
+            version = int(settings["format_version"])
+        except (OSError, ValueError, KeyError, TypeError):
+            raise UserError(f"{self.folder} is not a run folder: it has no config.json that tfm wrote") from None
+        if version > FORMAT_VERSION:
+            raise UserError(f"{self.folder} has format {version}, from a newer tfm; upgrade tfm to open it")
+        return settings
+
+    def earlier_settings(self, cache: Path) -> Settings | None:
+        """Those of the run to resume, or None for a fresh start. Refuses a folder that holds anything else."""
+        if self.folder.exists() and not self.folder.is_dir():
+            raise UserError(f"--out {self.folder} is a file; give a folder")
+        others = {path.resolve() for path in self.folder.glob("[!.]*")} - {cache.resolve(), self.cache.resolve()}
+        if others and not self._config.exists():
+            raise UserError(f"--out {self.folder} holds files that are not a run's; give a new or empty folder")
+        settings = self.settings() if self._config.exists() else None
+        return settings if self.checkpoints.steps() else None
+
+    def require_same(self, earlier: Settings, settings: Settings) -> None:
+        """Refuses to resume with other inputs, which are known by their digests, or with other flags."""
+        inputs = [name for name, new in settings["inputs"].items() if earlier["inputs"][name] != new]
+        differences = [f"different {' and '.join(inputs)}"] if inputs else []
+        for section in ("model", "training", "options"):
+            for name, new in settings[section].items():
+                old = earlier[section].get(name, new)
+                if old != new and name not in MAY_CHANGE:
+                    differences.append(f"{flag(name)} {old}, not {new}")
+        if differences:
+            raise UserError(
+                f"{self.folder} was trained with {'; '.join(differences)}. "
+                "Repeat its command to resume, or give a new --out (with --init to start from its weights)"
+            )
+
+    def write_settings(self, settings: Settings) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        partial = self.folder / ".config.json"
+        partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **settings}, indent=2) + "\n")
+        partial.replace(self._config)
+
+    def params(self, init: Callable[[jax.Array], Params], checkpoint: Literal["best", "latest"] = "best") -> Params:
+        """The trained weights, on the first device. They must have the shapes that `init` gives."""
+        progress = self.checkpoints.progress()
+        if not progress.step:
+            raise UserError(f"{self.folder} has no checkpoint yet; train it first")
+        device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+        shapes = jax.eval_shape(lambda: init(jax.random.key(0)))
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=device), shapes)
+        part = "average" if self.settings()["training"]["average"] else "params"
+        step = progress.best_step if checkpoint == "best" and progress.best_step else progress.step
+        return jax.device_get(self.checkpoints.restore(step, {part: shapes})[part])
+
+
+def digest_params(params: Params) -> str:
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(params):
+        digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()[:20]
+
+
+def name_parts(parts: Mapping[str, Any]) -> dict[str, str]:
+    """The names of a user's own attention function and block, by which a run knows them again."""
+    return {kind: _name(part) for kind, part in parts.items()}
+
+
+def require_parts(folder: Path, recorded: Mapping[str, str], parts: Mapping[str, Any]) -> None:
+    given = name_parts(parts)
+    for kind in sorted({*recorded, *given}):
+        if recorded.get(kind) != given.get(kind):
+            was = f"{kind}={recorded[kind]}; pass that from Python" if kind in recorded else f"the stock {kind}"
+            raise UserError(f"{folder} was trained with {was}, not with {given.get(kind, 'the stock one')}")
+
+
+def _name(part: Any) -> str:
+    if hasattr(part, "func"):  # a functools.partial
+        return _name(part.func)
+    return getattr(part, "__name__", type(part).__name__)

@@ -1,0 +1,37 @@
+"""What the loop needs to know of a task."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from jaxtyping import Array, Float
+
+from tfm.data.batches import Batch, Rows
+
+Params = Any  # a pytree of arrays
+Sums = dict[str, Float[Array, ""]]
+
+
+class Task(Protocol):
+    """A task measures named sums, and gives each a weight (tokens, pairs) that depends on the batch alone.
+
+    The objective is the total of sum / weight over the names in `losses`. Weights are counted on the whole batch before
+    it is split, which makes accumulation, devices and padded batches exact.
+    """
+
+    @property
+    def train(self) -> Rows: ...
+
+    @property
+    def valid(self) -> Rows: ...
+
+    @property
+    def losses(self) -> tuple[str, ...]: ...
+
+    def init(self, key: Array) -> Params: ...
+
+    def weights(self, batch: Batch) -> Sums: ...
+
+    def sums(self, params: Params, batch: Batch, training: bool) -> Sums: ...
+
+    def validate(self, params: Params, means: Mapping[str, float]) -> dict[str, float]:
+        """The validation metrics, given sum / weight over the validation rows. Lower is better for `*loss` alone."""
