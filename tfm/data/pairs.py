@@ -60,6 +60,8 @@ class PairsFile:
         first = sample[0]
         self.width, _ = usual_width(row.cells for row in sample)
         self._check_width(first, needed=2)
+        if sum(map(bool, first.cells)) == 1:
+            raise UserError(f"{path}, line {first.line}, has text in one column only; remove it if it is a title")
         self.columns = column_numbers(path, first, columns or (0, 1), "--columns")
         if len(self.columns) != 2 or self.columns[0] == self.columns[1]:
             raise UserError("--columns takes two different columns: the source's, then the target's")

@@ -116,7 +116,9 @@ class PairRows:
         if empty:
             warn(f"{name}: skipped {counted(empty, 'empty pair')} (no text on one side or both)")
         if facts["too_long"]:
-            warn(f"{name}: skipped {counted(facts['too_long'], 'pair')} too long for --max-length {facts['max_length']}")
+            warn(
+                f"{name}: skipped {counted(facts['too_long'], 'pair')} too long for --max-length {facts['max_length']}"
+            )
 
 
 def _build(folder: Path, corpus: Corpus, tokenizer: Tokenizer, max_length: int) -> None:

@@ -40,9 +40,7 @@ def _fitting(text: str, fits: Callable[[str], bool]) -> list[str]:
 def join(parts: list[str]) -> str:
     """With spaces between the parts, but for scripts that are written without them."""
     parts = [part for part in parts if part]
-    return "".join(
-        part if i == 0 or _UNSPACED.match(parts[i - 1][-1]) else " " + part for i, part in enumerate(parts)
-    )
+    return "".join(part if i == 0 or _UNSPACED.match(parts[i - 1][-1]) else " " + part for i, part in enumerate(parts))
 
 
 def is_chinese(text: str) -> bool:

@@ -30,6 +30,8 @@ def read_rows(path: PathLike) -> Iterator[Row]:
     sample = list(islice(filter(str.strip, read_lines(path)), SAMPLE_ROWS))
     if not sample:
         return
+    if len(sample) == 1 and "\r" in sample[0].strip():
+        raise UserError(f"{path} ends its lines with CR alone; save it with LF or CRLF line ends")
     separator = _separator(path, sample)
     rows = _tab_rows(path, sample) if separator == "\t" else _csv_rows(path, separator)
     for line, cells in rows:
@@ -72,7 +74,7 @@ def _separator(path: PathLike, sample: list[str]) -> str:
     except csv.Error as error:
         raise UserError(f"{path} cannot be read as a table ({error}); save it with LF or CRLF line ends") from None
     best = max(agreeing, key=agreeing.__getitem__)
-    if agreeing[best] >= (0.5 if ".csv" in map(str.lower, Path(path).suffixes) else 0.9) * len(sample):
+    if agreeing[best] >= (1 if ".csv" in map(str.lower, Path(path).suffixes) else 0.9 * len(sample)):
         return best
     raise UserError(f"{path} has no columns; part them with tabs, or save it as CSV")
 

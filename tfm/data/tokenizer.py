@@ -25,8 +25,9 @@ class Tokenizer:
 
     @classmethod
     def train(cls, texts: Iterable[str], size: int, may_grow: bool = False) -> "Tokenizer":
-        lines = [line.replace(_SPACE_MARK, _STAND_IN) for line in vocabulary.sample(texts)]
-        characters = {" "}.union(*lines) - {"\t"}
+        # The trainer makes no piece of a tab, so bytes spell it.
+        lines = [line.replace(_SPACE_MARK, _STAND_IN).replace("\t", " ") for line in vocabulary.sample(texts)]
+        characters = {" "}.union(*lines)
         size = vocabulary.choose_size(size, len(characters) + _RESERVED_PIECES, may_grow)
         ids = {"pad_id": 0, "unk_id": 1, "bos_id": 2, "eos_id": 3}
         return cls(vocabulary.train_pieces(lines, size, byte_fallback=True, remove_extra_whitespaces=False, **ids))

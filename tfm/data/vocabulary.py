@@ -34,7 +34,9 @@ def choose_size(size: int, least: int, may_grow: bool) -> int:
         say(f"the text has many characters, so the vocabulary grows from {size:,} to {least + size // 4:,} pieces")
         return least + size // 4
     if size < least:
-        raise UserError(f"--vocab-size {size} cannot hold every character of this text; the least that works is {least}")
+        raise UserError(
+            f"--vocab-size {size} cannot hold every character of this text; the least that works is {least}"
+        )
     return size
 
 

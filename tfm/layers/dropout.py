@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, UInt32
 Seeds = UInt32[Array, " batch"]
 
 
-def dropout(x: Float[Array, "batch *rest"], rate: float, seeds: Seeds | None, site: tuple[str, ...]) -> Array:
+def dropout(x: Float[Array, "batch ..."], rate: float, seeds: Seeds | None, site: tuple[str, ...]) -> Array:
     """`site` names the place in the model. With no seeds, `x` passes unchanged."""
     if seeds is None or rate == 0:
         return x

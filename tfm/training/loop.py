@@ -52,6 +52,8 @@ class Trainer:
             state = self.stepper.new_state(params)
         with Reporter(self.run.folder, self.progress.step) as reporter, _deferred_signals() as signals:
             self._train(state, reporter, signals)
+        if self.progress.step < self.budget.total:  # the signal's own handler let the program live
+            raise KeyboardInterrupt
         say(
             f"finished at step {self.progress.step}; the best {self.config.best_metric}, "
             f"{self.progress.best_score:.2f}, was at step {self.progress.best_step}; saved in {self.run.folder}"
@@ -59,7 +61,9 @@ class Trainer:
 
     def _train(self, state: State, reporter: Reporter, signals: list[int]) -> None:
         config, progress, budget, stepper = self.config, self.progress, self.budget, self.stepper
-        batches = training_batches(self.task.train, stepper.batch_rows, stepper.row_multiple, config.seed, progress.step)
+        batches = training_batches(
+            self.task.train, stepper.batch_rows, stepper.row_multiple, config.seed, progress.step
+        )
         losses: list[float] = []
         since = time.monotonic()
         unread: list[tuple[int, Sums]] = []
@@ -84,7 +88,9 @@ class Trainer:
                     speed = len(losses) / (time.monotonic() - since)
                     record = {"step": step, "loss": sum(losses) / len(losses), "learning_rate": rate}
                     record |= {"tokens_per_second": speed * self.step_tokens, "epoch": step / self.steps_per_epoch}
-                    reporter.show(record | {"seconds": budget.seconds()}, budget.total, (budget.total - step) / speed, log)
+                    reporter.show(
+                        record | {"seconds": budget.seconds()}, budget.total, (budget.total - step) / speed, log
+                    )
                 if log:
                     losses, since = [], time.monotonic()
                 if save:
@@ -143,7 +149,7 @@ def _deferred_signals() -> Iterator[list[int]]:
     """Holds back the first Ctrl-C or SIGTERM until the block ends, so that it can save. A second acts at once."""
     received: list[int] = []
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    earlier = {number: signal.getsignal(number) for number in numbers}
+    earlier = {number: signal.getsignal(number) for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
 
     def restore() -> None:
         for number, handler in earlier.items():
@@ -153,7 +159,7 @@ def _deferred_signals() -> Iterator[list[int]]:
         received.append(number)
         restore()
 
-    for number in numbers:
+    for number in earlier:
         signal.signal(number, hold)
     try:
         yield received

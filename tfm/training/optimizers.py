@@ -23,7 +23,9 @@ def make_optimizer(config: TrainingConfig) -> optax.GradientTransformation:
 
 
 def _labels(params: Params) -> Params:
-    return jax.tree.map_with_path(lambda path, p: "muon" if path[-1].key == "kernel" and p.ndim == 2 else "adam", params)
+    return jax.tree.map_with_path(
+        lambda path, p: "muon" if path[-1].key == "kernel" and p.ndim == 2 else "adam", params
+    )
 
 
 def _muon() -> optax.GradientTransformation:

@@ -50,18 +50,26 @@ def _paper(width: int, heads: int, dropout: float, steps: int) -> Preset:
 
 PRESETS = {
     "tiny": Preset(
-        Seq2SeqConfig(),
-        TrainingConfig(epochs=10, optimizer="muon", learning_rate=5e-3, weight_decay=0.05, best_metric="bleu"),
+        Seq2SeqConfig(positions="rope", dropout=0.15),
+        TrainingConfig(
+            epochs=10,
+            optimizer="muon",
+            learning_rate=1e-2,
+            warmup_steps=60,
+            decay_fraction=0.8,
+            weight_decay=0.1,
+            best_metric="bleu",
+        ),
     ),
     "small": Preset(
-        Seq2SeqConfig(vocab_size=16_000, width=256, layers=4, ffn_width=1024, max_length=256, dropout=0.2),
+        Seq2SeqConfig(positions="rope", vocab_size=16_000, width=256, layers=4, ffn_width=1024, max_length=256, dropout=0.2),
         TrainingConfig(
             epochs=20,
             batch_tokens=4096,
             optimizer="muon",
-            learning_rate=3e-3,
-            warmup_steps=400,
-            weight_decay=0.05,
+            learning_rate=5e-3,
+            decay_fraction=0.8,
+            weight_decay=0.1,
             best_metric="bleu",
         ),
     ),

@@ -3,7 +3,7 @@
 import dataclasses
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -80,7 +80,7 @@ def load(
 
 
 def open_translator(
-    run: Run, checkpoint: Literal["best", "latest"], dtype: Precision | None, parts: dict[str, Any]
+    run: Run, checkpoint: Literal["best", "latest"], dtype: Precision | None, parts: Mapping[str, Any]
 ) -> Translator:
     settings = run.settings()
     require_parts(run.folder, settings["parts"], parts)
@@ -134,12 +134,12 @@ def prepare(
     pairs: Iterable[Pair],
     valid_pairs: Iterable[Pair] | None,
     out: PathLike,
-    preset: str | None,
-    init: PathLike | None,
-    tokenizer_path: PathLike | None,
-    cache_path: PathLike | None,
-    parts: dict[str, Any],
-    options: dict[str, Any],
+    preset: str | None = None,
+    init: PathLike | None = None,
+    tokenizer_path: PathLike | None = None,
+    cache_path: PathLike | None = None,
+    parts: Mapping[str, Any] = {},
+    options: Mapping[str, Any] = {},
 ) -> Job:
     keep_freed_memory()
     run = Run(out)
@@ -196,13 +196,15 @@ def prepare(
     longest = max(rows.facts["longest"][0], start._limits.longest_source if start else 0, min(32, model.max_length))
     limits = Limits(longest, rows.tokens / len(rows.sources.values))
     settings["limits"] = limits._asdict()
-    module = Seq2Seq(model, training.dtype or "float32", **({"attend": training_attention()} | parts))
-    translator = Translator(Seq2Seq(model, default_precision(training=False), **parts), None, tokenizer, limits, run.folder)
+    module = Seq2Seq(model, training.dtype or "float32", **{"attend": training_attention(), **parts})
+    translator = Translator(
+        Seq2Seq(model, default_precision(training=False), **parts), None, tokenizer, limits, run.folder
+    )
     task = TranslationTask(module, translation.label_smoothing, rows, valid_rows, valid.sample, translator)
     return Job(run, task, training, settings, start.params if start else None)
 
 
-def _configs(preset: str, options: dict[str, Any], start: Translator | None) -> Preset:
+def _configs(preset: str, options: Mapping[str, Any], start: Translator | None) -> Preset:
     if preset not in PRESETS:
         raise UserError(f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}")
     refuse_unknown(options, Seq2SeqConfig, TrainingConfig, TranslationConfig)

@@ -45,7 +45,9 @@ class TranslationTask:
             states = model.decode(batch.target, model.encode(batch.source, seeds), seeds)
             real = (batch.target.segment_ids > 0).astype(jnp.float32)
             smoothing = self.label_smoothing if training else 0.0
-            return vocabulary_loss(states, model.embedding.table, jnp.asarray(batch.labels), real, smoothing, model.dtype)
+            return vocabulary_loss(
+                states, model.embedding.table, jnp.asarray(batch.labels), real, smoothing, model.dtype
+            )
 
         return {"loss": jnp.asarray(self.module.apply(params, method=loss))}
 

@@ -91,7 +91,9 @@ class Translator:
         if len(kept) < len(given):
             warn(f"skipped {counted(len(given) - len(kept), 'empty pair')}")
         sources, references = zip(*kept, strict=True)
-        return score(self.translate(sources, beam=beam, length_penalty=length_penalty, batch_size=batch_size), references)
+        return score(
+            self.translate(sources, beam=beam, length_penalty=length_penalty, batch_size=batch_size), references
+        )
 
     def _validate(self, params: Params, pairs: list[Pair]) -> dict[str, Any]:
         """Greedy scores of other weights, with no warnings: a model in training often fails to finish."""

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+REPORT ?= runs/bench.json
+DEMO := runs/demo
+# Compiling every file of every package would double the time of an install; Python compiles what it imports.
+PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+
+.PHONY: install demo test test-all check bench
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) --editable '.[dev,demo]'
+	touch $@
+
+.venv/peers: .venv/installed
+	$(PIP) --editable '.[peers]'
+	touch $@
+
+demo: install
+	$(BIN)/tfm train --minutes 4.5 --valid-size 500 --out $(DEMO)
+	@$(BIN)/python examples/show_translations.py $(DEMO)
+
+test: install
+	$(BIN)/pytest -m 'not slow'
+
+test-all: .venv/peers
+	$(BIN)/pytest
+
+check: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/peers
+	$(BIN)/python -m benchmarks.compare --data '$(DATA)' --report '$(REPORT)' $(JOBS)

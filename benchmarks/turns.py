@@ -1,0 +1,63 @@
+"""Training turns for tfm and for PyTorch, whatever the model."""
+
+import itertools
+import os
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from tfm.data.batches import training_batches
+from tfm.hardware import default_precision
+from tfm.training.step import Stepper
+
+STEPS = 8
+RATE = 1e-4
+
+
+def torch_setups() -> list[str]:
+    """bfloat16 is tried where the CPU has it; without, PyTorch emulates it, many times slower."""
+    precisions = sorted({"float32", default_precision(training=True)})
+    return [f"torch {precision} {mode}" for precision in precisions for mode in ("eager", "compiled")]
+
+
+def our_turn(job, real_tokens: Callable) -> Callable[[], int]:
+    """The trainer's own step and data loader."""
+    stepper = Stepper(job.task, job.training)
+    state = stepper.new_state()
+    batches = training_batches(job.task.train, stepper.batch_rows, stepper.row_multiple, seed=0)
+
+    def turn() -> int:
+        nonlocal state
+        tokens = 0
+        for batch in itertools.islice(batches, STEPS):
+            state, _ = stepper.update(state, batch, np.float32(RATE))
+            tokens += int(real_tokens(batch))
+        jax.block_until_ready(state)
+        return tokens
+
+    return turn
+
+
+def torch_turn(setup: str, model, batches: list, dynamic: bool) -> Callable[[], int]:
+    """`model(*inputs)` is the loss, and `batches` are (inputs, real tokens), made ahead so that loading is free."""
+    import torch
+
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # leaves no workers behind to disturb the other sides
+    optimizer = torch.optim.AdamW(model.parameters(), RATE, fused=True)
+    loss_of = torch.compile(model, dynamic=dynamic) if "compiled" in setup else model
+    upcoming = itertools.cycle(batches)
+
+    def turn() -> int:
+        tokens = 0
+        for inputs, real in itertools.islice(upcoming, STEPS):
+            with torch.autocast("cpu", torch.bfloat16, enabled="bfloat16" in setup):
+                loss = loss_of(*inputs)
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+            tokens += real
+        return tokens
+
+    return turn

@@ -1,0 +1,39 @@
+import io
+import sys
+
+import hypothesis
+import jax
+import pytest
+
+import tfm
+from tests.toy import QUICK, toy_pairs
+from tfm.cli.main import main
+
+jax.config.update("jax_num_cpu_devices", 2)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_each_program_once(tmp_path_factory):
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture(scope="session")
+def translator(tmp_path_factory):
+    """Has learned the toy language. Tests must not change its folder."""
+    options = QUICK | {"steps": 500, "learning_rate": 0.01, "dropout": 0.0, "log_every": 50, "eval_every": 250}
+    return tfm.train(pairs=toy_pairs(1500), out=tmp_path_factory.mktemp("run"), **options)
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Runs `tfm ...` in this process: the exit status, standard output and standard error."""
+
+    def run(*arguments, stdin=""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        capsys.readouterr()
+        return main([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return run

@@ -1,0 +1,110 @@
+import math
+
+import jax
+import numpy as np
+import pytest
+import sacrebleu
+
+import tfm
+from tests.toy import QUICK, WORDS, records, toy_pairs
+from tfm.tasks.translate.scoring import score
+
+UNSEEN = sorted(set(toy_pairs(100, seed=1)) - set(toy_pairs(1500)))
+
+
+def test_it_learns_to_translate_unseen_sentences(translator):
+    scores = translator.evaluate(pairs=UNSEEN)
+    assert scores["bleu"] > 90
+    assert scores["examples"] == len(UNSEEN)
+    assert "tok:zh" in scores["bleu_signature"]
+
+
+def test_scores_are_sacrebleus_and_cased():
+    hypotheses, references = ["the cat sat on the mat.", "A dog runs."], ["The cat sat on the mat.", "A dog ran."]
+    scores = score(hypotheses, references)
+    assert scores["bleu"] == sacrebleu.corpus_bleu(hypotheses, [references]).score
+    assert scores["chrf"] == sacrebleu.corpus_chrf(hypotheses, [references]).score
+
+
+def test_blank_lines_stay_blank(translator):
+    assert translator.translate(["", "red cat.", " ", "big dog.", ""]) == ["", "红猫。", "", "大狗。", ""]
+    assert translator.translate([]) == []
+
+
+@pytest.mark.parametrize("beam", [1, 4])
+def test_a_line_gives_the_same_alone_and_beside_a_long_one(translator, beam):
+    alone = translator.search(["1."], beam=beam)[0][0]
+    beside = translator.search(["red cat " * 7, "1.", *["big dog sees one fish."] * 5], beam=beam)[1][0]
+    assert beside.tokens == alone.tokens
+    assert beside.score == pytest.approx(alone.score, abs=1e-4)
+
+
+def test_a_line_longer_than_the_model_takes_is_split_and_joined_with_a_warning(translator, capsys):
+    sources, targets = zip(*toy_pairs(20), strict=True)
+    assert translator.translate([" ".join(sources)]) == ["".join(translator.translate(sources))]
+    assert "1 line longer than" in capsys.readouterr().err
+
+
+def test_confidence_is_the_models_own_probability(translator):
+    found = translator.search(["red cat sees fish."], n_best=3)[0]
+    assert [t.score for t in found] == sorted({t.score for t in found}, reverse=True)
+    assert len(found) == 3
+    tokenizer = translator.tokenizer
+    ids = [tokenizer.pieces(range(len(tokenizer))).index(token) for token in found[1].tokens]
+    source = tfm.Tokens.pad([[*tokenizer.encode("red cat sees fish."), tokenizer.end_id]])
+    logits = jax.jit(translator.module.apply)(
+        translator.params, source, tfm.Tokens.pad([[tokenizer.start_id, *ids[:-1]]])
+    )
+    expected = np.asarray(jax.nn.softmax(logits[0]))[np.arange(len(ids)), ids]
+    assert found[1].probabilities == pytest.approx(expected, rel=1e-3)
+    assert found[1].confidence == pytest.approx(math.prod(expected) ** (1 / len(ids)), rel=1e-3)
+
+
+def test_two_hundred_lengths_take_few_compilations(translator):
+    fresh = tfm.load(translator.folder)
+    for length in range(1, 201):
+        fresh.translate([("red cat " * 25)[:length]], beam=1)
+    assert 1 <= fresh._searcher.compiled._cache_size() <= 4
+
+
+def test_one_string_is_not_taken_for_its_characters(translator):
+    with pytest.raises(tfm.UserError, match="list of lines"):
+        translator.translate("red cat.")
+
+
+def test_init_starts_from_the_trained_weights_and_vocabulary(translator, tmp_path):
+    options = {name: QUICK[name] for name in ("batch_tokens", "optimizer", "dtype", "log_every")}
+    tuned = tfm.train(
+        pairs=toy_pairs(300, 2), init=translator.folder, out=tmp_path, steps=2, learning_rate=1e-5, **options
+    )
+    assert tuned.tokenizer.digest == translator.tokenizer.digest
+    assert records(tmp_path)[0]["loss"] < 1.2 < math.log(len(WORDS))
+    with pytest.raises(tfm.UserError, match="--init has --width 32, not 64"):
+        tfm.train(pairs=toy_pairs(300), init=translator.folder, out=tmp_path / "wider", width=64)
+
+
+def test_a_run_with_its_own_parts_is_never_opened_with_the_stock_ones(tmp_path):
+    calls = set()
+
+    def sharper(q, k, v, mask, bias=None):
+        calls.add("attend")
+        return tfm.attend(2 * q, k, v, mask, bias)
+
+    class Noted(tfm.Block):
+        def __call__(self, *arguments):
+            calls.add("block")
+            return super().__call__(*arguments)
+
+    options = QUICK | {"pairs": toy_pairs(300), "out": tmp_path}
+    tfm.train(steps=1, attend=sharper, block=Noted, **options)
+    assert calls == {"attend", "block"}
+    assert tfm.load(tmp_path, attend=sharper, block=Noted).module.attend is sharper
+    with pytest.raises(tfm.UserError, match="attend=sharper"):
+        tfm.load(tmp_path)
+    with pytest.raises(tfm.UserError, match="block=Noted"):
+        tfm.train(steps=2, attend=sharper, **options)
+
+
+def test_a_mistyped_option_is_refused(tmp_path):
+    with pytest.raises(tfm.UserError, match="did you mean epochs"):
+        tfm.train(pairs=toy_pairs(30), out=tmp_path, epoch=3)

@@ -1,0 +1,51 @@
+"""A language pair small enough to learn in seconds, and models small enough to compile in them."""
+
+import json
+import random
+
+import jax
+import numpy as np
+
+import tfm
+
+WORDS = {"red": "红", "blue": "蓝", "cat": "猫", "dog": "狗", "sees": "看", "big": "大", "fish": "鱼", "one": "一"}
+SMALL = {"width": 32, "layers": 1, "heads": 2, "ffn_width": 64, "vocab_size": 310, "max_length": 32}
+QUICK = SMALL | {"batch_tokens": 384, "optimizer": "adamw", "dtype": "float32", "log_every": 1, "valid_size": 20}
+
+
+def toy_pairs(count, seed=0):
+    chance = random.Random(seed)
+    sentences = [chance.sample(list(WORDS), chance.randint(2, 5)) for _ in range(count)]
+    return [(" ".join(words) + ".", "".join(WORDS[word] for word in words) + "。") for words in sentences]
+
+
+def flags(options):
+    return [text for name, value in options.items() for text in ("--" + name.replace("_", "-"), str(value))]
+
+
+def records(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def random_model(dtype="float32", **options):
+    """No weight is 0 or 1, so that a misplaced bias or scale shows."""
+    sizes = {"vocab_size": 23, "width": 16, "layers": 2, "heads": 2, "ffn_width": 24, "max_length": 16}
+    model = tfm.Seq2Seq(tfm.Seq2SeqConfig(**sizes | options), dtype)
+    token = tfm.Tokens.pad([[1]])
+    chance = np.random.default_rng(0)
+
+    def draw(path, shape):
+        return np.float32((path[-1].key == "scale") + 0.3 * chance.normal(size=shape.shape))
+
+    return model, jax.tree.map_with_path(draw, jax.eval_shape(model.init, jax.random.key(0), token, token))
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Relative to the largest expected value in the whole tree."""
+    scale = max(np.abs(leaf).max() for leaf in jax.tree.leaves(expected))
+    assert scale > 0
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 0, tolerance * scale, equal_nan=False), actual, expected)
+
+
+def assert_same(actual, expected):
+    jax.tree.map(np.testing.assert_array_equal, actual, expected)

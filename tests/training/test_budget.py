@@ -1,0 +1,27 @@
+import pytest
+
+from tfm.training import budget as budget_module
+from tfm.training.budget import Budget
+from tfm.training.checkpoints import Progress
+from tfm.training.config import TrainingConfig
+
+
+@pytest.mark.parametrize("spent", [0, 100])
+def test_minutes_cover_the_whole_command_though_the_machine_slows_down(monkeypatch, spent):
+    now, step = 20.0, 0
+    monkeypatch.setattr(budget_module.time, "monotonic", lambda: now)
+    config = TrainingConfig(minutes=5, eval_every=100)
+    budget = Budget(config, 10, Progress(seconds=spent), started=0)
+    while step < budget.total:
+        step += 1
+        now += 0.5 if step < 200 else 0.8
+        budget.note_step(step)
+        if step % 100 == 0 or step >= budget.total:
+            now += 6
+            budget.note_validation(6)
+    assert now + spent == pytest.approx(300, abs=7)
+    assert Budget(config, 10, Progress(step, budget.seconds(finished=True)), started=now).total == step
+
+
+def test_epochs_round_up_to_whole_steps():
+    assert Budget(TrainingConfig(epochs=2), 10.3, Progress(), started=0).total == 21

@@ -1,0 +1,135 @@
+import json
+import math
+import shutil
+import signal
+
+import pytest
+
+import tfm
+from tests.toy import QUICK, assert_same, records, toy_pairs
+from tfm.tasks.translate.task import TranslationTask
+from tfm.training import loop
+
+PAIRS = toy_pairs(300)
+OPTIONS = QUICK | {"steps": 14, "checkpoint_every": 4}
+
+
+def train(out, **options):
+    return tfm.train(**{"pairs": PAIRS, "out": out} | OPTIONS | options)
+
+
+def losses(folder):
+    return [(record["step"], record["loss"]) for record in records(folder) if "loss" in record]
+
+
+def at_step(monkeypatch, when, action):
+    """Runs `action` as that step begins. A number that it returns becomes the step's rate."""
+    rate = loop.learning_rate
+    monkeypatch.setattr(loop, "learning_rate", lambda c, step, n: (step == when and action()) or rate(c, step, n))
+
+
+def crash():
+    raise MemoryError
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("unbroken"))
+
+
+@pytest.fixture
+def finished(unbroken, tmp_path):
+    return shutil.copytree(unbroken.folder, tmp_path / "moved", ignore=shutil.ignore_patterns("cache"))
+
+
+@pytest.mark.parametrize(
+    ("stop", "error", "saved"),
+    [(crash, MemoryError, 8), (lambda: signal.raise_signal(signal.SIGINT), KeyboardInterrupt, 11)],
+)
+def test_a_run_stopped_in_its_second_epoch_resumes_to_the_same_weights(
+    unbroken, tmp_path, monkeypatch, capsys, stop, error, saved
+):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
+    with monkeypatch.context() as patch:
+        at_step(patch, 11, stop)
+        with pytest.raises(error):
+            train(tmp_path)
+    assert 1 < records(tmp_path)[saved - 1]["epoch"] < 2
+    assert_same(train(tmp_path).params, unbroken.params)
+    assert f"resumed from step {saved}" in capsys.readouterr().err
+    assert losses(tmp_path) == losses(unbroken.folder)
+
+
+def test_a_finished_run_says_so_and_a_larger_budget_extends_it(finished, capsys):
+    before = losses(finished)
+    train(finished)
+    assert "already finished" in capsys.readouterr().err
+    train(finished, steps=16, learning_rate=1e-4)
+    assert "resumed from step 14" in capsys.readouterr().err
+    assert losses(finished)[:14] == before
+    assert [step for step, _ in losses(finished)] == list(range(1, 17))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"width": 64}, "--width 32, not 64"),
+        ({"vocab_size": 300}, "--vocab-size 310, not 300"),
+        ({"seed": 1}, "--seed 0, not 1"),
+        ({"pairs": PAIRS[1:]}, "different training data"),
+    ],
+)
+def test_another_model_or_other_data_is_refused_by_name(finished, change, message):
+    before = {path: path.read_bytes() for path in finished.rglob("*") if path.is_file()}
+    with pytest.raises(tfm.UserError, match=message):
+        train(finished, steps=20, **change)
+    assert {path: path.read_bytes() for path in finished.rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.parametrize("when", [6, 8])
+def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch, when):
+    at_step(monkeypatch, when, lambda: math.inf)
+    with pytest.raises(tfm.UserError, match="not finite at step [78]; the checkpoint of step 4 is kept"):
+        train(tmp_path)
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["4"]
+    assert all(math.isfinite(loss) for _, loss in losses(tmp_path))
+
+
+@pytest.mark.parametrize(("metric", "best"), [("bleu", "4"), ("loss", "8")])
+def test_the_latest_and_the_best_checkpoints_are_kept(tmp_path, monkeypatch, unbroken, metric, best):
+    scores = iter([9.0, 1.0, 5.0, 6.0])
+    monkeypatch.setattr(TranslationTask, "validate", lambda *_: {metric: next(scores)})
+    trained = train(tmp_path, eval_every=4, best_metric=metric)
+    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {best, "14"}
+    assert_same(tfm.load(tmp_path, checkpoint="latest").params, unbroken.params)
+    with pytest.raises(AssertionError):
+        assert_same(trained.params, unbroken.params)
+
+
+def test_a_run_folder_holds_its_reports(unbroken):
+    assert (unbroken.folder / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert b"valid_bleu" in next((unbroken.folder / "tensorboard").iterdir()).read_bytes()
+    assert set(records(unbroken.folder)[-1]) == {"step", "valid_loss", "valid_bleu", "valid_chrf"}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda config: config["model"].update(width=64), "another model"),
+        (lambda config: config["model"].update(layers=2), "layer_1"),
+        (lambda config: config.update(format_version=99), "newer tfm"),
+    ],
+)
+def test_a_folder_that_does_not_fit_its_config_never_gives_fresh_weights(finished, change, message):
+    config = json.loads((finished / "config.json").read_text())
+    change(config)
+    (finished / "config.json").write_text(json.dumps(config))
+    with pytest.raises(tfm.UserError, match=message):
+        tfm.load(finished)
+
+
+def test_a_damaged_checkpoint_is_an_error(finished):
+    largest = max((finished / "checkpoints").rglob("*"), key=lambda path: path.is_file() * path.stat().st_size)
+    largest.write_bytes(b"")
+    with pytest.raises(tfm.UserError, match="damaged"):
+        tfm.load(finished)

@@ -1,0 +1,52 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+from tests.toy import QUICK, assert_close, toy_pairs
+from tfm.data.batches import EMPTY_ROW
+from tfm.tasks.translate.runs import prepare
+from tfm.training.step import Stepper
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    return prepare(toy_pairs(200), toy_pairs(33, 1), tmp_path_factory.mktemp("run"), options=QUICK | {"valid_size": 99})
+
+
+def stepper(job, **options):
+    return Stepper(job.task, dataclasses.replace(job.training, **options))
+
+
+def test_very_unequal_micro_batches_on_two_devices_equal_one_batch_on_one(job):
+    batch = job.task.train.batch(np.array([0, 1, 2, *[EMPTY_ROW] * 2, 3, 4, EMPTY_ROW]), np.arange(8, dtype=np.uint32))
+    for tokens in (batch.source, batch.target):
+        tokens.segment_ids[1::2] *= tokens.segment_ids[1::2] == 1
+    params = jax.device_get(stepper(job).new_state()["params"])
+    loss, gradients = jax.jit(stepper(job).gradients)(params, batch)
+    split = stepper(job, accumulate=2)
+    split_loss, split_gradients = jax.jit(split.gradients)(params, jax.device_put(batch, split.by_row))
+    assert split_loss == pytest.approx(float(loss), rel=1e-5)
+    assert_close(split_gradients, gradients)
+
+
+def test_the_validation_loss_is_the_mean_over_tokens_at_any_batch_size(job):
+    params, valid = stepper(job).new_state()["params"], job.task.valid
+    batch = valid.batch(np.arange(len(valid)), np.zeros(len(valid), np.uint32))
+    log_probs = jax.nn.log_softmax(jax.jit(job.task.module.apply)(params, batch.source, batch.target))
+    expected = -np.take_along_axis(log_probs, batch.labels[..., None], 2)[batch.target.segment_ids > 0].mean()
+    for rows in (1, 3):
+        means = stepper(job, batch_tokens=rows * valid.row_tokens).means(params, valid)
+        assert means["loss"] == pytest.approx(float(expected), rel=1e-5)
+
+
+def test_a_step_donates_its_state_and_averages_the_weights(job):
+    averaging = stepper(job, average=0.01)
+    batch = job.task.train.batch(np.arange(8), np.arange(8, dtype=np.uint32))
+    state = averaging.new_state()
+    for _ in range(2):
+        old, before = state, jax.tree.map(lambda x: np.array(x.copy()), state["params"])
+        state, _ = averaging.update(old, batch, np.float32(0.1))
+    assert all(leaf.is_deleted() for leaf in jax.tree.leaves(old["params"]))
+    assert_close(state["average"], jax.tree.map(lambda a, b: 0.01 * a + 0.99 * b, before, state["params"]))
