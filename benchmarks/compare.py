@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-JOBS = ["train_translation"]
+JOBS = ["train_translation", "train_bert"]
 OURS = "tfm"
 # Without these, glibc returns PyTorch's large buffers to the kernel at every step. tfm sets the like for itself.
 PEER_ENVIRONMENT = {
@@ -56,6 +56,7 @@ class Side:
         self.facts |= json.loads(line)
 
     def take_turn(self) -> None:
+        time.sleep(0.5)  # the last side's threads spin for a while before they sleep
         print(file=self.process.stdin, flush=True)
         self.read()
         self.speeds.append(self.facts.pop("speed"))

@@ -11,22 +11,26 @@ import numpy as np
 from benchmarks.turns import our_turn, torch_setups, torch_turn
 from tfm.data.pairs import AlignedFiles
 from tfm.layers.positions import sinusoids
+from tfm.tasks.jobs import Request
 from tfm.tasks.translate.runs import prepare
 from tfm.tokens import Tokens
 
 peers = torch_setups
+STEPS = 8
 
 
 def make(side: str, data: Path, scratch: Path):
     pairs = AlignedFiles(data / "multi30k/train.en", data / "multi30k/train.de")
-    job = prepare(pairs, None, scratch / "translation", options={"positions": "sinusoidal", "optimizer": "adamw"})
+    job = prepare(
+        pairs, None, Request(scratch / "translation", options={"positions": "sinusoidal", "optimizer": "adamw"})
+    )
     if side == "tfm":
-        return our_turn(job, lambda batch: (batch.target.segment_ids > 0).sum())
-    return torch_turn(side, torch_model(job), sorted_batches(job), dynamic=True)
+        return our_turn(job, lambda batch: (batch.target.segment_ids > 0).sum(), STEPS)
+    return torch_turn(side, torch_model(job), sorted_batches(job), STEPS)
 
 
 def sorted_batches(job) -> list:
-    """The same pairs, sorted over the whole corpus by both lengths: the least padding that unpacked batches can have."""
+    """The same pairs, all sorted by both lengths: the least padding that unpacked batches can have."""
     import torch
 
     rows = job.task.train

@@ -1,7 +1,6 @@
 """Training turns for tfm and for PyTorch, whatever the model."""
 
 import itertools
-import os
 from collections.abc import Callable
 
 import jax
@@ -11,7 +10,6 @@ from tfm.data.batches import training_batches
 from tfm.hardware import default_precision
 from tfm.training.step import Stepper
 
-STEPS = 8
 RATE = 1e-4
 
 
@@ -21,7 +19,7 @@ def torch_setups() -> list[str]:
     return [f"torch {precision} {mode}" for precision in precisions for mode in ("eager", "compiled")]
 
 
-def our_turn(job, real_tokens: Callable) -> Callable[[], int]:
+def our_turn(job, real_tokens: Callable, steps: int) -> Callable[[], int]:
     """The trainer's own step and data loader."""
     stepper = Stepper(job.task, job.training)
     state = stepper.new_state()
@@ -30,7 +28,7 @@ def our_turn(job, real_tokens: Callable) -> Callable[[], int]:
     def turn() -> int:
         nonlocal state
         tokens = 0
-        for batch in itertools.islice(batches, STEPS):
+        for batch in itertools.islice(batches, steps):
             state, _ = stepper.update(state, batch, np.float32(RATE))
             tokens += int(real_tokens(batch))
         jax.block_until_ready(state)
@@ -39,18 +37,17 @@ def our_turn(job, real_tokens: Callable) -> Callable[[], int]:
     return turn
 
 
-def torch_turn(setup: str, model, batches: list, dynamic: bool) -> Callable[[], int]:
+def torch_turn(setup: str, model, batches: list, steps: int) -> Callable[[], int]:
     """`model(*inputs)` is the loss, and `batches` are (inputs, real tokens), made ahead so that loading is free."""
     import torch
 
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # leaves no workers behind to disturb the other sides
     optimizer = torch.optim.AdamW(model.parameters(), RATE, fused=True)
-    loss_of = torch.compile(model, dynamic=dynamic) if "compiled" in setup else model
+    loss_of = torch.compile(model, dynamic=True) if "compiled" in setup else model
     upcoming = itertools.cycle(batches)
 
     def turn() -> int:
         tokens = 0
-        for inputs, real in itertools.islice(upcoming, STEPS):
+        for inputs, real in itertools.islice(upcoming, steps):
             with torch.autocast("cpu", torch.bfloat16, enabled="bfloat16" in setup):
                 loss = loss_of(*inputs)
             loss.backward()

@@ -7,6 +7,9 @@ import jax
 import numpy as np
 
 import tfm
+from tfm.data.wordpiece import WordPiece
+from tfm.models.bert import HEADS, init_bert
+from tfm.tasks.masked_lm.presets import CLASSIC
 
 WORDS = {"red": "红", "blue": "蓝", "cat": "猫", "dog": "狗", "sees": "看", "big": "大", "fish": "鱼", "one": "一"}
 SMALL = {"width": 32, "layers": 1, "heads": 2, "ffn_width": 64, "vocab_size": 310, "max_length": 32}
@@ -27,17 +30,20 @@ def records(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
-def random_model(dtype="float32", **options):
+def random_params(init):
     """No weight is 0 or 1, so that a misplaced bias or scale shows."""
-    sizes = {"vocab_size": 23, "width": 16, "layers": 2, "heads": 2, "ffn_width": 24, "max_length": 16}
-    model = tfm.Seq2Seq(tfm.Seq2SeqConfig(**sizes | options), dtype)
-    token = tfm.Tokens.pad([[1]])
     chance = np.random.default_rng(0)
 
     def draw(path, shape):
         return np.float32((path[-1].key == "scale") + 0.3 * chance.normal(size=shape.shape))
 
-    return model, jax.tree.map_with_path(draw, jax.eval_shape(model.init, jax.random.key(0), token, token))
+    return jax.tree.map_with_path(draw, jax.eval_shape(init, jax.random.key(0)))
+
+
+def random_model(dtype="float32", **options):
+    sizes = {"vocab_size": 23, "width": 16, "layers": 2, "heads": 2, "ffn_width": 24, "max_length": 16}
+    model, token = tfm.Seq2Seq(tfm.Seq2SeqConfig(**sizes | options), dtype), tfm.Tokens.pad([[1]])
+    return model, random_params(lambda key: model.init(key, token, token))
 
 
 def assert_close(actual, expected, tolerance=1e-5):
@@ -49,3 +55,31 @@ def assert_close(actual, expected, tolerance=1e-5):
 
 def assert_same(actual, expected):
     jax.tree.map(np.testing.assert_array_equal, actual, expected)
+
+
+TOPICS = ["ant bee moth wasp fly", "oak elm pine birch ash", "red blue green pink grey", "rain snow wind fog hail"]
+
+
+def toy_documents(count, seed=0):
+    """Lists of sentences. A document keeps to one topic, and a sentence counts on through its topic's words."""
+    chance = random.Random(seed)
+
+    def sentence(words):
+        start = chance.randrange(5)
+        return " ".join((words * 3)[start : start + chance.randint(3, 7)]) + "."
+
+    return [[sentence(TOPICS[n % 4].split()) for _ in range(chance.randint(2, 9))] for n in range(count)]
+
+
+def write_documents(path, documents):
+    path.write_text("\n\n".join(" ".join(sentences) for sentences in documents) + "\n", encoding="utf-8")
+    return path
+
+
+def random_encoder(folder, heads=HEADS, **options):
+    """An `Encoder` with random weights, and a vocabulary for the toy documents."""
+    tokenizer = WordPiece.train([*TOPICS, "Café 猫狗 don't"], True, 400)
+    sizes = {"vocab_size": len(tokenizer), "width": 16, "layers": 2, "heads": 2, "ffn_width": 24, "max_length": 32}
+    module = tfm.Bert(tfm.BertConfig(**sizes | CLASSIC | options))
+    params = random_params(lambda key: init_bert(module, key, heads))
+    return tfm.Encoder(module, params, tokenizer, 32, folder, "tiny")

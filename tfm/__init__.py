@@ -1,4 +1,4 @@
-"""The Transformer in JAX and Flax. The names in `__all__` are public, and nothing else is."""
+"""The Transformer and BERT in JAX and Flax. The names in `__all__` are public, and nothing else is."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -7,13 +7,20 @@ if TYPE_CHECKING:
     from tfm.errors import UserError
     from tfm.layers.attention import Mask, attend
     from tfm.layers.block import Block
+    from tfm.models.bert import Bert, BertConfig
     from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig
-    from tfm.tasks.translate.runs import load, train
+    from tfm.tasks.loading import load
+    from tfm.tasks.masked_lm.encoder import Encoder
+    from tfm.tasks.masked_lm.runs import pretrain
+    from tfm.tasks.translate.runs import train
     from tfm.tasks.translate.translator import Translation, Translator
     from tfm.tokens import Tokens
 
 __all__ = [
+    "Bert",
+    "BertConfig",
     "Block",
+    "Encoder",
     "Mask",
     "Seq2Seq",
     "Seq2SeqConfig",
@@ -23,6 +30,7 @@ __all__ = [
     "UserError",
     "attend",
     "load",
+    "pretrain",
     "train",
 ]
 
@@ -33,7 +41,11 @@ _HOMES = {
     "layers.attention": ("Mask", "attend"),
     "layers.block": ("Block",),
     "models.seq2seq": ("Seq2Seq", "Seq2SeqConfig"),
-    "tasks.translate.runs": ("load", "train"),
+    "models.bert": ("Bert", "BertConfig"),
+    "tasks.loading": ("load",),
+    "tasks.masked_lm.encoder": ("Encoder",),
+    "tasks.masked_lm.runs": ("pretrain",),
+    "tasks.translate.runs": ("train",),
     "tasks.translate.translator": ("Translation", "Translator"),
 }
 

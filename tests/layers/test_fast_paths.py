@@ -38,15 +38,15 @@ def test_the_chunked_loss_equals_optaxs_on_one_hot_labels(monkeypatch, chunk, sm
     labels = np.random.default_rng(0).integers(30, size=(3, 12))
     weights = np.float32(normal(3, 12) > -0.5)
 
-    def plain(states, table):
+    def plain(states, table, bias):
         wanted = optax.smooth_labels(jax.nn.one_hot(labels, 30), smoothing)
-        return 0.5 * jnp.sum(weights * optax.softmax_cross_entropy(states @ table.T, wanted))
+        logits = states @ table.T + (0 if bias is None else bias)
+        return 0.5 * jnp.sum(weights * optax.softmax_cross_entropy(logits, wanted))
 
-    def chunked(states, table):
-        return 0.5 * loss_module.vocabulary_loss(states, table, labels, weights, smoothing)
+    def chunked(states, table, bias):
+        return 0.5 * loss_module.vocabulary_loss(states, table, labels, weights, smoothing, bias=bias)
 
-    actual, expected = (
-        jax.jit(jax.value_and_grad(f, (0, 1)))(normal(3, 12, 8), normal(30, 8)) for f in (chunked, plain)
-    )
+    inputs = normal(3, 12, 8), normal(30, 8), None if chunk == 1 else normal(30)
+    actual, expected = (jax.jit(jax.value_and_grad(f, (0, 1, 2)))(*inputs) for f in (chunked, plain))
     assert_close(actual[0], expected[0])
     assert_close(actual[1], expected[1])

@@ -6,13 +6,15 @@ import pytest
 
 from tests.toy import QUICK, assert_close, toy_pairs
 from tfm.data.batches import EMPTY_ROW
+from tfm.tasks.jobs import Request
 from tfm.tasks.translate.runs import prepare
 from tfm.training.step import Stepper
 
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    return prepare(toy_pairs(200), toy_pairs(33, 1), tmp_path_factory.mktemp("run"), options=QUICK | {"valid_size": 99})
+    request = Request(tmp_path_factory.mktemp("run"), options=QUICK | {"valid_size": 99})
+    return prepare(toy_pairs(200), toy_pairs(33, 1), request)
 
 
 def stepper(job, **options):
@@ -37,7 +39,7 @@ def test_the_validation_loss_is_the_mean_over_tokens_at_any_batch_size(job):
     log_probs = jax.nn.log_softmax(jax.jit(job.task.module.apply)(params, batch.source, batch.target))
     expected = -np.take_along_axis(log_probs, batch.labels[..., None], 2)[batch.target.segment_ids > 0].mean()
     for rows in (1, 3):
-        means = stepper(job, batch_tokens=rows * valid.row_tokens).means(params, valid)
+        means = stepper(job).means(params, valid, rows)
         assert means["loss"] == pytest.approx(float(expected), rel=1e-5)
 
 

@@ -7,6 +7,7 @@ import typing
 from collections.abc import Iterator
 from typing import Any, Literal, NoReturn
 
+import tfm
 from tfm.config import Config, flag, without_none
 from tfm.data.text import chunked, decode_lines, read_lines
 from tfm.errors import UserError
@@ -44,10 +45,32 @@ def given(arguments: argparse.Namespace, *configs: type[Config]) -> dict[str, An
     return {name: getattr(arguments, name) for config in configs for name in config.names() if name in arguments}
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="A run folder.")
+def add_model(parser: argparse.ArgumentParser, runs_it: bool = True) -> None:
+    parser.add_argument("model", metavar="MODEL", help="A run folder, a Hugging Face folder, or a name on the Hub.")
     parser.add_argument("--checkpoint", choices=("best", "latest"), default="best", help="Of a run. [best]")
-    parser.add_argument("--dtype", choices=("float32", "bfloat16"), help="By the hardware if not set.")
+    parser.set_defaults(dtype=None)
+    if runs_it:
+        parser.add_argument("--dtype", choices=("float32", "bfloat16"), help="By the hardware if not set.")
+
+
+def load_model(arguments: argparse.Namespace, method: str) -> Any:
+    model = tfm.load(arguments.model, checkpoint=arguments.checkpoint, dtype=arguments.dtype)
+    if not hasattr(model, method):
+        kind = type(model).__name__.lower()
+        raise UserError(f"tfm {arguments.command} does not work on the {kind} in {arguments.model}")
+    return model
+
+
+def add_batch_size(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--batch-size", type=int, default=32, metavar="N", help="Lines computed together. [32]")
+
+
+def add_documents(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--documents",
+        choices=("blank", "line", "file"),
+        help="What ends a document. [its markup, or else a blank line]",
+    )
 
 
 def add_columns(parser: argparse._ActionsContainer) -> None:

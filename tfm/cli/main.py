@@ -15,7 +15,11 @@ from tfm.errors import UserError
 COMMANDS = {
     "train": "train a translator from raw text",
     "translate": "translate lines with a trained translator",
+    "pretrain": "pretrain a BERT on raw text",
+    "fill-mask": "guess each [MASK] in lines of text",
+    "embed": "write a vector for each line of text",
     "evaluate": "score a model on held-out data",
+    "export": "write a model in another library's format",
 }
 
 
@@ -25,12 +29,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        parser = Parser(prog="tfm", description="The Transformer in JAX and Flax.")
+        parser = Parser(prog="tfm", description="The Transformer and BERT in JAX and Flax.")
         subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
         for name, summary in COMMANDS.items():
-            subparser = subparsers.add_parser(name, help=summary, description=summary.capitalize() + ".")
+            subparser = subparsers.add_parser(name, help=summary, description=summary)
             if name == argv[0]:
-                command = importlib.import_module(f"tfm.cli.{name}")
+                command = importlib.import_module("tfm.cli." + name.replace("-", "_"))
                 command.add_arguments(subparser)
         arguments = parser.parse_args(argv, argparse.Namespace(started=started))
         command.run(arguments)

@@ -3,8 +3,7 @@
 import argparse
 import dataclasses
 
-import tfm
-from tfm.cli.arguments import add_config, add_input, add_model, given, input_chunks
+from tfm.cli.arguments import add_config, add_input, add_model, given, input_chunks, load_model
 from tfm.console import json_line
 from tfm.tasks.translate.searcher import SearchConfig
 
@@ -18,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     search = dataclasses.asdict(SearchConfig(**given(arguments, SearchConfig)))
-    translator = tfm.load(arguments.model, checkpoint=arguments.checkpoint, dtype=arguments.dtype)
+    translator = load_model(arguments, "translate")
     for lines in input_chunks(arguments.input):
         for line, translations in zip(lines, translator.search(lines, **search), strict=True):
             if arguments.json:

@@ -5,16 +5,22 @@ from collections.abc import Callable
 
 _CLOSERS = "\"'”’»）)\\]」』】》"
 # Each pattern matches what ends a part, with the space that follows it.
-_SENTENCE_END = re.compile(rf"[.!?…][{_CLOSERS}]*\s+|[。！？][。！？{_CLOSERS}]*\s*")
+_ABBREVIATION = r"(?<!\b[A-Z]\.)(?<!\.[a-z]\.)(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|vs|mr|dr)\.)(?<!\b[Mm]rs\.)"
+_SENTENCE_END = re.compile(rf"[.!?…]{_ABBREVIATION}[{_CLOSERS}]*\s+|[。！？][。！？{_CLOSERS}]*\s*")
 _CLAUSE_END = re.compile(r"[,;:]\s+|[，；：、]\s*")
 _WORD_END = re.compile(r"\s+")
-_HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
-_UNSPACED = re.compile("[\u3000-\u30ff\uff00-\uffef]|" + _HAN.pattern)
+HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
+_UNSPACED = re.compile("[\u3000-\u30ff\uff00-\uffef]|" + HAN.pattern)
 
 
 def _cut(text: str, ends: re.Pattern[str]) -> list[str]:
     stops = [match.end() for match in ends.finditer(text)]
     return [text[a:b] for a, b in zip([0, *stops], [*stops, len(text)], strict=True) if a < b]
+
+
+def split_sentences(paragraph: str) -> list[str]:
+    """A full stop after a title or an initial ends no sentence, so "Dr. J. Smith" stays whole."""
+    return [sentence.strip() for sentence in _cut(paragraph, _SENTENCE_END) if sentence.strip()]
 
 
 def split_to_fit(text: str, fits: Callable[[str], bool]) -> list[str]:
@@ -45,4 +51,4 @@ def join(parts: list[str]) -> str:
 
 def is_chinese(text: str) -> bool:
     """Whether at least a fifth of the letters are Han characters."""
-    return 5 * len(_HAN.findall(text)) >= max(1, sum(map(str.isalpha, text)))
+    return 5 * len(HAN.findall(text)) >= max(1, sum(map(str.isalpha, text)))

@@ -1,12 +1,13 @@
 """Lines of UTF-8 text, from plain or gzipped files."""
 
 import gzip
+import json
 import os
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tfm.errors import UserError
 
@@ -32,6 +33,22 @@ def decode_lines(lines: Iterable[bytes], name: str) -> Iterator[str]:
         if "\0" in text:
             raise UserError(f"{name}, line {number}, holds a NUL byte, as UTF-16 does; save the file as UTF-8")
         yield text.removesuffix("\n").removesuffix("\r")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads("\n".join(read_lines(path)))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise UserError(f"{path} does not hold a JSON object")
+    return value
+
+
+def as_lines(lines: Iterable[str]) -> list[str]:
+    if isinstance(lines, str):
+        raise UserError("give a list of lines, not one string")
+    return list(lines)
 
 
 def require_rereadable(path: PathLike) -> None:

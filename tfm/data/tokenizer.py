@@ -30,7 +30,9 @@ class Tokenizer:
         characters = {" "}.union(*lines)
         size = vocabulary.choose_size(size, len(characters) + _RESERVED_PIECES, may_grow)
         ids = {"pad_id": 0, "unk_id": 1, "bos_id": 2, "eos_id": 3}
-        return cls(vocabulary.train_pieces(lines, size, byte_fallback=True, remove_extra_whitespaces=False, **ids))
+        tokenizer = cls(vocabulary.train_pieces(lines, size, byte_fallback=True, remove_extra_whitespaces=False, **ids))
+        vocabulary.note_size(len(tokenizer), size)
+        return tokenizer
 
     @classmethod
     def load(cls, path: PathLike) -> "Tokenizer":

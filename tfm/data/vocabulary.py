@@ -55,7 +55,9 @@ def train_pieces(lines: list[str], size: int, **options: Any) -> bytes:
         minloglevel=2,
         **options,
     )
-    pieces = len(sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()))
-    if pieces < size:
-        say(f"the text is too short for {size:,} pieces, so the vocabulary has {pieces:,}")
     return model.getvalue()
+
+
+def note_size(pieces: int, asked: int) -> None:
+    if pieces < asked:
+        say(f"the text is too short for {asked:,} pieces, so the vocabulary has {pieces:,}")

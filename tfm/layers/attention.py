@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from tfm.layers.config import TransformerConfig
-from tfm.layers.linear import Linear
+from tfm.layers.linear import linear
 from tfm.layers.positions import rotate
 
 # Finite, so that a padding query with no key to see gives numbers and not NaN.
@@ -71,7 +71,9 @@ class MultiHeadAttention(nn.Module):
     attend: Attend = attend
 
     def setup(self) -> None:
-        self.query, self.key, self.value, self.output = (Linear(self.config.width, self.dtype) for _ in range(4))
+        self.query, self.key, self.value, self.output = (
+            linear(self.config, self.config.width, self.dtype) for _ in range(4)
+        )
 
     def key_values(
         self, x: Float[Array, "batch keys width"], positions: Int[Array, "batch keys"] | None = None

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 from tfm.layers.attention import Attend, KeyValues, Mask, MultiHeadAttention, attend
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds, dropout
-from tfm.layers.linear import Linear
+from tfm.layers.linear import linear
 from tfm.layers.norm import LayerNorm
 from tfm.layers.positions import alibi
 from tfm.tokens import Tokens
@@ -38,8 +38,10 @@ class FeedForward(nn.Module):
 
     @nn.compact
     def __call__(self, x: States) -> States:
-        x = Linear(self.config.ffn_width, self.dtype, name="expand")(x)
-        return Linear(self.config.width, self.dtype, name="contract")(ACTIVATIONS[self.config.activation](x))
+        x = linear(self.config, self.config.ffn_width, self.dtype, name="expand")(x)
+        return linear(self.config, self.config.width, self.dtype, name="contract")(
+            ACTIVATIONS[self.config.activation](x)
+        )
 
 
 class Block(nn.Module):

@@ -20,6 +20,7 @@ class TransformerConfig(Config):
     norm_epsilon: float = option(1e-5, "Added to the variance in LayerNorm.", above=0)
     activation: Literal["relu", "gelu"] = option("relu", "Of the feed-forward network.")
     dropout: float = option(0.1, "On embeddings and on each sublayer's output.", least=0, below=1)
+    init_deviation: float | None = option(None, "Of the first weights; by each one's size if not set.", above=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()

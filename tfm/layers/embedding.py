@@ -34,16 +34,17 @@ class Embedding(nn.Module):
 
     def setup(self) -> None:
         config = self.config
-        self.table = self.param("table", nn.initializers.normal(config.width**-0.5), (config.vocab_size, config.width))
+        init = nn.initializers.normal(config.init_deviation or config.width**-0.5)
+        self.table = self.param("table", init, (config.vocab_size, config.width))
         if config.positions == "learned":
-            self.positions = self.param("positions", nn.initializers.normal(0.5), (config.max_length, config.width))
+            self.positions = self.param("positions", init, (config.max_length, config.width))
 
     def __call__(self, tokens: Tokens) -> Float[Array, "batch length width"]:
         config = self.config
         check_range(tokens.positions, config.max_length, "position")
         x = look_up(self.table, tokens.ids, "token id") * self.scale
         if config.positions == "learned":
-            x += look_up(self.positions, tokens.positions, "position")
+            x += look_up(self.positions, tokens.positions, "position") * self.scale
         elif config.positions == "sinusoidal":
             x += look_up(jnp.asarray(sinusoids(config.max_length, config.width)), tokens.positions, "position")
         return x

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from tfm.layers.config import TransformerConfig
+
 
 def product(subscripts: str, a: Array, b: Array, dtype: DTypeLike) -> Array:
     return jnp.einsum(subscripts, a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
@@ -14,14 +16,20 @@ def product(subscripts: str, a: Array, b: Array, dtype: DTypeLike) -> Array:
 class Linear(nn.Module):
     features: int
     dtype: DTypeLike = jnp.float32
+    deviation: float | None = None
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch features"]:
-        kernel = self.param("kernel", nn.initializers.xavier_uniform(), (x.shape[-1], self.features))
+        init = nn.initializers.normal(self.deviation) if self.deviation else nn.initializers.xavier_uniform()
+        kernel = self.param("kernel", init, (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         flat = x.reshape(-1, x.shape[-1])
         y = flat @ kernel if jnp.dtype(self.dtype) == jnp.float32 else _bfloat16_product(flat, kernel)
         return (y + bias).reshape(*x.shape[:-1], self.features)
+
+
+def linear(config: TransformerConfig, features: int, dtype: DTypeLike, name: str | None = None) -> Linear:
+    return Linear(features, dtype, config.init_deviation, name=name)
 
 
 @jax.custom_vjp

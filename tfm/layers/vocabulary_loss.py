@@ -1,10 +1,11 @@
 """Cross-entropy over a vocabulary, a few positions at a time, so that a batch's logits never exist all at once.
 
-With logits z = states · tableᵀ and a smoothed label p, the loss at a position is logsumexp(z) − p · z. The second term
-needs one row of the table and its mean, so only the first touches the whole vocabulary.
+With logits z = states · tableᵀ + bias and a smoothed label p, the loss at a position is logsumexp(z) − p · z. The
+second term needs one row of the table and its mean, so only the first touches the whole vocabulary.
 """
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,19 +25,26 @@ def vocabulary_loss(
     weights: Float[Array, "batch length"],
     smoothing: float = 0.0,
     dtype: DTypeLike = jnp.float32,
+    bias: Float[Array, " vocab"] | None = None,
 ) -> Float[Array, ""]:
     """The weighted sum of the losses at all positions. It has no gradient with respect to `weights`."""
     weights = jax.lax.stop_gradient(weights)
-    wanted = (1 - smoothing) * table[labels] + smoothing * table.mean(axis=0)
-    return _log_sum_exp(states, table, weights, dtype) - jnp.sum(weights[..., None] * states * wanted)
+
+    def smoothed(entries: Array) -> Array:
+        return (1 - smoothing) * entries[labels] + smoothing * entries.mean(axis=0)
+
+    wanted = jnp.sum(states * smoothed(table), axis=-1) + (0 if bias is None else smoothed(bias))
+    return _log_sum_exp(states, table, bias, weights, dtype) - jnp.sum(weights * wanted)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(3,))
-def _log_sum_exp(states: Array, table: Array, weights: Array, dtype: DTypeLike) -> Array:
-    return _with_gradients(states, table, weights, dtype)[0]
+@partial(jax.custom_vjp, nondiff_argnums=(4,))
+def _log_sum_exp(states: Array, table: Array, bias: Array | None, weights: Array, dtype: DTypeLike) -> Array:
+    return _with_gradients(states, table, bias, weights, dtype)[0]
 
 
-def _with_gradients(states: Array, table: Array, weights: Array, dtype: DTypeLike) -> tuple[Array, tuple[Array, Array]]:
+def _with_gradients(
+    states: Array, table: Array, bias: Array | None, weights: Array, dtype: DTypeLike
+) -> tuple[Array, Any]:
     """The result is a scalar, so its gradients can be taken while a chunk's softmax is at hand, not recomputed."""
     batch, length, width = states.shape
     most = (CPU_CHUNK if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK) * jax.device_count()
@@ -46,25 +54,26 @@ def _with_gradients(states: Array, table: Array, weights: Array, dtype: DTypeLik
         """Cut within rows, so that no token leaves its device."""
         return x.reshape(batch, -1, size, x.shape[-1]).swapaxes(0, 1).reshape(-1, batch * size, x.shape[-1])
 
-    def add(table_gradient: Array, chunk: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-        x, weight = chunk
-        logits = product("tw,vw->tv", x, table, dtype)
+    def add(gradients: Any, chunk: tuple[Array, Array]) -> tuple[Any, tuple[Array, Array]]:
+        (d_table, d_bias), (x, weight) = gradients, chunk
+        logits = product("tw,vw->tv", x, table, dtype) + (0 if bias is None else bias)
         top = logits.max(axis=-1, keepdims=True)
         exps = jnp.exp(logits - top)
         total = exps.sum(axis=-1, keepdims=True)
         # The softmax's division is done on the narrow side of each product.
         scale = weight / total
-        table_gradient += product("tw,tv->wv", x * scale, exps, dtype)
-        return table_gradient, (weight * (top + jnp.log(total)), scale * product("tv,vw->tw", exps, table, dtype))
+        d_table += product("tw,tv->wv", x * scale, exps, dtype)
+        d_bias = None if bias is None else d_bias + scale[:, 0] @ exps
+        return (d_table, d_bias), (weight * (top + jnp.log(total)), scale * product("tv,vw->tw", exps, table, dtype))
 
-    parts = (chunks(states), chunks(weights[..., None]))
-    table_gradient, (values, state_gradient) = jax.lax.scan(add, jnp.zeros_like(table.T), parts)
-    state_gradient = state_gradient.reshape(-1, batch, size, width).swapaxes(0, 1).reshape(states.shape)
-    return values.sum(), (state_gradient, table_gradient.T)
+    zeros, parts = jax.tree.map(jnp.zeros_like, (table.T, bias)), (chunks(states), chunks(weights[..., None]))
+    (d_table, d_bias), (values, d_states) = jax.lax.scan(add, zeros, parts)
+    d_states = d_states.reshape(-1, batch, size, width).swapaxes(0, 1).reshape(states.shape)
+    return values.sum(), (d_states, d_table.T, d_bias)
 
 
-def _backward(_: DTypeLike, gradients: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array, None]:
-    return cotangent * gradients[0], cotangent * gradients[1], None
+def _backward(_: DTypeLike, gradients: Any, cotangent: Array) -> tuple[Array | None, ...]:
+    return *jax.tree.map(lambda gradient: cotangent * gradient, gradients), None
 
 
 _log_sum_exp.defvjp(_with_gradients, _backward)

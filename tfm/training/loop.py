@@ -111,7 +111,8 @@ class Trainer:
 
     def _validate(self, params: Params, reporter: Reporter) -> None:
         started, progress = time.monotonic(), self.progress
-        means = self.stepper.means(params, self.task.valid)
+        size = max(1, self.config.batch_tokens // self.config.accumulate // self.task.valid.row_tokens)
+        means = self.stepper.means(params, self.task.valid, size)
         self._require_finite(progress.step, means, "the validation loss")
         metrics = self.task.validate(params, means)
         score = metrics[self.config.best_metric]

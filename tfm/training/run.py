@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from tfm.config import flag
-from tfm.data.text import PathLike
+from tfm.data.text import PathLike, read_json
 from tfm.errors import UserError
 from tfm.training.checkpoints import Checkpoints
 from tfm.training.config import MAY_CHANGE
@@ -27,16 +27,23 @@ class Run:
         self.checkpoints = Checkpoints(self.folder / "checkpoints")
         self._config = self.folder / "config.json"
 
+    def exists(self) -> bool:
+        return self._config.is_file() and "format_version" in read_json(self._config)
+
     def settings(self) -> Settings:
         if not self.folder.is_dir():
             raise UserError(f"there is no folder {self.folder}; give the --out of a training run")
-        try:
-            settings = json.loads(self._config.read_bytes())
-            version = int(settings["format_version"])
-        except (OSError, ValueError, KeyError, TypeError):
-            raise UserError(f"{self.folder} is not a run folder: it has no config.json that tfm wrote") from None
-        if version > FORMAT_VERSION:
+        if not self.exists():
+            raise UserError(f"{self.folder} is not a run folder: it has no config.json that tfm wrote")
+        settings = read_json(self._config)
+        if (version := settings["format_version"]) > FORMAT_VERSION:
             raise UserError(f"{self.folder} has format {version}, from a newer tfm; upgrade tfm to open it")
+        return settings
+
+    def require_task(self, task: str) -> Settings:
+        settings = self.settings()
+        if settings["task"] != task:
+            raise UserError(f"{self.folder} holds a {settings['task']} run, and this command needs a {task} run")
         return settings
 
     def earlier_settings(self, cache: Path) -> Settings | None:

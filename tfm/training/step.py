@@ -1,6 +1,6 @@
 """The compiled steps, over a mesh of all devices: rows are sharded, and parameters replicated."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 import jax
@@ -18,13 +18,33 @@ from tfm.training.task import Params, Sums, Task
 State = dict[str, Any]  # step, params, optimizer, and average if the weights are averaged
 
 
-class Stepper:
-    def __init__(self, task: Task, config: TrainingConfig) -> None:
-        self.task, self.config = task, config
-        self.optimizer = make_optimizer(config)
+class Evaluator:
+    def __init__(self, task: Task) -> None:
+        self.task = task
         self.mesh = Mesh(np.array(jax.devices()), ("rows",))
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
         self.by_row = NamedSharding(self.mesh, PartitionSpec("rows"))
+        self._measure = jax.jit(
+            lambda params, batch: (task.sums(params, batch, False), task.weights(batch)),
+            in_shardings=(self.replicated, self.by_row),
+        )
+
+    def means(self, params: Params, rows: Rows, size: int) -> dict[str, float]:
+        """Each of the task's sums over `rows`, divided by its weight. A sum of no weight is left out."""
+        sums: dict[str, float] = defaultdict(float)
+        weights: dict[str, float] = defaultdict(float)
+        params = jax.device_put(params, self.replicated)
+        for batch in evaluation_batches(rows, min(size, len(rows)), self.mesh.size):
+            for total, part in zip((sums, weights), self._measure(params, batch), strict=True):
+                for name, value in part.items():
+                    total[name] += float(value)
+        return {name: sums[name] / weights[name] for name in sums if weights[name]}
+
+
+class Stepper(Evaluator):
+    def __init__(self, task: Task, config: TrainingConfig) -> None:
+        super().__init__(task)
+        self.config, self.optimizer = config, make_optimizer(config)
         self.batch_rows = min(max(1, config.batch_tokens // task.train.row_tokens), len(task.train))
         self.row_multiple = self.mesh.size * config.accumulate
         self.update = jax.jit(
@@ -33,10 +53,6 @@ class Stepper:
             out_shardings=self.replicated,
             donate_argnums=0,
         )
-        self._measure = jax.jit(
-            lambda params, batch: (task.sums(params, batch, False), task.weights(batch)),
-            in_shardings=(self.replicated, self.by_row),
-        )
 
     def new_state(self, params: Params | None = None) -> State:
         return jax.jit(self._new_state, out_shardings=self.replicated)(params)
@@ -44,16 +60,6 @@ class Stepper:
     def state_shapes(self) -> State:
         shapes = jax.eval_shape(self._new_state, None)
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.replicated), shapes)
-
-    def means(self, params: Params, rows: Rows) -> dict[str, float]:
-        """Each of the task's sums over `rows`, divided by its weight."""
-        sums: Counter[str] = Counter()
-        weights: Counter[str] = Counter()
-        size = max(1, self.config.batch_tokens // self.config.accumulate // rows.row_tokens)
-        for batch in evaluation_batches(rows, min(size, len(rows)), self.mesh.size):
-            for total, part in zip((sums, weights), self._measure(params, batch), strict=True):
-                total.update({name: float(value) for name, value in part.items()})
-        return {name: sums[name] / max(weights[name], 1) for name in sums}
 
     def gradients(self, params: Params, batch: Batch) -> tuple[Float[Array, ""], Params]:
         """The objective on `batch`, and its gradient."""

@@ -1,10 +1,10 @@
 """The options of a translation run, and the presets that fill them in."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from tfm.config import Config, option
 from tfm.models.seq2seq import Seq2SeqConfig
+from tfm.tasks.jobs import Preset
 from tfm.training.config import TrainingConfig
 
 
@@ -14,13 +14,7 @@ class TranslationConfig(Config):
     valid_size: int = option(1000, "The most source sentences to validate on, or to hold out.", least=1)
 
 
-class Preset(NamedTuple):
-    model: Seq2SeqConfig
-    training: TrainingConfig
-    options: TranslationConfig = TranslationConfig()
-
-
-def _paper(width: int, heads: int, dropout: float, steps: int) -> Preset:
+def _paper(width: int, heads: int, dropout: float, steps: int) -> Preset[Seq2SeqConfig, TranslationConfig]:
     """Table 3 and section 5. The moving average stands for the mean of the last checkpoints."""
     model = Seq2SeqConfig(
         vocab_size=37_000,
@@ -45,7 +39,7 @@ def _paper(width: int, heads: int, dropout: float, steps: int) -> Preset:
         checkpoint_every=1000,
         best_metric="bleu",
     )
-    return Preset(model, training)
+    return Preset(model, training, TranslationConfig())
 
 
 PRESETS = {
@@ -60,9 +54,12 @@ PRESETS = {
             weight_decay=0.1,
             best_metric="bleu",
         ),
+        TranslationConfig(),
     ),
     "small": Preset(
-        Seq2SeqConfig(positions="rope", vocab_size=16_000, width=256, layers=4, ffn_width=1024, max_length=256, dropout=0.2),
+        Seq2SeqConfig(
+            positions="rope", vocab_size=16_000, width=256, layers=4, ffn_width=1024, max_length=256, dropout=0.2
+        ),
         TrainingConfig(
             epochs=20,
             batch_tokens=4096,
@@ -72,6 +69,7 @@ PRESETS = {
             weight_decay=0.1,
             best_metric="bleu",
         ),
+        TranslationConfig(),
     ),
     "base": _paper(width=512, heads=8, dropout=0.1, steps=100_000),
     "big": _paper(width=1024, heads=16, dropout=0.3, steps=300_000),

@@ -1,37 +1,34 @@
 """Makes a translation run folder, and opens one."""
 
 import dataclasses
-import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from tfm.config import flag, refuse_unknown
 from tfm.console import counted, say
 from tfm.data.demo import demo_pairs
-from tfm.data.pairs import Pair, PairsInMemory, open_pairs
-from tfm.data.parallel import Corpus, PairRows, survey
-from tfm.data.store import cached
+from tfm.data.pairs import Pair, open_pairs
+from tfm.data.parallel import PairRows, survey
 from tfm.data.text import PathLike
 from tfm.data.tokenizer import Tokenizer
 from tfm.errors import UserError
-from tfm.hardware import Precision, default_precision, keep_freed_memory
+from tfm.hardware import Precision, default_precision
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
-from tfm.layers.fast_attention import training_attention
 from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig
-from tfm.tasks.translate.presets import PRESETS, Preset, TranslationConfig
+from tfm.tasks.jobs import Checkpoint, Job, Parts, Request, Setup, own_parts, run_tokenizer
+from tfm.tasks.translate.presets import PRESETS
 from tfm.tasks.translate.searcher import Limits
 from tfm.tasks.translate.task import METRICS, TranslationTask, init_params
 from tfm.tasks.translate.translator import Translator
-from tfm.training.config import TrainingConfig
-from tfm.training.loop import Trainer
-from tfm.training.run import Run, Settings, digest_params, name_parts, require_parts
-from tfm.training.task import Params
+from tfm.training.run import Run, require_parts
 
+TASK = "translate"
 Pairs = PathLike | Iterable[Sequence[str]]
+# A line is split when it is longer than every training source, and than this many tokens.
+NEVER_SPLIT = 32
 
 
 def train(
@@ -59,37 +56,20 @@ def train(
     """
     started = time.monotonic()
     corpora = open_corpora(source, target, pairs, columns, valid_source, valid_target, valid_pairs)
-    parts = _own_parts(attend, block)
-    job = prepare(*corpora, out or tempfile.mkdtemp(prefix="tfm-"), preset, init, tokenizer, cache, parts, options)
+    request = Request(out, preset, init, tokenizer, cache, options, own_parts(attend, block))
+    job = prepare(*corpora, request)
     job.fit(started)
-    return open_translator(job.run, "best", None, parts)
-
-
-def load(
-    model: PathLike,
-    *,
-    checkpoint: Literal["best", "latest"] = "best",
-    dtype: Precision | None = None,
-    attend: Attend | None = None,
-    block: type[Block] | None = None,
-) -> Translator:
-    """Opens a run folder. A run that was trained with its own `attend` or `block` needs them again."""
-    if checkpoint not in ("best", "latest") or dtype not in (None, "float32", "bfloat16"):
-        raise UserError("checkpoint must be best or latest, and dtype float32 or bfloat16")
-    return open_translator(Run(model), checkpoint, dtype, _own_parts(attend, block))
+    return open_translator(job.run, request.parts)
 
 
 def open_translator(
-    run: Run, checkpoint: Literal["best", "latest"], dtype: Precision | None, parts: Mapping[str, Any]
+    run: Run, parts: Parts, checkpoint: Checkpoint = "best", dtype: Precision | None = None
 ) -> Translator:
-    settings = run.settings()
+    settings = run.require_task(TASK)
     require_parts(run.folder, settings["parts"], parts)
     module = Seq2Seq(Seq2SeqConfig(**settings["model"]), dtype or default_precision(training=False), **parts)
-    params = run.params(partial(init_params, module), checkpoint)
-    tokenizer = Tokenizer.load(run.folder)
-    if tokenizer.digest != settings["inputs"]["tokenizer"]:
-        raise UserError(f"the tokenizer in {run.folder} is not the one that the model was trained with; put it back")
-    return Translator(module, params, tokenizer, Limits(**settings["limits"]), run.folder)
+    params, tokenizer = run.params(partial(init_params, module), checkpoint), run_tokenizer(Tokenizer, run)
+    return Translator(module, params, tokenizer, Limits(**settings["limits"]), run.folder, settings["preset"])
 
 
 def open_corpora(
@@ -110,124 +90,35 @@ def open_corpora(
     return training, open_pairs(valid_source, valid_target, valid_pairs, columns, prefix="--valid-")
 
 
-@dataclasses.dataclass(frozen=True)
-class Job:
-    """A run whose data is ready. Nothing but its cache has been written yet."""
+def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: Request) -> Job[TranslationTask]:
+    start = None if request.init is None else open_translator(Run(request.init), request.parts)
+    setup = Setup(TASK, request, PRESETS, METRICS, start)
+    corpus = survey(pairs, setup.options.valid_size, hold_out=valid_pairs is None)
+    valid = corpus if valid_pairs is None else survey(valid_pairs, setup.options.valid_size)
+    texts = (text for pair in corpus for text in pair)
+    tokenizer = setup.tokenizer(Tokenizer, [corpus.digest, corpus.held_out_below], partial(Tokenizer.train, texts))
+    settings = setup.settings(tokenizer, corpus.digest, valid.digest)
 
-    run: Run
-    task: TranslationTask
-    training: TrainingConfig
-    settings: Settings
-    params: Params | None
-
-    def fit(self, started: float) -> None:
-        if not self.run.checkpoints.steps():
-            self.run.write_settings(self.settings)
-            self.task.translator.tokenizer.save(self.run.folder)
-            for name, lines in zip(("source", "target"), zip(*self.task.valid_pairs, strict=True), strict=True):
-                text = "".join(line.replace("\n", " ") + "\n" for line in lines)
-                (self.run.folder / f"valid.{name}").write_bytes(text.encode())
-        Trainer(self.task, self.training, self.run, started).fit(self.settings, self.params)
-
-
-def prepare(
-    pairs: Iterable[Pair],
-    valid_pairs: Iterable[Pair] | None,
-    out: PathLike,
-    preset: str | None = None,
-    init: PathLike | None = None,
-    tokenizer_path: PathLike | None = None,
-    cache_path: PathLike | None = None,
-    parts: Mapping[str, Any] = {},
-    options: Mapping[str, Any] = {},
-) -> Job:
-    keep_freed_memory()
-    run = Run(out)
-    cache = Path(cache_path or run.cache)
-    earlier = run.earlier_settings(cache)
-    if earlier:
-        require_parts(run.folder, earlier["parts"], parts)
-    if init is not None and tokenizer_path is not None:
-        raise UserError("--init brings its own vocabulary; leave out --tokenizer")
-    start = None if init is None else open_translator(Run(init), "best", None, parts)
-    preset = preset or ("tiny" if init is None else Run(init).settings()["preset"])
-    model, training, translation = _configs(preset, options, start)
-
-    corpus = survey(pairs, translation.valid_size, hold_out=valid_pairs is None)
-    valid = corpus if valid_pairs is None else survey(valid_pairs, translation.valid_size)
-    asked_size = model.vocab_size
-    if start:
-        tokenizer = start.tokenizer
-    elif tokenizer_path is not None:
-        tokenizer = Tokenizer.load(tokenizer_path)
-        if options.get("vocab_size", len(tokenizer)) != len(tokenizer):
-            raise UserError(f"--tokenizer has {len(tokenizer)} pieces, not {asked_size}; leave out --vocab-size")
-    elif earlier:
-        tokenizer = Tokenizer.load(run.folder)
-    else:
-        tokenizer = _train_tokenizer(corpus, asked_size, "vocab_size" not in options, cache)
-    model = dataclasses.replace(model, vocab_size=len(tokenizer))
-
-    settings: Settings = {
-        "task": "translate",
-        "preset": preset,
-        "model": dataclasses.asdict(model),
-        "training": dataclasses.asdict(training),
-        "options": dataclasses.asdict(translation) | {"vocab_size": asked_size},
-        "parts": name_parts(parts),
-        "inputs": {
-            "training data": corpus.digest,
-            "validation data": valid.digest,
-            "tokenizer": tokenizer.digest,
-            "--init": start and digest_params(start.params),
-        },
-    }
-    if earlier:
-        run.require_same(earlier, settings)
-
-    rows = PairRows(corpus, tokenizer, model.max_length, cache)
+    max_length = setup.model.max_length
+    rows = PairRows(corpus, tokenizer, max_length, setup.cache)
+    sample = dataclasses.replace(survey(valid.sample, len(valid.sample)), name="the validation data")
+    valid_rows = PairRows(sample, tokenizer, max_length, setup.cache)
     rows.report("training", corpus.empty)
-    sample = dataclasses.replace(survey(PairsInMemory(valid.sample), len(valid.sample)), name="the validation data")
-    valid_rows = PairRows(sample, tokenizer, model.max_length, cache)
     if valid_pairs is None:
         say(f"held out {counted(len(valid.sample), 'source sentence')}, with every pair that repeats one")
     valid_rows.report("validation", 0 if valid_pairs is None else valid.empty)
 
-    longest = max(rows.facts["longest"][0], start._limits.longest_source if start else 0, min(32, model.max_length))
+    longest = max(rows.facts["longest"][0], start._limits.longest_source if start else min(NEVER_SPLIT, max_length))
     limits = Limits(longest, rows.tokens / len(rows.sources.values))
     settings["limits"] = limits._asdict()
-    module = Seq2Seq(model, training.dtype or "float32", **{"attend": training_attention(), **parts})
-    translator = Translator(
-        Seq2Seq(model, default_precision(training=False), **parts), None, tokenizer, limits, run.folder
-    )
-    task = TranslationTask(module, translation.label_smoothing, rows, valid_rows, valid.sample, translator)
-    return Job(run, task, training, settings, start.params if start else None)
+    decoder = Seq2Seq(setup.model, default_precision(training=False), **request.parts)
+    translator = Translator(decoder, None, tokenizer, limits, setup.run.folder, setup.preset)
+    module = Seq2Seq(**setup.module_arguments())
+    task = TranslationTask(module, setup.options.label_smoothing, rows, valid_rows, valid.sample, translator)
 
+    def save_files(folder: Path) -> None:
+        tokenizer.save(folder)
+        for name, lines in zip(("source", "target"), zip(*valid.sample, strict=True), strict=True):
+            (folder / f"valid.{name}").write_bytes("".join(line.replace("\n", " ") + "\n" for line in lines).encode())
 
-def _configs(preset: str, options: Mapping[str, Any], start: Translator | None) -> Preset:
-    if preset not in PRESETS:
-        raise UserError(f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    refuse_unknown(options, Seq2SeqConfig, TrainingConfig, TranslationConfig)
-    model, training, translation = PRESETS[preset]
-    if start:
-        model = start.module.config
-        for name in model.names():
-            if name != "dropout" and options.get(name, getattr(model, name)) != getattr(model, name):
-                raise UserError(f"--init has {flag(name)} {getattr(model, name)}, not {options[name]}; leave it out")
-    training = training.updated(options)
-    if training.best_metric not in METRICS:
-        raise UserError(f"--best-metric must be one of {', '.join(METRICS)}, not {training.best_metric!r}")
-    training = dataclasses.replace(training, dtype=training.dtype or default_precision(training=True))
-    return Preset(model.updated(options), training, translation.updated(options))
-
-
-def _train_tokenizer(corpus: Corpus, size: int, may_grow: bool, cache: Path) -> Tokenizer:
-    def build(folder: Path) -> None:
-        Tokenizer.train((text for pair in corpus for text in pair), size, may_grow).save(folder)
-
-    return Tokenizer.load(cached(cache, "vocabulary", [corpus.digest, corpus.held_out_below, size, may_grow], build))
-
-
-def _own_parts(attend: Attend | None, block: type[Block] | None) -> dict[str, Any]:
-    given = {"attend": attend, "block": block}
-    return {kind: part for kind, part in given.items() if part not in (None, getattr(Seq2Seq, kind))}
+    return Job(setup.run, task, setup.training, settings, start.params if start else None, save_files)

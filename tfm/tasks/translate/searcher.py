@@ -1,7 +1,6 @@
 """Runs a search over a translator's token ids, compiled for a few shapes only."""
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,16 +10,13 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from tfm.config import Config, option
-from tfm.data.text import chunked
+from tfm.data.buckets import length_buckets
 from tfm.data.tokenizer import Tokenizer
 from tfm.decoding.search import Hypotheses, beam_search, greedy_search
 from tfm.errors import UserError
 from tfm.models.seq2seq import Seq2Seq
 from tfm.tokens import Tokens
 from tfm.training.task import Params
-
-SHORTEST_BUCKET = 16
-SMALL_BATCH = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,21 +49,12 @@ class Searcher:
 
     def __call__(self, params: Params, sources: list[list[int]], config: SearchConfig) -> list[Hypotheses]:
         """Each source's hypotheses, without the batch axis."""
-        buckets = defaultdict(list)
-        for index in sorted(range(len(sources)), key=lambda index: len(sources[index])):
-            buckets[self._bucket(len(sources[index]))].append(index)
         found = {}
-        for length, indices in buckets.items():
-            size = min(config.batch_size, SMALL_BATCH) if len(sources) <= SMALL_BATCH else config.batch_size
-            for members in chunked(indices, size):
-                rows = [sources[index] for index in members] + [[]] * (size - len(members))
-                limits = np.array([self._limit(len(row)) if row else 0 for row in rows], np.int32)
-                batch = jax.device_get(self.compiled(params, Tokens.pad(rows, length), limits, config))
-                found.update({index: Hypotheses(*(x[row] for x in batch)) for row, index in enumerate(members)})
+        for members, source in length_buckets(sources, config.batch_size, self.module.config.max_length):
+            limits = np.array([n and self._limit(n) for n in source.segment_ids.sum(axis=1)], np.int32)
+            batch = jax.device_get(self.compiled(params, source, limits, config))
+            found.update({index: Hypotheses(*(x[row] for x in batch)) for row, index in enumerate(members)})
         return [found[index] for index in range(len(sources))]
-
-    def _bucket(self, length: int) -> int:
-        return min(max(SHORTEST_BUCKET, 1 << (length - 1).bit_length()), self.module.config.max_length)
 
     def _limit(self, source_length: int) -> int:
         """The most tokens in a translation. It depends on its own source alone, not on the rest of the batch."""

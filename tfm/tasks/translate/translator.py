@@ -13,7 +13,7 @@ import numpy as np
 from tfm.console import counted, warn
 from tfm.data import sentences
 from tfm.data.pairs import Pair, open_pairs
-from tfm.data.text import PathLike
+from tfm.data.text import PathLike, as_lines
 from tfm.data.tokenizer import Tokenizer
 from tfm.decoding.search import Hypotheses
 from tfm.errors import UserError
@@ -39,9 +39,11 @@ class Translation:
 class Translator:
     """Made by `tfm.load` and `tfm.train`."""
 
-    def __init__(self, module: Seq2Seq, params: Params, tokenizer: Tokenizer, limits: Limits, folder: Path) -> None:
+    def __init__(
+        self, module: Seq2Seq, params: Params, tokenizer: Tokenizer, limits: Limits, folder: Path, preset: str
+    ) -> None:
         self.module, self.params, self.tokenizer, self.folder = module, jax.device_put(params), tokenizer, folder
-        self._limits = limits
+        self._limits, self._preset = limits, preset
         self._searcher = Searcher(module, tokenizer, limits)
 
     def translate(
@@ -55,10 +57,8 @@ class Translator:
         self, lines: Iterable[str], *, beam: int = 4, n_best: int = 1, length_penalty: float = 1.0, batch_size: int = 32
     ) -> list[list[Translation]]:
         """The `n_best` translations of each line, best first, with their confidence."""
-        if isinstance(lines, str):
-            raise UserError("give a list of lines, not one string")
         config = SearchConfig(beam=beam, n_best=n_best, length_penalty=length_penalty, batch_size=batch_size)
-        parts = [self._parts(line) for line in lines]
+        parts = [self._parts(line) for line in as_lines(lines)]
         if split := sum(len(line) > 1 for line in parts):
             warn(
                 f"{counted(split, 'line')} longer than the {self._limits.longest_source} tokens that this model was "

@@ -1,0 +1,76 @@
+"""Masked LM and NSP at BERT-mini's size, against transformers' `BertForPreTraining`, in real tokens a second.
+
+Both sides use the paper's architecture, 30,522 pieces, dropout 0.1 (none on attention weights) and AdamW.
+"""
+
+import random
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.turns import our_turn, torch_setups, torch_turn
+from tfm.data.batches import evaluation_batches
+from tfm.data.documents import Documents
+from tfm.interop.bert_names import FIELDS
+from tfm.tasks.jobs import Request
+from tfm.tasks.masked_lm.presets import CLASSIC
+from tfm.tasks.masked_lm.runs import prepare
+from tfm.tokens import Tokens
+
+peers = torch_setups
+STEPS = 3
+OPTIONS = CLASSIC | {"vocab_size": 30_522, "batch_tokens": 4096, "dropout": 0.1, "optimizer": "adamw"}
+
+
+def make(side: str, data: Path, scratch: Path):
+    documents = Documents(data / "simplewiki/wiki_0[0-3].gz")
+    job = prepare(documents, None, Request(scratch / "bert", "mini", options=OPTIONS))
+    if side == "tfm":
+        return our_turn(job, lambda batch: (batch.tokens.segment_ids > 0).sum(), STEPS)
+    return torch_turn(side, torch_model(job), sorted_batches(job), STEPS)
+
+
+def sorted_batches(job) -> list:
+    """The same examples and masks, unpacked and sorted by length, so that the peer has next to no padding."""
+    import torch
+
+    examples = []
+    for batch in evaluation_batches(job.task.train, 1, 1):
+        tokens, masks, pairs = batch.tokens, batch.masks, batch.pairs
+        labels, is_random = np.zeros((2, tokens.ids.shape[1]), int)
+        labels[masks.places[masks.real]] = masks.labels[masks.real]
+        is_random[pairs.places[pairs.real]] = pairs.labels[pairs.real]
+        for segment in range(1, tokens.segment_ids.max() + 1):
+            examples.append(
+                [x[tokens.segment_ids[0] == segment] for x in (tokens.ids[0], batch.type_ids[0], labels, is_random)]
+            )
+    examples.sort(key=lambda example: len(example[0]))
+    numbers = np.cumsum([len(example[0]) for example in examples]) // job.training.batch_tokens
+    batches = []
+    for number in range(numbers[-1]):
+        members = [examples[i] for i in np.flatnonzero(numbers == number)]
+        ids, types, labels, is_random = (
+            torch.tensor(Tokens.pad(part).ids).long() for part in zip(*members, strict=True)
+        )
+        inputs = [ids, (ids > 0).long(), types, labels.masked_fill(labels == 0, -100), is_random[:, 0].contiguous()]
+        batches.append((inputs, int((ids > 0).sum())))
+    random.Random(0).shuffle(batches)
+    return batches
+
+
+def torch_model(job):
+    import torch
+    import transformers
+
+    fields = {theirs: getattr(job.task.module.config, ours) for ours, theirs in FIELDS["bert"].items()}
+    config = transformers.BertConfig(**fields, attention_probs_dropout_prob=0.0, attn_implementation="sdpa")
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bert = transformers.BertForPreTraining(config)
+
+        def forward(self, ids, mask, types, labels, is_random):
+            return self.bert(ids, mask, types, labels=labels, next_sentence_label=is_random).loss
+
+    return Model().train()

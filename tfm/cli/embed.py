@@ -1,0 +1,32 @@
+"""`tfm embed`."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from tfm.cli.arguments import add_batch_size, add_input, add_model, input_chunks, load_model
+from tfm.console import counted, say
+from tfm.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    add_input(parser)
+    add_batch_size(parser)
+    parser.add_argument("--out", required=True, type=Path, metavar="F.npy", help="Gets a float32 row for each line.")
+    parser.add_argument(
+        "--layers", type=int, nargs="+", default=[-1], metavar="N", help="Put end to end; 0 is the embeddings. [-1]"
+    )
+    parser.add_argument("--pooling", choices=("cls", "mean"), default="mean", help="[mean]")
+
+
+def run(a: argparse.Namespace) -> None:
+    if a.out.suffix != ".npy" or not a.out.parent.is_dir():
+        raise UserError(f"--out must be a .npy file in a folder that exists, not {a.out}")
+    encoder = load_model(a, "embed")
+    options = {"layers": a.layers, "pooling": a.pooling, "batch_size": a.batch_size}
+    chunks = [encoder.embed([], **options), *(encoder.embed(lines, **options) for lines in input_chunks(a.input))]
+    vectors = np.concatenate(chunks)
+    np.save(a.out, vectors)
+    say(f"wrote {counted(len(vectors), 'vector')} of size {vectors.shape[1]} to {a.out}")

@@ -1,0 +1,27 @@
+"""`tfm pretrain`."""
+
+import argparse
+
+from tfm.cli.arguments import add_documents
+from tfm.cli.training import add_training, finish, request
+from tfm.tasks.masked_lm.presets import CLASSIC, PRESETS
+from tfm.tasks.masked_lm.runs import open_texts, prepare
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    kinds = parser.add_subparsers(dest="kind", required=True, metavar="KIND")
+    bert = kinds.add_parser("bert", help="masked LM and next-sentence prediction")
+    data = bert.add_argument_group("data (UTF-8, plain or .gz; with none, the demo corpus)")
+    paths = {"metavar": "PATH", "nargs": "+", "action": "extend"}
+    data.add_argument("--text", help="Files, folders or globs: text, <doc> blocks or JSON Lines.", **paths)
+    data.add_argument("--valid-text", help="To validate on; if not given, some text is held out.", **paths)
+    add_documents(data)
+    bert.add_argument("--classic", action="store_true", help="The paper's architecture, at the preset's size.")
+    add_training(bert, PRESETS, "runs/bert")
+
+
+def run(a: argparse.Namespace) -> None:
+    asked = request(a, PRESETS)
+    if a.classic:
+        asked = asked._replace(options={**CLASSIC, **asked.options})
+    finish(prepare(*open_texts(a.text, a.valid_text, a.documents), asked), a)

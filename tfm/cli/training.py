@@ -1,0 +1,31 @@
+"""Flags that all training commands share."""
+
+import argparse
+from collections.abc import Mapping
+
+from tfm.cli.arguments import add_config, given
+from tfm.console import say
+from tfm.tasks.jobs import Job, Preset, Request
+
+
+def add_training(parser: argparse.ArgumentParser, presets: Mapping[str, Preset], out: str) -> None:
+    group = parser.add_argument_group("run")
+    group.add_argument("--out", metavar="DIR", default=out, help="The run folder. [%(default)s]")
+    group.add_argument("--preset", choices=presets, help="Fills in the flags below; tiny's values are shown. [tiny]")
+    group.add_argument("--init", metavar="MODEL", help="Start from this model's weights and vocabulary.")
+    group.add_argument("--tokenizer", metavar="PATH", help="A vocabulary file, or a folder with one.")
+    group.add_argument("--cache", metavar="DIR", help="For tokenised data, which runs can share. [OUT/cache]")
+    group.add_argument("--prepare-only", action="store_true", help="Fill the cache, and stop.")
+    for title, defaults in zip(("model", "training", "task"), presets["tiny"], strict=True):
+        add_config(parser, title, defaults)
+
+
+def request(a: argparse.Namespace, presets: Mapping[str, Preset]) -> Request:
+    return Request(a.out, a.preset, a.init, a.tokenizer, a.cache, given(a, *map(type, presets["tiny"])))
+
+
+def finish(job: Job, arguments: argparse.Namespace) -> None:
+    if arguments.prepare_only:
+        say(f"the data is ready in {arguments.cache or job.run.cache}")
+    else:
+        job.fit(arguments.started)

@@ -1,0 +1,23 @@
+"""Batches for inference, in few shapes, since each shape is compiled."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from tfm.data.text import chunked
+from tfm.tokens import Tokens
+
+SHORTEST = 16
+SMALL_BATCH = 4
+
+
+def length_buckets(
+    sequences: Sequence[Sequence[int]], size: int, max_length: int
+) -> Iterator[tuple[list[int], Tokens]]:
+    """Batches of like length, padded to a power of two, with the index of the sequence in each of their first rows."""
+    buckets = defaultdict(list)
+    for index in sorted(range(len(sequences)), key=lambda index: len(sequences[index])):
+        buckets[min(max(SHORTEST, 1 << (len(sequences[index]) - 1).bit_length()), max_length)].append(index)
+    for length, indices in buckets.items():
+        rows = min(size, SMALL_BATCH) if len(indices) <= SMALL_BATCH else size
+        for members in chunked(indices, rows):
+            yield members, Tokens.pad([sequences[index] for index in members] + [[]] * (rows - len(members)), length)

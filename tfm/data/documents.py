@@ -1,0 +1,90 @@
+"""Documents of raw text, from files, folders and globs."""
+
+import glob
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from os import PathLike as FileName
+from pathlib import Path
+from typing import Literal, get_args
+
+from tfm.data.text import PathLike, read_lines, require_rereadable
+from tfm.errors import UserError
+
+Split = Literal["blank", "line", "file"]
+Paths = PathLike | Sequence[PathLike]
+_DOC_TAG = re.compile(r"<doc(\s.*)?>|</doc>", re.IGNORECASE)
+_JSON_OBJECT = re.compile(r'\{\s*("[^"]*"\s*:|$)')
+_JSON_ARRAY = re.compile(r"\[\s*(\{|$)")
+
+
+class Documents:
+    """Gives (document number, paragraph), any number of times. No document is ever held whole."""
+
+    def __init__(self, paths: Paths, split: Split | None = None) -> None:
+        if split not in (None, *get_args(Split)):
+            raise UserError(f"--documents must be blank, line or file, not {split!r}")
+        self.paths = [paths] if isinstance(paths, str | FileName) else list(paths)
+        self.files = list({file.resolve(): file for path in self.paths for file in _expand(path)}.values())
+        self.split = split
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.paths[:3])) + (", ..." if len(self.paths) > 3 else "")
+
+    def __iter__(self) -> Iterator[tuple[int, str]]:
+        number, begun = 0, False
+        for file in self.files:
+            for paragraph in chain(_paragraphs(file, self.split), [None]):
+                if paragraph is None:
+                    number, begun = number + begun, False
+                elif paragraph := paragraph.strip():
+                    begun = True
+                    yield number, paragraph
+
+
+def _expand(path: PathLike) -> list[Path]:
+    matches = [Path(path)] if Path(path).exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+    files = []
+    for match in matches:
+        require_rereadable(match)
+        inside = (file for file in match.rglob("*") if not any(p[0] == "." for p in file.relative_to(match).parts))
+        files += sorted(filter(Path.is_file, inside)) if match.is_dir() else [match]
+    if not files:
+        raise UserError(f"there is no file at {path}")
+    return files
+
+
+def _paragraphs(file: Path, split: Split | None) -> Iterable[str | None]:
+    """None stands where a document ends. Markup is always read as markup; `split` only moves the ends."""
+    start = [line.strip() for line, _ in zip(filter(str.strip, read_lines(file)), range(5), strict=False)]
+    lines = (line.strip() for line in read_lines(file))
+    paragraphs: Iterable[str | None]
+    if any(map(_DOC_TAG.fullmatch, start)):
+        paragraphs = (None if _DOC_TAG.fullmatch(line) else line for line in lines)
+    elif any(_JSON_OBJECT.match(line) or _JSON_ARRAY.match(line) for line in start[:2]):
+        paragraphs = _json_lines(file, lines)
+    else:
+        paragraphs, split = lines, split or "blank"
+    if split is None:
+        return paragraphs
+    if split == "line":
+        return chain.from_iterable((paragraph, None) for paragraph in paragraphs)
+    return filter(None, paragraphs) if split == "file" else (paragraph or None for paragraph in paragraphs)
+
+
+def _json_lines(file: Path, lines: Iterable[str]) -> Iterator[str | None]:
+    for number, line in enumerate(lines, 1):
+        if not line:
+            continue
+        try:
+            record = json.loads(line)
+            (text,) = (value for key, value in record.items() if key.lower() == "text")
+            text.encode()  # fails on half of a surrogate pair, as on anything but a string
+        except (ValueError, AttributeError):
+            raise UserError(
+                f'{file}, line {number}, is not a whole JSON object with text in a "text" field; '
+                "write one such object a line"
+            ) from None
+        yield from text.split("\n")
+        yield None

@@ -1,0 +1,182 @@
+"""What every training command settles around its own data: the folder, the configs, the tokenizer and the resume."""
+
+import dataclasses
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Generic, Literal, NamedTuple, Protocol, Self, TypeVar
+
+from tfm.config import Config, flag, refuse_unknown
+from tfm.data.store import cached
+from tfm.data.text import PathLike
+from tfm.errors import UserError
+from tfm.hardware import default_precision, keep_freed_memory
+from tfm.layers.attention import Attend, attend
+from tfm.layers.block import Block
+from tfm.layers.config import TransformerConfig
+from tfm.layers.fast_attention import training_attention
+from tfm.training.config import TrainingConfig
+from tfm.training.loop import Trainer
+from tfm.training.run import Run, Settings, digest_params, name_parts, require_parts
+from tfm.training.task import Params, Task
+
+Checkpoint = Literal["best", "latest"]
+Parts = Mapping[str, Any]
+# With --init, the preset's rate is divided by this: the full rate would undo what the weights have learned.
+INIT_RATE_DIVISOR = 5
+
+
+class StoredTokenizer(Protocol):
+    @classmethod
+    def load(cls, path: PathLike) -> Self: ...
+
+    def save(self, folder: Path) -> None: ...
+
+    def __len__(self) -> int: ...
+
+    @property
+    def digest(self) -> str: ...
+
+
+Model = TypeVar("Model", bound=TransformerConfig)
+Options = TypeVar("Options", bound=Config)
+AnyTask = TypeVar("AnyTask", bound=Task)
+Tokenizer = TypeVar("Tokenizer", bound=StoredTokenizer)
+
+
+class Preset(NamedTuple, Generic[Model, Options]):
+    model: Model
+    training: TrainingConfig
+    options: Options
+
+
+class Request(NamedTuple):
+    """The flags that all training commands have. `options` are the config fields that the user set."""
+
+    out: PathLike | None = None
+    preset: str | None = None
+    init: PathLike | None = None
+    tokenizer: PathLike | None = None
+    cache: PathLike | None = None
+    options: Mapping[str, Any] = {}
+    parts: Parts = {}
+
+
+def own_parts(own_attend: Attend | None, own_block: type[Block] | None) -> Parts:
+    given = {"attend": own_attend, "block": own_block}
+    return {kind: part for kind, part in given.items() if part not in (None, attend, Block)}
+
+
+def run_tokenizer(kind: type[Tokenizer], run: Run) -> Tokenizer:
+    tokenizer = kind.load(run.folder)
+    if tokenizer.digest != run.settings()["inputs"]["tokenizer"]:
+        raise UserError(f"the tokenizer in {run.folder} is not the one that the model was trained with; put it back")
+    return tokenizer
+
+
+@dataclasses.dataclass(frozen=True)
+class Job(Generic[AnyTask]):
+    """A run whose data is ready. Nothing but its cache has been written yet."""
+
+    run: Run
+    task: AnyTask
+    training: TrainingConfig
+    settings: Settings
+    params: Params | None
+    save_files: Callable[[Path], None]
+
+    def fit(self, started: float) -> None:
+        if not self.run.checkpoints.steps():
+            self.run.write_settings(self.settings)
+            self.save_files(self.run.folder)
+        Trainer(self.task, self.training, self.run, started).fit(self.settings, self.params)
+
+
+class Setup(Generic[Model, Options]):
+    """`start` is the model that --init names, opened."""
+
+    def __init__(
+        self,
+        task: str,
+        request: Request,
+        presets: Mapping[str, Preset[Model, Options]],
+        metrics: tuple[str, ...],
+        start: Any,
+    ) -> None:
+        keep_freed_memory()
+        self.task, self.request, self.start = task, request, start
+        if start and request.tokenizer is not None:
+            raise UserError("--init brings its own vocabulary; leave out --tokenizer")
+        self.preset = request.preset or (start._preset if start else "tiny")
+        if self.preset not in presets:
+            raise UserError(f"--preset must be one of {', '.join(presets)}, not {self.preset!r}")
+        self.model, self.training, self.options = self._configs(presets[self.preset])
+        if self.training.best_metric not in metrics:
+            raise UserError(f"--best-metric must be one of {', '.join(metrics)}, not {self.training.best_metric!r}")
+        self._asked_size = self.model.vocab_size
+
+        self.run = Run(tempfile.mkdtemp(prefix="tfm-") if request.out is None else request.out)
+        self.cache = Path(request.cache or self.run.cache)
+        self.earlier = self.run.earlier_settings(self.cache)
+        if self.earlier:
+            self.run.require_task(task)
+            require_parts(self.run.folder, self.earlier["parts"], request.parts)
+
+    def tokenizer(self, kind: type[Tokenizer], key: list[Any], train: Callable[[int, bool], Tokenizer]) -> Tokenizer:
+        """The one to use, which also sizes the model. `train` takes a size, and whether it may grow."""
+        if self.start:
+            return self.start.tokenizer
+        size, may_grow = self._asked_size, "vocab_size" not in self.request.options
+        if self.request.tokenizer is not None:
+            tokenizer = kind.load(self.request.tokenizer)
+            if not may_grow and size != len(tokenizer):
+                raise UserError(f"--tokenizer has {len(tokenizer)} pieces, not {size}; leave out --vocab-size")
+        elif self.earlier:
+            tokenizer = kind.load(self.run.folder)
+        else:
+            key = [self.task, *key, size, may_grow]
+            tokenizer = kind.load(cached(self.cache, "vocabulary", key, lambda to: train(size, may_grow).save(to)))
+        self.model = dataclasses.replace(self.model, vocab_size=len(tokenizer))
+        return tokenizer
+
+    def settings(self, tokenizer: StoredTokenizer, training_digest: str, validation_digest: str) -> Settings:
+        """What `config.json` will hold. Refuses to go on in a run that was made with anything else."""
+        settings = {
+            "task": self.task,
+            "preset": self.preset,
+            "model": dataclasses.asdict(self.model),
+            "training": dataclasses.asdict(self.training),
+            "options": dataclasses.asdict(self.options) | {"vocab_size": self._asked_size},
+            "parts": name_parts(self.request.parts),
+            "inputs": {
+                "training data": training_digest,
+                "validation data": validation_digest,
+                "tokenizer": tokenizer.digest,
+                "--init": self.start and digest_params(self.start.params),
+            },
+        }
+        if self.earlier:
+            self.run.require_same(self.earlier, settings)
+        return settings
+
+    def module_arguments(self) -> dict[str, Any]:
+        return {
+            "config": self.model,
+            "dtype": self.training.dtype,
+            "attend": training_attention(),
+            **self.request.parts,
+        }
+
+    def _configs(self, preset: Preset[Model, Options]) -> Preset[Model, Options]:
+        given = self.request.options
+        refuse_unknown(given, type(preset.model), TrainingConfig, type(preset.options))
+        model, training, options = preset
+        if self.start:
+            model = self.start.module.config
+            for name in model.names():
+                if name != "dropout" and given.get(name, getattr(model, name)) != getattr(model, name):
+                    raise UserError(f"--init has {flag(name)} {getattr(model, name)}, not {given[name]}; leave it out")
+            training = dataclasses.replace(training, learning_rate=training.learning_rate / INIT_RATE_DIVISOR)
+        training = training.updated(given)
+        training = dataclasses.replace(training, dtype=training.dtype or default_precision(training=True))
+        return Preset(model.updated(given), training, options.updated(given))

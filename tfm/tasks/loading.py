@@ -1,0 +1,33 @@
+"""Opens any model that a user names."""
+
+from typing import Any
+
+from tfm.data.text import PathLike
+from tfm.errors import UserError
+from tfm.hardware import Precision
+from tfm.layers.attention import Attend
+from tfm.layers.block import Block
+from tfm.tasks.jobs import Checkpoint, own_parts
+from tfm.tasks.masked_lm.runs import open_encoder
+from tfm.tasks.translate import runs as translate
+from tfm.training.run import Run
+
+
+def load(
+    model: PathLike,
+    *,
+    checkpoint: Checkpoint = "best",
+    dtype: Precision | None = None,
+    attend: Attend | None = None,
+    block: type[Block] | None = None,
+) -> Any:
+    """A `Translator` or an `Encoder`, from a run folder, a folder in Hugging Face's layout, or a name on the Hub.
+
+    A run that was trained with its own `attend` or `block` needs them again.
+    """
+    if checkpoint not in ("best", "latest") or dtype not in (None, "float32", "bfloat16"):
+        raise UserError("checkpoint must be best or latest, and dtype float32 or bfloat16")
+    run, parts = Run(model), own_parts(attend, block)
+    if run.exists() and run.settings()["task"] == translate.TASK:
+        return translate.open_translator(run, parts, checkpoint, dtype)
+    return open_encoder(model, parts, checkpoint, dtype)

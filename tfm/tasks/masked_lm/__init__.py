@@ -1,0 +1,1 @@
+"""BERT's pretraining: its presets, its task on the training loop, and the trained encoder."""

@@ -1,0 +1,79 @@
+"""The options of a BERT run, and the presets that fill them in."""
+
+import dataclasses
+
+from tfm.config import Config, option
+from tfm.data.masking import PAPER_RATE
+from tfm.models.bert import BertConfig
+from tfm.tasks.jobs import Preset
+from tfm.training.config import TrainingConfig
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PretrainingConfig(Config):
+    length: int | None = option(None, "Tokens in a training row; --max-length if not set.", least=8)
+    mask_rate: float = option(PAPER_RATE, "The share of tokens to predict.", above=0, below=1)
+    whole_word: bool = option(False, "Mask all the pieces of a word together.")
+    nsp: bool = option(True, "Also predict whether text B follows text A.")
+    lowercase: bool = option(True, "Train a vocabulary without letter case and accents.")
+    valid_size: int = option(256, "The most rows to validate on.", least=1)
+
+
+# What --classic sets, in any preset.
+CLASSIC = {"positions": "learned", "norm": "post", "activation": "gelu"}
+
+
+def _model(width: int, layers: int, heads: int, **options: object) -> BertConfig:
+    sizes = {"width": width, "layers": layers, "heads": heads, "ffn_width": 4 * width}
+    return BertConfig(norm_epsilon=1e-12).updated(CLASSIC | sizes | options)
+
+
+def _quick(model: BertConfig, steps: int, batch_tokens: int, rate: float) -> Preset[BertConfig, PretrainingConfig]:
+    """Post-norm with RoPE learns far sooner than with learned positions, and is transformers' RoFormer."""
+    training = TrainingConfig(
+        steps=steps,
+        batch_tokens=batch_tokens,
+        optimizer="muon",
+        learning_rate=rate,
+        warmup_steps=max(60, steps // 50),
+        decay_fraction=0.8,
+        weight_decay=0.05,
+        eval_every=500,
+        best_metric="mlm_loss",
+    )
+    return Preset(dataclasses.replace(model, positions="rope", dropout=0.0), training, PretrainingConfig())
+
+
+def _paper(width: int, layers: int, heads: int) -> Preset[BertConfig, PretrainingConfig]:
+    """Appendix A.2."""
+    model = _model(width, layers, heads, vocab_size=30_522, max_length=512, init_deviation=0.02)
+    training = TrainingConfig(
+        steps=1_000_000,
+        batch_tokens=256 * 512,
+        learning_rate=1e-4,
+        warmup_steps=10_000,
+        decay_fraction=1.0,
+        beta2=0.999,
+        epsilon=1e-6,
+        weight_decay=0.01,
+        log_every=100,
+        eval_every=5000,
+        checkpoint_every=1000,
+        best_metric="mlm_loss",
+    )
+    return Preset(model, training, PretrainingConfig())
+
+
+PRESETS = {
+    "tiny": _quick(_model(128, 4, 4, activation="relu"), 1000, 4096, 8e-3),
+    "mini": _quick(_model(256, 4, 4, vocab_size=16_000), 10_000, 8192, 4e-3),
+    "small": _quick(_model(512, 4, 8, vocab_size=30_522, max_length=256), 50_000, 32_768, 2e-3),
+    "base": _paper(768, 12, 12),
+    "large": _paper(1024, 24, 16),
+}
+# For --init with a published model, which brings its own sizes and names no preset.
+PUBLISHED = Preset(
+    BertConfig(),
+    TrainingConfig(epochs=1, batch_tokens=4096, learning_rate=2.5e-4, weight_decay=0.01, best_metric="mlm_loss"),
+    PretrainingConfig(),
+)

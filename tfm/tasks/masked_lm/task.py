@@ -1,0 +1,69 @@
+"""Masked LM and next-sentence prediction, as the training loop sees them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array
+
+from tfm.data.masking import MaskedBatch, MaskedRows, Questions
+from tfm.layers.vocabulary_loss import vocabulary_loss
+from tfm.models.bert import HEADS, Bert, init_bert
+from tfm.training.task import Params, Sums
+
+METRICS = ("mlm_loss", "mlm_accuracy", "nsp_loss", "nsp_accuracy")
+
+
+def trained_heads(nsp: bool) -> tuple[str, ...]:
+    """A head that nothing trains is not kept, so that it cannot be taken for a trained one."""
+    return HEADS if nsp else ("masked_lm",)
+
+
+@dataclass(frozen=True)
+class MaskedLMTask:
+    module: Bert
+    train: MaskedRows
+    valid: MaskedRows
+    nsp: bool
+
+    @property
+    def losses(self) -> tuple[str, ...]:
+        return ("mlm_loss", "nsp_loss") if self.nsp else ("mlm_loss",)
+
+    def init(self, key: Array) -> Params:
+        params = init_bert(self.module, key, trained_heads(self.nsp))
+        # The output starts at the tokens' frequencies, which the first hundreds of steps would go to learning.
+        counts = np.pad(
+            self.train.examples.counts, (0, self.module.config.vocab_size - len(self.train.examples.counts))
+        )
+        params["params"]["masked_lm"]["bias"] = jnp.asarray(np.log((counts + 1) / (counts + 1).mean()), jnp.float32)
+        return params
+
+    def weights(self, batch: MaskedBatch) -> Sums:
+        return {name: jnp.sum((batch.masks if name.startswith("mlm") else batch.pairs).real) for name in METRICS}
+
+    def sums(self, params: Params, batch: MaskedBatch, training: bool) -> Sums:
+        model, masks, pairs = self.module.bind(params), batch.masks, batch.pairs
+        states = model(batch.tokens, jnp.asarray(batch.type_ids), jnp.asarray(batch.seeds) if training else None)
+
+        def at(questions: Questions) -> Array:
+            return jnp.take_along_axis(states, questions.places[..., None], axis=1)
+
+        if training:
+            x, bias = model.masked_lm(at(masks))
+            labels, real = jnp.asarray(masks.labels), jnp.asarray(masks.real, jnp.float32)
+            sums = {"mlm_loss": vocabulary_loss(x, model.embedding.table, labels, real, dtype=model.dtype, bias=bias)}
+        else:
+            sums = _scores("mlm", model.token_logits(at(masks)), masks)
+        return sums | (_scores("nsp", model.next_sentence_logits(at(pairs)), pairs) if self.nsp else {})
+
+    def validate(self, params: Params, means: Mapping[str, float]) -> dict[str, float]:
+        return {name: means[name] for name in METRICS if name in means}
+
+
+def _scores(name: str, logits: Array, questions: Questions) -> Sums:
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.asarray(questions.labels))
+    right = logits.argmax(axis=-1) == questions.labels
+    return {f"{name}_loss": jnp.sum(losses * questions.real), f"{name}_accuracy": 100 * jnp.sum(right & questions.real)}
