@@ -3,7 +3,7 @@ import math
 import numpy as np
 
 from tests.toy import assert_close
-from tfm.layers.positions import alibi, rotate, sinusoids
+from tfm.layers.positions import alibi, neighbour_biases, rotate, sinusoids
 
 
 def test_sinusoids_are_the_papers_formula_far_along_too():
@@ -23,3 +23,11 @@ def test_rope_is_multiplication_by_a_unit_complex_number():
 def test_alibi_slopes_halve_over_eight_heads():
     bias = alibi(np.array([[3]]), np.array([[0, 3, 4]]), heads=8)
     assert_close(bias[0, :, 0], np.outer(0.5 ** np.arange(1, 9), [-3, 0, -1]))
+
+
+def test_neighbour_biases_aim_half_the_heads_at_their_offsets():
+    positions = np.arange(64)[None]
+    q, k = (rotate(np.tile(bias.reshape(8, 32), (1, 64, 1, 1)), positions, 64) for bias in neighbour_biases(8, 32))
+    scores = np.einsum("hd,khd->hk", q[0, 30], k[0])
+    assert scores[:4].argmax(axis=1).tolist() == [31, 29, 32, 28]
+    assert not scores[4:].any()

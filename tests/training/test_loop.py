@@ -44,14 +44,14 @@ def finished(unbroken, tmp_path):
 
 @pytest.mark.parametrize(
     ("stop", "error", "saved"),
-    [(crash, MemoryError, 8), (lambda: signal.raise_signal(signal.SIGINT), KeyboardInterrupt, 11)],
+    [(crash, MemoryError, 8), (lambda: signal.raise_signal(signal.SIGINT), KeyboardInterrupt, 10)],
 )
 def test_a_run_stopped_in_its_second_epoch_resumes_to_the_same_weights(
     unbroken, tmp_path, monkeypatch, capsys, stop, error, saved
 ):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     with monkeypatch.context() as patch:
-        at_step(patch, 11, stop)
+        at_step(patch, 10, stop)
         with pytest.raises(error):
             train(tmp_path)
     assert 1 < records(tmp_path)[saved - 1]["epoch"] < 2

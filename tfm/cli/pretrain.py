@@ -1,6 +1,7 @@
 """`tfm pretrain`."""
 
 import argparse
+from typing import Any
 
 from tfm.cli.arguments import add_documents
 from tfm.cli.training import add_training, finish, request
@@ -12,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     kinds = parser.add_subparsers(dest="kind", required=True, metavar="KIND")
     bert = kinds.add_parser("bert", help="masked LM and next-sentence prediction")
     data = bert.add_argument_group("data (UTF-8, plain or .gz; with none, the demo corpus)")
-    paths = {"metavar": "PATH", "nargs": "+", "action": "extend"}
+    paths: dict[str, Any] = {"metavar": "PATH", "nargs": "+", "action": "extend"}
     data.add_argument("--text", help="Files, folders or globs: text, <doc> blocks or JSON Lines.", **paths)
     data.add_argument("--valid-text", help="To validate on; if not given, some text is held out.", **paths)
     add_documents(data)

@@ -22,15 +22,26 @@ def write_plan(path: Path, examples: int, lengths: Callable[[np.ndarray], Length
 
 
 def pack(lengths: Lengths, capacity: Sequence[int]) -> list[list[int]]:
-    """Longest first, each into the first row with room on every side (a source and a target are two sides)."""
+    """Fills one row at a time, within the capacity of each side (a source and a target are two sides).
+
+    The next example is the longest that fills the row's last side exactly; failing that, the longest that leaves room
+    for a short one; failing that, the longest that fits.
+    """
     if (lengths > capacity).any():
         raise ValueError(f"an example is longer than a row of {capacity}")
+    waiting = np.argsort(-(lengths / capacity).sum(axis=1), kind="stable")
+    sizes = np.ascontiguousarray(lengths[waiting].T, np.int16)
+    short = np.percentile(sizes, 25, axis=1, keepdims=True).astype(np.int16)
+    unplaced = np.ones(len(waiting), bool)
     rows: list[list[int]] = []
-    room = np.repeat(np.array(capacity)[:, None], len(lengths), axis=1)
-    for example in np.argsort(-(lengths / capacity).sum(axis=1), kind="stable").tolist():
-        row = (room[:, : len(rows) + 1] >= lengths[example, :, None]).all(axis=0).argmax()
-        if row == len(rows):
-            rows.append([])
-        rows[row].append(example)
-        room[:, row] -= lengths[example]
+    while unplaced.any():
+        row: list[int] = []
+        left = np.array(capacity, np.int16)[:, None] - sizes
+        while (fits := unplaced & (left >= 0).all(axis=0)).any():
+            choices = (fits & (left[-1] == 0), fits & (left >= short).all(axis=0), fits) if row else (fits,)
+            chosen = next(choice for choice in choices if choice.any()).argmax()
+            row.append(int(waiting[chosen]))
+            unplaced[chosen] = False
+            left -= sizes[:, chosen, None]
+        rows.append(row)
     return rows

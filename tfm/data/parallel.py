@@ -101,7 +101,7 @@ class PairRows:
         return len(self.plan)
 
     def batch(self, rows: np.ndarray, seeds: np.ndarray) -> PairBatch:
-        members = [[] if row == EMPTY_ROW else self.plan[row].tolist() for row in rows]
+        members: list[list[int]] = [[] if row == EMPTY_ROW else self.plan[row].tolist() for row in rows]
         source = Tokens.pack([[self.sources[i] for i in row] for row in members], self.source_length)
         labels = Tokens.pack([[self.targets[i] for i in row] for row in members], self.row_tokens)
         shifted = np.where(labels.positions == 0, self._start_id, np.roll(labels.ids, 1, axis=1))

@@ -147,11 +147,11 @@ def _build(folder: Path, text: Text, tokenizer: WordPiece, length: int, pairs: b
     offsets, table = Sequences(folder / "sentences").offsets, Sequences(folder / "spans").values.reshape(-1, 4)
 
     def sizes(examples: np.ndarray) -> np.ndarray:
-        """The tokens that each takes, and one of the row's places for a segment."""
+        """Each takes one of the row's places for a segment, and its tokens."""
         first, end = table[examples, :2].T
-        return np.stack([offsets[end] - offsets[first] + 2 + pairs * (end - first > 1), np.ones_like(first)], axis=1)
+        return np.stack([np.ones_like(first), offsets[end] - offsets[first] + 2 + pairs * (end - first > 1)], axis=1)
 
-    write_plan(folder / "plan", len(table), sizes, (length, most_per_row(length)))
+    write_plan(folder / "plan", len(table), sizes, (most_per_row(length), length))
     np.save(folder / "counts.npy", counts)
     (folder / "facts.json").write_text(json.dumps(facts))
 

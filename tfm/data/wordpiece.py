@@ -32,7 +32,11 @@ class WordPiece:
         ids = {piece: id for id, piece in enumerate(pieces)}
         self.special_ids = [ids[piece] for piece in SPECIAL]
         _, self.unknown_id, self.cls_id, self.sep_id, self.mask_id = self.special_ids
-        options = {"lowercase": lowercase, "strip_accents": strip_accents, "handle_chinese_chars": split_chinese}
+        options: dict[str, Any] = {
+            "lowercase": lowercase,
+            "strip_accents": strip_accents,
+            "handle_chinese_chars": split_chinese,
+        }
         self._json = BertWordPieceTokenizer(ids, **options).to_str()
         self._marked, self._plain = (tokenizers.Tokenizer.from_str(self._json) for _ in range(2))
         self._plain.encode_special_tokens = True

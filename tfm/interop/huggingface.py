@@ -128,7 +128,12 @@ def _read_config(path: Path) -> tuple[str, BertConfig]:
     for name, value in plain.items():
         if saved.get(name) not in (None, value):
             raise UserError(f"{path} has {name} = {saved[name]}, which tfm does not support")
-    fields = {"norm_epsilon": 1e-12, "types": 0 if family == "distilbert" else 2, "activation": "gelu", "dropout": 0.1}
+    fields: dict[str, Any] = {
+        "norm_epsilon": 1e-12,
+        "types": 0 if family == "distilbert" else 2,
+        "activation": "gelu",
+        "dropout": 0.1,
+    }
     for ours, theirs in FIELDS[family].items():
         if theirs not in saved and ours not in fields:
             raise UserError(f"{path} has no {theirs}, so it is not the config of a run or of a {family} model")

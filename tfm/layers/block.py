@@ -1,6 +1,6 @@
 """The Transformer block, and a stack of them (section 3.1)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -19,7 +19,10 @@ from tfm.layers.positions import alibi
 from tfm.tokens import Tokens
 
 States = Float[Array, "batch length width"]
-ACTIVATIONS = {"relu": jax.nn.relu, "gelu": partial(jax.nn.gelu, approximate=False)}
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": jax.nn.relu,
+    "gelu": partial(jax.nn.gelu, approximate=False),
+}
 
 
 class Context(NamedTuple):

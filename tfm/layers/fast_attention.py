@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tfm.layers.attention import MASKED, Attend, Mask, attend
+from tfm.layers.linear import transposed
 
 
 def training_attention() -> Attend:
@@ -49,8 +50,8 @@ def _backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array | None,
     d_seen = d_result * sees_a_key
     d_weights = jnp.einsum("bhqd,bhkd->bhqk", d_seen, v) - (d_seen * result).sum(axis=-1, keepdims=True)
     d_scores = jax.lax.optimization_barrier(exps * d_weights)
-    d_k = jnp.einsum("bhqd,bhqk->bhdk", q, d_scores).swapaxes(2, 3)
-    d_v = jnp.einsum("bhqd,bhqk->bhdk", d_result, exps).swapaxes(2, 3)
+    d_k = (transposed(q) @ d_scores).swapaxes(2, 3)
+    d_v = (transposed(d_result) @ exps).swapaxes(2, 3)
     return d_scores @ k, d_k, d_v, None, None
 
 

@@ -1,5 +1,7 @@
 """Matrix products with operands in the compute precision, and parameters and results in float32."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -13,6 +15,12 @@ def product(subscripts: str, a: Array, b: Array, dtype: DTypeLike) -> Array:
     return jnp.einsum(subscripts, a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
 
 
+def transposed(x: Array) -> Array:
+    """The last two axes swapped. On a CPU it is a real copy: XLA's fast kernels take no transposed left operand."""
+    x = x.swapaxes(-1, -2)
+    return jax.lax.optimization_barrier(x) if jax.default_backend() == "cpu" else x
+
+
 class Linear(nn.Module):
     features: int
     dtype: DTypeLike = jnp.float32
@@ -24,27 +32,30 @@ class Linear(nn.Module):
         kernel = self.param("kernel", init, (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         flat = x.reshape(-1, x.shape[-1])
-        y = flat @ kernel if jnp.dtype(self.dtype) == jnp.float32 else _bfloat16_product(flat, kernel)
-        return (y + bias).reshape(*x.shape[:-1], self.features)
+        return (_times(flat, kernel, self.dtype) + bias).reshape(*x.shape[:-1], self.features)
 
 
 def linear(config: TransformerConfig, features: int, dtype: DTypeLike, name: str | None = None) -> Linear:
     return Linear(features, dtype, config.init_deviation, name=name)
 
 
-@jax.custom_vjp
-def _bfloat16_product(x: Float[Array, "tokens width"], kernel: Float[Array, "width features"]) -> Array:
-    """Left to autodiff, the two backward products would take a float32 operand and run at its speed."""
-    return product("ti,io->to", x, kernel, jnp.bfloat16)
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _times(x: Float[Array, "tokens width"], kernel: Float[Array, "width features"], dtype: DTypeLike) -> Array:
+    """Left to autodiff, the backward products would take a float32 operand whatever `dtype` is."""
+    return product("ti,io->to", x, kernel, dtype)
 
 
-def _forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
-    return _bfloat16_product(x, kernel), (x.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16))
+def _forward(x: Array, kernel: Array, dtype: DTypeLike) -> tuple[Array, tuple[Array, Array]]:
+    return _times(x, kernel, dtype), (x.astype(dtype), kernel.astype(dtype))
 
 
-def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+def _backward(dtype: DTypeLike, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     x, kernel = saved
-    return product("to,io->ti", cotangent, kernel, jnp.bfloat16), product("ti,to->io", x, cotangent, jnp.bfloat16)
+    if x.shape[1] <= cotangent.shape[1]:  # the narrower one is the cheaper to transpose
+        d_kernel = product("it,to->io", transposed(x), cotangent, dtype)
+    else:
+        d_kernel = product("ot,ti->oi", transposed(cotangent), x, dtype).T
+    return product("to,io->ti", cotangent, kernel, dtype), d_kernel
 
 
-_bfloat16_product.defvjp(_forward, _backward)
+_times.defvjp(_forward, _backward)

@@ -23,6 +23,20 @@ def rotate(
     return jnp.stack([even * cos - odd * sin, odd * cos + even * sin], axis=-1).reshape(x.shape)
 
 
+def neighbour_biases(heads: int, depth: int) -> tuple[Float[np.ndarray, " width"], Float[np.ndarray, " width"]]:
+    """Query and key biases under which, with RoPE, half the heads look at the tokens 1, -1, 2, -2, ... places away.
+
+    A query bias is its key bias turned by the head's offset, so the two line up at that distance. Only the quickly
+    turning features take part, which leaves the slow ones to match on content.
+    """
+    head = np.arange(heads)[:, None]
+    offsets, speeds = (head // 2 + 1) * (-1) ** head, 10000 ** (-np.arange(0, depth, 2) / depth)
+    quick = speeds > 0.05
+    keys = np.sqrt(9 * np.sqrt(depth) / quick.sum()) * quick * (head < (heads + 1) // 2) + 0j
+    queries = keys * np.exp(1j * offsets * speeds)
+    return queries.view(float).ravel().astype(np.float32), keys.view(float).ravel().astype(np.float32)
+
+
 def alibi(
     query_positions: Int[Array, "batch queries"], key_positions: Int[Array, "batch keys"], heads: int
 ) -> Float[Array, "batch heads queries keys"]:

@@ -30,13 +30,8 @@ class Checkpoints:
         return sorted(int(path.name) for path in self.folder.glob("*") if path.name.isdecimal())
 
     def progress(self) -> Progress:
-        if not self.steps():
-            return Progress()
-        path = self.folder / str(self.steps()[-1])
-        try:
-            return Progress(**ocp.StandardCheckpointer().metadata(path).custom_metadata)
-        except (OSError, ValueError, TypeError) as error:
-            raise _damaged(path, error) from None
+        steps = self.steps()
+        return Progress(**self._metadata(steps[-1]).custom_metadata) if steps else Progress()
 
     def save(self, state: Any, progress: Progress) -> None:
         path = self.folder / str(progress.step)
@@ -51,20 +46,35 @@ class Checkpoints:
     def restore(self, step: int, shapes: dict[str, Any]) -> dict[str, Any]:
         """The parts of the state that `shapes` names, placed as it says, whatever devices saved them."""
         path = self.folder / str(step)
+        saved = _shapes_by_name(self._metadata(step).item_metadata.tree)
+        for name, shape in _shapes_by_name(shapes).items():
+            if saved.get(name) != shape:
+                raise UserError(f"{path} belongs to another model: it has no {name} of shape {shape}")
         arguments = ocp.checkpoint_utils.construct_restore_args(shapes)
         try:
             with ocp.PyTreeCheckpointer() as checkpointer:
-                state = checkpointer.restore(path, ocp.args.PyTreeRestore(shapes, arguments, partial_restore=True))
+                return checkpointer.restore(path, ocp.args.PyTreeRestore(shapes, arguments, partial_restore=True))
         except Exception as error:  # Orbax and TensorStore raise many kinds, the bare Exception among them
-            raise _damaged(path, error) from None
-        for name, leaf in jax.tree.leaves_with_path(state):
-            if not isinstance(leaf, jax.Array):
-                raise UserError(f"{path} lacks {jax.tree_util.keystr(name)}; it does not belong to this model")
-        return state
+            raise _damaged(path, _first_line(error)) from None
+
+    def _metadata(self, step: int) -> Any:
+        path = self.folder / str(step)
+        try:
+            metadata = ocp.PyTreeCheckpointer().metadata(path)
+        except Exception as error:
+            raise _damaged(path, _first_line(error)) from None
+        if not metadata.custom_metadata or metadata.item_metadata is None:
+            raise _damaged(path, "its metadata is missing")
+        return metadata
 
 
-def _damaged(path: Path, error: Exception) -> UserError:
-    return UserError(f"{path} is damaged, or belongs to another model: {_first_line(error)}")
+def _shapes_by_name(tree: Any) -> dict[str, tuple[int, ...]]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf.shape for path, leaf in leaves}
+
+
+def _damaged(path: Path, cause: str) -> UserError:
+    return UserError(f"{path} is damaged ({cause}); restore it from a copy, or remove it")
 
 
 def _first_line(error: Exception) -> str:

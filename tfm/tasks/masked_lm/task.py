@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array
 
 from tfm.data.masking import MaskedBatch, MaskedRows, Questions
+from tfm.layers.positions import neighbour_biases
 from tfm.layers.vocabulary_loss import vocabulary_loss
 from tfm.models.bert import HEADS, Bert, init_bert
 from tfm.training.task import Params, Sums
@@ -33,12 +34,17 @@ class MaskedLMTask:
         return ("mlm_loss", "nsp_loss") if self.nsp else ("mlm_loss",)
 
     def init(self, key: Array) -> Params:
-        params = init_bert(self.module, key, trained_heads(self.nsp))
+        config, params = self.module.config, init_bert(self.module, key, trained_heads(self.nsp))
         # The output starts at the tokens' frequencies, which the first hundreds of steps would go to learning.
-        counts = np.pad(
-            self.train.examples.counts, (0, self.module.config.vocab_size - len(self.train.examples.counts))
-        )
+        counts = np.pad(self.train.examples.counts, (0, config.vocab_size - len(self.train.examples.counts)))
         params["params"]["masked_lm"]["bias"] = jnp.asarray(np.log((counts + 1) / (counts + 1).mean()), jnp.float32)
+        if config.positions == "rope":
+            # From random weights, masked LM sits on a plateau until some heads find the neighbouring tokens.
+            biases = neighbour_biases(config.heads, config.head_width)
+            for layer in params["params"]["encoder"].values():
+                for name, bias in zip(("query", "key"), biases, strict=True):
+                    if "self_attention" in layer:
+                        layer["self_attention"][name]["bias"] = jnp.asarray(bias)
         return params
 
     def weights(self, batch: MaskedBatch) -> Sums:
