@@ -44,6 +44,12 @@ def test_json_that_is_not_text_objects_is_refused_with_its_line(tmp_path, conten
         list(Documents(tmp_path))
 
 
+def test_a_file_with_cr_line_ends_is_refused(tmp_path):
+    (tmp_path / "old.txt").write_bytes(b"One.\r\rTwo.\r")
+    with pytest.raises(UserError, match="CR alone"):
+        list(Documents(tmp_path))
+
+
 def test_a_glob_that_matches_nothing_is_refused(tmp_path):
     with pytest.raises(UserError, match="no file at"):
         Documents(tmp_path / "*.txt")

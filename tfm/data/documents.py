@@ -9,7 +9,7 @@ from os import PathLike as FileName
 from pathlib import Path
 from typing import Literal, get_args
 
-from tfm.data.text import PathLike, read_lines, require_rereadable
+from tfm.data.text import PathLike, first_lines, read_lines, require_rereadable
 from tfm.errors import UserError
 
 Split = Literal["blank", "line", "file"]
@@ -57,7 +57,7 @@ def _expand(path: PathLike) -> list[Path]:
 
 def _paragraphs(file: Path, split: Split | None) -> Iterable[str | None]:
     """None stands where a document ends. Markup is always read as markup; `split` only moves the ends."""
-    start = [line.strip() for line, _ in zip(filter(str.strip, read_lines(file)), range(5), strict=False)]
+    start = [line.strip() for line in first_lines(file, 5)]
     lines = (line.strip() for line in read_lines(file))
     paragraphs: Iterable[str | None]
     if any(map(_DOC_TAG.fullmatch, start)):

@@ -69,7 +69,10 @@ class PairsFile:
         has_header = named or all(_COLUMN_NAME.fullmatch(first.cells[column]) for column in self.columns)
         self.header_line = first.line if has_header else None
         if has_header:
-            say(f"{path}: line {first.line} is read as a header")
+            if not columns and first.cells[1].lower().startswith(("source", "src", "原文", "源文")):
+                self.columns.reverse()
+            source, target = (first.cells[column] for column in self.columns)
+            say(f"{path}: line {first.line} is read as a header; the source is {source!r}, and the target {target!r}")
         if not columns:
             self._check_default_columns(sample)
 

@@ -4,11 +4,10 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from tfm.data.text import PathLike, read_lines
+from tfm.data.text import PathLike, first_lines, read_lines
 from tfm.errors import UserError
 
 SAMPLE_ROWS = 200
@@ -27,11 +26,9 @@ class Row(NamedTuple):
 
 def read_rows(path: PathLike) -> Iterator[Row]:
     """Every row, blank ones too, with its cells stripped."""
-    sample = list(islice(filter(str.strip, read_lines(path)), SAMPLE_ROWS))
+    sample = first_lines(path, SAMPLE_ROWS)
     if not sample:
         return
-    if len(sample) == 1 and "\r" in sample[0].strip():
-        raise UserError(f"{path} ends its lines with CR alone; save it with LF or CRLF line ends")
     separator = _separator(path, sample)
     rows = _tab_rows(path, sample) if separator == "\t" else _csv_rows(path, separator)
     for line, cells in rows:

@@ -35,6 +35,14 @@ def decode_lines(lines: Iterable[bytes], name: str) -> Iterator[str]:
         yield text.removesuffix("\n").removesuffix("\r")
 
 
+def first_lines(path: PathLike, count: int) -> list[str]:
+    """The first lines that are not blank, by which a reader knows a file's format."""
+    lines = list(islice(filter(str.strip, read_lines(path)), count))
+    if len(lines) == 1 and "\r" in lines[0].strip():
+        raise UserError(f"{path} ends its lines with CR alone; save it with LF or CRLF line ends")
+    return lines
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         value = json.loads("\n".join(read_lines(path)))

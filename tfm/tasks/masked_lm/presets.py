@@ -41,7 +41,7 @@ def _quick(model: BertConfig, steps: int, batch_tokens: int, rate: float) -> Pre
         eval_every=500,
         best_metric="mlm_loss",
     )
-    return Preset(dataclasses.replace(model, positions="rope", dropout=0.0), training, PretrainingConfig())
+    return Preset(dataclasses.replace(model, positions="rope", dropout=0.0, init_deviation=0.03), training, PretrainingConfig())
 
 
 def _paper(width: int, layers: int, heads: int) -> Preset[BertConfig, PretrainingConfig]:
@@ -65,9 +65,9 @@ def _paper(width: int, layers: int, heads: int) -> Preset[BertConfig, Pretrainin
 
 
 PRESETS = {
-    "tiny": _quick(_model(128, 4, 4, activation="relu"), 1000, 4096, 8e-3),
-    "mini": _quick(_model(256, 4, 4, vocab_size=16_000), 10_000, 8192, 4e-3),
-    "small": _quick(_model(512, 4, 8, vocab_size=30_522, max_length=256), 50_000, 32_768, 2e-3),
+    "tiny": _quick(_model(128, 4, 4, activation="relu"), 1000, 4096, 4e-3),
+    "mini": _quick(_model(256, 4, 4, vocab_size=16_000), 10_000, 8192, 2e-3),
+    "small": _quick(_model(512, 4, 8, vocab_size=30_522, max_length=256), 50_000, 32_768, 1e-3),
     "base": _paper(768, 12, 12),
     "large": _paper(1024, 24, 16),
 }

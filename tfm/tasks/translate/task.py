@@ -19,7 +19,7 @@ METRICS = ("loss", "bleu", "chrf")
 
 def init_params(module: Seq2Seq, key: Array) -> Params:
     token = Tokens.pad([[0]])
-    return {"params": module.init(key, token, token)["params"]}
+    return module.init(key, token, token)
 
 
 @dataclass(frozen=True)
