@@ -19,7 +19,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/tfm train --minutes 4.5 --valid-size 500 --out $(DEMO)
+	$(BIN)/tfm train --minutes 4.5 --max-length 48 --dropout 0 --valid-size 500 --out $(DEMO)
 	@$(BIN)/python examples/show_translations.py $(DEMO)
 
 test: install
