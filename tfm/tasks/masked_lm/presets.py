@@ -41,7 +41,9 @@ def _quick(model: BertConfig, steps: int, batch_tokens: int, rate: float) -> Pre
         eval_every=500,
         best_metric="mlm_loss",
     )
-    return Preset(dataclasses.replace(model, positions="rope", dropout=0.0, init_deviation=0.03), training, PretrainingConfig())
+    return Preset(
+        dataclasses.replace(model, positions="rope", dropout=0.0, init_deviation=0.03), training, PretrainingConfig()
+    )
 
 
 def _paper(width: int, layers: int, heads: int) -> Preset[BertConfig, PretrainingConfig]:
