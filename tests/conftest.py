@@ -12,7 +12,9 @@ from tfm.cli.main import main
 
 jax.config.update("jax_num_cpu_devices", 2)
 # The models are so small that nearly all the time would go to optimising their machine code.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+if jax.__version_info__ < (0, 11):  # later versions may not know this flag, and abort on one that they do not
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
 
