@@ -23,7 +23,7 @@ demo: install
 	@$(BIN)/python examples/show_translations.py $(DEMO)
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow and not peers'
 
 test-all: .venv/peers
 	$(BIN)/pytest

@@ -22,6 +22,7 @@ def files(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_the_script_trains_with_the_default_optimizer_and_describes_its_run(files):
     options = {name: value for name, value in QUICK.items() if name != "optimizer"} | {"epochs": 2, "dtype": "bfloat16"}
     arguments = [sys.executable, ROOT / "train.py", "--pairs", "pairs", "--columns", "1", "0", *flags(options)]

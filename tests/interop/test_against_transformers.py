@@ -12,7 +12,7 @@ from tfm.interop.bert_names import tensor_name
 from tfm.tasks.masked_lm.presets import PRESETS
 from tfm.tasks.masked_lm.task import MaskedLMTask
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.peers
 
 TEXTS = [
     "The oak isn't [MASK] by U.S. e-mail, unaffable!",

@@ -10,7 +10,7 @@ from tfm import Tokens, attend
 from tfm.layers.fast_attention import cpu_attend
 from tfm.layers.vocabulary_loss import vocabulary_loss
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.peers
 
 
 def torch_names(params):

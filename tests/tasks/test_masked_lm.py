@@ -72,6 +72,7 @@ def test_pooling_takes_cls_or_the_mean_with_cls_and_sep(encoder):
         encoder.embed(["oak"], layers=[3])
 
 
+@pytest.mark.slow
 def test_a_resumed_run_equals_an_unbroken_one(text, tmp_path):
     options = OPTIONS | {"schedule": "inverse-sqrt", "checkpoint_every": 100}
     tfm.pretrain("bert", text, out=tmp_path / "broken", steps=3, **options)
@@ -80,6 +81,7 @@ def test_a_resumed_run_equals_an_unbroken_one(text, tmp_path):
     assert_same(*(tfm.load(tmp_path / name, checkpoint="latest").params for name in ("broken", "whole")))
 
 
+@pytest.mark.slow
 def test_init_goes_on_from_an_export_and_adds_the_heads_that_it_lacks(encoder, text, tmp_path, command):
     assert command("export", encoder.folder, "--format", "huggingface", "--out", tmp_path / "exported")[0] == 0
     arguments = ["--init", tmp_path / "exported", "--text", text, "--out", tmp_path / "run", "--steps", 1]

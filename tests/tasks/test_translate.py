@@ -83,6 +83,7 @@ def test_init_starts_from_the_trained_weights_and_vocabulary(translator, tmp_pat
         tfm.train(pairs=toy_pairs(300), init=translator.folder, out=tmp_path / "wider", width=64)
 
 
+@pytest.mark.slow
 def test_a_run_with_its_own_parts_is_never_opened_with_the_stock_ones(tmp_path):
     calls = set()
 

@@ -96,6 +96,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpo
 
 
 @pytest.mark.parametrize(("metric", "best"), [("bleu", "4"), ("loss", "8")])
+@pytest.mark.slow
 def test_the_latest_and_the_best_checkpoints_are_kept(tmp_path, monkeypatch, unbroken, metric, best):
     scores = iter([9.0, 1.0, 5.0, 6.0])
     monkeypatch.setattr(TranslationTask, "validate", lambda *_: {metric: next(scores)})

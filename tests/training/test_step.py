@@ -43,6 +43,7 @@ def test_the_validation_loss_is_the_mean_over_tokens_at_any_batch_size(job):
         assert means["loss"] == pytest.approx(float(expected), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_step_donates_its_state_and_averages_the_weights(job):
     averaging = stepper(job, average=0.01)
     batch = job.task.train.batch(np.arange(8), np.arange(8, dtype=np.uint32))
