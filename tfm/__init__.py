@@ -9,8 +9,11 @@ if TYPE_CHECKING:
     from tfm.layers.block import Block
     from tfm.models.bert import Bert, BertConfig
     from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig
+    from tfm.tasks.encoder import Encoder
+    from tfm.tasks.finetune.predictor import Predictor
+    from tfm.tasks.finetune.probe import LayerScores, probe
+    from tfm.tasks.finetune.runs import finetune
     from tfm.tasks.loading import load
-    from tfm.tasks.masked_lm.encoder import Encoder
     from tfm.tasks.masked_lm.runs import pretrain
     from tfm.tasks.translate.runs import train
     from tfm.tasks.translate.translator import Translation, Translator
@@ -21,7 +24,9 @@ __all__ = [
     "BertConfig",
     "Block",
     "Encoder",
+    "LayerScores",
     "Mask",
+    "Predictor",
     "Seq2Seq",
     "Seq2SeqConfig",
     "Tokens",
@@ -29,8 +34,10 @@ __all__ = [
     "Translator",
     "UserError",
     "attend",
+    "finetune",
     "load",
     "pretrain",
+    "probe",
     "train",
 ]
 
@@ -43,7 +50,10 @@ _HOMES = {
     "models.seq2seq": ("Seq2Seq", "Seq2SeqConfig"),
     "models.bert": ("Bert", "BertConfig"),
     "tasks.loading": ("load",),
-    "tasks.masked_lm.encoder": ("Encoder",),
+    "tasks.encoder": ("Encoder",),
+    "tasks.finetune.predictor": ("Predictor",),
+    "tasks.finetune.probe": ("LayerScores", "probe"),
+    "tasks.finetune.runs": ("finetune",),
     "tasks.masked_lm.runs": ("pretrain",),
     "tasks.translate.runs": ("train",),
     "tasks.translate.translator": ("Translation", "Translator"),

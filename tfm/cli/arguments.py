@@ -9,6 +9,7 @@ from typing import Any, Literal, NoReturn
 
 import tfm
 from tfm.config import Config, flag, without_none
+from tfm.data.examples import Columns
 from tfm.data.text import chunked, decode_lines, read_lines
 from tfm.errors import UserError
 
@@ -25,7 +26,9 @@ class Parser(argparse.ArgumentParser):
         raise UserError(f"{message}; see {self.prog} --help")
 
 
-def add_config(parser: argparse.ArgumentParser, title: str, defaults: Config, skip: tuple[str, ...] = ()) -> None:
+def add_config(
+    parser: argparse.ArgumentParser, title: str, defaults: Config, skip: tuple[str, ...] = (), shown: bool = True
+) -> None:
     """A flag for each field. Only the flags that the user gives are parsed, so that presets can fill in the rest."""
     group = parser.add_argument_group(title)
     hints = typing.get_type_hints(type(defaults))
@@ -37,7 +40,7 @@ def add_config(parser: argparse.ArgumentParser, title: str, defaults: Config, sk
                 kind = {"choices": typing.get_args(hint)}
             elif hint is bool:
                 kind = {"action": argparse.BooleanOptionalAction}
-            text = field.metadata["help"] + ("" if default is None else f" [{default}]")
+            text = field.metadata["help"] + ("" if default is None or not shown else f" [{default}]")
             group.add_argument(flag(field.name), default=argparse.SUPPRESS, help=text.replace("%", "%%"), **kind)
 
 
@@ -57,7 +60,8 @@ def load_model(arguments: argparse.Namespace, method: str) -> Any:
     model = tfm.load(arguments.model, checkpoint=arguments.checkpoint, dtype=arguments.dtype)
     if not hasattr(model, method):
         kind = type(model).__name__.lower()
-        raise UserError(f"tfm {arguments.command} does not work on the {kind} in {arguments.model}")
+        remedy = "; it needs a head for one label or number, as tfm finetune trains" * (method == "predict")
+        raise UserError(f"tfm {arguments.command} does not work on the {kind} in {arguments.model}{remedy}")
     return model
 
 
@@ -77,6 +81,28 @@ def add_columns(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--columns", nargs=2, metavar=("SOURCE", "TARGET"), help="In a file of pairs: names, or numbers from 0. [0 1]"
     )
+
+
+def add_labelled(parser: argparse.ArgumentParser, has_columns: bool = True) -> None:
+    group = parser.add_argument_group("model and data (UTF-8, plain or .gz)")
+    group.add_argument("--model", "--init", required=True, help="A run folder, a Hugging Face folder, or a Hub name.")
+    group.add_argument("--train", required=True, metavar="FILE", help="Labelled examples.")
+    group.add_argument("--valid", metavar="FILE", help="To validate on; if not given, some examples are held out.")
+    parser.set_defaults(text_columns=None, label_column=None, header=None)
+    if has_columns:
+        add_label_columns(group)
+
+
+def add_label_columns(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--text-columns", nargs="+", metavar="C", help="One, or two for pairs: names, or numbers from 0."
+    )
+    parser.add_argument("--label-column", metavar="C", help="A name, or a number from 0.")
+    parser.add_argument("--header", action=argparse.BooleanOptionalAction, help="Whether the first row names columns.")
+
+
+def columns(arguments: argparse.Namespace) -> Columns:
+    return Columns(arguments.text_columns, arguments.label_column, arguments.header)
 
 
 def add_input(parser: argparse.ArgumentParser) -> None:

@@ -2,11 +2,13 @@
 
 import argparse
 
-from tfm.cli.arguments import add_columns, add_config, add_documents, add_model, given, load_model
+from tfm.cli.arguments import add_columns, add_config, add_documents, add_label_columns, add_model, given, load_model
+from tfm.cli.predict import add_window_options, window_options
 from tfm.config import flag
 from tfm.console import json_line
 from tfm.data.pairs import PairsFile
 from tfm.errors import UserError
+from tfm.tasks.finetune.predictor import Predictor
 from tfm.tasks.translate.searcher import SearchConfig
 from tfm.tasks.translate.translator import Translator
 
@@ -14,9 +16,11 @@ from tfm.tasks.translate.translator import Translator
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument(
-        "--data", metavar="PATH", nargs="+", action="extend", help="Pairs for a translator; raw text for an encoder."
+        "--data", metavar="PATH", nargs="+", action="extend", help="Pairs, raw text or labelled data, as in training."
     )
     add_documents(parser.add_argument_group("for an encoder"))
+    add_label_columns(parser.add_argument_group("for a fine-tuned model"))
+    add_window_options(parser)
     translator = parser.add_argument_group("for a translator")
     translator.add_argument("--source", metavar="FILE", help="A sentence a line, in place of --data.")
     translator.add_argument("--target", metavar="FILE", help="Their reference translations, line for line.")
@@ -28,16 +32,23 @@ def run(a: argparse.Namespace) -> None:
     if bool(a.data) == bool(a.source or a.target):
         raise UserError("give either --data, or --source and --target")
     model = load_model(a, "evaluate")
+    searching, labelled = given(a, SearchConfig), ["text_columns", "label_column", "header"]
+    others = {"source", "target", "columns", "documents", *searching, *labelled, *window_options(a)}
     if isinstance(model, Translator):
-        _refuse(a, "documents")
+        _refuse(a, others - {"source", "target", "columns", *searching})
         pairs = a.data and [pair for path in a.data for pair in PairsFile(path, a.columns)]
-        print(json_line(model.evaluate(a.source, a.target, pairs=pairs, **given(a, SearchConfig))))
+        scores = model.evaluate(a.source, a.target, pairs=pairs, **searching)
+    elif isinstance(model, Predictor):
+        taken = {name: getattr(a, name) for name in (*labelled, "batch_size") if name in a} | window_options(a)
+        _refuse(a, others - set(taken))
+        scores = model.evaluate(a.data, **taken)
     else:
-        _refuse(a, "source", "target", "columns", *SearchConfig.names())
-        print(json_line(model.evaluate(a.data, documents=a.documents)))
+        _refuse(a, others - {"documents"})
+        scores = model.evaluate(a.data, documents=a.documents)
+    print(json_line(scores))
 
 
-def _refuse(arguments: argparse.Namespace, *names: str) -> None:
-    for name in names:
+def _refuse(arguments: argparse.Namespace, names: set[str]) -> None:
+    for name in sorted(names):
         if getattr(arguments, name, None) is not None:
             raise UserError(f"{flag(name)} does not apply to the kind of model in {arguments.model}")

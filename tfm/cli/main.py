@@ -16,8 +16,11 @@ COMMANDS = {
     "train": "train a translator from raw text",
     "translate": "translate lines with a trained translator",
     "pretrain": "pretrain a BERT on raw text",
+    "finetune": "fine-tune a pretrained model on labelled data",
+    "predict": "label lines with a fine-tuned model",
     "fill-mask": "guess each [MASK] in lines of text",
     "embed": "write a vector for each line of text",
+    "probe": "score each layer of a model on labelled data",
     "evaluate": "score a model on held-out data",
     "export": "write a model in another library's format",
 }

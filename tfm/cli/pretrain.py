@@ -5,7 +5,7 @@ from typing import Any
 
 from tfm.cli.arguments import add_documents
 from tfm.cli.training import add_training, finish, request
-from tfm.tasks.masked_lm.presets import CLASSIC, PRESETS
+from tfm.tasks.masked_lm.presets import PRESETS
 from tfm.tasks.masked_lm.runs import open_texts, prepare
 
 
@@ -22,7 +22,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(a: argparse.Namespace) -> None:
-    asked = request(a, PRESETS)
-    if a.classic:
-        asked = asked._replace(options={**CLASSIC, **asked.options})
-    finish(prepare(*open_texts(a.text, a.valid_text, a.documents), asked), a)
+    finish(prepare(*open_texts(a.text, a.valid_text, a.documents), request(a, PRESETS), a.classic), a)

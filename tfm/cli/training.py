@@ -8,14 +8,19 @@ from tfm.console import say
 from tfm.tasks.jobs import Job, Preset, Request
 
 
-def add_training(parser: argparse.ArgumentParser, presets: Mapping[str, Preset], out: str) -> None:
+def add_run(parser: argparse.ArgumentParser, out: str) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("run")
     group.add_argument("--out", metavar="DIR", default=out, help="The run folder. [%(default)s]")
+    group.add_argument("--cache", metavar="DIR", help="For prepared data, which runs can share. [OUT/cache]")
+    group.add_argument("--prepare-only", action="store_true", help="Fill the cache, and stop.")
+    return group
+
+
+def add_training(parser: argparse.ArgumentParser, presets: Mapping[str, Preset], out: str) -> None:
+    group = add_run(parser, out)
     group.add_argument("--preset", choices=presets, help="Fills in the flags below; tiny's values are shown. [tiny]")
     group.add_argument("--init", metavar="MODEL", help="Start from this model's weights and vocabulary.")
     group.add_argument("--tokenizer", metavar="PATH", help="A vocabulary file, or a folder with one.")
-    group.add_argument("--cache", metavar="DIR", help="For tokenised data, which runs can share. [OUT/cache]")
-    group.add_argument("--prepare-only", action="store_true", help="Fill the cache, and stop.")
     for title, defaults in zip(("model", "training", "task"), presets["tiny"], strict=True):
         add_config(parser, title, defaults)
 

@@ -1,7 +1,6 @@
 """Documents of raw text, from files, folders and globs."""
 
 import glob
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -9,14 +8,12 @@ from os import PathLike as FileName
 from pathlib import Path
 from typing import Literal, get_args
 
-from tfm.data.text import PathLike, first_lines, read_lines, require_rereadable
+from tfm.data.text import PathLike, first_lines, is_json, read_json_lines, read_lines, require_rereadable
 from tfm.errors import UserError
 
 Split = Literal["blank", "line", "file"]
 Paths = PathLike | Sequence[PathLike]
 _DOC_TAG = re.compile(r"<doc(\s.*)?>|</doc>", re.IGNORECASE)
-_JSON_OBJECT = re.compile(r'\{\s*("[^"]*"\s*:|$)')
-_JSON_ARRAY = re.compile(r"\[\s*(\{|$)")
 
 
 class Documents:
@@ -62,8 +59,8 @@ def _paragraphs(file: Path, split: Split | None) -> Iterable[str | None]:
     paragraphs: Iterable[str | None]
     if any(map(_DOC_TAG.fullmatch, start)):
         paragraphs = (None if _DOC_TAG.fullmatch(line) else line for line in lines)
-    elif any(_JSON_OBJECT.match(line) or _JSON_ARRAY.match(line) for line in start[:2]):
-        paragraphs = _json_lines(file, lines)
+    elif is_json(start):
+        paragraphs = _json_lines(file)
     else:
         paragraphs, split = lines, split or "blank"
     if split is None:
@@ -73,18 +70,10 @@ def _paragraphs(file: Path, split: Split | None) -> Iterable[str | None]:
     return filter(None, paragraphs) if split == "file" else (paragraph or None for paragraph in paragraphs)
 
 
-def _json_lines(file: Path, lines: Iterable[str]) -> Iterator[str | None]:
-    for number, line in enumerate(lines, 1):
-        if not line:
-            continue
-        try:
-            record = json.loads(line)
-            (text,) = (value for key, value in record.items() if key.lower() == "text")
-            text.encode()  # fails on half of a surrogate pair, as on anything but a string
-        except (ValueError, AttributeError):
-            raise UserError(
-                f'{file}, line {number}, is not a whole JSON object with text in a "text" field; '
-                "write one such object a line"
-            ) from None
-        yield from text.split("\n")
+def _json_lines(file: Path) -> Iterator[str | None]:
+    for number, record in read_json_lines(file):
+        texts = [value for key, value in record.items() if key.lower() == "text"]
+        if len(texts) != 1 or not isinstance(texts[0], str):
+            raise UserError(f'{file}, line {number}, is not a JSON object with text in one "text" field')
+        yield from texts[0].split("\n")
         yield None

@@ -1,6 +1,6 @@
 """Plans which examples share a row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +13,19 @@ Lengths = Int[np.ndarray, "examples sides"]
 
 
 def write_plan(path: Path, examples: int, lengths: Callable[[np.ndarray], Lengths], capacity: Sequence[int]) -> None:
-    """Writes the example numbers of each row. A chunk strides over the corpus, which may be sorted by length."""
-    chunks = -(-examples // CHUNK)
     with SequenceWriter(path) as plan:
-        for chunk in range(chunks):
-            members = np.arange(chunk, examples, chunks)
-            plan.extend([members[row].tolist() for row in pack(lengths(members), capacity)])
+        for rows in plan_chunks(examples, lengths, capacity):
+            plan.extend(rows)
+
+
+def plan_chunks(
+    examples: int, lengths: Callable[[np.ndarray], Lengths], capacity: Sequence[int]
+) -> Iterator[list[list[int]]]:
+    """The example numbers of each row, a chunk at a time. A chunk strides over the corpus, which may be sorted."""
+    chunks = -(-examples // CHUNK)
+    for chunk in range(chunks):
+        members = np.arange(chunk, examples, chunks)
+        yield [members[row].tolist() for row in pack(lengths(members), capacity)]
 
 
 def pack(lengths: Lengths, capacity: Sequence[int]) -> list[list[int]]:

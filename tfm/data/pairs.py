@@ -7,7 +7,16 @@ from itertools import islice, zip_longest
 from os import PathLike as FileName
 
 from tfm.console import say
-from tfm.data.tables import SAMPLE_ROWS, Row, column_numbers, describe_columns, read_rows, usual_width
+from tfm.data.tables import (
+    KEYS_LINE,
+    SAMPLE_ROWS,
+    Row,
+    column_numbers,
+    describe_columns,
+    read_rows,
+    refuse_extra_cells,
+    usual_width,
+)
 from tfm.data.text import PathLike, read_lines, require_rereadable
 from tfm.errors import UserError
 
@@ -65,14 +74,15 @@ class PairsFile:
         self.columns = column_numbers(path, first, columns or (0, 1), "--columns")
         if len(self.columns) != 2 or self.columns[0] == self.columns[1]:
             raise UserError("--columns takes two different columns: the source's, then the target's")
-        named = any(not str(column).isdecimal() for column in columns or ())
+        named = first.line == KEYS_LINE or any(not str(column).isdecimal() for column in columns or ())
         has_header = named or all(_COLUMN_NAME.fullmatch(first.cells[column]) for column in self.columns)
         self.header_line = first.line if has_header else None
         if has_header:
             if not columns and first.cells[1].lower().startswith(("source", "src", "原文", "源文")):
                 self.columns.reverse()
             source, target = (first.cells[column] for column in self.columns)
-            say(f"{path}: line {first.line} is read as a header; the source is {source!r}, and the target {target!r}")
+            found = f"line {first.line} is read as a header; " if first.line != KEYS_LINE else ""
+            say(f"{path}: {found}the source is {source!r}, and the target {target!r}")
         if not columns:
             self._check_default_columns(sample)
 
@@ -92,10 +102,7 @@ class PairsFile:
         where = f"{self.path}, line {row.line},"
         if len(row.cells) < needed:
             raise UserError(f"{where} has {len(row.cells)} of {needed} columns; complete it, or remove it if a title")
-        if any(row.cells[self.width :]):
-            raise UserError(
-                f"{where} has {len(row.cells)} columns where most have {self.width}; remove the separator in its text"
-            )
+        refuse_extra_cells(self.path, row, self.width)
 
     def _check_default_columns(self, sample: list[Row]) -> None:
         body = sample[1:]

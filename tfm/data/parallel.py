@@ -16,18 +16,13 @@ from tfm.data.batches import EMPTY_ROW
 from tfm.data.packing import write_plan
 from tfm.data.pairs import Pair
 from tfm.data.store import Sequences, SequenceWriter, cached
-from tfm.data.text import chunked
+from tfm.data.text import chunked, text_hash
 from tfm.data.tokenizer import Tokenizer
 from tfm.errors import UserError
 from tfm.tokens import Tokens
 
 HELD_OUT_SHARE = 20  # at most one source sentence in this many
 SHORTEST_ROW = 48
-
-
-def source_hash(source: str) -> int:
-    """Sentences that differ only in letter case or spacing are one source."""
-    return int.from_bytes(hashlib.blake2b("".join(source.casefold().split()).encode(), digest_size=8).digest())
 
 
 @dataclass(frozen=True)
@@ -43,7 +38,7 @@ class Corpus:
 
     def __iter__(self) -> Iterator[Pair]:
         for pair in self.pairs:
-            if all(pair) and not (self.held_out_below and source_hash(pair[0]) < self.held_out_below):
+            if all(pair) and not (self.held_out_below and text_hash(pair[0]) < self.held_out_below):
                 yield pair
 
 
@@ -61,7 +56,7 @@ def survey(pairs: Iterable[Pair], sample_size: int, hold_out: bool = False) -> C
             empty += 1
             continue
         digest.update("\0".join((*pair, "")).encode())
-        key = source_hash(pair[0])
+        key = text_hash(pair[0])
         if key not in lowest:
             lowest[key] = pair
             heapq.heappush(negated, -key)

@@ -1,6 +1,7 @@
 """Where text may be cut: between sentences, else between clauses, else between words."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 
 _CLOSERS = "\"'”’»）)\\]」』】》"
@@ -21,6 +22,22 @@ def _cut(text: str, ends: re.Pattern[str]) -> list[str]:
 def split_sentences(paragraph: str) -> list[str]:
     """A full stop after a title or an initial ends no sentence, so "Dr. J. Smith" stays whole."""
     return [sentence.strip() for sentence in _cut(paragraph, _SENTENCE_END) if sentence.strip()]
+
+
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """Where each word starts and ends. A punctuation mark, a symbol or a Han character is a word by itself."""
+    spans: list[tuple[int, int]] = []
+    may_grow = False
+    for place, character in enumerate(text):
+        kind = unicodedata.category(character)
+        touches = bool(spans) and spans[-1][1] == place
+        letter = kind[0] in "LN" and not HAN.match(character)
+        if touches and (kind[0] == "M" or kind == "Cf" or (letter and may_grow)):
+            spans[-1] = spans[-1][0], place + 1
+        elif not character.isspace() and kind not in ("Cc", "Cf"):
+            spans.append((place, place + 1))
+            may_grow = letter
+    return spans
 
 
 def split_to_fit(text: str, fits: Callable[[str], bool]) -> list[str]:

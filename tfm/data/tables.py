@@ -1,16 +1,19 @@
-"""Rows of a TSV or CSV file, as people and spreadsheets save them."""
+"""Rows of a TSV, CSV or JSON Lines file, as people and spreadsheets save them."""
 
 import csv
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tfm.data.text import PathLike, first_lines, read_lines
+from tfm.data.text import PathLike, first_lines, is_json, read_json_lines, read_lines
 from tfm.errors import UserError
 
 SAMPLE_ROWS = 200
+# The line number of the header that the keys of JSON Lines make.
+KEYS_LINE = 0
 _EXCEL_HINT = re.compile(r"sep=(.)\s*")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
@@ -24,13 +27,21 @@ class Row(NamedTuple):
         return not any(self.cells)
 
 
-def read_rows(path: PathLike) -> Iterator[Row]:
-    """Every row, blank ones too, with its cells stripped."""
+def read_rows(path: PathLike, spaced: bool = False) -> Iterator[Row]:
+    """Every row, blank ones too, with its cells stripped. With `spaced`, spaces part the cells if nothing else does."""
     sample = first_lines(path, SAMPLE_ROWS)
     if not sample:
         return
-    separator = _separator(path, sample)
-    rows = _tab_rows(path, sample) if separator == "\t" else _csv_rows(path, separator)
+    if is_json(sample) and not spaced:
+        rows = _json_rows(path)
+    elif (separator := _separator(path, sample)) == "\t":
+        rows = _tab_rows(path, sample)
+    elif separator:
+        rows = _csv_rows(path, separator)
+    elif spaced:
+        rows = enumerate((re.split("[ \t]+", line.rstrip(" \t")) for line in read_lines(path)), 1)
+    else:
+        raise UserError(f"{path} has no columns; part them with tabs, or save it as CSV")
     for line, cells in rows:
         if line > 1 or not _EXCEL_HINT.fullmatch(sample[0]):
             yield Row(line, [cell.strip() for cell in cells])
@@ -54,13 +65,21 @@ def describe_columns(row: Row) -> str:
     return ", ".join(f"{number} ({cell[:30]!r})" for number, cell in enumerate(row.cells[:12]))
 
 
+def refuse_extra_cells(path: PathLike, row: Row, width: int) -> None:
+    if any(row.cells[width:]):
+        raise UserError(
+            f"{path}, line {row.line}, has {len(row.cells)} columns where most have {width}; "
+            "remove the separator in its text"
+        )
+
+
 def usual_width(rows: Iterable[Sequence[str]]) -> tuple[int, int]:
     """The commonest number of cells above one, and how many rows have it."""
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     return widths.most_common(1)[0] if widths else (1, 0)
 
 
-def _separator(path: PathLike, sample: list[str]) -> str:
+def _separator(path: PathLike, sample: list[str]) -> str | None:
     if hint := _EXCEL_HINT.fullmatch(sample[0]):
         return hint[1]
     if 2 * sum("\t" in line for line in sample) >= len(sample):
@@ -71,9 +90,17 @@ def _separator(path: PathLike, sample: list[str]) -> str:
     except csv.Error as error:
         raise UserError(f"{path} cannot be read as a table ({error}); save it with LF or CRLF line ends") from None
     best = max(agreeing, key=agreeing.__getitem__)
-    if agreeing[best] >= (1 if ".csv" in map(str.lower, Path(path).suffixes) else 0.9 * len(sample)):
-        return best
-    raise UserError(f"{path} has no columns; part them with tabs, or save it as CSV")
+    needed = 1 if ".csv" in map(str.lower, Path(path).suffixes) else 0.9 * len(sample)
+    return best if agreeing[best] >= needed else None
+
+
+def _json_rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
+    keys = list(dict.fromkeys(key.casefold() for _, record in read_json_lines(path) for key in record))
+    yield KEYS_LINE, keys
+    for line, record in read_json_lines(path):
+        given = {key.casefold(): value for key, value in record.items() if value is not None}
+        values = (given.get(key, "") for key in keys)
+        yield line, [value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in values]
 
 
 def _tab_rows(path: PathLike, sample: list[str]) -> Iterator[tuple[int, list[str]]]:

@@ -1,8 +1,10 @@
 """Lines of UTF-8 text, from plain or gzipped files."""
 
 import gzip
+import hashlib
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -13,6 +15,7 @@ from tfm.errors import UserError
 
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")
+_JSON_START = re.compile(r'\s*(\{\s*("[^"]*"\s*:|$)|\[\s*(\{|$))')
 
 
 def read_lines(path: PathLike) -> Iterator[str]:
@@ -53,7 +56,25 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def as_lines(lines: Iterable[str]) -> list[str]:
+def is_json(start: list[str]) -> bool:
+    """Whether a file's first lines open an object, or an array of objects. The very first may be a title."""
+    return any(map(_JSON_START.match, start[:2]))
+
+
+def read_json_lines(path: PathLike) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The line number and the object of each line that is not blank."""
+    for number, line in enumerate(read_lines(path), 1):
+        if line.strip():
+            try:
+                record = dict(**json.loads(line))
+                if "\\ud" in line.lower():
+                    json.dumps(record, ensure_ascii=False).encode()  # fails on half of a surrogate pair
+            except (ValueError, TypeError):
+                raise UserError(f"{path}, line {number}, is not a whole JSON object; write one a line") from None
+            yield number, record
+
+
+def as_lines(lines: Iterable[T]) -> list[T]:
     if isinstance(lines, str):
         raise UserError("give a list of lines, not one string")
     return list(lines)
@@ -62,6 +83,11 @@ def as_lines(lines: Iterable[str]) -> list[str]:
 def require_rereadable(path: PathLike) -> None:
     if Path(path).is_fifo() or Path(path).is_char_device():
         raise UserError(f"{path} is a pipe or a device, and it has to be read more than once; save it to a file")
+
+
+def text_hash(text: str) -> int:
+    """Texts that differ only in letter case or spacing hash alike."""
+    return int.from_bytes(hashlib.blake2b("".join(text.casefold().split()).encode(), digest_size=8).digest())
 
 
 def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -13,6 +13,7 @@ from tokenizers.implementations import BertWordPieceTokenizer
 
 from tfm.data import vocabulary
 from tfm.data.text import PathLike, read_json, read_lines
+from tfm.data.windows import Frame
 from tfm.errors import UserError
 
 SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
@@ -84,6 +85,10 @@ class WordPiece:
         for name, content in zip(FILES, contents, strict=True):
             (folder / name).write_bytes((content + "\n").encode())
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of a `tokenizers.Tokenizer` would forget `encode_special_tokens`."""
+        return type(self), (self._pieces, *self._options.values())
+
     def __len__(self) -> int:
         return len(self._pieces)
 
@@ -102,6 +107,19 @@ class WordPiece:
     def encode_corpus(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
         """Ids and character offsets. A `[MASK]` in a corpus is only text."""
         return self._plain.encode_batch(texts, add_special_tokens=False)
+
+    def encode_words(self, words: Sequence[str]) -> list[tokenizers.Encoding]:
+        """Each word as it would be encoded in running text."""
+        return self.encode_corpus(words)
+
+    def frame(self, *texts: Sequence[int]) -> Frame:
+        """[CLS] A [SEP], or [CLS] A [SEP] B [SEP]."""
+        ids, type_ids, starts = [self.cls_id], [0], []
+        for type_id, text in enumerate(texts):
+            starts.append(len(ids))
+            ids += [*text, self.sep_id]
+            type_ids += [type_id] * (len(text) + 1)
+        return Frame(ids, type_ids, starts, summary=0)
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self._pieces[id] for id in ids]

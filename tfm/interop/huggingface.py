@@ -17,10 +17,11 @@ from tfm.data import wordpiece
 from tfm.data.text import PathLike, read_json
 from tfm.errors import UserError
 from tfm.interop.bert_names import CLASSES, FIELDS, canonical, tensor_name
+from tfm.interop.heads import SUFFIXES, WEIGHTS, PublishedHead
 from tfm.layers.positions import sinusoids
 from tfm.models.bert import HEADS, Bert, BertConfig, init_bert
+from tfm.models.heads import HEAD
 
-WEIGHTS = "model.safetensors"
 # Config fields that change what a model computes, with the only value that we compute.
 _PLAIN = {
     "position_embedding_type": "absolute",
@@ -81,25 +82,34 @@ def obstacles(config: BertConfig, parts: list[str]) -> list[str]:
     return found + [f"its own {part}" for part in parts]
 
 
-def write(out: Path, config: BertConfig, params: dict[str, Any], tokenizer: wordpiece.WordPiece, length: int) -> None:
+def write(
+    out: Path,
+    config: BertConfig,
+    params: dict[str, Any],
+    tokenizer: wordpiece.WordPiece,
+    length: int,
+    head: PublishedHead | None = None,
+) -> None:
     """`length` is the most tokens that the model was trained on."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"--out {out} is in use; give a new or empty folder")
     family = "roformer" if config.positions == "rope" else "bert" if config.types else "distilbert"
-    kept = dict(params["params"])
-    if family != "bert" and [kept.pop(head) for head in ("pooler", "next_sentence") if head in kept]:
+    kept = {name: part for name, part in params["params"].items() if not head or name not in (*HEADS, HEAD)}
+    if family != "bert" and [kept.pop(name) for name in ("pooler", "next_sentence") if name in kept]:
         say(f"{CLASSES[family]} has no pooler or next-sentence head, so the export leaves them out")
     flat = flatten_dict(jax.device_get(kept), sep="/")
     tensors = {tensor_name(path, family): np.ascontiguousarray(_transposed(path, x)) for path, x in flat.items()}
     if family == "roformer":
         table = sinusoids(config.max_length, config.head_width)
         tensors["roformer.encoder.embed_positions.weight"] = np.hstack([table[:, 0::2], table[:, 1::2]])
-    head = "ForPreTraining" if "next_sentence" in kept else "ForMaskedLM" if "masked_lm" in kept else "Model"
+    suffix = "ForPreTraining" if "next_sentence" in kept else "ForMaskedLM" if "masked_lm" in kept else "Model"
     fields = {theirs: getattr(config, ours) for ours, theirs in FIELDS[family].items()}
+    if head:
+        suffix, tensors, fields = SUFFIXES[head.kind], tensors | head.tensors(family), fields | head.fields()
     fields |= {"attention_dropout" if family == "distilbert" else "attention_probs_dropout_prob": 0.0}
     fields |= {
         "model_type": family,
-        "architectures": [CLASSES[family] + head],
+        "architectures": [CLASSES[family] + suffix],
         "pad_token_id": tokenizer.special_ids[0],
     }
 

@@ -74,6 +74,22 @@ class Bert(nn.Module):
         states, _ = self.encoder(x, tokens, seeds)
         return states
 
+    def features(self, tokens: Tokens, type_ids: Int[Array, "batch length"], seeds: Seeds | None) -> States:
+        return self(tokens, type_ids if self.config.types > 1 else None, seeds)
+
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        return (self.config.width,)
+
+    @property
+    def summary_activation(self) -> str:
+        """That of the classifier in the transformers class for this model: RoFormer, BERT or DistilBERT."""
+        return self.config.activation if self.config.positions == "rope" else "tanh" if self.config.types else "relu"
+
+    @nn.nowrap
+    def init_body(self, key: Array) -> dict[str, Any]:
+        return init_bert(self, key, heads=())
+
     def token_logits(self, states: Vectors) -> Float[Array, "*batch vocab"]:
         x, bias = self.masked_lm(states)
         return product("...w,vw->...v", x, self.embedding.table, self.dtype) + bias
@@ -89,6 +105,11 @@ class Bert(nn.Module):
         """Calls every part, so that `init(key, tokens, method="with_heads")` makes all parameters."""
         states = self(tokens)
         return self.token_logits(states), self.next_sentence_logits(states[:, 0])
+
+
+def trained_heads(nsp: bool) -> tuple[str, ...]:
+    """A head that nothing trains is not kept, so that it cannot be taken for a trained one."""
+    return HEADS if nsp else ("masked_lm",)
 
 
 def init_bert(module: Bert, key: Array, heads: tuple[str, ...] = HEADS) -> dict[str, Any]:

@@ -62,7 +62,7 @@ class Request(NamedTuple):
     parts: Parts = {}
 
 
-def own_parts(own_attend: Attend | None, own_block: type[Block] | None) -> Parts:
+def own_parts(own_attend: Attend | None, own_block: type[Block] | None) -> dict[str, Any]:
     given = {"attend": own_attend, "block": own_block}
     return {kind: part for kind, part in given.items() if part not in (None, attend, Block)}
 
@@ -93,7 +93,7 @@ class Job(Generic[AnyTask]):
 
 
 class Setup(Generic[Model, Options]):
-    """`start` is the model that --init names, opened."""
+    """`start` is the model to start from, opened. If it `continues` what it was trained for, the rate is lower."""
 
     def __init__(
         self,
@@ -102,6 +102,7 @@ class Setup(Generic[Model, Options]):
         presets: Mapping[str, Preset[Model, Options]],
         metrics: tuple[str, ...],
         start: Any,
+        continues: bool = True,
     ) -> None:
         keep_freed_memory()
         self.task, self.request, self.start = task, request, start
@@ -110,7 +111,7 @@ class Setup(Generic[Model, Options]):
         self.preset = request.preset or (start._preset if start else "tiny")
         if self.preset not in presets:
             raise UserError(f"--preset must be one of {', '.join(presets)}, not {self.preset!r}")
-        self.model, self.training, self.options = self._configs(presets[self.preset])
+        self.model, self.training, self.options = self._configs(presets[self.preset], continues)
         if self.training.best_metric not in metrics:
             raise UserError(f"--best-metric must be one of {', '.join(metrics)}, not {self.training.best_metric!r}")
         self._asked_size = self.model.vocab_size
@@ -167,7 +168,7 @@ class Setup(Generic[Model, Options]):
             **self.request.parts,
         }
 
-    def _configs(self, preset: Preset[Model, Options]) -> Preset[Model, Options]:
+    def _configs(self, preset: Preset[Model, Options], continues: bool) -> Preset[Model, Options]:
         given = self.request.options
         refuse_unknown(given, type(preset.model), TrainingConfig, type(preset.options))
         model, training, options = preset
@@ -176,6 +177,7 @@ class Setup(Generic[Model, Options]):
             for name in model.names():
                 if name != "dropout" and given.get(name, getattr(model, name)) != getattr(model, name):
                     raise UserError(f"--init has {flag(name)} {getattr(model, name)}, not {given[name]}; leave it out")
+        if self.start and continues:
             training = dataclasses.replace(training, learning_rate=training.learning_rate / INIT_RATE_DIVISOR)
         training = training.updated(given)
         training = dataclasses.replace(training, dtype=training.dtype or default_precision(training=True))

@@ -7,8 +7,8 @@ from tfm.errors import UserError
 from tfm.hardware import Precision
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
+from tfm.tasks.finetune.runs import open_model
 from tfm.tasks.jobs import Checkpoint, own_parts
-from tfm.tasks.masked_lm.runs import open_encoder
 from tfm.tasks.translate import runs as translate
 from tfm.training.run import Run
 
@@ -21,7 +21,7 @@ def load(
     attend: Attend | None = None,
     block: type[Block] | None = None,
 ) -> Any:
-    """A `Translator` or an `Encoder`, from a run folder, a folder in Hugging Face's layout, or a name on the Hub.
+    """A `Translator`, `Encoder` or `Predictor`, from a run folder, a folder in Hugging Face's layout, or the Hub.
 
     A run that was trained with its own `attend` or `block` needs them again.
     """
@@ -30,4 +30,4 @@ def load(
     run, parts = Run(model), own_parts(attend, block)
     if run.exists() and run.settings()["task"] == translate.TASK:
         return translate.open_translator(run, parts, checkpoint, dtype)
-    return open_encoder(model, parts, checkpoint, dtype)
+    return open_model(model, parts, checkpoint, dtype)

@@ -79,16 +79,25 @@ class Stepper(Evaluator):
         parts = jax.tree.map(lambda x: x.reshape(-1, self.config.accumulate, *x.shape[1:]).swapaxes(0, 1), batch)
         return jax.lax.scan(add, (jnp.zeros(()), optax.tree.zeros_like(params)), parts)[0]
 
+    def _trained(self, tree: Params) -> Params:
+        """None stands for each frozen parameter, which so has no optimizer state and no weight decay."""
+        return jax.tree.map_with_path(lambda path, x: x if self.task.trains(tuple(k.key for k in path)) else None, tree)
+
     def _new_state(self, params: Params | None) -> State:
         if params is None:
             params = self.task.init(jax.random.key(self.config.seed))
-        state = {"step": jnp.zeros((), jnp.int32), "params": params, "optimizer": self.optimizer.init(params)}
+        state = {
+            "step": jnp.zeros((), jnp.int32),
+            "params": params,
+            "optimizer": self.optimizer.init(self._trained(params)),
+        }
         return state | ({"average": params} if self.config.average else {})
 
     def _update(self, state: State, batch: Batch, rate: Float[Array, ""]) -> tuple[State, Sums]:
         loss, gradients = self.gradients(state["params"], batch)
-        direction, optimizer = self.optimizer.update(gradients, state["optimizer"], state["params"])
-        params = optax.tree.add_scale(state["params"], -rate, direction)
+        gradients, trained = self._trained(gradients), self._trained(state["params"])
+        direction, optimizer = self.optimizer.update(gradients, state["optimizer"], trained)
+        params = jax.tree.map(lambda p, d: p if d is None else p - rate * d, state["params"], direction)
         new = {"step": state["step"] + 1, "params": params, "optimizer": optimizer}
         if self.config.average:
             # The window grows with the run, so that the random first weights are soon forgotten.

@@ -1,7 +1,8 @@
 """What the loop needs to know of a task."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 from jaxtyping import Array, Float
 
@@ -11,27 +12,33 @@ Params = Any  # a pytree of arrays
 Sums = dict[str, Float[Array, ""]]
 
 
-class Task(Protocol):
+class Task(ABC):
     """A task measures named sums, and gives each a weight (tokens, pairs) that depends on the batch alone.
 
     The objective is the total of sum / weight over the names in `losses`. Weights are counted on the whole batch before
     it is split, which makes accumulation, devices and padded batches exact.
     """
 
-    @property
-    def train(self) -> Rows: ...
+    train: Rows
+    valid: Rows
 
     @property
-    def valid(self) -> Rows: ...
+    def losses(self) -> tuple[str, ...]:
+        return ("loss",)
 
-    @property
-    def losses(self) -> tuple[str, ...]: ...
+    def trains(self, path: tuple[str, ...]) -> bool:
+        """Whether the parameter at this path is updated."""
+        return True
 
+    @abstractmethod
     def init(self, key: Array) -> Params: ...
 
+    @abstractmethod
     def weights(self, batch: Batch) -> Sums: ...
 
+    @abstractmethod
     def sums(self, params: Params, batch: Batch, training: bool) -> Sums: ...
 
+    @abstractmethod
     def validate(self, params: Params, means: Mapping[str, float]) -> dict[str, float]:
         """The validation metrics, given sum / weight over the validation rows. Lower is better for `*loss` alone."""

@@ -1,4 +1,4 @@
-"""Makes a BERT run folder, and opens one, or a published model."""
+"""Makes a BERT run folder."""
 
 import time
 from collections.abc import Iterable
@@ -16,16 +16,16 @@ from tfm.data.passages import Examples, survey
 from tfm.data.text import PathLike
 from tfm.data.wordpiece import WordPiece
 from tfm.errors import UserError
-from tfm.hardware import Precision, default_precision
 from tfm.interop import huggingface
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
-from tfm.models.bert import HEADS, Bert, BertConfig, init_bert
-from tfm.tasks.jobs import Checkpoint, Job, Parts, Request, Setup, own_parts, run_tokenizer
-from tfm.tasks.masked_lm.encoder import Encoder
+from tfm.models.bert import HEADS, Bert, BertConfig, trained_heads
+from tfm.models.heads import HEAD
+from tfm.tasks.encoder import Encoder
+from tfm.tasks.finetune.runs import open_model
+from tfm.tasks.jobs import Job, Parts, Request, Setup, own_parts
 from tfm.tasks.masked_lm.presets import CLASSIC, PRESETS, PUBLISHED, PretrainingConfig
-from tfm.tasks.masked_lm.task import METRICS, MaskedLMTask, trained_heads
-from tfm.training.run import Run, require_parts
+from tfm.tasks.masked_lm.task import METRICS, MaskedLMTask
 from tfm.training.task import Params
 
 TASK = "masked_lm"
@@ -57,33 +57,17 @@ def pretrain(
     started = time.monotonic()
     if kind != "bert":
         raise UserError(f"the first argument is the kind of model, which is 'bert', not {kind!r}")
-    request = Request(
-        out, preset, init, tokenizer, cache, (CLASSIC if classic else {}) | options, own_parts(attend, block)
-    )
-    job = prepare(*open_texts(text, valid_text, documents), request)
+    request = Request(out, preset, init, tokenizer, cache, options, own_parts(attend, block))
+    job = prepare(*open_texts(text, valid_text, documents), request, classic)
     job.fit(started)
     return open_encoder(job.run.folder, request.parts)
 
 
-def open_encoder(
-    model: PathLike, parts: Parts, checkpoint: Checkpoint = "best", dtype: Precision | None = None
-) -> Encoder:
-    run, dtype = Run(model), dtype or default_precision(training=False)
-    if run.exists():
-        settings = run.require_task(TASK)
-        require_parts(run.folder, settings["parts"], parts)
-        module = Bert(BertConfig(**settings["model"]), dtype, **parts)
-        params = run.params(partial(init_bert, module, heads=trained_heads(settings["options"]["nsp"])), checkpoint)
-        length = settings["limits"]["length"]
-        return Encoder(module, params, run_tokenizer(WordPiece, run), length, run.folder, settings["preset"])
-    folder = huggingface.find(model)
-    config, params = huggingface.read(folder)
-    tokenizer = WordPiece.load(folder)
-    if len(tokenizer) > config.vocab_size:
-        raise UserError(
-            f"{model} has {len(tokenizer)} pieces in its tokenizer, and only {config.vocab_size} embeddings"
-        )
-    return Encoder(Bert(config, dtype, **parts), params, tokenizer, config.max_length, folder, "published")
+def open_encoder(model: PathLike, parts: Parts) -> Encoder:
+    encoder = open_model(model, parts)
+    if not isinstance(encoder.module, Bert):
+        raise UserError(f"{model} is not a BERT")
+    return encoder
 
 
 def open_texts(
@@ -98,7 +82,10 @@ def open_texts(
     return training, valid
 
 
-def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request) -> Job[MaskedLMTask]:
+def prepare(
+    paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request, classic: bool = False
+) -> Job[MaskedLMTask]:
+    request = request._replace(options={**(CLASSIC if classic else {}), **request.options})
     start = None if request.init is None else open_encoder(request.init, request.parts)
     presets = PRESETS | ({"published": PUBLISHED} if start else {})
     setup = Setup(TASK, _without_nsp_if_untyped(request, start), presets, METRICS, start)
@@ -181,7 +168,7 @@ def _check_validation(rows: MaskedRows, metric: str) -> None:
 def _continued(params: Params, task: MaskedLMTask, seed: int) -> Params:
     """The given weights, with the heads that this run trains and no others."""
     heads = trained_heads(task.nsp)
-    kept = {name: part for name, part in params["params"].items() if name in heads or name not in HEADS}
+    kept = {name: part for name, part in params["params"].items() if name in heads or name not in (*HEADS, HEAD)}
     if missing := [head for head in heads if head not in kept]:
         say(f"--init has no {' or '.join(missing)} weights, so they start fresh")
         kept |= jax.jit(lambda key: {head: task.init(key)["params"][head] for head in missing})(jax.random.key(seed))

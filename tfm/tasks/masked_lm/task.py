@@ -11,19 +11,14 @@ from jaxtyping import Array
 from tfm.data.masking import MaskedBatch, MaskedRows, Questions
 from tfm.layers.positions import neighbour_biases
 from tfm.layers.vocabulary_loss import vocabulary_loss
-from tfm.models.bert import HEADS, Bert, init_bert
-from tfm.training.task import Params, Sums
+from tfm.models.bert import Bert, init_bert, trained_heads
+from tfm.training.task import Params, Sums, Task
 
 METRICS = ("mlm_loss", "mlm_accuracy", "nsp_loss", "nsp_accuracy")
 
 
-def trained_heads(nsp: bool) -> tuple[str, ...]:
-    """A head that nothing trains is not kept, so that it cannot be taken for a trained one."""
-    return HEADS if nsp else ("masked_lm",)
-
-
 @dataclass(frozen=True)
-class MaskedLMTask:
+class MaskedLMTask(Task):
     module: Bert
     train: MaskedRows
     valid: MaskedRows

@@ -12,7 +12,7 @@ from tfm.layers.vocabulary_loss import vocabulary_loss
 from tfm.models.seq2seq import Seq2Seq
 from tfm.tasks.translate.translator import Translator
 from tfm.tokens import Tokens
-from tfm.training.task import Params, Sums
+from tfm.training.task import Params, Sums, Task
 
 METRICS = ("loss", "bleu", "chrf")
 
@@ -23,14 +23,13 @@ def init_params(module: Seq2Seq, key: Array) -> Params:
 
 
 @dataclass(frozen=True)
-class TranslationTask:
+class TranslationTask(Task):
     module: Seq2Seq
     label_smoothing: float
     train: PairRows
     valid: PairRows
     valid_pairs: list[Pair]
     translator: Translator
-    losses: tuple[str, ...] = ("loss",)
 
     def init(self, key: Array) -> Params:
         return init_params(self.module, key)

@@ -1,14 +1,14 @@
-"""A pretrained BERT: fills masks, embeds text, and leaves for transformers."""
+"""A pretrained model: embeds texts and words, fills masks, and leaves for transformers."""
 
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from tfm.console import counted, warn
 from tfm.data.buckets import length_buckets
@@ -16,12 +16,17 @@ from tfm.data.documents import Documents, Paths, Split
 from tfm.data.masking import MaskedRows
 from tfm.data.passages import Examples, survey
 from tfm.data.text import PathLike, as_lines
+from tfm.data.windows import WindowBatch, WindowRows, centred_windows
 from tfm.data.wordpiece import WordPiece
+from tfm.data.words import encode_sentences
+from tfm.devices import over_rows, replicated
 from tfm.errors import UserError
 from tfm.interop import huggingface
+from tfm.interop.heads import PublishedHead
 from tfm.models.bert import Bert
 from tfm.tasks.jobs import own_parts
 from tfm.tasks.masked_lm.task import MaskedLMTask
+from tfm.tasks.windows import at_places, require_batch_size, run_rows
 from tfm.tokens import Tokens
 from tfm.training.step import Evaluator
 from tfm.training.task import Params
@@ -38,8 +43,10 @@ class Encoder:
     ) -> None:
         self.module, self.params, self.tokenizer, self.folder = module, jax.device_put(params), tokenizer, folder
         self._length, self._preset = length, preset
-        self._compiled_embed = jax.jit(self._embed, static_argnames=("layers", "pooling"))
-        self._compiled_guess = jax.jit(self._guess, static_argnames="top_k")
+
+    def __sklearn_clone__(self) -> Self:
+        """As a parameter of an estimator it is shared, not copied: nothing changes it."""
+        return self
 
     def fill_mask(
         self, lines: Iterable[str], *, top_k: int = 5, batch_size: int = 32
@@ -60,10 +67,10 @@ class Encoder:
                 windows.append(ids[start : start + room])
                 places.append(place - start + 1)
             results.append(range(len(windows) - len(masks), len(windows)))
-        guesses = {}
+        guesses, params = {}, replicated(self.params)
         for members, tokens in self._batches(windows, batch_size):
             at = np.pad([places[member] for member in members], (0, len(tokens.ids) - len(members)))
-            found = jax.device_get(self._compiled_guess(self.params, tokens, at, top_k))
+            found = over_rows(_guess, (self.module, len(self.tokenizer), top_k), params, (tokens, at))
             for member, scores, ids in zip(members, *found, strict=False):
                 pieces = zip(self.tokenizer.pieces(ids), scores.tolist(), strict=True)
                 guesses[member] = [{"token": token, "score": score} for token, score in pieces]
@@ -76,9 +83,7 @@ class Encoder:
 
         The mean counts [CLS] and [SEP]. A line that is too long gets the mean over its windows, by their lengths.
         """
-        depth, layers = self.module.config.layers, tuple(layers)
-        if not layers or not all(-depth - 1 <= layer <= depth for layer in layers):
-            raise UserError(f"--layers must be from {-depth - 1} to {depth} for this model, not {list(layers)}")
+        layers = self._layers(layers)
         if pooling not in ("cls", "mean"):
             raise UserError(f"--pooling must be cls or mean, not {pooling!r}")
         encoded = self._encode(as_lines(lines), "each is embedded in windows, whose vectors are averaged")
@@ -89,10 +94,42 @@ class Encoder:
                 owners.append(line)
                 shares.append(len(window) / len(ids) if ids else 1.0)
         vectors = np.zeros((len(encoded), len(layers) * self.module.config.width), np.float32)
+        params = replicated(self.params)
         for members, tokens in self._batches(windows, batch_size):
-            pooled = np.asarray(self._compiled_embed(self.params, tokens, layers, pooling))
+            pooled = over_rows(_pooled, (self.module, layers, pooling), params, tokens)
             for member, vector in zip(members, pooled, strict=False):
                 vectors[owners[member]] += shares[member] * vector
+        return vectors
+
+    def embed_words(
+        self,
+        sentences: Iterable[Sequence[str]],
+        *,
+        layers: Sequence[int] = (-1,),
+        pooling: Literal["first", "mean"] = "mean",
+        batch_size: int = 32,
+    ) -> list[Float[np.ndarray, "words features"]]:
+        """For each list of words, a vector for each word: its first token's, or the mean of its tokens'."""
+        layers, sentences = self._layers(layers), as_lines(sentences)
+        if pooling not in ("first", "mean"):
+            raise UserError(f"pooling must be first or mean, not {pooling!r}")
+        if any(isinstance(words, str) or not all(isinstance(word, str) for word in words) for words in sentences):
+            raise UserError("give each sentence as a list of words, such as text.split()")
+        encoded = encode_sentences(self.tokenizer, sentences)
+        places = [words.firsts if pooling == "first" else list(range(len(words.ids))) for words in encoded]
+        windows = [
+            centred_windows(self.tokenizer, w.ids, at, self._length) for w, at in zip(encoded, places, strict=True)
+        ]
+        flat = [window for some in windows for window in some]
+        states = iter(
+            run_rows(_at_places, (self.module, layers), self.params, WindowRows(flat), batch_size) if flat else ()
+        )
+        vectors, empty = [], np.zeros((0, len(layers) * self.module.config.width), np.float32)
+        for words, some in zip(encoded, windows, strict=True):
+            found = np.concatenate([empty, *(next(states) for _ in some)])
+            if pooling == "mean" and some:
+                found = np.add.reduceat(found, words.firsts) / np.diff([*words.firsts, len(found)])[:, None]
+            vectors.append(found.astype(np.float32))
         return vectors
 
     def evaluate(self, data: Paths, *, documents: Split | None = None) -> dict[str, Any]:
@@ -117,34 +154,57 @@ class Encoder:
         """Writes a folder that transformers' `AutoModel` and `AutoTokenizer` load."""
         if format != "huggingface":
             raise UserError(f"an encoder exports with --format huggingface, not {format}")
-        parts = list(own_parts(self.module.attend, self.module.block))
-        if obstacles := huggingface.obstacles(self.module.config, parts):
+        if obstacles := huggingface.obstacles(self.module.config, list(self._parts)):
             raise UserError(f"transformers has no class for a model with {' and '.join(obstacles)}")
-        huggingface.write(Path(out), self.module.config, self.params, self.tokenizer, self._length)
+        huggingface.write(Path(out), self.module.config, self.params, self.tokenizer, self._length, self._head())
+
+    @property
+    def _parts(self) -> dict[str, Any]:
+        return own_parts(self.module.attend, self.module.block)
+
+    def _head(self) -> PublishedHead | None:
+        return None
+
+    def _layers(self, layers: Sequence[int]) -> tuple[int, ...]:
+        depth, layers = self.module.config.layers, tuple(layers)
+        if not layers or not all(-depth - 1 <= layer <= depth for layer in layers):
+            raise UserError(f"--layers must be from {-depth - 1} to {depth} for this model, not {list(layers)}")
+        return layers
 
     def _require_head(self) -> None:
         if "masked_lm" not in self.params["params"]:
-            raise UserError(f"{self.folder} has no masked-LM head, so it can only embed")
+            raise UserError(f"{self.folder} has no masked-LM head, so it cannot guess or score masked words")
 
     def _encode(self, lines: list[str], if_long: str) -> list[list[int]]:
+        for number, line in enumerate(lines, 1):
+            if not isinstance(line, str):
+                raise UserError(f"line {number} is not text: {line!r:.60}")
         encoded = [self.tokenizer.encode(line) for line in lines]
         if long := sum(len(ids) + 2 > self._length for ids in encoded):
             warn(f"{counted(long, 'line')} longer than the {self._length} tokens that this model takes: {if_long}")
         return encoded
 
     def _batches(self, windows: list[list[int]], size: int) -> Iterable[tuple[list[int], Tokens]]:
-        if size < 1:
-            raise UserError(f"--batch-size must be at least 1, not {size}")
+        require_batch_size(size)
         framed = [[self.tokenizer.cls_id, *window, self.tokenizer.sep_id] for window in windows]
         return length_buckets(framed, size, self._length)
 
-    def _guess(self, params: Params, tokens: Tokens, places: Int[Array, " batch"], top_k: int) -> Sequence[Array]:
-        model = self.module.bind(params)
-        logits = model.token_logits(model(tokens)[jnp.arange(len(places)), places])
-        return jax.lax.top_k(jax.nn.softmax(logits)[:, : len(self.tokenizer)], top_k)
 
-    def _embed(self, params: Params, tokens: Tokens, layers: tuple[int, ...], pooling: Pooling) -> Array:
-        _, extras = self.module.apply(params, tokens, mutable="intermediates")
-        states = jnp.concatenate([extras["intermediates"]["encoder"]["states"][layer] for layer in layers], axis=-1)
-        real = (tokens.segment_ids > 0)[..., None]
-        return states[:, 0] if pooling == "cls" else jnp.sum(states * real, axis=1) / jnp.maximum(real.sum(axis=1), 1)
+def _guess(module: Bert, pieces: int, top_k: int, params: Params, rows: tuple[Tokens, Array]) -> Sequence[Array]:
+    model, (tokens, places) = module.bind(params), rows
+    logits = model.token_logits(model(tokens)[jnp.arange(len(places)), places])
+    return jax.lax.top_k(jax.nn.softmax(logits)[:, :pieces], top_k)
+
+
+def _states(module: Bert, layers: tuple[int, ...], params: Params, tokens: Tokens) -> Array:
+    _, extras = module.apply(params, tokens, mutable="intermediates")
+    return jnp.concatenate([extras["intermediates"]["encoder"]["states"][layer] for layer in layers], axis=-1)
+
+
+def _pooled(module: Bert, layers: tuple[int, ...], pooling: Pooling, params: Params, tokens: Tokens) -> Array:
+    states, real = _states(module, layers, params, tokens), (tokens.segment_ids > 0)[..., None]
+    return states[:, 0] if pooling == "cls" else jnp.sum(states * real, axis=1) / jnp.maximum(real.sum(axis=1), 1)
+
+
+def _at_places(module: Bert, layers: tuple[int, ...], params: Params, batch: WindowBatch) -> Array:
+    return at_places(_states(module, layers, params, batch.tokens), batch)

@@ -1,0 +1,36 @@
+"""Run folders as earlier releases wrote them. An archive is never made again: a new format gets a new one."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import tfm
+from tests.toy import assert_close, records, toy_documents, toy_pairs, write_documents
+
+OPTIONS = {"width": 8, "layers": 1, "heads": 2, "ffn_width": 8, "vocab_size": 310, "max_length": 32}
+OPTIONS |= {"batch_tokens": 384, "dtype": "float32", "valid_size": 20}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def test_stored_runs_give_the_outputs_that_they_gave(stored):
+    outputs = json.loads((stored / "outputs.json").read_text(encoding="utf-8"))
+    ((found,),) = tfm.load(stored / "translator").search(["red cat."], beam=1)
+    assert found.tokens == outputs["translator"]["tokens"]
+    assert found.score == pytest.approx(outputs["translator"]["score"], abs=1e-4)
+    assert_close(tfm.load(stored / "bert").embed(["oak elm."])[0].tolist(), outputs["bert"], 1e-4)
+
+
+@pytest.mark.slow
+def test_stored_runs_resume(stored, capsys):
+    tfm.train(pairs=toy_pairs(200), out=stored / "translator", steps=6, **OPTIONS)
+    tfm.pretrain("bert", write_documents(stored / "t.txt", toy_documents(60)), out=stored / "bert", steps=6, **OPTIONS)
+    assert capsys.readouterr().err.count("resumed from step 4") == 2
+    assert [records(stored / run)[-1]["step"] for run in ("translator", "bert")] == [6, 6]

@@ -1,0 +1,36 @@
+"""`tfm finetune`."""
+
+import argparse
+
+from tfm.cli.arguments import add_config, add_labelled, columns, given
+from tfm.cli.training import add_run, finish
+from tfm.layers.config import TransformerConfig
+from tfm.tasks.finetune.presets import DROPOUT, RECIPES
+from tfm.tasks.finetune.runs import PROBLEMS, prepare
+from tfm.tasks.jobs import Request
+from tfm.training.config import TrainingConfig
+
+KINDS = {
+    "classify": "a class for a text or a pair, from CSV, TSV or JSON Lines",
+    "regress": "a number for a text or a pair, from CSV, TSV or JSON Lines",
+    "tag": "a tag for each word, from CoNLL columns or CoNLL-U",
+    "qa": "the span of a context that answers a question, from SQuAD's JSON",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    kinds = parser.add_subparsers(dest="kind", required=True, metavar="KIND")
+    for name, summary in KINDS.items():
+        kind = kinds.add_parser(name, help=summary, description=summary)
+        add_labelled(kind, has_columns=name != "qa")
+        group = add_run(kind, f"runs/{name}")
+        group.add_argument("--preset", choices=RECIPES, help="The recipe; by the model's size if not set.")
+        group.add_argument("--dropout", type=float, metavar="X", default=argparse.SUPPRESS, help=f"[{DROPOUT}]")
+        add_config(kind, "task", PROBLEMS[name].Options())
+        add_config(kind, "training (the defaults follow the model's size and the data's)", RECIPES["tiny"], shown=False)
+
+
+def run(a: argparse.Namespace) -> None:
+    options = given(a, TransformerConfig, TrainingConfig, PROBLEMS[a.kind].Options)
+    request = Request(a.out, a.preset, cache=a.cache, options=options)
+    finish(prepare(a.kind, a.model, a.train, a.valid, columns(a), request), a)

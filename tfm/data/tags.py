@@ -1,0 +1,47 @@
+"""Tagging schemes. IOB1, IOB2, IOBES, BILOU and BMES all become IOB2."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+OUTSIDE = "O"
+_MARKED = re.compile(r"([BIESLUM])(?:[-_](.+))?", re.IGNORECASE)
+
+
+class Entity(NamedTuple):
+    kind: str
+    first: int
+    end: int
+
+
+def is_entity_tag(tag: str) -> bool:
+    return tag.upper() == OUTSIDE or bool(_MARKED.fullmatch(tag))
+
+
+def marks_entities(tags: Iterable[str]) -> bool:
+    """Whether most kinds of tag say where an entity begins or goes on. Bare B, M, E and S segment words instead."""
+    kinds = set(tags)
+    typed = [tag for tag in kinds if is_entity_tag(tag) and len(tag) > 1]
+    return 2 * len(typed) >= len(kinds) or {tag.upper() for tag in kinds} == {"B", "I", OUTSIDE}
+
+
+def entities(tags: Sequence[str]) -> list[Entity]:
+    """As in CoNLL's own scoring, an inside tag that goes on with nothing begins an entity."""
+    found: list[Entity] = []
+    may_grow = False
+    for place, tag in enumerate(tags):
+        match = _MARKED.fullmatch(tag)
+        role, kind = (match[1].upper(), match[2] or "entity") if match else (OUTSIDE, "")
+        if role in "IMEL" and may_grow and found[-1].kind == kind:
+            found[-1] = found[-1]._replace(end=place + 1)
+        elif match:
+            found.append(Entity(kind, place, place + 1))
+        may_grow = role in "BIM"
+    return found
+
+
+def iob2(tags: Sequence[str]) -> tuple[str, ...]:
+    result = [OUTSIDE] * len(tags)
+    for kind, first, end in entities(tags):
+        result[first:end] = [f"B-{kind}", *[f"I-{kind}"] * (end - first - 1)]
+    return tuple(result)

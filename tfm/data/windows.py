@@ -1,0 +1,139 @@
+"""Windows of tokens that fit a model, each with the places that a head reads, and packed rows of them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Bool, Int, Shaped, UInt32
+
+from tfm.data.batches import EMPTY_ROW
+from tfm.data.packing import plan_chunks, write_plan
+from tfm.data.store import Sequences, cached
+from tfm.tokens import Tokens
+
+SHORTEST_ROW = 64
+
+
+class Frame(NamedTuple):
+    """One or two texts among a model's special tokens."""
+
+    ids: list[int]
+    type_ids: list[int]
+    starts: list[int]  # of each text
+    summary: int  # the place whose state stands for the whole
+
+
+class Encoding(Protocol):
+    ids: list[int]
+    offsets: list[tuple[int, int]]
+
+
+class FramingTokenizer(Protocol):
+    """What fine-tuning and features need of a backbone's tokenizer."""
+
+    unknown_id: int
+
+    def encode_corpus(self, texts: Sequence[str]) -> Sequence[Encoding]: ...
+
+    def encode_words(self, words: Sequence[str]) -> Sequence[Encoding]: ...
+
+    def frame(self, *texts: Sequence[int]) -> Frame: ...
+
+
+class Window(NamedTuple):
+    frame: Frame
+    places: Sequence[int]
+    targets: Sequence[Any] = ()  # one for each place, in training
+
+
+def room(tokenizer: FramingTokenizer, length: int, texts: int = 1) -> int:
+    """The tokens of text that a window of `length` holds."""
+    return length - len(tokenizer.frame(*[[]] * texts).ids)
+
+
+def sliding(count: int, size: int, overlap: int) -> list[range]:
+    """Ranges of at most `size` that cover `count` tokens. They overlap by half their size at most."""
+    overlap = min(overlap, size // 2)
+    return [range(start, min(start + size, count)) for start in range(0, max(1, count - overlap), size - overlap)]
+
+
+def centred_windows(
+    tokenizer: FramingTokenizer, ids: list[int], places: list[int], length: int, targets: Sequence[Any] = ()
+) -> list[Window]:
+    """Windows over a text of any length. Each of `places` is read once, in order, where it has the most context."""
+    size = room(tokenizer, length)
+    spans = sliding(len(ids), size, size // 2)
+    borders = [(later.start + earlier.stop) // 2 for earlier, later in zip(spans, spans[1:], strict=False)]
+    cuts = [0, *np.searchsorted(places, borders).tolist(), len(places)] if borders else [0, len(places)]
+    windows = []
+    for span, first, end in zip(spans, cuts, cuts[1:], strict=False):
+        if first < end:
+            frame = tokenizer.frame(ids[span.start : span.stop])
+            shift = frame.starts[0] - span.start
+            windows.append(Window(frame, [place + shift for place in places[first:end]], targets[first:end]))
+    return windows
+
+
+class WindowBatch(NamedTuple):
+    tokens: Tokens
+    type_ids: Int[np.ndarray, "batch length"]
+    places: Int[np.ndarray, "batch most"]
+    targets: Shaped[np.ndarray, "batch most ..."]
+    real: Bool[np.ndarray, "batch most"]
+    seeds: UInt32[np.ndarray, " batch"]
+
+
+class WindowRows:
+    """Packed windows. With a `cache`, for training, rows are as tight as can be; without, they come in few shapes."""
+
+    def __init__(self, windows: Sequence[Window], cache: Path | None = None) -> None:
+        self.windows = windows
+        sizes = np.array([[len(window.frame.ids)] for window in windows])
+        self.tokens, self.row_tokens = int(sizes.sum()), _rounded(max(SHORTEST_ROW, sizes.max()), tight=bool(cache))
+        job = len(windows), sizes.__getitem__, [self.row_tokens]
+        self.plan: Any
+        if cache:
+            key = [sizes.ravel().tolist(), self.row_tokens]
+            self.plan = Sequences(cached(cache, "windows", key, lambda to: write_plan(to / "plan", *job)) / "plan")
+        else:
+            self.plan = [row for rows in plan_chunks(*job) for row in rows]
+        counts = np.array([len(window.places) for window in windows])
+        self._most = _rounded(max(counts[self.plan[row]].sum() for row in range(len(self))), tight=bool(cache))
+        self._target = np.array(windows[0].targets[0] if len(windows[0].targets) else 0)
+
+    def __len__(self) -> int:
+        return len(self.plan)
+
+    def batch(self, rows: np.ndarray, seeds: np.ndarray) -> WindowBatch:
+        members = [[] if row == EMPTY_ROW else [self.windows[i] for i in self.plan[row]] for row in rows]
+        tokens = Tokens.pack([[window.frame.ids for window in row] for row in members], self.row_tokens)
+        shape, dtype = (len(rows), self._most), np.float32 if self._target.dtype.kind == "f" else np.int32
+        places, targets = np.zeros(shape, np.int32), np.zeros(shape + self._target.shape, dtype)
+        batch = WindowBatch(tokens, np.zeros_like(tokens.ids), places, targets, np.zeros(shape, bool), seeds)
+        for slot, row in enumerate(members):
+            at = used = 0
+            for frame, read, wanted in row:
+                batch.type_ids[slot, at : at + len(frame.ids)] = frame.type_ids
+                part = slot, slice(used, used + len(read))
+                places[part], batch.real[part] = np.add(read, at), True
+                if len(wanted):
+                    targets[part] = wanted
+                at, used = at + len(frame.ids), used + len(read)
+        return batch
+
+    def unpack(self, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """From an output at each place of each row, the outputs of each window."""
+        found = {}
+        for row in range(len(self)):
+            ends = np.cumsum([len(self.windows[i].places) for i in self.plan[row]])
+            found.update(zip(self.plan[row], np.split(outputs[row], ends), strict=False))
+        return [found[i] for i in range(len(self.windows))]
+
+
+def power_of_two(least: float) -> int:
+    return 1 << (max(1, int(np.ceil(least))) - 1).bit_length()
+
+
+def _rounded(least: int, tight: bool) -> int:
+    return int(-(-least // 8) * 8) if tight else power_of_two(max(8, least))

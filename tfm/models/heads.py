@@ -1,0 +1,56 @@
+"""The head that fine-tuning puts on a backbone, and all that it knows of one."""
+
+from typing import Any, Protocol
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from tfm.layers.block import ACTIVATIONS, States
+from tfm.layers.dropout import Seeds, dropout
+from tfm.layers.linear import Linear
+from tfm.tokens import Tokens
+
+HEAD = "head"  # its key among the backbone's parameters
+
+
+class Backbone(Protocol):
+    """A Linen module that turns tokens into states. Its config has `width`, `layers` and `dropout`."""
+
+    config: Any
+    dtype: DTypeLike
+
+    @property
+    def summary_activation(self) -> str | None:
+        """Of the hidden layer in a head for whole texts, or None if such a head has none."""
+
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        """Of one token."""
+
+    def features(self, tokens: Tokens, type_ids: Int[Array, "batch length"], seeds: Seeds | None) -> States:
+        """What a head reads."""
+
+    def init_body(self, key: Array) -> dict[str, Any]:
+        """The parameters that `features` uses."""
+
+    def apply(self, *arguments: Any, **options: Any) -> Any: ...
+
+
+class Head(nn.Module):
+    """A linear layer; with an `activation`, a hidden layer before it."""
+
+    outputs: int
+    activation: str | None = None
+    dropout: float = 0.0
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "batch places width"], seeds: Seeds | None = None
+    ) -> Float[Array, "batch places outputs"]:
+        if self.activation:
+            x = Linear(x.shape[-1], self.dtype, name="hidden")(x)
+            x = (ACTIVATIONS | {"tanh": jnp.tanh})[self.activation](x)
+        return Linear(self.outputs, jnp.float32, 0.02, name="output")(dropout(x, self.dropout, seeds, (HEAD,)))

@@ -1,0 +1,91 @@
+"""Classification of a text or a pair."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from tfm.console import counted, say, warn
+from tfm.data.examples import Columns, Example
+from tfm.errors import UserError
+from tfm.tasks.finetune.labels import Labels, class_scores, spelling
+from tfm.tasks.finetune.problem import Data, Facts, Prediction, Reading
+from tfm.tasks.finetune.texts import TextProblem
+
+
+def _class_name(label: Any) -> str:
+    if label is None or label != label or isinstance(label, list | tuple) or not str(label).strip():  # NaN too
+        raise ValueError
+    return str(label).strip()
+
+
+class Classification(TextProblem):
+    name = "classify"
+    metrics = ("accuracy", "f1")
+    as_label = staticmethod(_class_name)
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.labels = Labels(self.facts["labels"])
+
+    @classmethod
+    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Facts]:
+        examples, facts = cls.read_table(data, columns, {})
+        members: dict[str, list[Example]] = {}
+        for example in examples:
+            members.setdefault(example.label, []).append(example)
+        if len(members) == 1:
+            raise UserError(
+                f"{examples[0].where()} and every row after it have the label {examples[0].label!r}; "
+                "a classifier needs two classes or more, so check --label-column"
+            )
+        if len(members) > max(50, len(examples) // 2):
+            raise UserError(
+                f"{examples[0].source} has {len(members):,} classes in {len(examples):,} rows; "
+                "check --label-column, or use finetune regress for numbers"
+            )
+        spelled: dict[Any, str] = {}
+        for label, (first, *_) in members.items():
+            if (other := spelled.setdefault(spelling(label), label)) != label:
+                raise UserError(f"{first.where()} has the label {label!r}, and others have {other!r}; spell them alike")
+        if alone := [some[0] for some in members.values() if len(some) == 1]:
+            warn(
+                f"{alone[0].where()} is the only example of {alone[0].label!r} ({counted(len(alone), 'such label')})"
+                + "; give --header if it is a header" * (alone[0] is examples[0])
+            )
+        labels = sorted(members, key=lambda label: (isinstance(spelling(label), str), spelling(label)))
+        say(
+            "classes: "
+            + ", ".join(f"{label} ({len(members[label]):,})" for label in labels[:12])
+            + ", ..." * (len(labels) > 12)
+        )
+        return examples, facts | {"labels": labels}
+
+    def read(self, data: Data, columns: Columns) -> list[Example]:
+        examples, _ = self.read_table(data, columns, self.facts)
+        found, names = {example.label for example in examples}, self.labels.names
+        numbered = {str(number): name for number, name in enumerate(names)}
+        # A published head has the order of its data set's classes, and names that the data set may not use.
+        if "texts" not in self.facts and found <= set(numbered) and not any(map(self.labels.has, found)):
+            say(
+                "the labels are read as numbers of classes: "
+                + ", ".join(f"{n} is {numbered[n]}" for n in sorted(found))
+            )
+            return [example._replace(label=numbered[example.label]) for example in examples]
+        return [example._replace(label=self.labels.match(example.label, example.where())) for example in examples]
+
+    def target(self, label: str) -> int:
+        return self.labels.numbers[label]
+
+    def classes(self, example: Example) -> Iterable[str]:
+        return [example.label]
+
+    def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
+        if not logits:
+            return {"label": None, "score": None}
+        probabilities = softmax(np.sum(logits, axis=0)[0])
+        return {"label": self.labels.names[probabilities.argmax()], "score": float(probabilities.max())}
+
+    def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
+        return class_scores([e.label for e in examples], [p["label"] for p in predictions], self.labels.names)

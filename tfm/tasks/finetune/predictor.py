@@ -1,0 +1,79 @@
+"""A backbone with a fine-tuned head."""
+
+from collections.abc import Iterable, Sequence
+from os import PathLike as FileName
+from typing import Any
+
+from tfm.config import flag
+from tfm.data.examples import Columns, Example
+from tfm.data.text import as_lines
+from tfm.errors import UserError
+from tfm.interop.heads import PublishedHead
+from tfm.models.heads import HEAD
+from tfm.tasks.encoder import Encoder
+from tfm.tasks.finetune.problem import Data, Prediction, Problem
+from tfm.tasks.finetune.task import Encoded, make_network
+
+
+class Predictor(Encoder):
+    """Made by `tfm.load` and `tfm.finetune`. `.module` is the backbone, and `.params` has the head's under `head`."""
+
+    def __init__(self, backbone: Encoder, problem: Problem) -> None:
+        vars(self).update(vars(backbone))
+        self._problem = problem
+
+    @property
+    def task(self) -> str:
+        return self._problem.name
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self._problem.facts.get("labels", ()))
+
+    def predict(
+        self, lines: Iterable[str | Sequence[str]], *, batch_size: int = 32, **options: Any
+    ) -> list[Prediction]:
+        """What `tfm predict` gives for each line. A pair may be a tuple, and a sentence to tag a list of words."""
+        return self._predict_from(1, as_lines(lines), batch_size, options)
+
+    def evaluate(  # type: ignore[override]
+        self,
+        data: Data,
+        *,
+        text_columns: Sequence[int | str] | None = None,
+        label_column: int | str | None = None,
+        header: bool | None = None,
+        batch_size: int = 32,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """Scores on a labelled file, a list of files, or examples as `tfm.finetune` takes them."""
+        problem, columns = self._adjusted(options), Columns.of(text_columns, label_column, header)
+        parts = [data] if isinstance(data, str | FileName) else list(data)
+        files = parts and all(isinstance(part, str | FileName) for part in parts)
+        sources: list[Any] = parts if files else [parts]
+        examples = [example for source in sources for example in problem.read(source, columns)]
+        predictions = self._run(problem, [example._replace(label=None) for example in examples], batch_size)
+        return problem.score(examples, predictions) | {"examples": len(examples)}
+
+    def _predict_from(self, first: int, lines: list[Any], batch_size: int, options: dict[str, Any]) -> list[Prediction]:
+        problem = self._adjusted(options)
+        return self._run(problem, [problem.parse(line, number) for number, line in enumerate(lines, first)], batch_size)
+
+    def _run(self, problem: Problem, examples: list[Example], batch_size: int) -> list[Prediction]:
+        encoded = Encoded.of(examples, problem.encode(examples))
+        return encoded.predict(problem, make_network(self.module, problem), self.params, batch_size)
+
+    def _adjusted(self, options: dict[str, Any]) -> Problem:
+        old = self._problem
+        if wrong := [name for name in options if name not in old.adjustable]:
+            raise UserError(f"{flag(wrong[0])} does not apply to a model for {old.name}")
+        return type(old)(old.facts, old.options.updated(options), old.tokenizer, old.limit)
+
+    def _head(self) -> PublishedHead:
+        problem, params = self._problem, self.params["params"][HEAD]
+        facts = dict(problem.facts)
+        if "deviation" in facts:  # transformers has nowhere else to keep the labels' scale
+            scale, shift, output = facts.pop("deviation"), facts.pop("mean"), params["output"]
+            params = params | {"output": {"kernel": output["kernel"] * scale, "bias": output["bias"] * scale + shift}}
+        options = {name: getattr(problem.options, name) for name in problem.adjustable}
+        return PublishedHead(problem.head, params, facts, options)

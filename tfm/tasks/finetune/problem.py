@@ -1,0 +1,101 @@
+"""What one kind of fine-tuning has to say: how to read its files, what its head is asked, and how to score it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+
+from tfm.config import Config, option
+from tfm.data.examples import Columns, Example
+from tfm.data.text import PathLike
+from tfm.data.windows import FramingTokenizer, Window, WindowBatch
+from tfm.errors import UserError
+
+Data = PathLike | Iterable[Sequence[Any]]
+Facts = dict[str, Any]  # what the training file showed, such as its labels; saved with the model, as JSON
+Prediction = dict[str, Any]
+Logits = Float[Array, "batch places outputs"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuningConfig(Config):
+    batch_size: int = option(32, "Examples in one update, on average; --batch-tokens overrides it.", least=1)
+    length: int | None = option(None, "The most tokens in one window; the model's limit if not set.", least=8)
+    freeze: bool = option(False, "Train the head alone.")
+    from_scratch: bool = option(False, "Keep the model's shape and vocabulary, and start from random weights.")
+    valid_size: int = option(500, "With no --valid, the most examples to hold out.", least=1)
+
+
+class Reading(NamedTuple):
+    """An example as the model gets it. `notes` are for the problem to find its way back to the text."""
+
+    windows: list[Window]
+    notes: Any = None
+
+
+class Problem(ABC):
+    name: ClassVar[str]
+    head: ClassVar[Literal["text", "token", "span"]]
+    Options: ClassVar[type[FinetuningConfig]] = FinetuningConfig
+    # The options that may differ between training and use.
+    adjustable: ClassVar[tuple[str, ...]] = ("length",)
+
+    def __init__(self, facts: Facts, options: Any, tokenizer: FramingTokenizer, limit: int) -> None:
+        """`limit` is the most tokens that the backbone takes."""
+        self.facts, self.options, self.tokenizer, self.limit = facts, options, tokenizer, limit
+        if self.length > limit:
+            raise UserError(f"--length must be at most {limit} for this model, not {self.length}")
+
+    @classmethod
+    @abstractmethod
+    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Facts]: ...
+
+    @abstractmethod
+    def read(self, data: Data, columns: Columns) -> list[Example]:
+        """Examples to score on, with their labels spelled as in training."""
+
+    @abstractmethod
+    def parse(self, given: Any, number: int) -> Example:
+        """Line `number` of the input to `predict`."""
+
+    @abstractmethod
+    def encode(self, examples: list[Example]) -> list[Reading]:
+        """The windows have targets if the examples have labels."""
+
+    @abstractmethod
+    def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
+        """From the logits at the places of each window."""
+
+    @abstractmethod
+    def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]: ...
+
+    @property
+    @abstractmethod
+    def metrics(self) -> tuple[str, ...]:
+        """The scores that validation reports. The first picks the best checkpoint."""
+
+    @property
+    def length(self) -> int:
+        return self.options.length or self.limit
+
+    @property
+    def outputs(self) -> int:
+        return len(self.facts["labels"])
+
+    def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
+        return jnp.sum(optax.softmax_cross_entropy_with_integer_labels(logits, jnp.asarray(batch.targets)) * batch.real)
+
+    def weight(self, batch: WindowBatch) -> Float[Array, ""]:
+        return jnp.sum(batch.real)
+
+    def group(self, example: Example) -> str:
+        """Examples with the same one are held out together."""
+        return " ".join(example.texts)
+
+    def classes(self, example: Example) -> Iterable[Hashable]:
+        return ()

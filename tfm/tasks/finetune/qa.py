@@ -1,0 +1,217 @@
+"""Extractive question answering (Devlin et al. 2019, sections 4.2 and 4.3)."""
+
+import re
+import string
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from os import PathLike as FileName
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy.special import logsumexp
+
+from tfm.config import option
+from tfm.console import counted, warn
+from tfm.data.examples import Columns, Example, from_python
+from tfm.data.sentences import HAN, is_chinese
+from tfm.data.squad import locate, read_squad
+from tfm.data.windows import Window, WindowBatch, room, sliding
+from tfm.errors import UserError
+from tfm.layers.attention import MASKED
+from tfm.tasks.finetune.problem import Data, Facts, FinetuningConfig, Logits, Prediction, Problem, Reading
+
+DEFAULT_LENGTH = 384
+_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnsweringConfig(FinetuningConfig):
+    length: int | None = option(
+        None, f"The most tokens in one window; {DEFAULT_LENGTH} if the model takes it.", least=8
+    )
+    overlap: int = option(128, "Tokens that one window shares with the next; half its context at most.", least=0)
+    max_answer: int = option(30, "The most tokens in an answer.", least=1)
+    abstain: bool | None = option(None, "May give no answer; if not set, when training had such questions.")
+
+
+class Context(NamedTuple):
+    offsets: np.ndarray  # the characters of each token
+    spans: list[range]  # the tokens of each window
+
+
+class Answering(Problem):
+    """A window's first place is its summary token, which stands for no answer. The others are its context."""
+
+    name = "qa"
+    head = "span"
+    Options = AnsweringConfig
+    adjustable = ("length", "overlap", "max_answer", "abstain")
+    metrics = ("f1", "exact_match")
+    outputs = 2
+
+    @property
+    def length(self) -> int:
+        return self.options.length or min(DEFAULT_LENGTH, self.limit)
+
+    @property
+    def abstains(self) -> bool:
+        return self.facts.get("unanswerable", False) if self.options.abstain is None else self.options.abstain
+
+    @classmethod
+    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Facts]:
+        examples = _questions(data, columns)
+        if not any(example.label for example in examples):
+            raise UserError(f"no question in {examples[0].source} has an answer, so there is nothing to learn")
+        return examples, {"unanswerable": not all(example.label for example in examples)}
+
+    def read(self, data: Data, columns: Columns) -> list[Example]:
+        examples = _questions(data, columns)
+        if not self.abstains and (unanswerable := [example for example in examples if not example.label]):
+            warn(
+                f"{unanswerable[0].where()} has no answer ({counted(len(unanswerable), 'question')} in all), "
+                "and this model always gives one; --abstain lets it give none"
+            )
+        return examples
+
+    def group(self, example: Example) -> str:
+        return example.texts[1]
+
+    def parse(self, given: Any, number: int) -> Example:
+        texts = given.split("\t", 1) if isinstance(given, str) else list(given)
+        if isinstance(given, str) and not given.strip():
+            texts = ["", ""]
+        if len(texts) != 2 or not all(isinstance(text, str) for text in texts):
+            raise UserError(f"the input, line {number}, is not a question and its context, with a tab between them")
+        return Example(tuple(texts), lines=(number,))
+
+    def encode(self, examples: list[Example]) -> list[Reading]:
+        distinct = list(dict.fromkeys(example.texts[1] for example in examples))
+        encoded = zip(distinct, self.tokenizer.encode_corpus(distinct), strict=True)
+        contexts = {text: (found.ids, np.array(found.offsets, int).reshape(-1, 2)) for text, found in encoded}
+        size = room(self.tokenizer, self.length, 2)
+        longest_question, readings, cut, unseen = size * 3 // 4, [], [], []
+        for example, question in zip(
+            examples, self.tokenizer.encode_corpus([e.texts[0] for e in examples]), strict=True
+        ):
+            (ids, offsets), asked = contexts[example.texts[1]], question.ids[:longest_question]
+            cut += [example] * (len(question.ids) > longest_question)
+            spans = sliding(len(ids), size - len(asked), self.options.overlap) if ids else []
+            answer = _answer_tokens(example, offsets)
+            windows = [self._window(asked, ids, span, answer, example.label is not None) for span in spans]
+            unseen += [example] * (bool(example.label) and all(window.targets[0][0] for window in windows))
+            readings.append(Reading(windows, Context(offsets, spans)))
+        for some, fault in (
+            (cut, f"has a question of over {longest_question} tokens, whose end is not read"),
+            (
+                unseen,
+                "has an answer that lies whole in no window, so it cannot be learned; raise --length or --overlap",
+            ),
+        ):
+            if some:
+                warn(f"{some[0].where()} {fault} ({counted(len(some), 'question')} in all)")
+        return readings
+
+    def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
+        """The mean of the start's and the end's cross-entropy, each over the places of its own window."""
+        segments = jnp.take_along_axis(jnp.asarray(batch.tokens.segment_ids), batch.places, axis=1) * batch.real
+        # A window has five tokens at least.
+        members = segments[:, None] == jnp.arange(1, batch.tokens.ids.shape[1] // 5 + 1)[:, None]
+        totals = jax.nn.logsumexp(jnp.where(members[..., None], logits[:, None], MASKED), axis=2)
+        return (jnp.where(members.any(axis=-1, keepdims=True), totals, 0).sum() - jnp.sum(logits * batch.targets)) / 2
+
+    def weight(self, batch: WindowBatch) -> Float[Array, ""]:
+        return jnp.sum(batch.targets) / 2
+
+    def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
+        if not logits:
+            return {"answer": "", "start": 0, "end": 0, "score": None}
+        best = [_best_span(window[1:], self.options.max_answer) for window in logits]
+        chosen = int(np.argmax([total for total, _, _ in best]))
+        total, first, last = best[chosen]
+        empty = int(np.argmin([window[0].sum() for window in logits]))
+        if self.abstains and logits[empty][0].sum() > total:
+            return {"answer": "", "start": 0, "end": 0, "score": _probability(logits[empty][0].sum(), logits[empty])}
+        (offsets, spans), context = reading.notes, example.texts[1]
+        start, end = int(offsets[spans[chosen][first], 0]), int(offsets[spans[chosen][last], 1])
+        while end < len(context) and unicodedata.combining(context[end]):  # an accent that the tokenizer drops
+            end += 1
+        return {"answer": context[start:end], "start": start, "end": end, "score": _probability(total, logits[chosen])}
+
+    def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
+        chinese = is_chinese("".join(example.texts[1][:200] for example in examples))
+        pairs = zip(examples, predictions, strict=True)
+        found = np.array([answer_scores(p["answer"], [a.text for a in e.label], chinese) for e, p in pairs])
+        answerable = np.array([bool(example.label) for example in examples])
+
+        def means(rows: np.ndarray) -> dict[str, Any]:
+            return dict(zip(("exact_match", "f1"), (100 * rows.mean(axis=0)).tolist(), strict=True))
+
+        parts = {"has_answer": found[answerable], "no_answer": found[~answerable]}
+        classes = {name: means(rows) | {"support": len(rows)} for name, rows in parts.items() if len(rows)}
+        return means(found) | ({"classes": classes} if "no_answer" in classes else {})
+
+    def _window(self, question: list[int], ids: list[int], span: range, answer: range, labelled: bool) -> Window:
+        frame = self.tokenizer.frame(question, ids[span.start : span.stop])
+        places = np.r_[frame.summary, frame.starts[1] : frame.starts[1] + len(span)]
+        targets = np.zeros((len(places) * labelled, 2), np.int8)
+        if labelled:
+            inside = answer and answer[0] in span and answer[-1] in span
+            targets[[answer[0] - span.start + 1, answer[-1] - span.start + 1] if inside else [0, 0], [0, 1]] = 1
+        return Window(frame, places, targets)
+
+
+def answer_scores(predicted: str, answers: list[str], chinese: bool = False) -> tuple[float, float]:
+    """SQuAD's exact match and F1, each against the answer that suits best. In Chinese, a character is a word."""
+    guess = _normal_words(predicted, chinese)
+    truths = [words for answer in answers if (words := _normal_words(answer, chinese))] or [[]]
+    shared = [sum((Counter(guess) & Counter(truth)).values()) for truth in truths]
+    overlaps = (
+        2 * n / (len(guess) + len(truth)) if truth else not guess for n, truth in zip(shared, truths, strict=True)
+    )
+    return float(guess in truths), float(max(overlaps))
+
+
+def _normal_words(text: str, chinese: bool) -> list[str]:
+    text = text.lower().translate(_PUNCTUATION)
+    if chinese:
+        text = HAN.sub(r" \g<0> ", "".join(c for c in text if unicodedata.category(c)[0] != "P"))
+    return re.sub(r"\b(?:an?|the)\b", " ", text).split()
+
+
+def _questions(data: Data, columns: Columns) -> list[Example]:
+    if any(column is not None for column in columns):
+        raise UserError("question answering reads SQuAD's JSON, which has no columns; leave out the column flags")
+    if isinstance(data, str | FileName):
+        return read_squad(data)
+    form = "a question, its context and its answer"
+    examples = from_python(data, lambda question, context, answer: ((question, context, answer or ""), None), form)
+    located = []
+    for example in examples:
+        question, context, answer = example.texts
+        answers = (locate(answer, None, context, question, example.where()),) if answer else ()
+        located.append(example._replace(texts=(question, context), label=answers))
+    return located
+
+
+def _answer_tokens(example: Example, offsets: np.ndarray) -> range:
+    if not example.label:
+        return range(0)
+    text, start = example.label[0]
+    return range(np.searchsorted(offsets[:, 1], start, "right"), np.searchsorted(offsets[:, 0], start + len(text)))
+
+
+def _best_span(logits: np.ndarray, longest: int) -> tuple[float, int, int]:
+    """The sum of its two logits, its first token and its last."""
+    longest = min(longest, len(logits))
+    ends = np.lib.stride_tricks.sliding_window_view(np.r_[logits[:, 1], [-np.inf] * (longest - 1)], longest)
+    totals = logits[:, :1] + ends
+    first, more = divmod(int(totals.argmax()), longest)
+    return float(totals[first, more]), first, first + more
+
+
+def _probability(total: float, logits: np.ndarray) -> float:
+    return float(np.exp(total - logsumexp(logits, axis=0).sum()))

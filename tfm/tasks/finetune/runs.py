@@ -1,0 +1,180 @@
+"""Makes a fine-tuning run folder, and opens one, or a published model with a head."""
+
+import time
+from collections.abc import Sequence
+from os import PathLike as FileName
+from typing import Any, Literal
+
+import jax
+
+from tfm.console import counted, say, warn
+from tfm.data.examples import Columns, Example, digest_examples, hold_out
+from tfm.data.text import PathLike
+from tfm.data.windows import WindowRows
+from tfm.errors import UserError
+from tfm.hardware import Precision
+from tfm.interop.heads import read_head
+from tfm.layers.attention import Attend
+from tfm.layers.block import Block
+from tfm.models.heads import HEAD
+from tfm.tasks import backbones
+from tfm.tasks.encoder import Encoder
+from tfm.tasks.finetune import presets
+from tfm.tasks.finetune.classify import Classification
+from tfm.tasks.finetune.predictor import Predictor
+from tfm.tasks.finetune.problem import Data, Problem
+from tfm.tasks.finetune.qa import Answering
+from tfm.tasks.finetune.regress import Regression
+from tfm.tasks.finetune.tag import Tagging
+from tfm.tasks.finetune.task import Encoded, FinetuningTask, Network, make_network
+from tfm.tasks.jobs import Checkpoint, Job, Parts, Preset, Request, Setup, own_parts
+from tfm.training.run import Run
+from tfm.training.task import Params
+
+PROBLEMS: dict[str, type[Problem]] = {kind.name: kind for kind in (Classification, Regression, Tagging, Answering)}
+Model = PathLike | Encoder
+
+
+def finetune(
+    kind: Literal["classify", "regress", "tag", "qa"],
+    model: Model,
+    train: Data,
+    valid: Data | None = None,
+    *,
+    text_columns: Sequence[int | str] | None = None,
+    label_column: int | str | None = None,
+    header: bool | None = None,
+    out: PathLike | None = None,
+    preset: str | None = None,
+    cache: PathLike | None = None,
+    attend: Attend | None = None,
+    block: type[Block] | None = None,
+    **options: Any,
+) -> Predictor:
+    """Fine-tunes `model`, and returns it with its best weights. The arguments are the flags of `tfm finetune`.
+
+    `train` and `valid` may also be tuples: (text, label), (text, text, label), (words, tags) or (question, context,
+    answer). `out`, `attend` and `block` work as in `tfm.train`.
+    """
+    started = time.monotonic()
+    parts = (model._parts if isinstance(model, Encoder) else {}) | own_parts(attend, block)
+    request = Request(out, preset, None, None, cache, options, parts)
+    job = prepare(kind, model, train, valid, Columns.of(text_columns, label_column, header), request)
+    job.fit(started)
+    return open_run(job.run, parts)
+
+
+def problem_named(kind: str) -> type[Problem]:
+    if kind not in PROBLEMS:
+        raise UserError(f"the first argument is the kind of problem, one of {', '.join(PROBLEMS)}; not {kind!r}")
+    return PROBLEMS[kind]
+
+
+def open_model(model: Model, parts: Parts, checkpoint: Checkpoint = "best", dtype: Precision | None = None) -> Encoder:
+    """Any backbone, with its head if it has one."""
+    if isinstance(model, Encoder):
+        return model
+    if not isinstance(model, str | FileName):
+        raise UserError(f"the model must be a folder, a name on the Hub or an Encoder, not a {type(model).__name__}")
+    run = Run(model)
+    if run.exists():
+        if run.settings()["task"] in PROBLEMS:
+            return open_run(run, parts, checkpoint, dtype)
+        return backbones.open_run(run, parts, checkpoint, dtype)
+    backbone = backbones.open_published(model, parts, dtype)
+    if not (head := read_head(backbone.folder, backbone.module.config.width)):
+        return backbone
+    kinds = {"text": Classification if "labels" in head.facts else Regression, "token": Tagging, "span": Answering}
+    kind: Any = kinds[head.kind]
+    backbone.params["params"][HEAD] = jax.device_put(head.params)
+    return Predictor(
+        backbone, kind(head.facts, kind.Options().updated(head.options), backbone.tokenizer, backbone._length)
+    )
+
+
+def open_run(run: Run, parts: Parts, checkpoint: Checkpoint = "best", dtype: Precision | None = None) -> Predictor:
+    settings, backbone = run.settings(), backbones.without_weights(run, parts, dtype)
+    kind = PROBLEMS[settings["task"]]
+    problem = kind(settings["facts"], kind.Options().updated(settings["options"]), backbone.tokenizer, backbone._length)
+    backbone.params = jax.device_put(run.params(make_network(backbone.module, problem).init, checkpoint))
+    return Predictor(backbone, problem)
+
+
+def prepare(
+    name: str, model: Model, train: Data, valid: Data | None, columns: Columns, request: Request
+) -> Job[FinetuningTask]:
+    kind, given = problem_named(name), dict(request.options)
+    examples, facts = kind.read_training(train, columns)
+    start = open_model(model, request.parts)
+    config, options = start.module.config, kind.Options().updated(given)
+    problem = kind(facts, options, start.tokenizer, start._length)
+    if options.freeze and options.from_scratch:
+        raise UserError("--freeze and --from-scratch would leave random weights untrained; give one of them")
+
+    recipes = {
+        size: Preset(config, recipe.updated({"best_metric": problem.metrics[0]}), options)
+        for size, recipe in presets.RECIPES.items()
+    }
+    preset = request.preset or presets.preset_for(start.params, config.vocab_size * config.width)
+    request = request._replace(preset=preset, options={"dropout": presets.DROPOUT} | given)
+    setup = Setup(name, request, recipes, ("loss", *problem.metrics), start, continues=False)
+
+    examples, valid_examples = split(problem, examples, valid, columns)
+    windows = [window for reading in problem.encode(examples) for window in reading.windows]
+    encoded = Encoded.of(valid_examples, problem.encode(valid_examples))
+    if not windows or not encoded.rows:
+        raise UserError(f"there is no text in {(valid_examples if windows else examples)[0].source}")
+    rows = WindowRows(windows, setup.cache)
+    _report(examples, rows, start.tokenizer.unknown_id)
+
+    batch_rows = max(1, round(options.batch_size * len(rows) / len(windows)))
+    sizes = {"batch_tokens": batch_rows * rows.row_tokens, "dtype": setup.training.dtype} | given
+    steps_per_epoch = max(1.0, len(rows) / max(1, sizes["batch_tokens"] // rows.row_tokens))
+    setup.training = presets.fitted(recipes[preset].training, steps_per_epoch, sizes, options.freeze)
+    settings = setup.settings(start.tokenizer, digest_examples(examples), digest_examples(valid_examples))
+    settings |= {"backbone": backbones.kind_of(start), "facts": facts, "limits": {"length": start._length}}
+
+    network = make_network(start.module.clone(**setup.module_arguments()), problem, options.freeze)
+    params = None if options.from_scratch else _first_params(start, problem, network, setup.training.seed)
+    task = FinetuningTask(problem, network, rows, encoded.rows, encoded)
+    return Job(setup.run, task, setup.training, settings, params, start.tokenizer.save)
+
+
+def split(
+    problem: Problem, examples: list[Example], valid: Data | None, columns: Columns
+) -> tuple[list[Example], list[Example]]:
+    """The examples to train on and to validate on."""
+    if valid is None:
+        examples, held = hold_out(examples, problem.options.valid_size, problem.group, problem.classes)
+        say(f"held out {counted(len(held), 'example')} to validate on; --valid gives others")
+        return examples, held
+    held, seen = problem.read(valid, columns), {example.texts for example in examples}
+    if 2 * (shared := sum(example.texts in seen for example in held)) > len(held):
+        warn(f"{shared:,} of the {len(held):,} validation examples are also trained on, so scores will be too good")
+    return examples, held
+
+
+def _report(examples: list[Example], rows: WindowRows, unknown_id: int) -> None:
+    unknown = sum(window.frame.ids.count(unknown_id) for window in rows.windows) / rows.tokens
+    windows = f" in {len(rows.windows):,} windows" * (len(rows.windows) != len(examples))
+    say(f"training: {counted(len(examples), 'example')}{windows}, {rows.tokens:,} tokens, {unknown:.2%} unknown")
+    if unknown > 0.05:
+        warn("the model's vocabulary does not suit this text; start from a model of its language")
+
+
+def _first_params(start: Encoder, problem: Problem, network: Network, seed: int) -> Params:
+    """The backbone's weights, and a head: the one that it has for these labels, or else a fresh one."""
+    given = start.params["params"]
+    body = jax.eval_shape(network.backbone.init_body, jax.random.key(0))["params"]
+    if (
+        isinstance(start, Predictor)
+        and start.task == problem.name != "regress"
+        and start.labels == problem.facts.get("labels", [])
+    ):
+        say("the model has a head for these labels already, so training goes on from it")
+        head = given[HEAD]
+    else:
+        head = jax.jit(network.init_head)(jax.random.key(seed))
+        if network.head.activation == "tanh" and "pooler" in given:
+            head["hidden"] = given["pooler"]
+    return {"params": {name: given[name] for name in body} | {HEAD: head}}

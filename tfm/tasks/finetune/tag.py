@@ -1,0 +1,168 @@
+"""A tag for each word: entities, or plain tags such as parts of speech."""
+
+from collections.abc import Iterable, Sequence
+from os import PathLike as FileName
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+from seqscore.scoring import ClassificationScore, score_label_sequences
+
+from tfm.console import counted, say
+from tfm.data.conll import read_conll
+from tfm.data.examples import Columns, Example, from_python
+from tfm.data.sentences import word_spans
+from tfm.data.tags import OUTSIDE, entities, iob2, is_entity_tag, marks_entities
+from tfm.data.windows import centred_windows
+from tfm.data.words import Words, encode_sentences
+from tfm.errors import UserError
+from tfm.tasks.finetune.labels import Labels, class_scores, rates
+from tfm.tasks.finetune.problem import Data, Facts, Prediction, Problem, Reading
+
+
+class Word(str):
+    """A word that knows the raw text that it is from, and where it starts there."""
+
+    text: str
+    start: int
+
+
+class Tagging(Problem):
+    """A word's tag is read at its first token.
+
+    Training also teaches the parts of a word that raw text would split off, since `predict` will ask about them.
+    """
+
+    name = "tag"
+    head = "token"
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        names = self.facts["labels"]
+        self.has_entities = marks_entities(names)
+        self.labels = Labels(names)
+        self._kinds = Labels([entity.kind for name in names for entity in entities([name])])
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return ("f1", "precision", "recall", "accuracy") if self.has_entities else ("accuracy", "f1")
+
+    @classmethod
+    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Facts]:
+        examples = _sentences(data, columns)
+        labels = sorted({tag for example in examples for tag in example.label})
+        if len(labels) == 1:
+            raise UserError(
+                f"{examples[0].where()} and every word after it have the tag {labels[0]!r}; check --label-column"
+            )
+        if marks_entities(labels):
+            examples = list(map(_in_iob2, examples))
+            kinds = sorted({tag[2:] for example in examples for tag in example.label} - {""})
+            labels = [OUTSIDE, *(f"{role}-{kind}" for kind in kinds for role in "BI")]
+            say(f"entities: {', '.join(kinds)}")
+        else:
+            say(f"{counted(len(labels), 'plain tag')}: {', '.join(labels[:20])}{', ...' * (len(labels) > 20)}")
+        return examples, {"labels": labels, "columns": columns}
+
+    def read(self, data: Data, columns: Columns) -> list[Example]:
+        earlier = Columns(*self.facts.get("columns", ()))
+        columns = Columns(
+            columns.text or earlier.text, earlier.label if columns.label is None else columns.label, columns.header
+        )
+        examples = _sentences(data, columns)
+        return [self._known(_in_iob2(example) if self.has_entities else example) for example in examples]
+
+    def classes(self, example: Example) -> Iterable[str]:
+        return set(example.label)
+
+    def parse(self, given: Any, number: int) -> Example:
+        if isinstance(given, str):
+            text, spans = given, word_spans(given)
+        elif all(isinstance(word, str) for word in given):
+            ends = np.cumsum([len(word) + 1 for word in given], dtype=int) - 1
+            text, spans = (
+                " ".join(given),
+                [(end - len(word), end) for word, end in zip(given, ends.tolist(), strict=True)],
+            )
+        else:
+            raise UserError(f"the input, line {number}, is neither a text nor a list of words")
+        words = tuple(Word(text[start:end]) for start, end in spans)
+        for word, (start, _) in zip(words, spans, strict=True):
+            word.text, word.start = text, start
+        return Example(words, lines=(number,))
+
+    def encode(self, examples: list[Example]) -> list[Reading]:
+        readings = []
+        for example, words in zip(examples, encode_sentences(self.tokenizer, [e.texts for e in examples]), strict=True):
+            targets = self._targets(example.label, words) if example.label else ()
+            windows = centred_windows(self.tokenizer, words.ids, words.parts, self.length, targets)
+            readings.append(Reading(windows, np.searchsorted(words.parts, words.firsts)))
+        return readings
+
+    def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
+        if not logits:
+            return {"words": [], "tags": [], "entities": []}
+        probabilities = softmax(np.concatenate(logits)[reading.notes], axis=-1)
+        words, tags = example.texts, [self.labels.names[number] for number in probabilities.argmax(axis=-1)]
+        found = []
+        for kind, first, end in entities(tags) if self.has_entities else ():
+            a, b = words[first], words[end - 1]
+            if isinstance(a, Word) and isinstance(b, Word):
+                start, stop, score = a.start, b.start + len(b), float(probabilities[first:end].max(axis=-1).mean())
+                found.append({"text": a.text[start:stop], "label": kind, "start": start, "end": stop, "score": score})
+        return {"words": list(map(str, words)), "tags": tags, "entities": found}
+
+    def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
+        true = [example.label for example in examples]
+        predicted = [iob2(p["tags"]) if self.has_entities else p["tags"] for p in predictions]
+        true_tags, predicted_tags = ([tag for tags in side for tag in tags] for side in (true, predicted))
+        scores = class_scores(true_tags, predicted_tags, self.labels.names) | {"words": len(true_tags)}
+        if not self.has_entities:
+            return scores
+        found, _ = score_label_sequences(predicted, true, "BIO", repair=None)
+        by_kind = {kind: _rates(part) for kind, part in sorted(found.type_scores.items())}
+        return (
+            {name: _rates(found)[name] for name in self.metrics[:3]}
+            | {k: v for k, v in scores.items() if k != "f1"}
+            | {"classes": by_kind}
+        )
+
+    def _known(self, example: Example) -> Example:
+        tags = list(example.label)
+        for place, tag in enumerate(tags):
+            if not self.has_entities:
+                tags[place] = self.labels.match(tag, example.where(place))
+            elif tag != OUTSIDE:
+                tags[place] = tag[:2] + self._kinds.match(tag[2:], example.where(place))
+        return example._replace(label=tuple(tags))
+
+    def _targets(self, tags: Sequence[str], words: Words) -> list[int]:
+        firsts, targets, word = set(words.firsts), [], -1
+        for part in words.parts:
+            word += part in firsts
+            goes_on = self.has_entities and part not in firsts and tags[word] != OUTSIDE
+            targets.append(self.labels.numbers["I" + tags[word][1:] if goes_on else tags[word]])
+        return targets
+
+
+def _sentences(data: Data, columns: Columns) -> list[Example]:
+    if isinstance(data, str | FileName):
+        return read_conll(data, columns)
+
+    def tagged(words: Sequence[str], tags: Sequence[Any]) -> tuple[Sequence[str], tuple[str, ...]]:
+        if isinstance(words, str) or isinstance(tags, str) or len(words) != len(tags) or not all(map(str, tags)):
+            raise ValueError
+        return list(words), tuple(map(str, tags))
+
+    return from_python(data, tagged, "a list of words and a list of as many tags")
+
+
+def _in_iob2(example: Example) -> Example:
+    for place, tag in enumerate(example.label):
+        if not is_entity_tag(tag):
+            raise UserError(f"{example.where(place)} has the tag {tag[:60]!r}, among entity tags such as B-PER and O")
+    return example._replace(label=iob2(example.label))
+
+
+def _rates(score: ClassificationScore) -> dict[str, float]:
+    return rates(score.true_pos, score.total_pos, score.total_ref)

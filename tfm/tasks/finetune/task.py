@@ -1,0 +1,86 @@
+"""Any problem on any backbone, as the training loop sees it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from tfm.data.examples import Example
+from tfm.data.windows import WindowBatch, WindowRows
+from tfm.layers.dropout import Seeds
+from tfm.models.heads import HEAD, Backbone, Head
+from tfm.tasks.finetune.problem import Logits, Prediction, Problem, Reading
+from tfm.tasks.windows import at_places, run_rows
+from tfm.training.task import Params, Sums, Task
+
+
+class Network(NamedTuple):
+    backbone: Backbone
+    head: Head
+    frozen: bool = False
+
+    def __call__(self, params: Params, batch: WindowBatch, seeds: Seeds | None = None) -> Logits:
+        x = self.backbone.apply(params, batch.tokens, batch.type_ids, None if self.frozen else seeds, method="features")
+        x = at_places(jax.lax.stop_gradient(x) if self.frozen else x, batch)
+        return jnp.asarray(self.head.apply({"params": params["params"][HEAD]}, x, seeds))
+
+    def init(self, key: Array) -> Params:
+        body, head = jax.random.split(key)
+        params = self.backbone.init_body(body)
+        return {"params": params["params"] | {HEAD: self.init_head(head)}}
+
+    def init_head(self, key: Array) -> Params:
+        return self.head.init(key, jnp.zeros((1, 1, *self.backbone.feature_shape)))["params"]
+
+
+def make_network(backbone: Backbone, problem: Problem, frozen: bool = False) -> Network:
+    activation = backbone.summary_activation if problem.head == "text" else None
+    return Network(backbone, Head(problem.outputs, activation, backbone.config.dropout, backbone.dtype), frozen)
+
+
+class Encoded(NamedTuple):
+    """Examples, ready to be run."""
+
+    examples: list[Example]
+    readings: list[Reading]
+    rows: WindowRows | None
+
+    @classmethod
+    def of(cls, examples: list[Example], readings: list[Reading]) -> "Encoded":
+        windows = [window for reading in readings for window in reading.windows]
+        return cls(examples, readings, WindowRows(windows) if windows else None)
+
+    def predict(self, problem: Problem, network: Network, params: Params, batch_size: int) -> list[Prediction]:
+        logits = iter(run_rows(Network.__call__, (network,), params, self.rows, batch_size) if self.rows else ())
+        pairs = zip(self.examples, self.readings, strict=True)
+        return [problem.decide(e, reading, [next(logits) for _ in reading.windows]) for e, reading in pairs]
+
+
+@dataclass(frozen=True)
+class FinetuningTask(Task):
+    problem: Problem
+    network: Network
+    train: WindowRows
+    valid: WindowRows
+    encoded: Encoded  # the same examples as `valid`
+
+    def init(self, key: Array) -> Params:
+        return self.network.init(key)
+
+    def trains(self, path: tuple[str, ...]) -> bool:
+        return not self.network.frozen or path[1] == HEAD
+
+    def weights(self, batch: WindowBatch) -> Sums:
+        return {"loss": self.problem.weight(batch)}
+
+    def sums(self, params: Params, batch: WindowBatch, training: bool) -> Sums:
+        logits = self.network(params, batch, jnp.asarray(batch.seeds) if training else None)
+        return {"loss": self.problem.loss(logits, batch)}
+
+    def validate(self, params: Params, means: Mapping[str, float]) -> dict[str, float]:
+        predictions = self.encoded.predict(self.problem, self.network, params, self.problem.options.batch_size)
+        scores = self.problem.score(self.encoded.examples, predictions)
+        return {"loss": means["loss"]} | {name: scores[name] or 0.0 for name in self.problem.metrics}
