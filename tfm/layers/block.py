@@ -1,14 +1,13 @@
 """The Transformer block, and a stack of them (section 3.1)."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Shaped
 
 from tfm.layers.attention import Attend, KeyValues, Mask, MultiHeadAttention, attend
 from tfm.layers.config import TransformerConfig
@@ -21,7 +20,7 @@ from tfm.tokens import Tokens
 States = Float[Array, "batch length width"]
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
-    "gelu": partial(jax.nn.gelu, approximate=False),
+    "gelu": lambda x: x / 2 * (1 + jax.lax.erf(x * 0.5**0.5)),
 }
 
 
@@ -33,6 +32,15 @@ class Context(NamedTuple):
     bias: Float[Array, "#batch heads length keys"] | None
     memory_mask: Mask | None
     seeds: Seeds | None
+
+    def at(self, places: Int[Array, "batch places"]) -> "Context":
+        """For the queries at some places only. It cannot express a causal mask or a bias."""
+        mask = Mask(at_places(self.mask.query_segments, places), self.mask.key_segments)
+        return self._replace(mask=mask, positions=at_places(self.positions, places))
+
+
+def at_places(x: Shaped[Array, "batch length ..."], places: Int[Array, "batch places"]) -> Array:
+    return jnp.take_along_axis(x, jnp.expand_dims(places, range(2, x.ndim)), axis=1)
 
 
 class FeedForward(nn.Module):
@@ -62,9 +70,14 @@ class Block(nn.Module):
         self.norm = {name: LayerNorm(self.config.norm_epsilon) for name in sublayers}
 
     def __call__(
-        self, x: States, context: Context, memory: KeyValues | None = None, cache: KeyValues | None = None
+        self,
+        x: States,
+        context: Context,
+        memory: KeyValues | None = None,
+        cache: KeyValues | None = None,
+        places: Int[Array, "batch places"] | None = None,
     ) -> tuple[States, KeyValues]:
-        """The new states, and the keys and values that self-attention saw."""
+        """The new states, at `places` alone if given, and the keys and values that self-attention saw."""
 
         def enter(x: States, name: str) -> States:
             return self.norm[name](x) if self.config.norm == "pre" else x
@@ -77,6 +90,8 @@ class Block(nn.Module):
         seen = self.self_attention.key_values(y, context.positions)
         if cache is not None:
             seen = cache.write(seen, context.mask.offset)
+        if places is not None:
+            x, y, context = at_places(x, places), at_places(y, places), context.at(places)
         y = self.self_attention(y, seen, context.mask, context.positions, context.bias)
         x = leave(x, y, "self_attention")
 
@@ -122,14 +137,22 @@ class Stack(nn.Module):
         seeds: Seeds | None = None,
         memory: Memory | None = None,
         cache: Cache | None = None,
+        places: Int[Array, "batch places"] | None = None,
     ) -> tuple[States, list[KeyValues]]:
-        """The last states, and each layer's keys and values."""
+        """The last states, at `places` alone if given, and each layer's keys and values."""
         context = self._context(tokens, seeds, memory, cache)
+        # The last block need not compute the states that nobody reads. A user's own parts always get whole rows.
+        stock = self.block is Block and getattr(self.attend, "__module__", "").startswith("tfm.")
+        plain = not self.causal and context.bias is None
+        narrow = places is not None and stock and plain and 4 * places.shape[1] < 3 * x.shape[1]
         seen = []
         for i, block in enumerate(self.layer):
             self.sow("intermediates", "states", x)
-            x, key_values = block(x, context, memory.layers[i] if memory else None, cache.layers[i] if cache else None)
+            given = memory.layers[i] if memory else None, cache.layers[i] if cache else None
+            x, key_values = block(x, context, *given, *[places] * (narrow and i == self.depth - 1))
             seen.append(key_values)
+        if places is not None and not narrow:
+            x = at_places(x, places)
         if self.config.norm == "pre":
             x = self.norm(x)
         self.sow("intermediates", "states", x)

@@ -67,15 +67,26 @@ class Bert(nn.Module):
         self, tokens: Tokens, type_ids: Int[Array, "batch length"] | None = None, seeds: Seeds | None = None
     ) -> States:
         """The last layer's state of each token."""
+        return self._encode(tokens, type_ids, seeds)
+
+    def features(
+        self,
+        tokens: Tokens,
+        type_ids: Int[Array, "batch length"],
+        seeds: Seeds | None,
+        places: Int[Array, "batch places"],
+    ) -> Float[Array, "batch places width"]:
+        return self._encode(tokens, type_ids if self.config.types > 1 else None, seeds, places)
+
+    def _encode(
+        self, tokens: Tokens, type_ids: Array | None, seeds: Seeds | None, places: Array | None = None
+    ) -> Array:
         x = self.embedding(tokens)
         if self.config.types:
             x += self.types[0] if type_ids is None else look_up(self.types, type_ids, "type id")
         x = dropout(self.embedding_norm(x), self.config.dropout, seeds, ("embedding",))
-        states, _ = self.encoder(x, tokens, seeds)
+        states, _ = self.encoder(x, tokens, seeds, places=places)
         return states
-
-    def features(self, tokens: Tokens, type_ids: Int[Array, "batch length"], seeds: Seeds | None) -> States:
-        return self(tokens, type_ids if self.config.types > 1 else None, seeds)
 
     @property
     def feature_shape(self) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from tfm.layers.block import ACTIVATIONS, States
+from tfm.layers.block import ACTIVATIONS
 from tfm.layers.dropout import Seeds, dropout
 from tfm.layers.linear import Linear
 from tfm.tokens import Tokens
@@ -29,7 +29,13 @@ class Backbone(Protocol):
     def feature_shape(self) -> tuple[int, ...]:
         """Of one token."""
 
-    def features(self, tokens: Tokens, type_ids: Int[Array, "batch length"], seeds: Seeds | None) -> States:
+    def features(
+        self,
+        tokens: Tokens,
+        type_ids: Int[Array, "batch length"],
+        seeds: Seeds | None,
+        places: Int[Array, "batch places"],
+    ) -> Float[Array, "batch places ..."]:
         """What a head reads."""
 
     def init_body(self, key: Array) -> dict[str, Any]:

@@ -23,10 +23,11 @@ from tfm.devices import over_rows, replicated
 from tfm.errors import UserError
 from tfm.interop import huggingface
 from tfm.interop.heads import PublishedHead
+from tfm.layers.block import at_places
 from tfm.models.bert import Bert
 from tfm.tasks.jobs import own_parts
 from tfm.tasks.masked_lm.task import MaskedLMTask
-from tfm.tasks.windows import at_places, require_batch_size, run_rows
+from tfm.tasks.windows import require_batch_size, run_rows
 from tfm.tokens import Tokens
 from tfm.training.step import Evaluator
 from tfm.training.task import Params
@@ -145,7 +146,7 @@ class Encoder:
             examples.report("evaluation")
             rows = MaskedRows(examples, self.tokenizer)
             task = MaskedLMTask(self.module, rows, rows, nsp)
-            scores = task.validate(self.params, Evaluator(task).means(self.params, rows, EVALUATION_ROWS))
+            scores = task.validate(self.params, lambda: Evaluator(task).means(self.params, rows, EVALUATION_ROWS))
             if "mlm_loss" not in scores:
                 raise UserError(f"there is too little text in {text.paragraphs} to mask any")
             return scores | {"examples": len(examples.spans)}
@@ -207,4 +208,4 @@ def _pooled(module: Bert, layers: tuple[int, ...], pooling: Pooling, params: Par
 
 
 def _at_places(module: Bert, layers: tuple[int, ...], params: Params, batch: WindowBatch) -> Array:
-    return at_places(_states(module, layers, params, batch.tokens), batch)
+    return at_places(_states(module, layers, params, batch.tokens), batch.places)

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Hashable
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from tfm.data.batches import evaluation_batches
 from tfm.data.windows import WindowBatch, WindowRows, power_of_two
@@ -13,17 +12,22 @@ from tfm.errors import UserError
 from tfm.training.task import Params
 
 
-def at_places(states: Float[Array, "batch length ..."], batch: WindowBatch) -> Float[Array, "batch places ..."]:
-    return jnp.take_along_axis(states, jnp.expand_dims(batch.places, range(2, states.ndim)), axis=1)
-
-
 def run_rows(
-    function: Callable[..., Array], fixed: tuple[Hashable, ...], params: Params, rows: WindowRows, batch_size: int
+    function: Callable[..., Array],
+    fixed: tuple[Hashable, ...],
+    params: Params,
+    rows: WindowRows,
+    batch_size: int,
+    watch: Callable[[np.ndarray, WindowBatch], object] = lambda *_: None,
 ) -> list[np.ndarray]:
     """`function(*fixed, params, batch)` gives an output at each place. `batch_size` counts windows, roughly."""
     require_batch_size(batch_size)
     size, params = power_of_two(len(rows) * min(1, batch_size / len(rows.windows))), replicated(params)
-    outputs = [row for batch in evaluation_batches(rows, size, 1) for row in over_rows(function, fixed, params, batch)]
+    outputs: list[np.ndarray] = []
+    for batch in evaluation_batches(rows, size, 1):
+        output = over_rows(function, fixed, params, batch._replace(targets=batch.real))  # one program for any labels
+        watch(output, batch)
+        outputs.extend(output)
     return rows.unpack(outputs)
 
 

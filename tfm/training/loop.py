@@ -112,9 +112,14 @@ class Trainer:
     def _validate(self, params: Params, reporter: Reporter) -> None:
         started, progress = time.monotonic(), self.progress
         size = max(1, self.config.batch_tokens // self.config.accumulate // self.task.valid.row_tokens)
-        means = self.stepper.means(params, self.task.valid, size)
-        self._require_finite(progress.step, means, "the validation loss")
-        metrics = self.task.validate(params, means)
+
+        def measure() -> dict[str, float]:
+            means = self.stepper.means(params, self.task.valid, size)
+            self._require_finite(progress.step, means, "the validation loss")
+            return means
+
+        metrics = self.task.validate(params, measure)
+        self._require_finite(progress.step, metrics, "the validation loss")
         score = metrics[self.config.best_metric]
         sign = -1 if self.config.best_metric.endswith("loss") else 1
         best = progress.best_score is None or sign * score >= sign * progress.best_score

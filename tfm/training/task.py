@@ -1,7 +1,7 @@
 """What the loop needs to know of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 from jaxtyping import Array, Float
@@ -10,6 +10,7 @@ from tfm.data.batches import Batch, Rows
 
 Params = Any  # a pytree of arrays
 Sums = dict[str, Float[Array, ""]]
+Measure = Callable[[], dict[str, float]]  # each sum / its weight, over the validation rows
 
 
 class Task(ABC):
@@ -40,5 +41,5 @@ class Task(ABC):
     def sums(self, params: Params, batch: Batch, training: bool) -> Sums: ...
 
     @abstractmethod
-    def validate(self, params: Params, means: Mapping[str, float]) -> dict[str, float]:
-        """The validation metrics, given sum / weight over the validation rows. Lower is better for `*loss` alone."""
+    def validate(self, params: Params, measure: Measure) -> dict[str, float]:
+        """The validation metrics. Lower is better for `*loss` alone."""

@@ -1,9 +1,6 @@
 """Extractive question answering (Devlin et al. 2019, sections 4.2 and 4.3)."""
 
-import re
-import string
 import unicodedata
-from collections import Counter
 from dataclasses import dataclass
 from os import PathLike as FileName
 from typing import Any, NamedTuple
@@ -16,8 +13,9 @@ from scipy.special import logsumexp
 
 from tfm.config import option
 from tfm.console import counted, warn
+from tfm.data.answers import answer_scores
 from tfm.data.examples import Columns, Example, from_python
-from tfm.data.sentences import HAN, is_chinese
+from tfm.data.sentences import is_chinese
 from tfm.data.squad import locate, read_squad
 from tfm.data.windows import Window, WindowBatch, room, sliding
 from tfm.errors import UserError
@@ -25,7 +23,6 @@ from tfm.layers.attention import MASKED
 from tfm.tasks.finetune.problem import Data, Facts, FinetuningConfig, Logits, Prediction, Problem, Reading
 
 DEFAULT_LENGTH = 384
-_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,24 +159,6 @@ class Answering(Problem):
             inside = answer and answer[0] in span and answer[-1] in span
             targets[[answer[0] - span.start + 1, answer[-1] - span.start + 1] if inside else [0, 0], [0, 1]] = 1
         return Window(frame, places, targets)
-
-
-def answer_scores(predicted: str, answers: list[str], chinese: bool = False) -> tuple[float, float]:
-    """SQuAD's exact match and F1, each against the answer that suits best. In Chinese, a character is a word."""
-    guess = _normal_words(predicted, chinese)
-    truths = [words for answer in answers if (words := _normal_words(answer, chinese))] or [[]]
-    shared = [sum((Counter(guess) & Counter(truth)).values()) for truth in truths]
-    overlaps = (
-        2 * n / (len(guess) + len(truth)) if truth else not guess for n, truth in zip(shared, truths, strict=True)
-    )
-    return float(guess in truths), float(max(overlaps))
-
-
-def _normal_words(text: str, chinese: bool) -> list[str]:
-    text = text.lower().translate(_PUNCTUATION)
-    if chinese:
-        text = HAN.sub(r" \g<0> ", "".join(c for c in text if unicodedata.category(c)[0] != "P"))
-    return re.sub(r"\b(?:an?|the)\b", " ", text).split()
 
 
 def _questions(data: Data, columns: Columns) -> list[Example]:

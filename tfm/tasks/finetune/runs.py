@@ -12,7 +12,7 @@ from tfm.data.examples import Columns, Example, digest_examples, hold_out
 from tfm.data.text import PathLike
 from tfm.data.windows import WindowRows
 from tfm.errors import UserError
-from tfm.hardware import Precision
+from tfm.hardware import Precision, keep_freed_memory
 from tfm.interop.heads import read_head
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
@@ -103,6 +103,7 @@ def open_run(run: Run, parts: Parts, checkpoint: Checkpoint = "best", dtype: Pre
 def prepare(
     name: str, model: Model, train: Data, valid: Data | None, columns: Columns, request: Request
 ) -> Job[FinetuningTask]:
+    keep_freed_memory()  # before the model is opened, which starts XLA's threads
     kind, given = problem_named(name), dict(request.options)
     examples, facts = kind.read_training(train, columns)
     start = open_model(model, request.parts)
@@ -136,7 +137,8 @@ def prepare(
 
     network = make_network(start.module.clone(**setup.module_arguments()), problem, options.freeze)
     params = None if options.from_scratch else _first_params(start, problem, network, setup.training.seed)
-    task = FinetuningTask(problem, network, rows, encoded.rows, encoded)
+    scorer = make_network(start.module.clone(config=setup.model), problem)
+    task = FinetuningTask(problem, network, scorer, rows, encoded.rows, encoded)
     return Job(setup.run, task, setup.training, settings, params, start.tokenizer.save)
 
 

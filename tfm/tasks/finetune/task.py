@@ -1,11 +1,12 @@
 """Any problem on any backbone, as the training loop sees it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from tfm.data.examples import Example
@@ -13,8 +14,8 @@ from tfm.data.windows import WindowBatch, WindowRows
 from tfm.layers.dropout import Seeds
 from tfm.models.heads import HEAD, Backbone, Head
 from tfm.tasks.finetune.problem import Logits, Prediction, Problem, Reading
-from tfm.tasks.windows import at_places, run_rows
-from tfm.training.task import Params, Sums, Task
+from tfm.tasks.windows import run_rows
+from tfm.training.task import Measure, Params, Sums, Task
 
 
 class Network(NamedTuple):
@@ -23,8 +24,9 @@ class Network(NamedTuple):
     frozen: bool = False
 
     def __call__(self, params: Params, batch: WindowBatch, seeds: Seeds | None = None) -> Logits:
-        x = self.backbone.apply(params, batch.tokens, batch.type_ids, None if self.frozen else seeds, method="features")
-        x = at_places(jax.lax.stop_gradient(x) if self.frozen else x, batch)
+        inputs = batch.tokens, batch.type_ids, None if self.frozen else seeds, batch.places
+        x = self.backbone.apply(params, *inputs, method="features")
+        x = jax.lax.stop_gradient(x) if self.frozen else x
         return jnp.asarray(self.head.apply({"params": params["params"][HEAD]}, x, seeds))
 
     def init(self, key: Array) -> Params:
@@ -53,8 +55,12 @@ class Encoded(NamedTuple):
         windows = [window for reading in readings for window in reading.windows]
         return cls(examples, readings, WindowRows(windows) if windows else None)
 
-    def predict(self, problem: Problem, network: Network, params: Params, batch_size: int) -> list[Prediction]:
-        logits = iter(run_rows(Network.__call__, (network,), params, self.rows, batch_size) if self.rows else ())
+    def predict(
+        self, problem: Problem, network: Network, params: Params, batch_size: int, *watch: Any
+    ) -> list[Prediction]:
+        logits = iter(
+            run_rows(Network.__call__, (network,), params, self.rows, batch_size, *watch) if self.rows else ()
+        )
         pairs = zip(self.examples, self.readings, strict=True)
         return [problem.decide(e, reading, [next(logits) for _ in reading.windows]) for e, reading in pairs]
 
@@ -63,6 +69,7 @@ class Encoded(NamedTuple):
 class FinetuningTask(Task):
     problem: Problem
     network: Network
+    scorer: Network  # as `predict` runs it
     train: WindowRows
     valid: WindowRows
     encoded: Encoded  # the same examples as `valid`
@@ -80,7 +87,16 @@ class FinetuningTask(Task):
         logits = self.network(params, batch, jnp.asarray(batch.seeds) if training else None)
         return {"loss": self.problem.loss(logits, batch)}
 
-    def validate(self, params: Params, means: Mapping[str, float]) -> dict[str, float]:
-        predictions = self.encoded.predict(self.problem, self.network, params, self.problem.options.batch_size)
-        scores = self.problem.score(self.encoded.examples, predictions)
-        return {"loss": means["loss"]} | {name: scores[name] or 0.0 for name in self.problem.metrics}
+    @cached_property
+    def _measure(self) -> Any:
+        return jax.jit(lambda logits, batch: (self.problem.loss(logits, batch), self.problem.weight(batch)))
+
+    def validate(self, params: Params, measure: Measure) -> dict[str, float]:
+        """One pass gives the predictions and the loss."""
+        parts = []
+        size = self.problem.options.batch_size
+        predictions = self.encoded.predict(
+            self.problem, self.scorer, params, size, lambda *x: parts.append(self._measure(*x))
+        )
+        scores, (loss, weight) = self.problem.score(self.encoded.examples, predictions), np.sum(parts, axis=0)
+        return {"loss": float(loss / weight)} | {name: scores[name] or 0.0 for name in self.problem.metrics}

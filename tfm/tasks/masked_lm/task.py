@@ -1,6 +1,5 @@
 """Masked LM and next-sentence prediction, as the training loop sees them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from tfm.data.masking import MaskedBatch, MaskedRows, Questions
 from tfm.layers.positions import neighbour_biases
 from tfm.layers.vocabulary_loss import vocabulary_loss
 from tfm.models.bert import Bert, init_bert, trained_heads
-from tfm.training.task import Params, Sums, Task
+from tfm.training.task import Measure, Params, Sums, Task
 
 METRICS = ("mlm_loss", "mlm_accuracy", "nsp_loss", "nsp_accuracy")
 
@@ -47,20 +46,19 @@ class MaskedLMTask(Task):
 
     def sums(self, params: Params, batch: MaskedBatch, training: bool) -> Sums:
         model, masks, pairs = self.module.bind(params), batch.masks, batch.pairs
-        states = model(batch.tokens, jnp.asarray(batch.type_ids), jnp.asarray(batch.seeds) if training else None)
-
-        def at(questions: Questions) -> Array:
-            return jnp.take_along_axis(states, questions.places[..., None], axis=1)
-
+        seeds, places = jnp.asarray(batch.seeds) if training else None, jnp.hstack([masks.places, pairs.places])
+        states = model.features(batch.tokens, jnp.asarray(batch.type_ids), seeds, places)
+        masked, summaries = jnp.split(states, [masks.places.shape[1]], axis=1)
         if training:
-            x, bias = model.masked_lm(at(masks))
+            x, bias = model.masked_lm(masked)
             labels, real = jnp.asarray(masks.labels), jnp.asarray(masks.real, jnp.float32)
             sums = {"mlm_loss": vocabulary_loss(x, model.embedding.table, labels, real, dtype=model.dtype, bias=bias)}
         else:
-            sums = _scores("mlm", model.token_logits(at(masks)), masks)
-        return sums | (_scores("nsp", model.next_sentence_logits(at(pairs)), pairs) if self.nsp else {})
+            sums = _scores("mlm", model.token_logits(masked), masks)
+        return sums | (_scores("nsp", model.next_sentence_logits(summaries), pairs) if self.nsp else {})
 
-    def validate(self, params: Params, means: Mapping[str, float]) -> dict[str, float]:
+    def validate(self, params: Params, measure: Measure) -> dict[str, float]:
+        means = measure()
         return {name: means[name] for name in METRICS if name in means}
 
 

@@ -1,6 +1,5 @@
 """Translation as the training loop sees it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from tfm.layers.vocabulary_loss import vocabulary_loss
 from tfm.models.seq2seq import Seq2Seq
 from tfm.tasks.translate.translator import Translator
 from tfm.tokens import Tokens
-from tfm.training.task import Params, Sums, Task
+from tfm.training.task import Measure, Params, Sums, Task
 
 METRICS = ("loss", "bleu", "chrf")
 
@@ -50,6 +49,6 @@ class TranslationTask(Task):
 
         return {"loss": jnp.asarray(self.module.apply(params, method=loss))}
 
-    def validate(self, params: Params, means: Mapping[str, float]) -> dict[str, float]:
+    def validate(self, params: Params, measure: Measure) -> dict[str, float]:
         scores = self.translator._validate(params, self.valid_pairs)
-        return {"loss": means["loss"], "bleu": scores["bleu"], "chrf": scores["chrf"]}
+        return {"loss": measure()["loss"], "bleu": scores["bleu"], "chrf": scores["chrf"]}

@@ -1,0 +1,96 @@
+"""Fine-tunes BERT-Tiny with default flags, and with PyTorch's usual recipe, on each data set in turn.
+
+A time is a whole process: imports, reading, compiling (with no cache), training and scoring. `tfm` picks its checkpoint
+on examples held out from the training file, so neither side sees the file that it is scored on.
+"""
+
+import argparse
+import gzip
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.compare import PEER_ENVIRONMENT, cpu_name
+
+MODEL = "google/bert_uncased_L-2_H-128_A-2"
+# The kind, the metric, and the files to train on and to score. A `*` stands for a part that `split_files` writes.
+SETS = {
+    "sms_spam": ("classify", "accuracy", "*sms.train", "*sms.dev"),
+    "sst2": ("classify", "accuracy", "sst2/train.tsv.gz", "sst2/dev.tsv"),
+    "mrpc": ("classify", "accuracy", "mrpc/train.tsv", "mrpc/dev.tsv"),
+    "stsb": ("regress", "spearman", "stsb/stsb-en-train.csv", "stsb/stsb-en-dev.csv"),
+    "ud_ewt": ("tag", "accuracy", "ud_ewt/en_ewt-ud-train.conllu.gz", "ud_ewt/en_ewt-ud-dev.conllu.gz"),
+    "wnut17": ("tag", "f1", "wnut17/wnut17train.conll", "wnut17/emerging.dev.conll"),
+    "squad": ("qa", "f1", "*squad.train.json", "*squad.dev.json"),
+}
+
+
+def split_files(data: Path, scratch: Path) -> None:
+    """The last 1,000 messages are scored, and every sixth article of SQuAD 1.1's development set."""
+    lines = (data / "sms_spam/SMSSpamCollection").read_bytes().splitlines(keepends=True)
+    (scratch / "sms.train").write_bytes(b"".join(lines[:-1000]))
+    (scratch / "sms.dev").write_bytes(b"".join(lines[-1000:]))
+    articles = json.loads(gzip.decompress((data / "squad1/dev-v1.1.json.gz").read_bytes()))["data"]
+    for name, scored in (("train", False), ("dev", True)):
+        part = [article for number, article in enumerate(articles) if (number % 6 == 5) == scored]
+        (scratch / f"squad.{name}.json").write_text(json.dumps({"data": part}))
+
+
+def serve(side: str, name: str, train: str, dev: str, out: str) -> None:
+    kind, metric, *_ = SETS[name]
+    if side == "tfm":
+        import tfm
+
+        scores = tfm.finetune(kind, MODEL, train, out=out).evaluate(dev)
+    else:
+        from benchmarks.finetune_torch import train_and_score
+
+        scores = train_and_score(kind, MODEL, train, dev)
+    print(json.dumps(scores[metric]))
+
+
+def measure(side: str, name: str, data: Path, scratch: Path) -> dict:
+    files = [scratch / file[1:] if file[0] == "*" else data / file for file in SETS[name][2:]]
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.finetune",
+        "--data",
+        data,
+        "--serve",
+        side,
+        name,
+        *files,
+        scratch / name,
+    ]
+    cold = {"JAX_COMPILATION_CACHE_DIR": str(scratch / f"compiled-{name}")}
+    started = time.perf_counter()
+    done = subprocess.run(
+        command, stdout=-1, check=True, env=os.environ | (cold if side == "tfm" else PEER_ENVIRONMENT)
+    )
+    return {SETS[name][1]: json.loads(done.stdout), "seconds": time.perf_counter() - started}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="*", default=list(SETS), help=f"any of {', '.join(SETS)}; all by default")
+    parser.add_argument("--data", type=Path, required=True, help="the folder of data sets that docs/results.md names")
+    parser.add_argument("--serve", nargs=5, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.serve:
+        serve(*arguments.serve)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        split_files(arguments.data, Path(scratch))
+        for name in arguments.sets:
+            sides = {side: measure(side, name, arguments.data, Path(scratch)) for side in ("tfm", "torch")}
+            ratio = sides["torch"]["seconds"] / sides["tfm"]["seconds"]
+            print(json.dumps({"set": name, "ratio": ratio, **sides, "cpu": cpu_name()}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+"""How near an answer is to the right ones (Rajpurkar et al. 2016, section 6.1)."""
+
+import re
+import string
+import unicodedata
+from collections import Counter
+
+from tfm.data.sentences import HAN
+
+_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+def answer_scores(predicted: str, answers: list[str], chinese: bool = False) -> tuple[float, float]:
+    """SQuAD's exact match and F1, each against the answer that suits best. In Chinese, a character is a word."""
+    guess = _normal_words(predicted, chinese)
+    truths = [words for answer in answers if (words := _normal_words(answer, chinese))] or [[]]
+    shared = [sum((Counter(guess) & Counter(truth)).values()) for truth in truths]
+    overlaps = (
+        2 * n / (len(guess) + len(truth)) if truth else not guess for n, truth in zip(shared, truths, strict=True)
+    )
+    return float(guess in truths), float(max(overlaps))
+
+
+def _normal_words(text: str, chinese: bool) -> list[str]:
+    text = text.lower().translate(_PUNCTUATION)
+    if chinese:
+        text = HAN.sub(r" \g<0> ", "".join(c for c in text if unicodedata.category(c)[0] != "P"))
+    return re.sub(r"\b(?:an?|the)\b", " ", text).split()
