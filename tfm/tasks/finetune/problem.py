@@ -90,6 +90,11 @@ class Problem(ABC):
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
         return jnp.sum(optax.softmax_cross_entropy_with_integer_labels(logits, jnp.asarray(batch.targets)) * batch.real)
 
+    def first_bias(self, windows: Sequence[Window]) -> np.ndarray:
+        """The labels' frequencies. Left to learn them, a backbone would first make all of its states alike."""
+        counts = np.bincount([target for window in windows for target in window.targets], minlength=self.outputs) + 1
+        return np.log(counts / counts.mean(), dtype=np.float32)
+
     def weight(self, batch: WindowBatch) -> Float[Array, ""]:
         return jnp.sum(batch.real)
 

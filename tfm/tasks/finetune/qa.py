@@ -3,6 +3,7 @@
 import unicodedata
 from dataclasses import dataclass
 from os import PathLike as FileName
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -119,6 +120,9 @@ class Answering(Problem):
         members = segments[:, None] == jnp.arange(1, batch.tokens.ids.shape[1] // 5 + 1)[:, None]
         totals = jax.nn.logsumexp(jnp.where(members[..., None], logits[:, None], MASKED), axis=2)
         return (jnp.where(members.any(axis=-1, keepdims=True), totals, 0).sum() - jnp.sum(logits * batch.targets)) / 2
+
+    def first_bias(self, windows: Sequence[Window]) -> np.ndarray:
+        return np.zeros(self.outputs, np.float32)
 
     def weight(self, batch: WindowBatch) -> Float[Array, ""]:
         return jnp.sum(batch.targets) / 2

@@ -1,6 +1,7 @@
 """A number for a text or a pair, such as how similar the two are."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from tfm.data.examples import Columns, Example
-from tfm.data.windows import WindowBatch
+from tfm.data.windows import Window, WindowBatch
 from tfm.errors import UserError
 from tfm.tasks.finetune.problem import Data, Facts, Logits, Prediction, Reading
 from tfm.tasks.finetune.texts import TextProblem
@@ -47,6 +48,9 @@ class Regression(TextProblem):
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
         return jnp.sum(jnp.square(logits[..., 0] - batch.targets) * batch.real)
+
+    def first_bias(self, windows: Sequence[Window]) -> np.ndarray:
+        return np.zeros(self.outputs, np.float32)
 
     def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
         if not logits:

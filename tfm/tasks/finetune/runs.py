@@ -136,9 +136,9 @@ def prepare(
     settings |= {"backbone": backbones.kind_of(start), "facts": facts, "limits": {"length": start._length}}
 
     network = make_network(start.module.clone(**setup.module_arguments()), problem, options.freeze)
-    params = None if options.from_scratch else _first_params(start, problem, network, setup.training.seed)
     scorer = make_network(start.module.clone(config=setup.model), problem)
     task = FinetuningTask(problem, network, scorer, rows, encoded.rows, encoded)
+    params = None if options.from_scratch else _first_params(start, task, setup.training.seed)
     return Job(setup.run, task, setup.training, settings, params, start.tokenizer.save)
 
 
@@ -164,9 +164,9 @@ def _report(examples: list[Example], rows: WindowRows, unknown_id: int) -> None:
         warn("the model's vocabulary does not suit this text; start from a model of its language")
 
 
-def _first_params(start: Encoder, problem: Problem, network: Network, seed: int) -> Params:
+def _first_params(start: Encoder, task: FinetuningTask, seed: int) -> Params:
     """The backbone's weights, and a head: the one that it has for these labels, or else a fresh one."""
-    given = start.params["params"]
+    given, problem, network = start.params["params"], task.problem, task.network
     body = jax.eval_shape(network.backbone.init_body, jax.random.key(0))["params"]
     if (
         isinstance(start, Predictor)
@@ -177,6 +177,7 @@ def _first_params(start: Encoder, problem: Problem, network: Network, seed: int)
         head = given[HEAD]
     else:
         head = jax.jit(network.init_head)(jax.random.key(seed))
+        head["output"]["bias"] = problem.first_bias(task.train.windows)
         if network.head.activation == "tanh" and "pooler" in given:
             head["hidden"] = given["pooler"]
     return {"params": {name: given[name] for name in body} | {HEAD: head}}

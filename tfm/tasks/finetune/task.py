@@ -75,7 +75,9 @@ class FinetuningTask(Task):
     encoded: Encoded  # the same examples as `valid`
 
     def init(self, key: Array) -> Params:
-        return self.network.init(key)
+        params = self.network.init(key)
+        params["params"][HEAD]["output"]["bias"] += self.problem.first_bias(self.train.windows)
+        return params
 
     def trains(self, path: tuple[str, ...]) -> bool:
         return not self.network.frozen or path[1] == HEAD
