@@ -11,7 +11,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(PIP) --editable '.[dev,demo,sklearn]'
+	$(PIP) --editable '.[dev,demo,sklearn,tfds]'
 	touch $@
 
 .venv/peers: .venv/installed

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable
 
 import jax
-import numpy as np
 
 from tfm.data.batches import training_batches
 from tfm.hardware import default_precision
@@ -29,7 +28,7 @@ def our_turn(job, real_tokens: Callable, steps: int) -> Callable[[], int]:
         nonlocal state
         tokens = 0
         for batch in itertools.islice(batches, steps):
-            state, _ = stepper.update(state, batch, np.float32(RATE))
+            state, _ = stepper.update(state, batch, RATE)
             tokens += int(real_tokens(batch))
         jax.block_until_ready(state)
         return tokens

@@ -1,10 +1,14 @@
 """What reaches a terminal. Progress and warnings go to standard error."""
 
+import contextlib
 import json
 import re
 import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
 
 _CONTROLS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
+_muted = ContextVar("muted", default=False)
 
 
 def printable(text: str) -> str:
@@ -18,7 +22,17 @@ def json_line(value: object) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    if not _muted.get():
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def muted(on: bool) -> Iterator[None]:
+    token = _muted.set(on)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
 
 
 def warn(message: str) -> None:

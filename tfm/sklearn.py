@@ -45,8 +45,8 @@ class Embedder(TransformerMixin, BaseEstimator):
         return np.array([f"embedder{n}" for n in range(self.transform([]).shape[1])], object)
 
     def set_params(self, **params: Any) -> Self:
-        if "model" in params:
-            vars(self).pop("encoder_", None)
+        if "model" in params and hasattr(self, "encoder_"):
+            del self.encoder_
         return super().set_params(**params)
 
     def __sklearn_tags__(self) -> Any:

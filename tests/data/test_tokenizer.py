@@ -60,7 +60,7 @@ def test_it_is_the_same_twice_and_still_cased_when_loaded(tmp_path):
 
 
 def test_the_sample_is_bounded_and_spans_the_text(monkeypatch):
-    monkeypatch.setattr(vocabulary, "SAMPLE_LINES", 200)
-    kept = [int(line) for line in vocabulary.sample(map(str, range(10_000)))]
+    monkeypatch.setattr(vocabulary, "SAMPLE_CHARACTERS", 200 * (4 + vocabulary.PER_LINE))
+    kept = [int(line) for line in vocabulary.sample(f"{n:04}" for n in range(10_000))]
     assert len(set(kept)) == 200
     assert 4000 < sum(kept) / 200 < 6000

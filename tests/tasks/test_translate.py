@@ -64,7 +64,7 @@ def test_two_hundred_lengths_take_few_compilations(translator):
     fresh = tfm.load(translator.folder)
     for length in range(1, 201):
         fresh.translate([("red cat " * 25)[:length]], beam=1)
-    assert 1 <= fresh._searcher.compiled._cache_size() <= 4
+    assert 1 <= fresh._searcher.compiled.compiled._cache_size() <= 4
 
 
 def test_one_string_is_not_taken_for_its_characters(translator):

@@ -6,6 +6,7 @@ import pytest
 
 from tests.toy import QUICK, assert_close, toy_pairs
 from tfm.data.batches import EMPTY_ROW
+from tfm.devices import ROWS
 from tfm.tasks.jobs import Request
 from tfm.tasks.translate.runs import prepare
 from tfm.training.step import Stepper
@@ -26,9 +27,10 @@ def test_very_unequal_micro_batches_on_two_devices_equal_one_batch_on_one(job):
     for tokens in (batch.source, batch.target):
         tokens.segment_ids[1::2] *= tokens.segment_ids[1::2] == 1
     params = jax.device_get(stepper(job).new_state()["params"])
-    loss, gradients = jax.jit(stepper(job).gradients)(params, batch)
-    split = stepper(job, accumulate=2)
-    split_loss, split_gradients = jax.jit(split.gradients)(params, jax.device_put(batch, split.by_row))
+    whole = jax.vmap(stepper(job).gradients, (None, 0), None, ROWS)
+    loss, gradients = jax.jit(whole)(params, jax.tree.map(lambda x: x[None], batch))
+    split = jax.pmap(stepper(job, accumulate=2).gradients, ROWS, in_axes=(None, 0), out_axes=None)
+    split_loss, split_gradients = split(params, jax.tree.map(lambda x: x.reshape(2, 4, *x.shape[1:]), batch))
     assert split_loss == pytest.approx(float(loss), rel=1e-5)
     assert_close(split_gradients, gradients)
 

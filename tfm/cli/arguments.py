@@ -83,6 +83,14 @@ def add_columns(parser: argparse._ActionsContainer) -> None:
     )
 
 
+def add_tfds(parser: argparse._ActionsContainer, languages: bool = False) -> None:
+    parser.add_argument("--tfds", metavar="NAME", help="A data set of TensorFlow Datasets, in place of files.")
+    if languages:
+        parser.add_argument(
+            "--languages", nargs=2, metavar=("SOURCE", "TARGET"), help="In that data set, such as en de."
+        )
+
+
 def add_labelled(parser: argparse.ArgumentParser, has_columns: bool = True) -> None:
     group = parser.add_argument_group("model and data (UTF-8, plain or .gz)")
     group.add_argument("--model", "--init", required=True, help="A run folder, a Hugging Face folder, or a Hub name.")

@@ -2,15 +2,27 @@
 
 import argparse
 
-from tfm.cli.arguments import add_columns, add_config, add_documents, add_label_columns, add_model, given, load_model
+from tfm.cli.arguments import (
+    add_columns,
+    add_config,
+    add_documents,
+    add_label_columns,
+    add_model,
+    add_tfds,
+    given,
+    load_model,
+)
 from tfm.cli.predict import add_window_options, window_options
 from tfm.config import flag
 from tfm.console import json_line
+from tfm.data.documents import Documents
 from tfm.data.pairs import PairsFile
+from tfm.data.tfds import open_tfds
 from tfm.errors import UserError
 from tfm.tasks.finetune.predictor import Predictor
 from tfm.tasks.translate.searcher import SearchConfig
 from tfm.tasks.translate.translator import Translator
+from tfm.training.run import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", metavar="PATH", nargs="+", action="extend", help="Pairs, raw text or labelled data, as in training."
     )
+    add_tfds(parser, languages=True)
+    parser.add_argument("--split", metavar="NAME", help="Of that data set. [test]")
     add_documents(parser.add_argument_group("for an encoder"))
     add_label_columns(parser.add_argument_group("for a fine-tuned model"))
     add_window_options(parser)
@@ -29,22 +43,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(a: argparse.Namespace) -> None:
-    if bool(a.data) == bool(a.source or a.target):
-        raise UserError("give either --data, or --source and --target")
+    if bool(a.data) + bool(a.source or a.target) + bool(a.tfds) != 1 or ((a.split or a.languages) and not a.tfds):
+        raise UserError("give either --data, or --source and --target, or --tfds with its --split and --languages")
     model = load_model(a, "evaluate")
     searching, labelled = given(a, SearchConfig), ["text_columns", "label_column", "header"]
-    others = {"source", "target", "columns", "documents", *searching, *labelled, *window_options(a)}
+    others = {
+        "tfds",
+        "languages",
+        "source",
+        "target",
+        "columns",
+        "documents",
+        *searching,
+        *labelled,
+        *window_options(a),
+    }
     if isinstance(model, Translator):
-        _refuse(a, others - {"source", "target", "columns", *searching})
+        _refuse(a, others - {"tfds", "languages", "source", "target", "columns", *searching})
         pairs = a.data and [pair for path in a.data for pair in PairsFile(path, a.columns)]
+        if a.tfds:
+            languages = a.languages or Run(a.model).settings().get("languages", ())
+            pairs, _ = open_tfds(a.tfds, languages, a.split or "test")
         scores = model.evaluate(a.source, a.target, pairs=pairs, **searching)
     elif isinstance(model, Predictor):
         taken = {name: getattr(a, name) for name in (*labelled, "batch_size") if name in a} | window_options(a)
         _refuse(a, others - set(taken))
         scores = model.evaluate(a.data, **taken)
     else:
-        _refuse(a, others - {"documents"})
-        scores = model.evaluate(a.data, documents=a.documents)
+        _refuse(a, others - {"tfds", "documents"})
+        scores = model._score(
+            open_tfds(a.tfds, None, a.split or "test")[0] if a.tfds else Documents(a.data, a.documents)
+        )
     print(json_line(scores))
 
 

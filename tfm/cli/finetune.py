@@ -1,6 +1,7 @@
 """`tfm finetune`."""
 
 import argparse
+from functools import partial
 
 from tfm.cli.arguments import add_config, add_labelled, columns, given
 from tfm.cli.training import add_run, finish
@@ -33,4 +34,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(a: argparse.Namespace) -> None:
     options = given(a, TransformerConfig, TrainingConfig, PROBLEMS[a.kind].Options)
     request = Request(a.out, a.preset, cache=a.cache, options=options)
-    finish(prepare(a.kind, a.model, a.train, a.valid, columns(a), request), a)
+    finish(partial(prepare, a.kind, a.model, a.train, a.valid, columns(a)), request, a)

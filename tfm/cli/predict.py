@@ -1,6 +1,7 @@
 """`tfm predict`."""
 
 import argparse
+from typing import Any
 
 from tfm.cli.arguments import add_batch_size, add_config, add_input, add_model, given, input_chunks, load_model
 from tfm.console import json_line
@@ -14,7 +15,7 @@ def add_window_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def window_options(arguments: argparse.Namespace) -> dict[str, object]:
+def window_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in given(arguments, AnsweringConfig).items() if name in Answering.adjustable}
 
 

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from tfm.cli.arguments import add_documents
+from tfm.cli.arguments import add_documents, add_tfds
 from tfm.cli.training import add_training, finish, request
 from tfm.tasks.masked_lm.presets import PRESETS
 from tfm.tasks.masked_lm.runs import open_texts, prepare
@@ -17,9 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     data.add_argument("--text", help="Files, folders or globs: text, <doc> blocks or JSON Lines.", **paths)
     data.add_argument("--valid-text", help="To validate on; if not given, some text is held out.", **paths)
     add_documents(data)
+    add_tfds(data)
     bert.add_argument("--classic", action="store_true", help="The paper's architecture, at the preset's size.")
     add_training(bert, PRESETS, "runs/bert")
 
 
 def run(a: argparse.Namespace) -> None:
-    finish(prepare(*open_texts(a.text, a.valid_text, a.documents), request(a, PRESETS), a.classic), a)
+    data = a.text, a.valid_text, a.documents, a.tfds
+    finish(lambda asked: prepare(*open_texts(*data), asked, a.classic), request(a, PRESETS), a)

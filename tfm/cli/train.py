@@ -2,7 +2,7 @@
 
 import argparse
 
-from tfm.cli.arguments import add_columns
+from tfm.cli.arguments import add_columns, add_tfds
 from tfm.cli.training import add_training, finish, request
 from tfm.tasks.translate.presets import PRESETS
 from tfm.tasks.translate.runs import open_corpora, prepare
@@ -14,11 +14,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     data.add_argument("--target", metavar="FILE", help="Their translations, line for line.")
     data.add_argument("--pairs", metavar="FILE", help="A TSV or CSV file, in place of --source and --target.")
     add_columns(data)
+    add_tfds(data, languages=True)
     for name in ("source", "target", "pairs"):
         data.add_argument(f"--valid-{name}", metavar="FILE", help=f"As --{name}, to validate on.")
     add_training(parser, PRESETS, "runs/translator")
 
 
 def run(a: argparse.Namespace) -> None:
-    corpora = open_corpora(a.source, a.target, a.pairs, a.columns, a.valid_source, a.valid_target, a.valid_pairs)
-    finish(prepare(*corpora, request(a, PRESETS)), a)
+    data = a.source, a.target, a.pairs, a.columns, a.valid_source, a.valid_target, a.valid_pairs, a.tfds, a.languages
+    finish(lambda asked: prepare(*open_corpora(*data), asked), request(a, PRESETS), a)

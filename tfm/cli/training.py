@@ -1,11 +1,12 @@
 """Flags that all training commands share."""
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from tfm.cli.arguments import add_config, given
-from tfm.console import say
+from tfm.cluster import ClusterConfig
 from tfm.tasks.jobs import Job, Preset, Request
+from tfm.tasks.launch import launch
 
 
 def add_run(parser: argparse.ArgumentParser, out: str) -> argparse._ArgumentGroup:
@@ -13,6 +14,7 @@ def add_run(parser: argparse.ArgumentParser, out: str) -> argparse._ArgumentGrou
     group.add_argument("--out", metavar="DIR", default=out, help="The run folder. [%(default)s]")
     group.add_argument("--cache", metavar="DIR", help="For prepared data, which runs can share. [OUT/cache]")
     group.add_argument("--prepare-only", action="store_true", help="Fill the cache, and stop.")
+    add_config(parser, "several hosts", ClusterConfig())
     return group
 
 
@@ -29,8 +31,5 @@ def request(a: argparse.Namespace, presets: Mapping[str, Preset]) -> Request:
     return Request(a.out, a.preset, a.init, a.tokenizer, a.cache, given(a, *map(type, presets["tiny"])))
 
 
-def finish(job: Job, arguments: argparse.Namespace) -> None:
-    if arguments.prepare_only:
-        say(f"the data is ready in {arguments.cache or job.run.cache}")
-    else:
-        job.fit(arguments.started)
+def finish(prepare: Callable[[Request], Job], asked: Request, a: argparse.Namespace) -> None:
+    launch(prepare, asked._replace(options={**asked.options, **given(a, ClusterConfig)}), a.started, a.prepare_only)

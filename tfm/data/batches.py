@@ -26,11 +26,21 @@ class Rows(Protocol):
         """The given rows, each with the seed of all that is random in it. `EMPTY_ROW` gives a row of padding."""
 
 
-def training_batches(rows: Rows, size: int, multiple: int, seed: int, start: int = 0) -> Generator[Batch, None, None]:
-    """Endless batches from step `start` on, shuffled anew each epoch, and filled up to a multiple with empty rows."""
+def training_batches(
+    rows: Rows, size: int, multiple: int, seed: int, start: int = 0, process: int = 0, processes: int = 1
+) -> Generator[Batch, None, None]:
+    """Endless batches from step `start` on, shuffled anew each epoch, and filled up to a multiple with empty rows.
+
+    Each process makes only its own slice of a batch.
+    """
 
     def make(step: int, indices: np.ndarray) -> Batch:
-        return _filled(rows, indices, np.random.default_rng([seed, step]), size + -size % multiple)
+        seeds, spare = (
+            np.random.default_rng([seed, step]).integers(2**32, size=size, dtype=np.uint32),
+            (0, -size % multiple),
+        )
+        whole = np.pad(indices, spare, constant_values=EMPTY_ROW), np.pad(seeds, spare)
+        return rows.batch(*(np.split(part, processes)[process] for part in whole))
 
     dataset = grain.MapDataset.range(len(rows)).shuffle(seed).repeat().batch(size).map_with_index(make)
     iterator = iter(dataset[start:].to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)))
@@ -46,9 +56,3 @@ def evaluation_batches(rows: Rows, size: int, multiple: int) -> Iterator[Batch]:
         indices = np.arange(start, start + size + -size % multiple)
         real = indices < min(start + size, len(rows))
         yield rows.batch(np.where(real, indices, EMPTY_ROW), indices.astype(np.uint32))
-
-
-def _filled(rows: Rows, indices: np.ndarray, random: np.random.Generator, size: int) -> Batch:
-    seeds = random.integers(2**32, size=len(indices), dtype=np.uint32)
-    spare = (0, size - len(indices))
-    return rows.batch(np.pad(indices, spare, constant_values=EMPTY_ROW), np.pad(seeds, spare))

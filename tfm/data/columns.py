@@ -7,8 +7,8 @@ from typing import NamedTuple
 from tfm.data.examples import Columns
 from tfm.data.sentences import HAN
 from tfm.data.tables import KEYS_LINE, Row, column_numbers, describe_columns
-from tfm.data.text import PathLike
 from tfm.errors import UserError
+from tfm.paths import PathLike
 
 # Rows in which a header is looked for, and the most that describe a column.
 TOP_ROWS, SAMPLE = 8, 2000

@@ -8,8 +8,9 @@ from os import PathLike as FileName
 from pathlib import Path
 from typing import Literal, get_args
 
-from tfm.data.text import PathLike, first_lines, is_json, read_json_lines, read_lines, require_rereadable
+from tfm.data.text import fingerprint, first_lines, is_json, read_json_lines, read_lines, require_rereadable
 from tfm.errors import UserError
+from tfm.paths import PathLike
 
 Split = Literal["blank", "line", "file"]
 Paths = PathLike | Sequence[PathLike]
@@ -28,6 +29,9 @@ class Documents:
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.paths[:3])) + (", ..." if len(self.paths) > 3 else "")
+
+    def fingerprint(self) -> list[object]:
+        return [fingerprint(self.files), self.split]
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
         number, begun = 0, False

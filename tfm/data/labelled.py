@@ -9,8 +9,9 @@ from tfm.console import counted, say, warn
 from tfm.data.columns import NUMBER, choose_columns, find_header
 from tfm.data.examples import Columns, Example
 from tfm.data.tables import KEYS_LINE, Row, read_rows, refuse_extra_cells, usual_width
-from tfm.data.text import PathLike, require_rereadable
+from tfm.data.text import require_rereadable
 from tfm.errors import UserError
+from tfm.paths import PathLike
 
 # Where a training file had its columns, as JSON: `width`, `numbers` and `names`, the label's last.
 Layout = dict[str, Any]

@@ -7,13 +7,15 @@ import numpy as np
 from jaxtyping import Bool, Int, UInt32
 
 from tfm.data.batches import EMPTY_ROW
+from tfm.data.lots import Lots
 from tfm.data.passages import Examples
+from tfm.data.store import ranges
 from tfm.data.wordpiece import WordPiece
 from tfm.tokens import Tokens
 
 PAPER_RATE = 0.15
-# Places tried in the search for a false continuation.
-TRIES = 256
+# Places tried in the search for a false continuation: so many at a time, so many times.
+TRIES, ROUNDS = 64, 4
 
 
 class Questions(NamedTuple):
@@ -24,12 +26,10 @@ class Questions(NamedTuple):
     real: Bool[np.ndarray, "batch most"]
 
     @classmethod
-    def empty(cls, rows: int, most: int) -> "Questions":
-        return cls(np.zeros((rows, most), np.int32), np.zeros((rows, most), np.int32), np.zeros((rows, most), bool))
-
-    def fill(self, row: int, places: np.ndarray, labels: np.ndarray) -> None:
-        for array, values in zip(self, (places, labels, True), strict=True):
-            array[row, : len(places)] = values
+    def at(cls, chosen: Bool[np.ndarray, "batch length"], labels: np.ndarray, most: int) -> "Questions":
+        places = np.argsort(~chosen, axis=1, kind="stable")[:, :most].astype(np.int32)
+        real = np.take_along_axis(chosen, places, 1)
+        return cls(places * real, np.take_along_axis(labels, places, 1) * real, real)
 
 
 class MaskedBatch(NamedTuple):
@@ -65,83 +65,88 @@ class MaskedRows:
         return self._count
 
     def batch(self, rows: np.ndarray, seeds: np.ndarray) -> MaskedBatch:
-        shape = len(rows), self.row_tokens
-        tokens, type_ids = Tokens(*np.zeros((3, *shape), np.int32)), np.zeros(shape, np.int32)
-        masks = Questions.empty(len(rows), math.ceil(self.rate * (self.row_tokens - 2)))
-        batch = MaskedBatch(tokens, type_ids, masks, Questions.empty(len(rows), self.examples.per_row), seeds)
-        for slot, row in enumerate(rows.tolist()):
-            if row != EMPTY_ROW:
-                random = np.random.default_rng(seeds[slot])
-                joined = self._lay_out(
-                    batch, slot, self.examples.plan[row * len(self.examples.plan) // len(self)], random
-                )
-                self._mask(batch, slot, joined, random)
-        return batch
+        """Whole arrays at a time: a loop over rows could not feed an accelerator."""
+        plan, used = self.examples.plan, np.flatnonzero(rows != EMPTY_ROW)
+        chosen = rows[used].astype(np.int64) * len(plan) // len(self)
+        row, segment = ranges(plan.lengths(chosen))
+        members, slots = plan.values[plan.offsets[chosen][row] + segment], used[row]
+        starts, sizes, labels = self._texts(members, Lots(seeds[slots], segment))
 
-    def _lay_out(self, batch: MaskedBatch, slot: int, members: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Writes [CLS] A [SEP] B [SEP] for each example. Returns which tokens go on with the word before them."""
-        ids, joined = batch.tokens.ids[slot], np.zeros(self.row_tokens, bool)
-        at, pairs = 0, []
-        for segment, example in enumerate(members, 1):
-            texts, label = self._texts(example, random)
-            start, at = at, at + 1
-            ids[start] = self._tokenizer.cls_id
-            for type_id, text in enumerate(texts):
-                end = at + text.stop - text.start
-                ids[at:end], joined[at:end] = self.examples.sentences.values[text], self.examples.joined[text]
-                ids[end], batch.type_ids[slot, at : end + 1] = self._tokenizer.sep_id, type_id
-                joined[at], at = False, end + 1
-            batch.tokens.segment_ids[slot, start:at] = segment
-            batch.tokens.positions[slot, start:at] = np.arange(at - start)
-            if label is not None:
-                pairs.append((start, label))
-        batch.pairs.fill(slot, *np.array(pairs, int).reshape(-1, 2).T)
-        return joined
+        # [CLS] A [SEP] B [SEP], or [CLS] A [SEP], for each example.
+        totals = sizes.sum(axis=1) + 2 + (sizes[:, 1] > 0)
+        example, position = ranges(totals)
+        before = np.cumsum(totals) - totals
+        at = slots[example], (before - before[np.arange(len(before)) - segment])[example] + position
+        side = (position > sizes[example, 0] + 1).astype(np.int32)
+        inside = position - 1 - side * (sizes[example, 0] + 1)
+        text = (position > 0) & (inside < sizes[example, side])
+        source = (starts[example, side] + inside) * text
 
-    def _texts(self, example: int, random: np.random.Generator) -> tuple[list[slice], int | None]:
-        """Where A and B are in the store, and the pair's label, if it has one."""
+        def laid_out(values: np.ndarray, dtype: type = np.int32) -> np.ndarray:
+            array: np.ndarray = np.zeros((len(rows), self.row_tokens), dtype)
+            array[at] = values
+            return array
+
+        special = np.where(position == 0, self._tokenizer.cls_id, self._tokenizer.sep_id)
+        ids = laid_out(np.where(text, self.examples.sentences.values[source], special))
+        tokens = Tokens(ids, laid_out(segment[example] + 1), laid_out(position))
+        asked = laid_out((position == 0) & (labels[example] >= 0), bool)
+        pairs = Questions.at(asked, laid_out(labels[example]), self.examples.per_row)
+        joined = laid_out(text & (inside > 0) & self.examples.joined[source], bool) if self.whole_word else None
+        shown, masks = self._mask(tokens, joined, Lots(seeds, np.zeros(len(seeds), int)))
+        return MaskedBatch(tokens._replace(ids=shown), laid_out(side), masks, pairs, seeds)
+
+    def _texts(self, members: np.ndarray, lots: Lots) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where each example's A and B start in the store, their sizes, and the pair's label, or -1 if it has none."""
         offsets = self.examples.sentences.offsets
-        first, end, _, document = self.examples.spans[example].tolist()
-        if not self.examples.pairs or end - first == 1:
-            return [slice(offsets[first], offsets[end])], None
-        middle = offsets[random.integers(first + 1, end)]
-        a, b = slice(offsets[first], middle), slice(middle, offsets[end])
+        first, end, _, document = self.examples.spans[members].T
+        paired = (end - first > 1) & self.examples.pairs
+        middle = offsets[np.where(paired, first + 1 + lots.below("middle", end - first - 1), end)]
+        sizes = np.stack([middle - offsets[first], offsets[end] - middle], axis=1)
         # Looked for before the label is drawn, so that a length which is hard to match says nothing about the label.
-        other = self._elsewhere(b.stop - b.start, document, random)
-        if other is None:
-            return [a, b], None
-        label = int(random.integers(2))
-        return [a, other if label else b], label
+        other = self._elsewhere(sizes[:, 1], document, lots)
+        labels = np.where(other < 0, -1, lots.below("label", 2))
+        return np.stack([offsets[first], np.where(labels == 1, other, middle)], axis=1), sizes, labels
 
-    def _elsewhere(self, length: int, document: int, random: np.random.Generator) -> slice | None:
-        """Whole sentences of another document, `length` tokens in all. Like a true B, they do not open a passage."""
-        spans, offsets = self.examples.spans, self.examples.sentences.offsets
-        first, end, passage, documents = spans[random.integers(len(spans), size=TRIES)].T
-        stops = offsets[random.integers(first, end) + 1]
-        starts = stops - length
-        fitting = (documents != document) & (starts > offsets[passage])
-        fitting &= offsets[np.searchsorted(offsets, starts)] == starts
-        found = fitting.argmax()
-        return slice(starts[found], stops[found]) if fitting[found] else None
+    def _elsewhere(self, sizes: np.ndarray, document: np.ndarray, lots: Lots) -> np.ndarray:
+        """Where whole sentences of another document start, of that size in all; or -1.
 
-    def _mask(self, batch: MaskedBatch, slot: int, joined: np.ndarray, random: np.random.Generator) -> None:
-        ids = batch.tokens.ids[slot]
-        candidates = np.flatnonzero(self._maskable[ids] & (batch.tokens.segment_ids[slot] > 0))
-        count = int(self.rate * len(candidates) + random.random())
-        if self.whole_word:
-            chosen = _whole_words(candidates, joined, count, random)
+        Like a true B, they do not open a passage.
+        """
+        spans, offsets, found = self.examples.spans, self.examples.sentences.offsets, np.full(len(sizes), -1)
+        for turn in range(ROUNDS):
+            if not len(left := np.flatnonzero((found < 0) & (sizes > 0))):
+                break
+            tried = spans[lots[left].below(f"example {turn}", len(spans), TRIES)]
+            first, end, passage, documents = np.moveaxis(tried, -1, 0)
+            starts = offsets[first + 1 + lots[left].below(f"end {turn}", end - first, TRIES)] - sizes[left, None]
+            fitting = (documents != document[left, None]) & (starts > offsets[passage])
+            fitting[fitting] = offsets[np.searchsorted(offsets, starts[fitting])] == starts[fitting]
+            found[left] = np.where(fitting.any(axis=1), starts[np.arange(len(left)), fitting.argmax(axis=1)], -1)
+        return found
+
+    def _mask(self, tokens: Tokens, joined: np.ndarray | None, lots: Lots) -> tuple[np.ndarray, Questions]:
+        """The ids that the model sees, and what it is asked. `joined` tokens are masked with the one before them."""
+        ids, length = tokens.ids, self.row_tokens
+        candidates = self._maskable[ids] & (tokens.segment_ids > 0)
+        counts = (self.rate * candidates.sum(axis=1) + lots.uniform("count")).astype(int)
+        order = np.where(candidates, lots.uniform("order", length), np.inf)
+        if joined is None:
+            chosen = order < np.take_along_axis(np.sort(order, axis=1), counts[:, None], 1)
         else:
-            chosen = random.permutation(candidates)[:count]
-        batch.masks.fill(slot, chosen, ids[chosen])
-        fate = random.random(len(chosen))
-        swaps = random.choice(self._ordinary_ids, len(chosen))
-        ids[chosen] = np.where(fate < 0.8, self._tokenizer.mask_id, np.where(fate < 0.9, swaps, ids[chosen]))
+            chosen = np.array([_whole_words(*row) for row in zip(order, joined, counts, strict=True)])
+        fate = np.where(chosen, lots.uniform("fate", length), 1)
+        swaps = self._ordinary_ids[lots.below("swap", len(self._ordinary_ids), length)]
+        shown = np.where(fate < 0.8, self._tokenizer.mask_id, np.where(fate < 0.9, swaps, ids))
+        return shown.astype(np.int32), Questions.at(chosen, ids, math.ceil(self.rate * (length - 2)))
 
 
-def _whole_words(candidates: np.ndarray, joined: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    words = np.split(candidates, np.flatnonzero(~joined[candidates][1:]) + 1)
-    chosen: list[int] = []
-    for number in random.permutation(len(words)):
-        if len(chosen) + len(words[number]) <= count:
-            chosen.extend(words[number])
-    return np.array(chosen, int)
+def _whole_words(order: np.ndarray, joined: np.ndarray, count: int) -> np.ndarray:
+    """Takes the words in the order of their first tokens, and skips any that would go over `count` tokens."""
+    words = np.cumsum(~joined) * np.isfinite(order)
+    firsts = np.flatnonzero(np.isfinite(order) & ~joined)
+    sizes, taken = np.bincount(words).tolist(), np.zeros(len(order) + 1, bool)
+    for word in words[firsts[np.argsort(order[firsts])]].tolist():
+        if sizes[word] <= count:
+            taken[word], count = True, count - sizes[word]
+    return taken[words]

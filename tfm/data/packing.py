@@ -1,12 +1,12 @@
 """Plans which examples share a row."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from jaxtyping import Int
 
 from tfm.data.store import SequenceWriter
+from tfm.paths import Path
 
 CHUNK = 4096
 Lengths = Int[np.ndarray, "examples sides"]

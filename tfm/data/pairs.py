@@ -17,8 +17,9 @@ from tfm.data.tables import (
     refuse_extra_cells,
     usual_width,
 )
-from tfm.data.text import PathLike, read_lines, require_rereadable
+from tfm.data.text import fingerprint, read_lines, require_rereadable
 from tfm.errors import UserError
+from tfm.paths import PathLike
 
 Pair = tuple[str, str]
 
@@ -44,6 +45,9 @@ class AlignedFiles:
 
     def __str__(self) -> str:
         return f"{self.source} and {self.target}"
+
+    def fingerprint(self) -> list[object]:
+        return [fingerprint([self.source, self.target])]
 
     def __iter__(self) -> Iterator[Pair]:
         sources = targets = 0
@@ -88,6 +92,9 @@ class PairsFile:
 
     def __str__(self) -> str:
         return str(self.path)
+
+    def fingerprint(self) -> list[object]:
+        return [fingerprint([self.path]), self.columns, self.header_line]
 
     def __iter__(self) -> Iterator[Pair]:
         source, target = self.columns

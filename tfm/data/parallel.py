@@ -5,7 +5,6 @@ import heapq
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +14,11 @@ from tfm.console import counted, say, warn
 from tfm.data.batches import EMPTY_ROW
 from tfm.data.packing import write_plan
 from tfm.data.pairs import Pair
-from tfm.data.store import Sequences, SequenceWriter, cached
+from tfm.data.store import Sequences, SequenceWriter, cached, remembered
 from tfm.data.text import chunked, text_hash
 from tfm.data.tokenizer import Tokenizer
 from tfm.errors import UserError
+from tfm.paths import Path
 from tfm.tokens import Tokens
 
 HELD_OUT_SHARE = 20  # at most one source sentence in this many
@@ -42,11 +42,17 @@ class Corpus:
                 yield pair
 
 
-def survey(pairs: Iterable[Pair], sample_size: int, hold_out: bool = False) -> Corpus:
+def survey(pairs: Iterable[Pair], sample_size: int, hold_out: bool = False, cache: Path | None = None) -> Corpus:
     """Reads all of `pairs`, so that any fault in them shows now, and samples one pair for each of some sources.
 
     The sample is the sources with the lowest hashes. Holding it out takes all pairs with those sources from the corpus.
     """
+    key = ["pairs", sample_size, hold_out]
+    digest, empty, sample, below = remembered(cache, pairs, key, lambda: _sample(pairs, sample_size, hold_out))
+    return Corpus(str(pairs), pairs, digest, empty, [(source, target) for source, target in sample], below)
+
+
+def _sample(pairs: Iterable[Pair], sample_size: int, hold_out: bool) -> tuple[str, int, list[Pair], int]:
     digest, empty = hashlib.sha256(), 0
     room = sample_size * HELD_OUT_SHARE if hold_out else sample_size
     lowest: dict[int, Pair] = {}
@@ -66,11 +72,11 @@ def survey(pairs: Iterable[Pair], sample_size: int, hold_out: bool = False) -> C
         raise UserError(f"no pair in {pairs} has text on both sides: the data is empty")
     keys = sorted(lowest)
     if not hold_out:
-        return Corpus(str(pairs), pairs, digest.hexdigest()[:20], empty, [lowest[key] for key in keys])
+        return digest.hexdigest()[:20], empty, [lowest[key] for key in keys], 0
     if len(keys) == 1:
         raise UserError(f"there is one source sentence in {pairs}, so none can be held out; check the line ends")
     keys = keys[: max(1, len(keys) // HELD_OUT_SHARE)]
-    return Corpus(str(pairs), pairs, digest.hexdigest()[:20], empty, [lowest[key] for key in keys], keys[-1] + 1)
+    return digest.hexdigest()[:20], empty, [lowest[key] for key in keys], keys[-1] + 1
 
 
 class PairBatch(NamedTuple):

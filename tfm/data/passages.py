@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +12,11 @@ import tokenizers
 from tfm.console import counted, say, warn
 from tfm.data.packing import write_plan
 from tfm.data.sentences import HAN, split_sentences
-from tfm.data.store import Sequences, SequenceWriter, cached
+from tfm.data.store import Sequences, SequenceWriter, cached, remembered
 from tfm.data.text import chunked
 from tfm.data.wordpiece import WordPiece
 from tfm.errors import UserError
+from tfm.paths import Path
 
 # A long document is handled in passages of about this many characters, so that part of it can be held out.
 PASSAGE = 4000
@@ -59,15 +59,19 @@ class Text:
         return dataclasses.replace(self, stride=stride), dataclasses.replace(self, stride=stride, held_out=True)
 
 
-def survey(paragraphs: Iterable[tuple[int, str]]) -> Text:
+def survey(paragraphs: Iterable[tuple[int, str]], cache: Path | None = None) -> Text:
     """Reads all of the text, so that any fault in it shows now."""
+    return Text(paragraphs, *remembered(cache, paragraphs, ["text"], lambda: _count(paragraphs)))
+
+
+def _count(paragraphs: Iterable[tuple[int, str]]) -> tuple[str, int, int, int]:
     digest, documents, characters, passages = hashlib.sha256(), 0, 0, 0
     for document, sentences in _passages(paragraphs):
         digest.update("\0".join([str(document), *sentences, ""]).encode())
         documents, characters, passages = document + 1, characters + sum(map(len, sentences)), passages + 1
     if not passages:
         raise UserError(f"there is no text in {paragraphs}: the data is empty")
-    return Text(paragraphs, digest.hexdigest()[:20], documents, characters, passages)
+    return digest.hexdigest()[:20], documents, characters, passages
 
 
 def _passages(paragraphs: Iterable[tuple[int, str]]) -> Iterator[Passage]:

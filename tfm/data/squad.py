@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from tfm.console import counted, warn
 from tfm.data.examples import Example
-from tfm.data.text import PathLike, read_json_lines, read_lines
+from tfm.data.text import read_json_lines, read_lines
 from tfm.errors import UserError
+from tfm.paths import PathLike
 
 Record = dict[str, Any]
 

@@ -2,33 +2,74 @@
 
 import hashlib
 import json
-import shutil
-import tempfile
+import os
 from collections.abc import Callable, Sequence
 from itertools import chain
-from pathlib import Path
 from typing import Any, Self
 
+import filelock
 import numpy as np
 from jaxtyping import Int
 
+from tfm.paths import Path, as_path, copy_files, files_in, is_remote, user_cache
+
 # Part of every key, so that a store in an older layout is built again rather than misread.
-LAYOUT = 1
+LAYOUT = 2
+# The size of each file of a store. It is written last.
+MANIFEST = "manifest.json"
 
 
 def cached(cache: Path, kind: str, key: Any, build: Callable[[Path], object]) -> Path:
-    """The folder that `build` fills for this key. It gets its name only when it is whole."""
-    digest = hashlib.sha256(json.dumps([LAYOUT, key], sort_keys=True).encode()).hexdigest()
-    folder = cache / f"{kind}-{digest[:20]}"
-    if not folder.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="partial-", dir=cache) as scratch:
-            partial = Path(scratch, kind)
-            partial.mkdir()
-            build(partial)
-            if not folder.exists():  # another run may have shared the cache, and finished first
-                shutil.move(partial, folder)
+    """The folder that `build` fills for this key. One that is not whole is built again.
+
+    Memory maps need a disk, so a cache in a bucket is copied to this host's.
+    """
+    name = f"{kind}-{hashlib.sha256(json.dumps([LAYOUT, key], sort_keys=True).encode()).hexdigest()[:20]}"
+    remote = cache / name if is_remote(cache) else None
+    folder = (user_cache() / "data" if remote else as_path(cache)) / name
+    if not _whole(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder.with_name(f".{name}.lock")):  # other runs may share the cache
+            if not _whole(folder):
+                _fill(
+                    folder, (lambda to: copy_files(remote, to, last=MANIFEST)) if remote and _whole(remote) else build
+                )
+    if remote and not _whole(remote):
+        copy_files(folder, remote, last=MANIFEST)
     return folder
+
+
+def remembered(cache: Path | None, source: Any, key: list[Any], compute: Callable[[], Any]) -> Any:
+    """What `compute` finds out about `source`, as JSON. It is kept if the source is files that have a fingerprint."""
+    if cache is None or not hasattr(source, "fingerprint"):
+        return compute()
+    folder = cached(
+        cache, "survey", [source.fingerprint(), key], lambda to: (to / "facts.json").write_text(json.dumps(compute()))
+    )
+    return json.loads((folder / "facts.json").read_text())
+
+
+def _whole(folder: Path) -> bool:
+    try:
+        sizes = json.loads((folder / MANIFEST).read_text())
+        return all((folder / name).stat().length == size for name, size in sizes.items())
+    except (OSError, ValueError):
+        return False
+
+
+def _fill(folder: Path, build: Callable[[Path], object]) -> None:
+    folder.rmtree(missing_ok=True)
+    folder.mkdir()
+    try:
+        build(folder)
+    except BaseException:
+        folder.rmtree()
+        raise
+    names = [name for name in files_in(folder) if name != MANIFEST]
+    for name in names:
+        with open(folder / name, "rb+") as file:
+            os.fsync(file.fileno())  # after a power cut, the manifest must not have outrun the data
+    (folder / MANIFEST).write_text(json.dumps({name: (folder / name).stat().length for name in names}))
 
 
 class SequenceWriter:
@@ -52,6 +93,12 @@ class SequenceWriter:
         self._values.write(values.tobytes())
         self._offsets.write((self._total + np.cumsum([len(s) for s in sequences])).astype("<i8").tobytes())
         self._total += len(values)
+
+
+def ranges(sizes: Int[np.ndarray, " n"]) -> tuple[Int[np.ndarray, " total"], Int[np.ndarray, " total"]]:
+    """For sequences of these sizes laid end to end: which one each item is in, and its place there."""
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    return owners, np.arange(len(owners)) - (np.cumsum(sizes) - sizes)[owners]
 
 
 class Sequences:

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tfm.data.text import PathLike, first_lines, is_json, read_json_lines, read_lines
+from tfm.data.text import first_lines, is_json, read_json_lines, read_lines
 from tfm.errors import UserError
+from tfm.paths import PathLike
 
 SAMPLE_ROWS = 200
 # The line number of the header that the keys of JSON Lines make.

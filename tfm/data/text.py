@@ -1,9 +1,9 @@
 """Lines of UTF-8 text, from plain or gzipped files."""
 
+import contextlib
 import gzip
 import hashlib
 import json
-import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -12,16 +12,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tfm.errors import UserError
+from tfm.paths import PathLike, as_path
 
-PathLike = str | os.PathLike[str]
 T = TypeVar("T")
 _JSON_START = re.compile(r'\s*(\{\s*("[^"]*"\s*:|$)|\[\s*(\{|$))')
 
 
 def read_lines(path: PathLike) -> Iterator[str]:
     try:
-        with (gzip.open if Path(path).suffix.lower() == ".gz" else open)(path, "rb") as file:
-            yield from decode_lines(file, str(path))
+        unpacked = gzip.open if Path(path).suffix.lower() == ".gz" else contextlib.nullcontext
+        with as_path(path).open("rb") as file, unpacked(file) as lines:
+            yield from decode_lines(lines, str(path))
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
@@ -46,7 +47,7 @@ def first_lines(path: PathLike, count: int) -> list[str]:
     return lines
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: PathLike) -> dict[str, Any]:
     try:
         value = json.loads("\n".join(read_lines(path)))
     except json.JSONDecodeError as error:
@@ -83,6 +84,20 @@ def as_lines(lines: Iterable[T]) -> list[T]:
 def require_rereadable(path: PathLike) -> None:
     if Path(path).is_fifo() or Path(path).is_char_device():
         raise UserError(f"{path} is a pipe or a device, and it has to be read more than once; save it to a file")
+
+
+def fingerprint(files: Iterable[PathLike]) -> str:
+    """Of the files' bytes and extensions, which decide how they are read. Far quicker than reading them as text."""
+    digest = hashlib.sha256()
+    for path in files:
+        digest.update("".join(["\0", *Path(path).suffixes, "\0"]).encode())
+        try:
+            with as_path(path).open("rb") as file:
+                while block := file.read(2**20):
+                    digest.update(block)
+        except OSError as error:
+            raise UserError(f"cannot read {path}: {error.strerror or error}") from None
+    return digest.hexdigest()
 
 
 def text_hash(text: str) -> int:

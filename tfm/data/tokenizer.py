@@ -2,13 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import sentencepiece
 
 from tfm.data import vocabulary
-from tfm.data.text import PathLike
 from tfm.errors import UserError
+from tfm.paths import Path, PathLike, as_path
 
 FILE = "tokenizer.model"
 # SentencePiece writes a space as U+2581, so a real U+2581 travels as a code point that Unicode keeps out of text.
@@ -37,7 +36,7 @@ class Tokenizer:
     @classmethod
     def load(cls, path: PathLike) -> "Tokenizer":
         """From a SentencePiece model file, or a folder that holds one."""
-        file = Path(path, FILE) if Path(path).is_dir() else Path(path)
+        file = as_path(path) / FILE if as_path(path).is_dir() else as_path(path)
         try:
             tokenizer = cls(file.read_bytes())
         except OSError as error:

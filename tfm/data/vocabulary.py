@@ -1,5 +1,6 @@
 """Trains a SentencePiece vocabulary on a seeded sample of the text."""
 
+import heapq
 import io
 import random
 from collections.abc import Iterable
@@ -10,22 +11,25 @@ import sentencepiece
 from tfm.console import say
 from tfm.errors import UserError
 
-SAMPLE_LINES = 1_000_000
+# The most characters in the sample. A line counts for this many more, which is what it costs to hold.
+SAMPLE_CHARACTERS, PER_LINE = 32_000_000, 32
 # The trainer skips long lines without a word, so they reach it in parts.
 PART = 1000
 
 
 def sample(texts: Iterable[str]) -> list[str]:
-    """A uniform sample, in one pass and bounded memory."""
-    chance = random.Random(0)
-    kept: list[str] = []
+    """A uniform sample in the text's order, in one pass and bounded memory: the parts that draw the highest lots."""
+    chance, held, lowest = random.Random(0), 0, -1.0
+    kept: list[tuple[float, int, str]] = []
     parts = (text[start : start + PART] for text in texts for start in range(0, len(text), PART))
-    for seen, part in enumerate(parts):
-        if seen < SAMPLE_LINES:
-            kept.append(part)
-        elif (slot := chance.randrange(seen + 1)) < SAMPLE_LINES:
-            kept[slot] = part
-    return kept
+    for number, part in enumerate(parts):
+        if (lot := chance.random()) > lowest:
+            heapq.heappush(kept, (lot, number, part))
+            held += len(part) + PER_LINE
+            while held > SAMPLE_CHARACTERS:
+                lowest, _, dropped = heapq.heappop(kept)
+                held -= len(dropped) + PER_LINE
+    return [part for _, _, part in sorted(kept, key=lambda entry: entry[1])]
 
 
 def choose_size(size: int, least: int, may_grow: bool) -> int:

@@ -1,15 +1,16 @@
 """Windows of tokens that fit a model, each with the places that a head reads, and packed rows of them."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Int, Shaped, UInt32
+from tokenizers import Encoding
 
 from tfm.data.batches import EMPTY_ROW
 from tfm.data.packing import plan_chunks, write_plan
 from tfm.data.store import Sequences, cached
+from tfm.paths import Path
 from tfm.tokens import Tokens
 
 SHORTEST_ROW = 64
@@ -24,27 +25,22 @@ class Frame(NamedTuple):
     summary: int  # the place whose state stands for the whole
 
 
-class Encoding(Protocol):
-    ids: list[int]
-    offsets: list[tuple[int, int]]
-
-
 class FramingTokenizer(Protocol):
     """What fine-tuning and features need of a backbone's tokenizer."""
 
     unknown_id: int
 
-    def encode_corpus(self, texts: Sequence[str]) -> Sequence[Encoding]: ...
+    def encode_corpus(self, texts: Sequence[str]) -> list[Encoding]: ...
 
-    def encode_words(self, words: Sequence[str]) -> Sequence[Encoding]: ...
+    def encode_words(self, words: Sequence[str]) -> list[Encoding]: ...
 
     def frame(self, *texts: Sequence[int]) -> Frame: ...
 
 
 class Window(NamedTuple):
     frame: Frame
-    places: Sequence[int]
-    targets: Sequence[Any] = ()  # one for each place, in training
+    places: Sequence[int] | np.ndarray
+    targets: Sequence[Any] | np.ndarray = ()  # one for each place, in training
 
 
 def room(tokenizer: FramingTokenizer, length: int, texts: int = 1) -> int:
@@ -124,7 +120,7 @@ class WindowRows:
 
     def unpack(self, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """From an output at each place of each row, the outputs of each window."""
-        found = {}
+        found: dict[int, np.ndarray] = {}
         for row in range(len(self)):
             ends = np.cumsum([len(self.windows[i].places) for i in self.plan[row]])
             found.update(zip(self.plan[row], np.split(outputs[row], ends), strict=False))

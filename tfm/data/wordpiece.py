@@ -4,7 +4,6 @@ import hashlib
 import json
 import string
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import sentencepiece
@@ -12,9 +11,10 @@ import tokenizers
 from tokenizers.implementations import BertWordPieceTokenizer
 
 from tfm.data import vocabulary
-from tfm.data.text import PathLike, read_json, read_lines
+from tfm.data.text import read_json, read_lines
 from tfm.data.windows import Frame
 from tfm.errors import UserError
+from tfm.paths import Path, PathLike, as_path
 
 SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 FILES = ("tokenizer.json", "vocab.txt", "tokenizer_config.json")
@@ -65,7 +65,7 @@ class WordPiece:
     @classmethod
     def load(cls, path: PathLike) -> "WordPiece":
         """From `tokenizer.json` or `vocab.txt`, or a folder with one. `tokenizer_config.json` overrides either."""
-        file = Path(path)
+        file = as_path(path)
         if file.is_dir():
             file = next((file / name for name in FILES[:2] if (file / name).exists()), file)
             if file.is_dir():

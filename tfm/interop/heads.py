@@ -1,6 +1,5 @@
 """The heads of transformers' classes for sequence classification, token classification and question answering."""
 
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ import safetensors
 
 from tfm.data.text import read_json
 from tfm.errors import UserError
+from tfm.paths import Path
 
 WEIGHTS = "model.safetensors"
 Kind = Literal["text", "token", "span"]

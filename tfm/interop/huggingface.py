@@ -3,7 +3,6 @@
 import json
 import re
 import tempfile
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,14 +13,16 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from tfm.config import flag
 from tfm.console import say
 from tfm.data import wordpiece
-from tfm.data.text import PathLike, read_json
+from tfm.data.text import read_json
 from tfm.errors import UserError
 from tfm.interop.bert_names import CLASSES, FIELDS, canonical, tensor_name
 from tfm.interop.heads import SUFFIXES, WEIGHTS, PublishedHead
 from tfm.layers.positions import sinusoids
 from tfm.models.bert import HEADS, Bert, BertConfig, init_bert
 from tfm.models.heads import HEAD
+from tfm.paths import Path, PathLike, as_path, copy_files, is_remote
 
+FILES = ("config.json", WEIGHTS, *wordpiece.FILES)
 # Config fields that change what a model computes, with the only value that we compute.
 _PLAIN = {
     "position_embedding_type": "absolute",
@@ -33,8 +34,8 @@ _PLAIN = {
 
 def find(model: PathLike) -> Path:
     """The folder itself, or a download of the Hub's model of that name."""
-    if Path(model).is_dir():
-        return Path(model)
+    if as_path(model).is_dir():
+        return as_path(model)
     name, missing = str(model), f"there is no folder {model}"
     if (
         not isinstance(model, str)
@@ -45,7 +46,7 @@ def find(model: PathLike) -> Path:
     import huggingface_hub  # slow to import, and most models are folders
 
     try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=["config.json", WEIGHTS, *wordpiece.FILES]))
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(FILES)))
     except Exception as error:  # the Hub's own errors, and those of whichever HTTP library it uses
         raise UserError(f"{missing}, and the Hub gave no model of that name ({type(error).__name__})") from None
 
@@ -113,15 +114,19 @@ def write(
         "pad_token_id": tokenizer.special_ids[0],
     }
 
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+    if not is_remote(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=None if is_remote(out) else out.parent) as scratch:
         partial = Path(scratch, "model")
         partial.mkdir()
         (partial / "config.json").write_text(json.dumps(fields, indent=2) + "\n")
         (partial / WEIGHTS).write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
         inputs = ["input_ids", *["token_type_ids"] * bool(config.types), "attention_mask"]
         tokenizer.save(partial, model_max_length=length, model_input_names=inputs)
-        partial.replace(out)
+        if is_remote(out):
+            copy_files(partial, out, last=FILES[0])
+        else:
+            partial.replace(out)
 
 
 def _transposed(path: str, tensor: np.ndarray) -> np.ndarray:

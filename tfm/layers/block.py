@@ -1,7 +1,7 @@
 """The Transformer block, and a stack of them (section 3.1)."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -39,7 +39,7 @@ class Context(NamedTuple):
         return self._replace(mask=mask, positions=at_places(self.positions, places))
 
 
-def at_places(x: Shaped[Array, "batch length ..."], places: Int[Array, "batch places"]) -> Array:
+def at_places(x: Shaped[Array, "batch length ..."], places: Int[Any, "batch places"]) -> Array:
     return jnp.take_along_axis(x, jnp.expand_dims(places, range(2, x.ndim)), axis=1)
 
 
@@ -125,9 +125,11 @@ class Stack(nn.Module):
     dtype: DTypeLike = jnp.float32
     attend: Attend = attend
     block: type[Block] = Block
+    remat: bool = False  # compute each block again in the backward pass, and keep only its input
 
     def setup(self) -> None:
-        self.layer = [self.block(self.config, self.dtype, self.attend) for _ in range(self.depth)]
+        block = nn.remat(self.block) if self.remat else self.block
+        self.layer = [block(self.config, self.dtype, self.attend) for _ in range(self.depth)]
         self.norm = LayerNorm(self.config.norm_epsilon)
 
     def __call__(

@@ -8,12 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from tfm.layers.attention import MASKED, Attend, Mask, attend
+from tfm.layers.attention import MASKED, Mask
 from tfm.layers.linear import transposed
-
-
-def training_attention() -> Attend:
-    return cpu_attend if jax.default_backend() == "cpu" else attend
 
 
 def cpu_attend(

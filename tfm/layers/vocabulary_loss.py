@@ -47,7 +47,7 @@ def _with_gradients(
 ) -> tuple[Array, Any]:
     """The result is a scalar, so its gradients can be taken while a chunk's softmax is at hand, not recomputed."""
     batch, length, width = states.shape
-    most = (CPU_CHUNK if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK) * jax.device_count()
+    most = CPU_CHUNK if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK
     size = max(n for n in range(1, length + 1) if length % n == 0 and (n == 1 or n * batch * len(table) <= most))
 
     def chunks(x: Array) -> Array:

@@ -51,6 +51,7 @@ class Bert(nn.Module):
     dtype: DTypeLike = jnp.float32
     attend: Attend = attend
     block: type[Block] = Block
+    remat: bool = False
 
     def setup(self) -> None:
         config = self.config
@@ -58,7 +59,7 @@ class Bert(nn.Module):
         if config.types:
             self.types = self.param("types", nn.initializers.normal(0.02), (config.types, config.width))
         self.embedding_norm = LayerNorm(config.norm_epsilon)
-        self.encoder = Stack(config, config.layers, False, self.dtype, self.attend, self.block)
+        self.encoder = Stack(config, config.layers, False, self.dtype, self.attend, self.block, self.remat)
         self.masked_lm = MaskedLMHead(config, self.dtype)
         self.pooler = linear(config, config.width, self.dtype)
         self.next_sentence = linear(config, 2, self.dtype)

@@ -33,12 +33,15 @@ class Seq2Seq(nn.Module):
     dtype: DTypeLike = jnp.float32
     attend: Attend = attend
     block: type[Block] = Block
+    remat: bool = False
 
     def setup(self) -> None:
         config = self.config
         self.embedding = Embedding(config, scale=math.sqrt(config.width))
-        self.encoder = Stack(config, config.layers, False, self.dtype, self.attend, self.block)
-        self.decoder = Stack(config, config.decoder_layers or config.layers, True, self.dtype, self.attend, self.block)
+        self.encoder = Stack(config, config.layers, False, self.dtype, self.attend, self.block, self.remat)
+        self.decoder = Stack(
+            config, config.decoder_layers or config.layers, True, self.dtype, self.attend, self.block, self.remat
+        )
 
     def __call__(
         self, source: Tokens, target: Tokens, seeds: Seeds | None = None

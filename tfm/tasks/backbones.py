@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import jax
 
-from tfm.data.text import PathLike
 from tfm.data.wordpiece import WordPiece
 from tfm.errors import UserError
 from tfm.hardware import Precision, default_precision
 from tfm.interop import huggingface
+from tfm.interop.heads import PublishedHead, read_head
 from tfm.models.bert import Bert, BertConfig, init_bert, trained_heads
+from tfm.paths import PathLike, for_users, on_disk
 from tfm.tasks.encoder import Encoder
 from tfm.tasks.jobs import Checkpoint, Parts, run_tokenizer
 from tfm.training.run import Run, require_parts
@@ -60,16 +61,17 @@ def without_weights(run: Run, parts: Parts, dtype: Precision | None) -> Encoder:
     require_parts(run.folder, settings["parts"], parts)
     module = kind.module(kind.config(**settings["model"]), dtype or default_precision(training=False), **parts)
     tokenizer = run_tokenizer(kind.tokenizer, run)
-    return kind.opened(module, None, tokenizer, settings["limits"]["length"], run.folder, settings["preset"])
+    return kind.opened(module, None, tokenizer, settings["limits"]["length"], for_users(run.folder), settings["preset"])
 
 
-def open_published(model: PathLike, parts: Parts, dtype: Precision | None = None) -> Encoder:
+def open_published(model: PathLike, parts: Parts, dtype: Precision | None) -> tuple[Encoder, PublishedHead | None]:
     folder = huggingface.find(model)
-    config, params = huggingface.read(folder)
-    tokenizer = WordPiece.load(folder)
+    with on_disk(folder, huggingface.FILES) as local:
+        config, params = huggingface.read(local)
+        tokenizer, head = WordPiece.load(local), read_head(local, config.width)
     if len(tokenizer) > config.vocab_size:
         raise UserError(
             f"{model} has {len(tokenizer)} pieces in its tokenizer, and only {config.vocab_size} embeddings"
         )
     module = Bert(config, dtype or default_precision(training=False), **parts)
-    return Encoder(module, params, tokenizer, config.max_length, folder, "published")
+    return Encoder(module, params, tokenizer, config.max_length, for_users(folder), "published"), head

@@ -1,8 +1,7 @@
 """A pretrained model: embeds texts and words, fills masks, and leaves for transformers."""
 
-import tempfile
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any, Literal, Self
 
 import jax
@@ -15,16 +14,17 @@ from tfm.data.buckets import length_buckets
 from tfm.data.documents import Documents, Paths, Split
 from tfm.data.masking import MaskedRows
 from tfm.data.passages import Examples, survey
-from tfm.data.text import PathLike, as_lines
+from tfm.data.text import as_lines
 from tfm.data.windows import WindowBatch, WindowRows, centred_windows
 from tfm.data.wordpiece import WordPiece
 from tfm.data.words import encode_sentences
-from tfm.devices import over_rows, replicated
+from tfm.devices import ByRows, replicated
 from tfm.errors import UserError
 from tfm.interop import huggingface
 from tfm.interop.heads import PublishedHead
 from tfm.layers.block import at_places
 from tfm.models.bert import Bert
+from tfm.paths import PathLike, as_path, scratch_folder
 from tfm.tasks.jobs import own_parts
 from tfm.tasks.masked_lm.task import MaskedLMTask
 from tfm.tasks.windows import require_batch_size, run_rows
@@ -40,7 +40,7 @@ class Encoder:
     """Made by `tfm.load` and `tfm.pretrain`."""
 
     def __init__(
-        self, module: Bert, params: Params, tokenizer: WordPiece, length: int, folder: Path, preset: str
+        self, module: Bert, params: Params, tokenizer: WordPiece, length: int, folder: PathLike, preset: str
     ) -> None:
         self.module, self.params, self.tokenizer, self.folder = module, jax.device_put(params), tokenizer, folder
         self._length, self._preset = length, preset
@@ -71,7 +71,7 @@ class Encoder:
         guesses, params = {}, replicated(self.params)
         for members, tokens in self._batches(windows, batch_size):
             at = np.pad([places[member] for member in members], (0, len(tokens.ids) - len(members)))
-            found = over_rows(_guess, (self.module, len(self.tokenizer), top_k), params, (tokens, at))
+            found = _guess(self.module, len(self.tokenizer), top_k, params, (tokens, at))
             for member, scores, ids in zip(members, *found, strict=False):
                 pieces = zip(self.tokenizer.pieces(ids), scores.tolist(), strict=True)
                 guesses[member] = [{"token": token, "score": score} for token, score in pieces]
@@ -97,7 +97,7 @@ class Encoder:
         vectors = np.zeros((len(encoded), len(layers) * self.module.config.width), np.float32)
         params = replicated(self.params)
         for members, tokens in self._batches(windows, batch_size):
-            pooled = over_rows(_pooled, (self.module, layers, pooling), params, tokens)
+            pooled = _pooled(self.module, layers, pooling, params, tokens)
             for member, vector in zip(members, pooled, strict=False):
                 vectors[owners[member]] += shares[member] * vector
         return vectors
@@ -123,7 +123,9 @@ class Encoder:
         ]
         flat = [window for some in windows for window in some]
         states = iter(
-            run_rows(_at_places, (self.module, layers), self.params, WindowRows(flat), batch_size) if flat else ()
+            run_rows(partial(_at_places, self.module, layers), self.params, WindowRows(flat), batch_size)
+            if flat
+            else ()
         )
         vectors, empty = [], np.zeros((0, len(layers) * self.module.config.width), np.float32)
         for words, some in zip(encoded, windows, strict=True):
@@ -135,14 +137,17 @@ class Encoder:
 
     def evaluate(self, data: Paths, *, documents: Split | None = None) -> dict[str, Any]:
         """Masked-LM and NSP scores on raw text. The pairs and masks depend on the text and tokenizer alone."""
+        return self._score(Documents(data, documents))
+
+    def _score(self, paragraphs: Iterable[tuple[int, str]]) -> dict[str, Any]:
         self._require_head()
-        text = survey(Documents(data, documents))
+        text = survey(paragraphs)
         nsp = "next_sentence" in self.params["params"]
         if nsp and text.documents < 2:
             warn("the text is one document, so NSP is not scored; --documents says where documents end")
         nsp &= text.documents > 1
-        with tempfile.TemporaryDirectory() as cache:
-            examples = Examples(text, self.tokenizer, min(self._length, EVALUATION_LENGTH), nsp, Path(cache))
+        with scratch_folder() as cache:
+            examples = Examples(text, self.tokenizer, min(self._length, EVALUATION_LENGTH), nsp, cache)
             examples.report("evaluation")
             rows = MaskedRows(examples, self.tokenizer)
             task = MaskedLMTask(self.module, rows, rows, nsp)
@@ -157,7 +162,7 @@ class Encoder:
             raise UserError(f"an encoder exports with --format huggingface, not {format}")
         if obstacles := huggingface.obstacles(self.module.config, list(self._parts)):
             raise UserError(f"transformers has no class for a model with {' and '.join(obstacles)}")
-        huggingface.write(Path(out), self.module.config, self.params, self.tokenizer, self._length, self._head())
+        huggingface.write(as_path(out), self.module.config, self.params, self.tokenizer, self._length, self._head())
 
     @property
     def _parts(self) -> dict[str, Any]:
@@ -191,6 +196,7 @@ class Encoder:
         return length_buckets(framed, size, self._length)
 
 
+@partial(ByRows, fixed=3)
 def _guess(module: Bert, pieces: int, top_k: int, params: Params, rows: tuple[Tokens, Array]) -> Sequence[Array]:
     model, (tokens, places) = module.bind(params), rows
     logits = model.token_logits(model(tokens)[jnp.arange(len(places)), places])
@@ -202,10 +208,12 @@ def _states(module: Bert, layers: tuple[int, ...], params: Params, tokens: Token
     return jnp.concatenate([extras["intermediates"]["encoder"]["states"][layer] for layer in layers], axis=-1)
 
 
+@partial(ByRows, fixed=3)
 def _pooled(module: Bert, layers: tuple[int, ...], pooling: Pooling, params: Params, tokens: Tokens) -> Array:
     states, real = _states(module, layers, params, tokens), (tokens.segment_ids > 0)[..., None]
     return states[:, 0] if pooling == "cls" else jnp.sum(states * real, axis=1) / jnp.maximum(real.sum(axis=1), 1)
 
 
+@partial(ByRows, fixed=2)
 def _at_places(module: Bert, layers: tuple[int, ...], params: Params, batch: WindowBatch) -> Array:
     return at_places(_states(module, layers, params, batch.tokens), batch.places)

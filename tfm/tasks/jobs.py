@@ -1,20 +1,20 @@
 """What every training command settles around its own data: the folder, the configs, the tokenizer and the resume."""
 
 import dataclasses
-import tempfile
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Protocol, Self, TypeVar
 
+from tfm import cluster
 from tfm.config import Config, flag, refuse_unknown
+from tfm.console import say
 from tfm.data.store import cached
-from tfm.data.text import PathLike
 from tfm.errors import UserError
-from tfm.hardware import default_precision, keep_freed_memory
+from tfm.hardware import default_precision
 from tfm.layers.attention import Attend, attend
 from tfm.layers.block import Block
 from tfm.layers.config import TransformerConfig
-from tfm.layers.fast_attention import training_attention
+from tfm.layers.kernels import choose_kernel, require_kernel
+from tfm.paths import Path, PathLike, as_path
 from tfm.training.config import TrainingConfig
 from tfm.training.loop import Trainer
 from tfm.training.run import Run, Settings, digest_params, name_parts, require_parts
@@ -78,18 +78,32 @@ def run_tokenizer(kind: type[Tokenizer], run: Run) -> Tokenizer:
 class Job(Generic[AnyTask]):
     """A run whose data is ready. Nothing but its cache has been written yet."""
 
-    run: Run
+    setup: "Setup"
     task: AnyTask
-    training: TrainingConfig
     settings: Settings
     params: Params | None
     save_files: Callable[[Path], None]
 
+    @property
+    def training(self) -> TrainingConfig:
+        return self.setup.training
+
     def fit(self, started: float) -> None:
-        if not self.run.checkpoints.steps():
-            self.run.write_settings(self.settings)
-            self.save_files(self.run.folder)
-        Trainer(self.task, self.training, self.run, started).fit(self.settings, self.params)
+        setup, run = self.setup, self.setup.run
+        trainer = Trainer(self.task, setup.training, run, started)
+        if trainer.finished:
+            say(f"{run.folder} is already finished, at step {trainer.progress.step}; a larger budget extends it")
+            return
+
+        def begin() -> None:
+            require_kernel(setup.training.attention, setup.model, setup.training.dtype)
+            if cluster.is_leader():
+                run.write_settings(self.settings)
+                if not setup.earlier:
+                    self.save_files(run.folder)
+
+        cluster.together(begin)
+        trainer.fit(self.params, *setup.notes)
 
 
 class Setup(Generic[Model, Options]):
@@ -104,7 +118,6 @@ class Setup(Generic[Model, Options]):
         start: Any,
         continues: bool = True,
     ) -> None:
-        keep_freed_memory()
         self.task, self.request, self.start = task, request, start
         if start and request.tokenizer is not None:
             raise UserError("--init brings its own vocabulary; leave out --tokenizer")
@@ -116,9 +129,10 @@ class Setup(Generic[Model, Options]):
             raise UserError(f"--best-metric must be one of {', '.join(metrics)}, not {self.training.best_metric!r}")
         self._asked_size = self.model.vocab_size
 
-        self.run = Run(tempfile.mkdtemp(prefix="tfm-") if request.out is None else request.out)
-        self.cache = Path(request.cache or self.run.cache)
-        self.earlier = self.run.earlier_settings(self.cache)
+        self.run = Run(request.out or "")
+        self.cache = as_path(request.cache or self.run.cache)
+        self.earlier = self.run.earlier_settings()
+        self.notes: list[str] = []  # for the first lines of the run
         if self.earlier:
             self.run.require_task(task)
             require_parts(self.run.folder, self.earlier["parts"], request.parts)
@@ -160,13 +174,16 @@ class Setup(Generic[Model, Options]):
             self.run.require_same(self.earlier, settings)
         return settings
 
-    def module_arguments(self) -> dict[str, Any]:
-        return {
-            "config": self.model,
-            "dtype": self.training.dtype,
-            "attend": training_attention(),
-            **self.request.parts,
-        }
+    def module_arguments(self, length: int) -> dict[str, Any]:
+        """For training on rows of `length` tokens."""
+        training, parts = self.training, self.request.parts
+        if "attend" in parts and training.attention != "auto":
+            raise UserError("--attention picks a stock kernel, and this run has its own attend; leave it out")
+        arguments = {"config": self.model, "dtype": training.dtype, "remat": training.remat, **parts}
+        if "attend" not in parts:
+            arguments["attend"], description = choose_kernel(training.attention, self.model, training.dtype, length)
+            self.notes.append(f"attention: {description}")
+        return arguments
 
     def _configs(self, preset: Preset[Model, Options], continues: bool) -> Preset[Model, Options]:
         given = self.request.options

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from tfm.data.text import PathLike
 from tfm.errors import UserError
-from tfm.hardware import Precision
+from tfm.hardware import Precision, keep_compiled_programs
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
+from tfm.paths import PathLike
 from tfm.tasks.finetune.runs import open_model
 from tfm.tasks.jobs import Checkpoint, own_parts
 from tfm.tasks.translate import runs as translate
@@ -27,6 +27,7 @@ def load(
     """
     if checkpoint not in ("best", "latest") or dtype not in (None, "float32", "bfloat16"):
         raise UserError("checkpoint must be best or latest, and dtype float32 or bfloat16")
+    keep_compiled_programs()
     run, parts = Run(model), own_parts(attend, block)
     if run.exists() and run.settings()["task"] == translate.TASK:
         return translate.open_translator(run, parts, checkpoint, dtype)

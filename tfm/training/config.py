@@ -12,6 +12,7 @@ BUDGETS = ("steps", "epochs", "minutes")
 MAY_CHANGE = (
     *BUDGETS,
     *("learning_rate", "schedule", "warmup_steps", "decay_fraction", "accumulate", "dtype"),
+    *("fsdp", "pmap", "remat", "attention", "profile"),
     *("log_every", "eval_every", "checkpoint_every"),
 )
 
@@ -35,6 +36,13 @@ class TrainingConfig(Config):
     clip_norm: float = option(1.0, "The largest gradient norm; 0 for no clipping.", least=0)
     average: float = option(0.0, "Use a moving average of the weights with this decay; 0 for none.", least=0, below=1)
     dtype: Literal["float32", "bfloat16"] | None = option(None, "Of matrix products; by the hardware if not set.")
+    fsdp: bool = option(False, "Shard the parameters and the optimizer's state over the devices.")
+    pmap: bool = option(False, "Run the same data-parallel step under jax.pmap.")
+    remat: bool = option(False, "Compute each block again in the backward pass, to save memory.")
+    attention: Literal["auto", "plain", "cudnn", "splash"] = option(
+        "auto", "The kernel. One that cannot run is an error."
+    )
+    profile: bool = option(False, "Trace a few steps into OUT/tensorboard.")
     seed: int = option(0, "Of the first weights, the order of the data and dropout.", least=0, below=2**32)
     log_every: int = option(50, "Steps between lines of metrics.", least=1)
     eval_every: int = option(1000, "Steps between validations. Each also saves a checkpoint.", least=1)
@@ -43,6 +51,8 @@ class TrainingConfig(Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.fsdp and self.pmap:
+            raise UserError("--pmap keeps the whole state on each device, so it cannot go with --fsdp")
         given = [flag(name) for name in BUDGETS if getattr(self, name) is not None]
         if len(given) != 1:
             raise UserError(f"give one of --steps, --epochs and --minutes, not {' and '.join(given) or 'none'}")

@@ -2,30 +2,33 @@
 
 import contextlib
 import math
-import signal
-import threading
 import time
-from collections.abc import Iterator
 
 import jax
 import numpy as np
 
+from tfm import cluster
 from tfm.console import counted, say
 from tfm.data.batches import training_batches
 from tfm.errors import UserError
+from tfm.hardware import peak_flops
 from tfm.training.budget import UNKNOWN, Budget
 from tfm.training.config import TrainingConfig
 from tfm.training.optimizers import learning_rate
-from tfm.training.reporting import Reporter
-from tfm.training.run import Run, Settings
-from tfm.training.step import State, Stepper, final_params
+from tfm.training.parallel import State
+from tfm.training.profiling import Profiler
+from tfm.training.reporting import Record, Reporter, Silent
+from tfm.training.run import Run
+from tfm.training.signals import deferred_signals
+from tfm.training.step import Stepper, final_params
 from tfm.training.task import Params, Sums, Task
 
 
 class Trainer:
     """Trains `task` in the folder of `run`, from its latest checkpoint if it has one.
 
-    `started` is the `time.monotonic()` from which --minutes counts.
+    `started` is the `time.monotonic()` from which --minutes counts. Every process runs this, and takes the same
+    decisions at the same steps; the first alone writes.
     """
 
     def __init__(self, task: Task, config: TrainingConfig, run: Run, started: float) -> None:
@@ -37,81 +40,108 @@ class Trainer:
         self.budget = Budget(config, self.steps_per_epoch, self.progress, started)
         self._saved_step = self.progress.step
 
-    def fit(self, settings: Settings, params: Params | None = None) -> None:
+    @property
+    def finished(self) -> bool:
+        return self.progress.step >= self.budget.total
+
+    def fit(self, params: Params | None = None, *notes: str) -> None:
         """`params` are the first weights of a fresh run; without them, the task draws its own."""
-        if self.progress.step >= self.budget.total:
-            say(f"{self.run.folder} is already finished, at step {self.progress.step}; a larger budget extends it")
-            return
-        self.run.write_settings(settings)
-        shapes = self.stepper.state_shapes()
-        self._describe(shapes["params"])
+        self._describe(notes)
+        self._peak_flops = peak_flops()
         if self.progress.step:
-            state = self.run.checkpoints.restore(self.progress.step, shapes)
+            state = self.stepper.layout.place(self.run.checkpoints.restore(self.progress.step, self.stepper.shapes))
             say(f"resumed from step {self.progress.step}")
         else:
             state = self.stepper.new_state(params)
-        with Reporter(self.run.folder, self.progress.step) as reporter, _deferred_signals() as signals:
-            self._train(state, reporter, signals)
-        if self.progress.step < self.budget.total:  # the signal's own handler let the program live
+        reporter = Reporter(self.run.folder, self.progress.step) if cluster.is_leader() else Silent()
+        with deferred_signals() as signals:
+            with reporter:
+                try:
+                    self._train(state, reporter, signals)
+                except BaseException:
+                    self.run.checkpoints.wait()
+                    raise
+                cluster.together(self.run.checkpoints.wait)
+            cluster.gather("")  # a process that left early would take the first one down with it
+            if not self.finished:
+                say(f"stopped and saved at step {self.progress.step}; the same command resumes")
+        if not self.finished:  # the signal's own handler let the program live, or another process got it
             raise KeyboardInterrupt
         say(
             f"finished at step {self.progress.step}; the best {self.config.best_metric}, "
             f"{self.progress.best_score:.2f}, was at step {self.progress.best_step}; saved in {self.run.folder}"
         )
 
-    def _train(self, state: State, reporter: Reporter, signals: list[int]) -> None:
+    def _train(self, state: State, reporter: Reporter | Silent, signals: list[int]) -> None:
         config, progress, budget, stepper = self.config, self.progress, self.budget, self.stepper
+        share = jax.process_index(), jax.process_count()
         batches = training_batches(
-            self.task.train, stepper.batch_rows, stepper.row_multiple, config.seed, progress.step
+            self.task.train, stepper.batch_rows, stepper.row_multiple, config.seed, progress.step, *share
         )
+        traces = self.run.folder / "tensorboard" if config.profile and cluster.is_leader() else None
+        agreement = cluster.Agreement(False, False, budget.total)
         losses: list[float] = []
         since = time.monotonic()
         unread: list[tuple[int, Sums]] = []
-        with contextlib.closing(batches):
-            while progress.step < budget.total:
+        with contextlib.closing(batches), Profiler(traces, progress.step, budget.total) as profiler:
+            while not self.finished:
                 step = progress.step = progress.step + 1
                 rate = learning_rate(config, step, budget.total)
-                state, results = stepper.update(state, next(batches), np.float32(rate))
+                profiler.before(step, state)
+                state, results = stepper.update(state, next(batches), rate)
                 unread.append((step, results))
                 budget.note_step(step)
+                proposed = bool(signals), self.run.checkpoints.failed(), budget.total * cluster.is_leader()
+                stop, failed, total = agreement.exchange(*proposed)
+                budget.total = max(total, step)
+                if failed:
+                    return
 
-                last = step >= budget.total
-                log = last or step % config.log_every == 0
-                validate = last or step % config.eval_every == 0
-                save = validate or step % config.checkpoint_every == 0 or bool(signals)
+                log = self.finished or step % config.log_every == 0
+                validate = self.finished or step % config.eval_every == 0
+                save = validate or step % config.checkpoint_every == 0 or stop
                 # The newest result is left unread when nothing needs it, so that the devices never wait for the host.
                 while len(unread) > (0 if log or save else 1):
                     number, read = unread.pop(0)
+                    read = stepper.layout.to_host(read)
                     self._require_finite(number, read, "the loss or its gradient")
                     losses.append(float(read["loss"]))
                 if losses:
                     speed = len(losses) / (time.monotonic() - since)
                     record = {"step": step, "loss": sum(losses) / len(losses), "learning_rate": rate}
-                    record |= {"tokens_per_second": speed * self.step_tokens, "epoch": step / self.steps_per_epoch}
-                    reporter.show(
-                        record | {"seconds": budget.seconds()}, budget.total, (budget.total - step) / speed, log
-                    )
+                    reporter.show(record | self._pace(speed), budget.total, (budget.total - step) / speed, log)
                 if log:
                     losses, since = [], time.monotonic()
                 if save:
                     paused = time.monotonic()
-                    self._checkpoint(state, reporter, validate, last)
+                    self._checkpoint(state, reporter, validate)
                     since += time.monotonic() - paused
-                    if signals and not last:
-                        say(f"stopped and saved at step {step}; the same command resumes")
+                    if stop:
                         return
 
-    def _checkpoint(self, state: State, reporter: Reporter, validate: bool, last: bool) -> None:
+    def _pace(self, steps_per_second: float) -> Record:
+        record = {"tokens_per_second": steps_per_second * self.step_tokens}
+        if self._peak_flops and self.task.row_flops:
+            record["mfu"] = 100 * steps_per_second * self.stepper.batch_rows * self.task.row_flops / self._peak_flops
+        return record | {"epoch": self.progress.step / self.steps_per_epoch, "seconds": self.budget.seconds()}
+
+    def _checkpoint(self, state: State, reporter: Reporter | Silent, validate: bool) -> None:
+        cluster.together(self.run.checkpoints.wait)
+        state = self.stepper.layout.to_host(state)
         self._require_finite(self.progress.step, state["params"], "a weight")
         if validate:
             self._validate(final_params(state), reporter)
-        self.progress.seconds = self.budget.seconds(finished=last)
-        self.run.checkpoints.save(state, self.progress)
+        self.progress.seconds = self.budget.seconds(finished=self.finished)
+        reporter.publish()
+        if cluster.is_leader():
+            self.run.checkpoints.save(state, self.progress)
         self._saved_step = self.progress.step
 
-    def _validate(self, params: Params, reporter: Reporter) -> None:
+    def _validate(self, params: Params, reporter: Reporter | Silent) -> None:
         started, progress = time.monotonic(), self.progress
-        size = max(1, self.config.batch_tokens // self.config.accumulate // self.task.valid.row_tokens)
+        size = max(
+            1, self.config.batch_tokens // (self.config.accumulate * jax.process_count() * self.task.valid.row_tokens)
+        )
 
         def measure() -> dict[str, float]:
             means = self.stepper.means(params, self.task.valid, size)
@@ -133,13 +163,21 @@ class Trainer:
             kept = f"the checkpoint of step {self._saved_step} is kept" if self._saved_step else "nothing was saved"
             raise UserError(f"{what} is not finite at step {step}; {kept}. Run again with a lower --learning-rate")
 
-    def _describe(self, shapes: Params) -> None:
-        devices, rows, total = self.stepper.mesh.devices, self.stepper.batch_rows, self.budget.total
-        parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
+    def _describe(self, notes: tuple[str, ...]) -> None:
+        layout, rows, total = self.stepper.layout, self.stepper.batch_rows, self.budget.total
+        shapes = self.stepper.shapes
+        parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes["params"]))
+        hosts = f" in {jax.process_count()} processes" * (jax.process_count() > 1)
         say(
-            f"{counted(devices.size, 'device')} ({devices[0].device_kind}), data parallel, "
+            f"{counted(jax.device_count(), 'device')} ({jax.devices()[0].device_kind}){hosts}, {layout.name} parallel, "
             f"{self.config.dtype}, {parameters:,} parameters"
         )
+        if self.config.fsdp:
+            held = jax.tree.map(lambda x, sharding: math.prod(sharding.shard_shape(x.shape)), shapes, layout.shardings)
+            share = sum(jax.tree.leaves(held)) / sum(leaf.size for leaf in jax.tree.leaves(shapes))
+            say(f"each device holds {share:.1%} of the parameters and the optimizer's state")
+        for note in notes:
+            say(note)
         parts = f", in {self.config.accumulate} parts" if self.config.accumulate > 1 else ""
         row_tokens = self.task.train.row_tokens
         say(f"global batch: {counted(rows, 'row')} of {row_tokens} tokens, {self.step_tokens:,.0f} of them real{parts}")
@@ -148,28 +186,3 @@ class Trainer:
         else:
             epochs = total / self.steps_per_epoch
             say(f"{counted(total, 'step')}, covering {total * self.step_tokens:,.0f} tokens ({epochs:.1f} epochs)")
-
-
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Holds back the first Ctrl-C or SIGTERM until the block ends, so that it can save. A second acts at once."""
-    received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    earlier = {number: signal.getsignal(number) for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
-
-    def restore() -> None:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
-
-    def hold(number: int, _: object) -> None:
-        received.append(number)
-        restore()
-
-    for number in earlier:
-        signal.signal(number, hold)
-    try:
-        yield received
-    finally:
-        restore()
-    if received:
-        signal.raise_signal(received[0])

@@ -1,19 +1,23 @@
 """A run's progress: a bar or plain lines, `metrics.jsonl`, TensorBoard events and `curves.png`."""
 
+import contextlib
 import datetime
 import json
 import sys
-from pathlib import Path
-from typing import Self
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import rich.console
 import rich.progress
-from tensorboardX import SummaryWriter
 
 from tfm.console import say
+from tfm.paths import Path, copy_files, is_remote, scratch_folder, write_whole
 from tfm.training.budget import UNKNOWN
-from tfm.viz.curves import plot_curves
 
+METRICS = "metrics.jsonl"
+SECONDS_BETWEEN_PLOTS = 60
 Record = dict[str, float]
 
 
@@ -23,15 +27,33 @@ def read_metrics(path: Path) -> list[Record]:
     return [json.loads(line) for line in lines if line]
 
 
-class Reporter:
+class Silent(contextlib.ExitStack):
+    """The reporter of every process but the first."""
+
+    def show(self, *_: Any) -> None: ...
+
+    def validated(self, *_: Any) -> None: ...
+
+    def publish(self) -> None: ...
+
+
+class Reporter(contextlib.ExitStack):
+    """Events and curves are written by a thread, which also imports their slow libraries while the step compiles.
+
+    A file in a bucket cannot grow, so for a run there the files are kept on disk, and copied at each checkpoint.
+    """
+
     def __init__(self, folder: Path, step: int) -> None:
         """Drops what was logged after `step`, since those steps are about to be taken again."""
-        self._folder, self._path = folder, folder / "metrics.jsonl"
-        kept = [record for record in read_metrics(self._path) if record["step"] <= step]
-        partial = folder / ".metrics.jsonl"
-        partial.write_text("".join(json.dumps(record) + "\n" for record in kept))
-        partial.replace(self._path)
-        self._events = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1, filename_suffix=f".{step}")
+        super().__init__()
+        self._run, self._folder = folder, self.enter_context(scratch_folder()) if is_remote(folder) else folder
+        self._path, self._plotted = self._folder / METRICS, time.monotonic()
+        kept = [record for record in read_metrics(folder / METRICS) if record["step"] <= step]
+        write_whole(self._path, "".join(json.dumps(record) + "\n" for record in kept))
+        self._thread = self.enter_context(ThreadPoolExecutor(1))
+        self._pending: list[Future[Any]] = []
+        self._events = self._thread.submit(_open_events, self._folder / "tensorboard", step)
+        self.callback(self._finish)
         self._terminal = sys.stderr.isatty()
         self._bar = rich.progress.Progress(
             rich.progress.BarColumn(bar_width=16),
@@ -42,21 +64,15 @@ class Reporter:
             refresh_per_second=2,
         )
         self._task = self._bar.add_task("compiling", total=None)
-
-    def __enter__(self) -> Self:
         if self._terminal:
-            self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._terminal:
-            self._bar.stop()
-        self._events.close()
+            self.enter_context(self._bar)
 
     def show(self, record: Record, total: int, seconds_left: float, log: bool) -> None:
         """Moves the bar. With `log`, also keeps the record."""
         line = f"step {record['step']}/{'?' if total == UNKNOWN else total}  loss {record['loss']:.3f}"
         line += f"  {record['tokens_per_second']:,.0f} tokens/s"
+        if "mfu" in record:
+            line += f"  MFU {record['mfu']:.0f}%"
         if total != UNKNOWN:
             line += f"  {datetime.timedelta(seconds=round(seconds_left))} left"
         self._bar.update(self._task, description=line, completed=record["step"], total=total)
@@ -69,11 +85,40 @@ class Reporter:
         scores = "  ".join(f"{name} {value:.{3 if name.endswith('loss') else 2}f}" for name, value in metrics.items())
         say(f"validation at step {step}: {scores}{'  (best)' if best else ''}")
         self._keep({"step": step} | {f"valid_{name}": value for name, value in metrics.items()})
-        plot_curves(read_metrics(self._path)).savefig(self._folder / "curves.png")
+        if time.monotonic() - self._plotted > SECONDS_BETWEEN_PLOTS:
+            self._plotted = time.monotonic()
+            self._later(self._plot)
+
+    def publish(self) -> None:
+        if is_remote(self._run):
+            self._thread.submit(copy_files, self._folder, self._run).result()
 
     def _keep(self, record: Record) -> None:
         with self._path.open("a") as file:
             file.write(json.dumps(record) + "\n")
-        for name, value in record.items():
-            if name != "step":
-                self._events.add_scalar(name, value, int(record["step"]))
+        self._later(lambda: self._events.result().add(record))
+
+    def _later(self, action: Callable[[], object]) -> None:
+        while self._pending and self._pending[0].done():
+            self._pending.pop(0).result()
+        self._pending.append(self._thread.submit(action))
+
+    def _plot(self) -> None:
+        from tfm.viz.curves import plot_curves
+
+        if records := read_metrics(self._path):
+            plot_curves(records).savefig(self._folder / "curves.png")
+
+    def _finish(self) -> None:
+        self._later(self._plot)
+        self._later(lambda: self._events.result().close())
+        for pending in self._pending:
+            pending.result()
+        self.publish()
+
+
+def _open_events(folder: Path, step: int) -> Any:
+    import tfm.viz.curves  # noqa: F401
+    from tfm.training.events import Events
+
+    return Events(folder, step)

@@ -2,16 +2,18 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from functools import cached_property
 from typing import Any, Literal
 
 import jax
 import numpy as np
 
 from tfm.config import flag
-from tfm.data.text import PathLike, read_json
+from tfm.data.text import read_json
 from tfm.errors import UserError
+from tfm.paths import Path, PathLike, as_path, write_whole
 from tfm.training.checkpoints import Checkpoints
 from tfm.training.config import MAY_CHANGE
 from tfm.training.task import Params
@@ -22,23 +24,26 @@ Settings = dict[str, Any]
 
 class Run:
     def __init__(self, folder: PathLike) -> None:
-        self.folder = Path(folder)
+        self.folder = as_path(folder)
         self.cache = self.folder / "cache"
         self.checkpoints = Checkpoints(self.folder / "checkpoints")
         self._config = self.folder / "config.json"
 
+    @cached_property
+    def _saved(self) -> Settings:
+        return read_json(self._config) if self._config.exists() else {}
+
     def exists(self) -> bool:
-        return self._config.is_file() and "format_version" in read_json(self._config)
+        return "format_version" in self._saved
 
     def settings(self) -> Settings:
-        if not self.folder.is_dir():
-            raise UserError(f"there is no folder {self.folder}; give the --out of a training run")
         if not self.exists():
+            if not self.folder.is_dir():
+                raise UserError(f"there is no folder {self.folder}; give the --out of a training run")
             raise UserError(f"{self.folder} is not a run folder: it has no config.json that tfm wrote")
-        settings = read_json(self._config)
-        if (version := settings["format_version"]) > FORMAT_VERSION:
+        if (version := self._saved["format_version"]) > FORMAT_VERSION:
             raise UserError(f"{self.folder} has format {version}, from a newer tfm; upgrade tfm to open it")
-        return settings
+        return self._saved
 
     def require_task(self, task: str) -> Settings:
         settings = self.settings()
@@ -46,15 +51,20 @@ class Run:
             raise UserError(f"{self.folder} holds a {settings['task']} run, and this command needs a {task} run")
         return settings
 
-    def earlier_settings(self, cache: Path) -> Settings | None:
-        """Those of the run to resume, or None for a fresh start. Refuses a folder that holds anything else."""
+    def require_usable(self, cache: PathLike | None) -> None:
+        """Refuses a folder that holds anything but a run."""
         if self.folder.exists() and not self.folder.is_dir():
             raise UserError(f"--out {self.folder} is a file; give a folder")
-        others = {path.resolve() for path in self.folder.glob("[!.]*")} - {cache.resolve(), self.cache.resolve()}
-        if others and not self._config.exists():
+        held = [path for path in self.folder.iterdir() if path.name[0] != "."] if self.folder.exists() else []
+        caches = {os.path.realpath(path) for path in (cache or self.cache, self.cache)}
+        if self._config.exists():
+            self.settings()
+        elif {os.path.realpath(path) for path in held} - caches:
             raise UserError(f"--out {self.folder} holds files that are not a run's; give a new or empty folder")
-        settings = self.settings() if self._config.exists() else None
-        return settings if self.checkpoints.steps() else None
+
+    def earlier_settings(self) -> Settings | None:
+        """Those of the run to resume, or None for a fresh start."""
+        return self.settings() if self.checkpoints.steps() else None
 
     def require_same(self, earlier: Settings, settings: Settings) -> None:
         """Refuses to resume with other inputs, which are known by their digests, or with other flags."""
@@ -72,22 +82,18 @@ class Run:
             )
 
     def write_settings(self, settings: Settings) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        partial = self.folder / ".config.json"
-        partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **settings}, indent=2) + "\n")
-        partial.replace(self._config)
+        self._saved = {"format_version": FORMAT_VERSION, **settings}
+        write_whole(self._config, json.dumps(self._saved, indent=2) + "\n")
 
     def params(self, init: Callable[[jax.Array], Params], checkpoint: Literal["best", "latest"] = "best") -> Params:
-        """The trained weights, on the first device. They must have the shapes that `init` gives."""
+        """The trained weights, on the host. They must have the shapes that `init` gives."""
         progress = self.checkpoints.progress()
         if not progress.step:
             raise UserError(f"{self.folder} has no checkpoint yet; train it first")
-        device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
         shapes = jax.eval_shape(lambda: init(jax.random.key(0)))
-        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=device), shapes)
         part = "average" if self.settings()["training"]["average"] else "params"
         step = progress.best_step if checkpoint == "best" and progress.best_step else progress.step
-        return jax.device_get(self.checkpoints.restore(step, {part: shapes})[part])
+        return self.checkpoints.restore(step, {part: shapes})[part]
 
 
 def digest_params(params: Params) -> str:

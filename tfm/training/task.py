@@ -27,6 +27,11 @@ class Task(ABC):
     def losses(self) -> tuple[str, ...]:
         return ("loss",)
 
+    @property
+    def row_flops(self) -> float:
+        """Of a training step, for each row; 0 if the task does not count them."""
+        return 0
+
     def trains(self, path: tuple[str, ...]) -> bool:
         """Whether the parameter at this path is updated."""
         return True

@@ -14,16 +14,15 @@ from tfm.tasks.finetune.problem import Data, Facts, Prediction, Reading
 from tfm.tasks.finetune.texts import TextProblem
 
 
-def _class_name(label: Any) -> str:
-    if label is None or label != label or isinstance(label, list | tuple) or not str(label).strip():  # NaN too
-        raise ValueError
-    return str(label).strip()
-
-
 class Classification(TextProblem):
     name = "classify"
     metrics = ("accuracy", "f1")
-    as_label = staticmethod(_class_name)
+
+    @staticmethod
+    def as_label(given: Any) -> str:
+        if given is None or given != given or isinstance(given, list | tuple) or not str(given).strip():  # NaN too
+            raise ValueError
+        return str(given).strip()
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

@@ -12,9 +12,9 @@ from jaxtyping import Array, Float
 
 from tfm.config import Config, option
 from tfm.data.examples import Columns, Example
-from tfm.data.text import PathLike
 from tfm.data.windows import FramingTokenizer, Window, WindowBatch
 from tfm.errors import UserError
+from tfm.paths import PathLike
 
 Data = PathLike | Iterable[Sequence[Any]]
 Facts = dict[str, Any]  # what the training file showed, such as its labels; saved with the model, as JSON

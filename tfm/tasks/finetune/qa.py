@@ -1,9 +1,9 @@
 """Extractive question answering (Devlin et al. 2019, sections 4.2 and 4.3)."""
 
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike as FileName
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax

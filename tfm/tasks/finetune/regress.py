@@ -15,12 +15,6 @@ from tfm.tasks.finetune.problem import Data, Facts, Logits, Prediction, Reading
 from tfm.tasks.finetune.texts import TextProblem
 
 
-def _finite(label: Any) -> float:
-    if not math.isfinite(float(label)):
-        raise ValueError
-    return float(label)
-
-
 class Regression(TextProblem):
     """The head learns labels of mean 0 and deviation 1, so that one recipe suits prices and scores alike."""
 
@@ -28,7 +22,12 @@ class Regression(TextProblem):
     metrics = ("spearman", "pearson")
     outputs = 1
     numeric = True
-    as_label = staticmethod(_finite)
+
+    @staticmethod
+    def as_label(given: Any) -> float:
+        if not math.isfinite(float(given)):
+            raise ValueError
+        return float(given)
 
     @classmethod
     def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Facts]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from os import PathLike as FileName
 from typing import Any, Literal
 
@@ -9,14 +10,13 @@ import jax
 
 from tfm.console import counted, say, warn
 from tfm.data.examples import Columns, Example, digest_examples, hold_out
-from tfm.data.text import PathLike
 from tfm.data.windows import WindowRows
 from tfm.errors import UserError
-from tfm.hardware import Precision, keep_freed_memory
-from tfm.interop.heads import read_head
+from tfm.hardware import Precision
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.models.heads import HEAD
+from tfm.paths import PathLike
 from tfm.tasks import backbones
 from tfm.tasks.encoder import Encoder
 from tfm.tasks.finetune import presets
@@ -26,8 +26,9 @@ from tfm.tasks.finetune.problem import Data, Problem
 from tfm.tasks.finetune.qa import Answering
 from tfm.tasks.finetune.regress import Regression
 from tfm.tasks.finetune.tag import Tagging
-from tfm.tasks.finetune.task import Encoded, FinetuningTask, Network, make_network
+from tfm.tasks.finetune.task import Encoded, FinetuningTask, make_network
 from tfm.tasks.jobs import Checkpoint, Job, Parts, Preset, Request, Setup, own_parts
+from tfm.tasks.launch import launch
 from tfm.training.run import Run
 from tfm.training.task import Params
 
@@ -59,9 +60,8 @@ def finetune(
     started = time.monotonic()
     parts = (model._parts if isinstance(model, Encoder) else {}) | own_parts(attend, block)
     request = Request(out, preset, None, None, cache, options, parts)
-    job = prepare(kind, model, train, valid, Columns.of(text_columns, label_column, header), request)
-    job.fit(started)
-    return open_run(job.run, parts)
+    columns = Columns.of(text_columns, label_column, header)
+    return open_run(launch(partial(prepare, kind, model, train, valid, columns), request, started), parts)
 
 
 def problem_named(kind: str) -> type[Problem]:
@@ -81,8 +81,8 @@ def open_model(model: Model, parts: Parts, checkpoint: Checkpoint = "best", dtyp
         if run.settings()["task"] in PROBLEMS:
             return open_run(run, parts, checkpoint, dtype)
         return backbones.open_run(run, parts, checkpoint, dtype)
-    backbone = backbones.open_published(model, parts, dtype)
-    if not (head := read_head(backbone.folder, backbone.module.config.width)):
+    backbone, head = backbones.open_published(model, parts, dtype)
+    if not head:
         return backbone
     kinds = {"text": Classification if "labels" in head.facts else Regression, "token": Tagging, "span": Answering}
     kind: Any = kinds[head.kind]
@@ -103,7 +103,6 @@ def open_run(run: Run, parts: Parts, checkpoint: Checkpoint = "best", dtype: Pre
 def prepare(
     name: str, model: Model, train: Data, valid: Data | None, columns: Columns, request: Request
 ) -> Job[FinetuningTask]:
-    keep_freed_memory()  # before the model is opened, which starts XLA's threads
     kind, given = problem_named(name), dict(request.options)
     examples, facts = kind.read_training(train, columns)
     start = open_model(model, request.parts)
@@ -129,17 +128,17 @@ def prepare(
     _report(examples, rows, start.tokenizer.unknown_id)
 
     batch_rows = max(1, round(options.batch_size * len(rows) / len(windows)))
-    sizes = {"batch_tokens": batch_rows * rows.row_tokens, "dtype": setup.training.dtype} | given
+    sizes: dict[str, Any] = {"batch_tokens": batch_rows * rows.row_tokens, "dtype": setup.training.dtype} | given
     steps_per_epoch = max(1.0, len(rows) / max(1, sizes["batch_tokens"] // rows.row_tokens))
     setup.training = presets.fitted(recipes[preset].training, steps_per_epoch, sizes, options.freeze)
     settings = setup.settings(start.tokenizer, digest_examples(examples), digest_examples(valid_examples))
     settings |= {"backbone": backbones.kind_of(start), "facts": facts, "limits": {"length": start._length}}
 
-    network = make_network(start.module.clone(**setup.module_arguments()), problem, options.freeze)
+    network = make_network(start.module.clone(**setup.module_arguments(rows.row_tokens)), problem, options.freeze)
     scorer = make_network(start.module.clone(config=setup.model), problem)
     task = FinetuningTask(problem, network, scorer, rows, encoded.rows, encoded)
     params = None if options.from_scratch else _first_params(start, task, setup.training.seed)
-    return Job(setup.run, task, setup.training, settings, params, start.tokenizer.save)
+    return Job(setup, task, settings, params, start.tokenizer.save)
 
 
 def split(

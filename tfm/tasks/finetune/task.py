@@ -1,7 +1,7 @@
 """Any problem on any backbone, as the training loop sees it."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,10 @@ from jaxtyping import Array
 
 from tfm.data.examples import Example
 from tfm.data.windows import WindowBatch, WindowRows
+from tfm.devices import ByRows
+from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds
+from tfm.layers.flops import stack_flops
 from tfm.models.heads import HEAD, Backbone, Head
 from tfm.tasks.finetune.problem import Logits, Prediction, Problem, Reading
 from tfm.tasks.windows import run_rows
@@ -38,6 +41,9 @@ class Network(NamedTuple):
         return self.head.init(key, jnp.zeros((1, 1, *self.backbone.feature_shape)))["params"]
 
 
+_logits = ByRows(Network.__call__, fixed=1)
+
+
 def make_network(backbone: Backbone, problem: Problem, frozen: bool = False) -> Network:
     activation = backbone.summary_activation if problem.head == "text" else None
     return Network(backbone, Head(problem.outputs, activation, backbone.config.dropout, backbone.dtype), frozen)
@@ -58,9 +64,7 @@ class Encoded(NamedTuple):
     def predict(
         self, problem: Problem, network: Network, params: Params, batch_size: int, *watch: Any
     ) -> list[Prediction]:
-        logits = iter(
-            run_rows(Network.__call__, (network,), params, self.rows, batch_size, *watch) if self.rows else ()
-        )
+        logits = iter(run_rows(partial(_logits, network), params, self.rows, batch_size, *watch) if self.rows else ())
         pairs = zip(self.examples, self.readings, strict=True)
         return [problem.decide(e, reading, [next(logits) for _ in reading.windows]) for e, reading in pairs]
 
@@ -78,6 +82,12 @@ class FinetuningTask(Task):
         params = self.network.init(key)
         params["params"][HEAD]["output"]["bias"] += self.problem.first_bias(self.train.windows)
         return params
+
+    @property
+    def row_flops(self) -> float:
+        config = self.network.backbone.config
+        counted = isinstance(config, TransformerConfig) and not self.network.frozen
+        return stack_flops(config, config.layers, self.train.row_tokens) if counted else 0
 
     def trains(self, path: tuple[str, ...]) -> bool:
         return not self.network.frozen or path[1] == HEAD

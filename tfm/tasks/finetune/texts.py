@@ -1,7 +1,6 @@
 """What classification and regression share: a table of texts or pairs, and one output for each."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from os import PathLike as FileName
 from typing import Any, ClassVar
 
@@ -17,8 +16,12 @@ class TextProblem(Problem):
     """`texts` among the facts is 1, or 2 for pairs. A published head does not say, and takes either."""
 
     head = "text"
-    as_label: ClassVar[Callable[[Any], Any]]
     numeric: ClassVar[bool] = False
+
+    @staticmethod
+    @abstractmethod
+    def as_label(given: Any) -> Any:
+        """Of a label given in Python. Raises `ValueError` if it is none."""
 
     @abstractmethod
     def target(self, label: Any) -> Any: ...

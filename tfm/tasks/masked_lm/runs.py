@@ -13,7 +13,7 @@ from tfm.data.demo import demo_documents
 from tfm.data.documents import Documents, Paths, Split
 from tfm.data.masking import MaskedRows
 from tfm.data.passages import Examples, survey
-from tfm.data.text import PathLike
+from tfm.data.tfds import open_tfds
 from tfm.data.wordpiece import WordPiece
 from tfm.errors import UserError
 from tfm.interop import huggingface
@@ -21,9 +21,11 @@ from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.models.bert import HEADS, Bert, BertConfig, trained_heads
 from tfm.models.heads import HEAD
+from tfm.paths import PathLike
 from tfm.tasks.encoder import Encoder
 from tfm.tasks.finetune.runs import open_model
 from tfm.tasks.jobs import Job, Parts, Request, Setup, own_parts
+from tfm.tasks.launch import launch
 from tfm.tasks.masked_lm.presets import CLASSIC, PRESETS, PUBLISHED, PretrainingConfig
 from tfm.tasks.masked_lm.task import METRICS, MaskedLMTask
 from tfm.training.task import Params
@@ -40,6 +42,7 @@ def pretrain(
     *,
     valid_text: Paths | None = None,
     documents: Split | None = None,
+    tfds: str | None = None,
     out: PathLike | None = None,
     preset: str | None = None,
     classic: bool = False,
@@ -58,9 +61,10 @@ def pretrain(
     if kind != "bert":
         raise UserError(f"the first argument is the kind of model, which is 'bert', not {kind!r}")
     request = Request(out, preset, init, tokenizer, cache, options, own_parts(attend, block))
-    job = prepare(*open_texts(text, valid_text, documents), request, classic)
-    job.fit(started)
-    return open_encoder(job.run.folder, request.parts)
+    run = launch(
+        lambda asked: prepare(*open_texts(text, valid_text, documents, tfds), asked, classic), request, started
+    )
+    return open_encoder(run.folder, request.parts)
 
 
 def open_encoder(model: PathLike, parts: Parts) -> Encoder:
@@ -71,12 +75,17 @@ def open_encoder(model: PathLike, parts: Parts) -> Encoder:
 
 
 def open_texts(
-    text: Paths | None, valid_text: Paths | None, split: Split | None
+    text: Paths | None, valid_text: Paths | None, split: Split | None, tfds: str | None
 ) -> tuple[Paragraphs, Paragraphs | None]:
+    valid = None if valid_text is None else Documents(valid_text, split)
+    if tfds:
+        if text is not None:
+            raise UserError("give either --text or --tfds")
+        records, valid_records = open_tfds(tfds, None)
+        return records, valid or valid_records
     if text is None:
         say("no text given: using the demo corpus, State of the Union addresses (public domain)")
     training = demo_documents() if text is None else Documents(text, split)
-    valid = None if valid_text is None else Documents(valid_text, split)
     if valid and (shared := {file.resolve() for file in valid.files} & {file.resolve() for file in training.files}):
         warn(f"{min(shared)} is in both --text and --valid-text, so validation scores will be too good")
     return training, valid
@@ -94,7 +103,7 @@ def prepare(
     if setup.training.best_metric.startswith("nsp") and not options.nsp:
         raise UserError(f"--best-metric {setup.training.best_metric} cannot go with --no-nsp")
 
-    text = survey(paragraphs)
+    text = survey(paragraphs, setup.cache)
     if options.nsp and text.documents < 2:
         raise UserError(
             f"{paragraphs} reads as one document, and NSP needs several; "
@@ -120,9 +129,9 @@ def prepare(
     rows = MaskedRows(examples, tokenizer, options.mask_rate, options.whole_word)
     valid_rows = MaskedRows(valid, tokenizer, most=options.valid_size)
     _check_validation(valid_rows, setup.training.best_metric)
-    task = MaskedLMTask(Bert(**setup.module_arguments()), rows, valid_rows, options.nsp)
+    task = MaskedLMTask(Bert(**setup.module_arguments(length)), rows, valid_rows, options.nsp)
     params = _continued(start.params, task, setup.training.seed) if start else None
-    return Job(setup.run, task, setup.training, settings, params, tokenizer.save)
+    return Job(setup, task, settings, params, tokenizer.save)
 
 
 def _without_nsp_if_untyped(request: Request, start: Encoder | None) -> Request:

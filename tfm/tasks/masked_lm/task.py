@@ -8,6 +8,7 @@ import optax
 from jaxtyping import Array
 
 from tfm.data.masking import MaskedBatch, MaskedRows, Questions
+from tfm.layers.flops import stack_flops, vocabulary_flops
 from tfm.layers.positions import neighbour_biases
 from tfm.layers.vocabulary_loss import vocabulary_loss
 from tfm.models.bert import Bert, init_bert, trained_heads
@@ -26,6 +27,11 @@ class MaskedLMTask(Task):
     @property
     def losses(self) -> tuple[str, ...]:
         return ("mlm_loss", "nsp_loss") if self.nsp else ("mlm_loss",)
+
+    @property
+    def row_flops(self) -> float:
+        config, length = self.module.config, self.train.row_tokens
+        return stack_flops(config, config.layers, length) + vocabulary_flops(config, self.train.rate * length)
 
     def init(self, key: Array) -> Params:
         config, params = self.module.config, init_bert(self.module, key, trained_heads(self.nsp))

@@ -4,21 +4,22 @@ import dataclasses
 import time
 from collections.abc import Iterable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from tfm.console import counted, say
 from tfm.data.demo import demo_pairs
 from tfm.data.pairs import Pair, open_pairs
 from tfm.data.parallel import PairRows, survey
-from tfm.data.text import PathLike
+from tfm.data.tfds import TfdsPairs, open_tfds
 from tfm.data.tokenizer import Tokenizer
 from tfm.errors import UserError
 from tfm.hardware import Precision, default_precision
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig
+from tfm.paths import Path, PathLike, for_users
 from tfm.tasks.jobs import Checkpoint, Job, Parts, Request, Setup, own_parts, run_tokenizer
+from tfm.tasks.launch import launch
 from tfm.tasks.translate.presets import PRESETS
 from tfm.tasks.translate.searcher import Limits
 from tfm.tasks.translate.task import METRICS, TranslationTask, init_params
@@ -40,6 +41,8 @@ def train(
     valid_source: PathLike | None = None,
     valid_target: PathLike | None = None,
     valid_pairs: Pairs | None = None,
+    tfds: str | None = None,
+    languages: Sequence[str] | None = None,
     out: PathLike | None = None,
     preset: str | None = None,
     init: PathLike | None = None,
@@ -55,11 +58,9 @@ def train(
     `block` take the place of the stock attention function and block.
     """
     started = time.monotonic()
-    corpora = open_corpora(source, target, pairs, columns, valid_source, valid_target, valid_pairs)
     request = Request(out, preset, init, tokenizer, cache, options, own_parts(attend, block))
-    job = prepare(*corpora, request)
-    job.fit(started)
-    return open_translator(job.run, request.parts)
+    data = source, target, pairs, columns, valid_source, valid_target, valid_pairs, tfds, languages
+    return open_translator(launch(lambda asked: prepare(*open_corpora(*data), asked), request, started), request.parts)
 
 
 def open_translator(
@@ -69,7 +70,9 @@ def open_translator(
     require_parts(run.folder, settings["parts"], parts)
     module = Seq2Seq(Seq2SeqConfig(**settings["model"]), dtype or default_precision(training=False), **parts)
     params, tokenizer = run.params(partial(init_params, module), checkpoint), run_tokenizer(Tokenizer, run)
-    return Translator(module, params, tokenizer, Limits(**settings["limits"]), run.folder, settings["preset"])
+    return Translator(
+        module, params, tokenizer, Limits(**settings["limits"]), for_users(run.folder), settings["preset"]
+    )
 
 
 def open_corpora(
@@ -80,20 +83,27 @@ def open_corpora(
     valid_source: PathLike | None,
     valid_target: PathLike | None,
     valid_pairs: Pairs | None,
+    tfds: str | None,
+    languages: Sequence[str] | None,
 ) -> tuple[Iterable[Pair], Iterable[Pair] | None]:
     if columns and pairs is None and valid_pairs is None:
         raise UserError("--columns picks from a file of pairs; give --pairs too")
-    training = open_pairs(source, target, pairs, columns)
+    training, valid = open_pairs(source, target, pairs, columns), None
+    if (tfds and training is not None) or (languages and not tfds):
+        raise UserError("--tfds and --languages go together, in place of --pairs, --source and --target")
+    if tfds:
+        training, valid = open_tfds(tfds, languages or ())
     if training is None:
         training = demo_pairs()
         say("no data given: using the demo corpus, English to Chinese (Tatoeba contributors, CC BY 2.0)")
-    return training, open_pairs(valid_source, valid_target, valid_pairs, columns, prefix="--valid-")
+    given = open_pairs(valid_source, valid_target, valid_pairs, columns, prefix="--valid-")
+    return training, valid if given is None else given
 
 
 def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: Request) -> Job[TranslationTask]:
     start = None if request.init is None else open_translator(Run(request.init), request.parts)
     setup = Setup(TASK, request, PRESETS, METRICS, start)
-    corpus = survey(pairs, setup.options.valid_size, hold_out=valid_pairs is None)
+    corpus = survey(pairs, setup.options.valid_size, valid_pairs is None, setup.cache)
     valid = corpus if valid_pairs is None else survey(valid_pairs, setup.options.valid_size)
     texts = (text for pair in corpus for text in pair)
     tokenizer = setup.tokenizer(Tokenizer, [corpus.digest, corpus.held_out_below], partial(Tokenizer.train, texts))
@@ -111,9 +121,11 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
     longest = max(rows.facts["longest"][0], start._limits.longest_source if start else min(NEVER_SPLIT, max_length))
     limits = Limits(longest, rows.tokens / len(rows.sources.values))
     settings["limits"] = limits._asdict()
+    if isinstance(pairs, TfdsPairs):
+        settings["languages"] = pairs.fields
     decoder = Seq2Seq(setup.model, default_precision(training=False), **request.parts)
     translator = Translator(decoder, None, tokenizer, limits, setup.run.folder, setup.preset)
-    module = Seq2Seq(**setup.module_arguments())
+    module = Seq2Seq(**setup.module_arguments(rows.row_tokens))
     task = TranslationTask(module, setup.options.label_smoothing, rows, valid_rows, valid.sample, translator)
 
     def save_files(folder: Path) -> None:
@@ -121,4 +133,4 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
         for name, lines in zip(("source", "target"), zip(*valid.sample, strict=True), strict=True):
             (folder / f"valid.{name}").write_bytes("".join(line.replace("\n", " ") + "\n" for line in lines).encode())
 
-    return Job(setup.run, task, setup.training, settings, start.params if start else None, save_files)
+    return Job(setup, task, settings, start.params if start else None, save_files)

@@ -13,6 +13,7 @@ from tfm.config import Config, option
 from tfm.data.buckets import length_buckets
 from tfm.data.tokenizer import Tokenizer
 from tfm.decoding.search import Hypotheses, beam_search, greedy_search
+from tfm.devices import ByRows, replicated
 from tfm.errors import UserError
 from tfm.models.seq2seq import Seq2Seq
 from tfm.tokens import Tokens
@@ -45,16 +46,19 @@ class Searcher:
         self._never = np.zeros(len(tokenizer), bool)
         self._never[tokenizer.ids_of("control", "unknown")] = True
         self._never[tokenizer.end_id] = False
-        self.compiled = jax.jit(self._search, static_argnames="config")
+        self.compiled = ByRows(self._search_rows, fixed=1)
 
     def __call__(self, params: Params, sources: list[list[int]], config: SearchConfig) -> list[Hypotheses]:
         """Each source's hypotheses, without the batch axis."""
-        found = {}
+        found, params = {}, replicated(params)
         for members, source in length_buckets(sources, config.batch_size, self.module.config.max_length):
             limits = np.array([n and self._limit(n) for n in source.segment_ids.sum(axis=1)], np.int32)
-            batch = jax.device_get(self.compiled(params, source, limits, config))
+            batch = self.compiled(config, params, (source, limits))
             found.update({index: Hypotheses(*(x[row] for x in batch)) for row, index in enumerate(members)})
         return [found[index] for index in range(len(sources))]
+
+    def _search_rows(self, config: SearchConfig, params: Params, rows: tuple[Tokens, Array]) -> Hypotheses:
+        return self._search(params, *rows, config)
 
     def _limit(self, source_length: int) -> int:
         """The most tokens in a translation. It depends on its own source alone, not on the rest of the batch."""

@@ -7,6 +7,7 @@ from jaxtyping import Array
 
 from tfm.data.pairs import Pair
 from tfm.data.parallel import PairBatch, PairRows
+from tfm.layers.flops import stack_flops, vocabulary_flops
 from tfm.layers.vocabulary_loss import vocabulary_loss
 from tfm.models.seq2seq import Seq2Seq
 from tfm.tasks.translate.translator import Translator
@@ -29,6 +30,12 @@ class TranslationTask(Task):
     valid: PairRows
     valid_pairs: list[Pair]
     translator: Translator
+
+    @property
+    def row_flops(self) -> float:
+        config, source, target = self.module.config, self.train.source_length, self.train.row_tokens
+        decoder = stack_flops(config, config.decoder_layers or config.layers, target, source)
+        return stack_flops(config, config.layers, source) + decoder + vocabulary_flops(config, target)
 
     def init(self, key: Array) -> Params:
         return init_params(self.module, key)

@@ -13,11 +13,12 @@ import numpy as np
 from tfm.console import counted, warn
 from tfm.data import sentences
 from tfm.data.pairs import Pair, open_pairs
-from tfm.data.text import PathLike, as_lines
+from tfm.data.text import as_lines
 from tfm.data.tokenizer import Tokenizer
 from tfm.decoding.search import Hypotheses
 from tfm.errors import UserError
 from tfm.models.seq2seq import Seq2Seq
+from tfm.paths import PathLike
 from tfm.tasks.translate.scoring import score
 from tfm.tasks.translate.searcher import Limits, SearchConfig, Searcher
 from tfm.training.task import Params

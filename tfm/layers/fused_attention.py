@@ -1,0 +1,69 @@
+"""`attend` as one kernel that never stores the queries × keys matrix: cuDNN on NVIDIA GPUs, and splash on TPUs."""
+
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from tfm.layers.attention import Mask
+
+CUDNN_MULTIPLE, SPLASH_MULTIPLE = 8, 128
+# Of the queries and keys that are added to make a kernel's lengths. No real token has it.
+_ADDED = -1
+
+
+def cudnn_attend(
+    q: Float[Array, "batch queries heads depth"],
+    k: Float[Array, "batch keys heads depth"],
+    v: Float[Array, "batch keys heads depth"],
+    mask: Mask,
+    bias: Float[Array, "#batch heads queries keys"] | None = None,
+    implementation: Literal["cudnn", "xla"] = "cudnn",
+) -> Float[Array, "batch queries heads depth"]:
+    """cuDNN has no segment ids, so packing goes in as a dense mask."""
+    queries, (q, k, v, mask) = q.shape[1], _padded(q, k, v, mask, CUDNN_MULTIPLE)
+    if bias is not None:
+        spare = (0, q.shape[1] - bias.shape[2]), (0, k.shape[1] - bias.shape[3])
+        bias = jnp.pad(bias, ((0, 0), (0, 0), *spare)).astype(q.dtype)
+    result = jax.nn.dot_product_attention(q, k, v, bias, mask.dense(), implementation=implementation)
+    return result[:, :queries].astype(jnp.float32)
+
+
+def splash_attend(
+    q: Float[Array, "batch queries heads depth"],
+    k: Float[Array, "batch keys heads depth"],
+    v: Float[Array, "batch keys heads depth"],
+    mask: Mask,
+    bias: Float[Array, "#batch heads queries keys"] | None = None,
+    interpret: bool = False,
+) -> Float[Array, "batch queries heads depth"]:
+    """With `interpret`, it runs slowly on any device."""
+    from jax.experimental.pallas.ops.tpu import splash_attention as splash  # slow to import
+
+    if bias is not None or not isinstance(mask.offset, int):
+        raise ValueError("splash attention takes neither a bias, as --positions alibi has, nor a cache")
+    queries, (q, k, v, mask) = q.shape[1], _padded(q, k, v, mask, SPLASH_MULTIPLE)
+    shape = q.shape[1], k.shape[1]
+    seen: Any = splash.CausalMask(shape, int(mask.offset)) if mask.causal else splash.FullMask(shape)
+    block_q, block_k = (next(size for size in (512, 256, 128) if length % size == 0) for length in shape)
+    sizes = splash.BlockSizes(block_q, block_k, block_k, block_q, block_k, block_k, use_fused_bwd_kernel=True)
+    with jax.ensure_compile_time_eval():
+        kernel = splash.make_splash_mha_single_device(
+            splash.MultiHeadMask([seen] * q.shape[2]), block_sizes=sizes, interpret=interpret
+        )
+    scaled = (q.astype(jnp.float32) * q.shape[-1] ** -0.5).astype(q.dtype)
+    segments = splash.SegmentIds(mask.query_segments, mask.key_segments)
+    result = jax.vmap(kernel)(*(x.swapaxes(1, 2) for x in (scaled, k, v)), segments)
+    return result.swapaxes(1, 2)[:, :queries].astype(jnp.float32)
+
+
+def _padded(q: Array, k: Array, v: Array, mask: Mask, multiple: int) -> tuple[Array, Array, Array, Mask]:
+    """Lengths that a kernel takes. A padding query with no key to see, which kernels fail on, sees the first key's."""
+
+    def pad(x: Array, value: int = 0) -> Array:
+        return jnp.pad(x, [(0, 0), (0, -x.shape[1] % multiple)] + [(0, 0)] * (x.ndim - 2), constant_values=value)
+
+    queries, keys = pad(mask.query_segments, _ADDED), pad(mask.key_segments, _ADDED)
+    queries = jnp.where((queries[:, :, None] == keys[:, None]).any(axis=-1), queries, keys[:, :1])
+    return pad(q), pad(k), pad(v), Mask(queries, keys, mask.causal, mask.offset)

@@ -1,0 +1,83 @@
+"""Paths on a disk or in a bucket (`gs://`), through one library: etils' epath."""
+
+import contextlib
+import importlib.util
+import os
+import pathlib
+import tempfile
+from collections.abc import Iterable, Iterator
+
+from etils.epath import Path
+
+from tfm.errors import UserError
+
+PathLike = str | os.PathLike[str]
+
+
+def is_remote(path: PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+def as_path(path: PathLike) -> Path:
+    if is_remote(path):
+        if not os.fspath(path).startswith("gs://"):
+            raise UserError(f"{path} is neither a local path nor a gs:// one")
+        import fsspec.config
+
+        if "gcs" not in fsspec.registry and not importlib.util.find_spec("gcsfs"):
+            raise UserError(f"{path} needs the gcs extra; run: pip install '.[gcs]'")
+        # Other hosts write to the same folders, so a listing must never come from a cache.
+        fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+    return Path(path)
+
+
+def for_users(path: PathLike) -> pathlib.Path | Path:
+    return as_path(path) if is_remote(path) else pathlib.Path(path)
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache") / "tfm"
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A reader finds the old text or the new, never a part. In a bucket, every write is like that."""
+    if is_remote(path):
+        path.write_text(text)
+    else:
+        partial = path.with_name(f".{path.name}.partial")
+        partial.write_text(text)
+        partial.replace(path)
+
+
+def files_in(folder: Path) -> list[str]:
+    """At any depth, relative to `folder`."""
+    return sorted(
+        name
+        for path in (folder.iterdir() if folder.is_dir() else ())
+        for name in ([f"{path.name}/{inner}" for inner in files_in(path)] if path.is_dir() else [path.name])
+    )
+
+
+def copy_files(source: Path, target: Path, names: Iterable[str] | None = None, last: str = "") -> None:
+    """The file named `last` is copied after the others, so that it can mark the copy as whole."""
+    for name in sorted(files_in(source) if names is None else names, key=lambda name: name == last):
+        if not is_remote(target):
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).copy(target / name, overwrite=True)
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="tfm-") as folder:
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def on_disk(folder: Path, names: Iterable[str] | None = None) -> Iterator[Path]:
+    """The folder itself, or for the time being a copy of what it holds in a bucket."""
+    if not is_remote(folder):
+        yield folder
+        return
+    with scratch_folder() as copy:
+        copy_files(folder, copy, names and [name for name in names if (folder / name).exists()])
+        yield copy

@@ -1,0 +1,41 @@
+"""Runs a training command from start to end, alone or as one of several processes."""
+
+import contextlib
+import hashlib
+import json
+import tempfile
+from collections.abc import Callable
+
+from tfm import cluster, console
+from tfm.errors import UserError
+from tfm.hardware import keep_compiled_programs, keep_freed_memory
+from tfm.tasks.jobs import Job, Request
+from tfm.training import sharing
+from tfm.training.run import Run
+
+
+def launch(prepare: Callable[[Request], Job], request: Request, started: float, prepare_only: bool = False) -> Run:
+    """`started` is the `time.monotonic()` from which --minutes counts."""
+    keep_freed_memory()
+    keep_compiled_programs()
+    cluster.join(cluster.ClusterConfig().updated(request.options))
+    run = Run(tempfile.mkdtemp(prefix="tfm-") if request.out is None else request.out)
+    options = {name: value for name, value in request.options.items() if name not in cluster.ClusterConfig.names()}
+    request = request._replace(out=run.folder, options=options)
+
+    with console.muted(not cluster.is_leader()), contextlib.ExitStack() as held:
+
+        def claim() -> None:
+            if cluster.is_leader():
+                run.require_usable(request.cache)
+                held.enter_context(sharing.exclusive(run.folder))
+
+        cluster.together(claim)
+        job = sharing.leader_first(run.folder, lambda: prepare(request))
+        if len(set(cluster.gather(hashlib.sha256(json.dumps(job.settings).encode()).hexdigest()))) > 1:
+            raise UserError("the processes were given different flags or data; start all with the same command")
+        if prepare_only:
+            console.say(f"the data is ready in {request.cache or run.cache}")
+        else:
+            job.fit(started)
+    return Run(run.folder)

@@ -1,0 +1,109 @@
+"""Three ways to spread a step over devices. Each runs the same per-device function, which sums over the axis `ROWS`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from tfm.data.batches import Batch
+from tfm.devices import ROWS, global_mesh
+from tfm.training.config import TrainingConfig
+from tfm.training.task import Params
+
+State = dict[str, Any]  # step, params, optimizer, and average if the weights are averaged
+# (params, one device's rows) -> what the update needs, the same on every device
+Gather = Callable[[Params, Batch], Any]
+# (state, what was gathered, rate) -> (new state, metrics)
+Apply = Callable[[State, Any, jax.Array], tuple[State, Any]]
+
+
+class DataParallel:
+    """Rows are sharded, and every device has the whole state."""
+
+    name = "data"
+
+    def __init__(self, gather: Gather, apply: Apply, shapes: State) -> None:
+        self.mesh = global_mesh()
+        self.replicated = NamedSharding(self.mesh, PartitionSpec())
+        self.by_row = NamedSharding(self.mesh, PartitionSpec(ROWS))
+        self.shardings = jax.tree.map(self._sharding, shapes)
+        self.step = self._compile(gather, apply)
+        self._whole = jax.jit(lambda x: x, out_shardings=self.replicated)
+
+    def update(self, state: State, batch: Batch, rate: float) -> tuple[State, Any]:
+        """`batch` is this process's rows. The old state is donated."""
+        batch = jax.tree.map(lambda x: jax.make_array_from_process_local_data(self.by_row, x), batch)
+        return self.step(state, batch, np.float32(rate))
+
+    def make(self, new_state: Callable[[Any], State], params: Params | None) -> State:
+        return jax.jit(new_state, out_shardings=self.shardings)(jax.device_get(params))
+
+    def place(self, state: State) -> State:
+        def put(x: np.ndarray, sharding: NamedSharding) -> jax.Array:
+            return jax.make_array_from_callback(x.shape, sharding, lambda index: x[index])
+
+        return jax.tree.map(put, state, self.shardings)
+
+    def to_host(self, tree: Any) -> Any:
+        """A copy on every process, gathered one array at a time."""
+        return jax.tree.map(
+            lambda x: np.array(x if x.is_fully_addressable or x.is_fully_replicated else self._whole(x)), tree
+        )
+
+    def _sharding(self, shape: jax.ShapeDtypeStruct) -> NamedSharding:
+        return self.replicated
+
+    def _compile(self, gather: Gather, apply: Apply) -> Any:
+        # Under shard_map a fused kernel sees one device's rows, and gradients cross devices once a step.
+        specs = PartitionSpec(), PartitionSpec(ROWS)
+        spread = jax.shard_map(gather, mesh=self.mesh, in_specs=specs, out_specs=specs[0], check_vma=False)
+        return jax.jit(
+            lambda state, batch, rate: apply(state, spread(state["params"], batch), rate),
+            in_shardings=(self.shardings, self.by_row, self.replicated),
+            out_shardings=(self.shardings, self.replicated),
+            donate_argnums=0,
+        )
+
+
+class FullySharded(DataParallel):
+    """Each device keeps a slice of each array of the state. A step gathers the parameters for as long as it runs."""
+
+    name = "fsdp"
+
+    def _sharding(self, shape: jax.ShapeDtypeStruct) -> NamedSharding:
+        sizes = [size if size % self.mesh.size == 0 else 0 for size in shape.shape]
+        if not any(sizes):
+            return self.replicated
+        return NamedSharding(self.mesh, PartitionSpec(*[None] * int(np.argmax(sizes)), ROWS))
+
+
+class Pmapped(DataParallel):
+    """Every array leads with an axis of this process's devices, as `jax.pmap` has it."""
+
+    name = "pmap"
+
+    def update(self, state: State, batch: Batch, rate: float) -> tuple[State, Any]:
+        batch = jax.tree.map(lambda x: x.reshape(jax.local_device_count(), -1, *x.shape[1:]), batch)
+        return self.step(state, batch, np.full(jax.local_device_count(), rate, np.float32))
+
+    def make(self, new_state: Callable[[Any], State], params: Params | None) -> State:
+        return self.place(jax.device_get(jax.jit(new_state)(params)))
+
+    def place(self, state: State) -> State:
+        return jax.pmap(lambda x: x)(
+            jax.tree.map(lambda x: np.broadcast_to(x, (jax.local_device_count(), *x.shape)), state)
+        )
+
+    def to_host(self, tree: Any) -> Any:
+        return jax.tree.map(lambda x: np.array(x.addressable_data(0)).reshape(x.shape[1:]), tree)
+
+    def _compile(self, gather: Gather, apply: Apply) -> Any:
+        return jax.pmap(
+            lambda state, batch, rate: apply(state, gather(state["params"], batch), rate), ROWS, donate_argnums=0
+        )
+
+
+def parallelism(config: TrainingConfig) -> type[DataParallel]:
+    return FullySharded if config.fsdp else Pmapped if config.pmap else DataParallel
