@@ -5,7 +5,7 @@ DEMO := runs/demo
 # Compiling every file of every package would double the time of an install; Python compiles what it imports.
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: install demo test test-all check bench
+.PHONY: install demo test test-all check bench test-gpu bench-gpu
 
 install: .venv/installed
 
@@ -23,10 +23,10 @@ demo: install
 	@$(BIN)/python examples/show_translations.py $(DEMO)
 
 test: install
-	$(BIN)/pytest -m 'not slow and not peers'
+	$(BIN)/pytest -m 'not slow and not peers and not accelerator'
 
 test-all: .venv/peers
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not accelerator'
 
 check: install
 	$(BIN)/ruff check
@@ -36,3 +36,10 @@ check: install
 
 bench: .venv/peers
 	$(BIN)/python -m benchmarks.compare --data '$(DATA)' --report '$(REPORT)' $(JOBS)
+
+# These two install nothing: PYTHON has JAX for its accelerator, this project's dependencies, and pytest or the peers.
+test-gpu:
+	TFM_TEST_ACCELERATOR=1 $(PYTHON) -m pytest -m accelerator tests/accelerator
+
+bench-gpu:
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m benchmarks.compare train_bert_base $(if $(DATA),--data '$(DATA)') --report '$(REPORT)'

@@ -39,7 +39,10 @@ def serve(job: str, side: str, data: Path, scratch: Path) -> None:
         started = time.perf_counter()
         speed = turn() / (time.perf_counter() - started)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-        print(json.dumps({"speed": speed, "peak_megabytes": peak}), flush=True)
+        facts = {"speed": speed, "peak_megabytes": peak}
+        if per_token := getattr(turn, "utilisation_per_token", None):
+            facts["utilisation"] = 100 * speed * per_token
+        print(json.dumps(facts), flush=True)
 
 
 class Side:
@@ -93,7 +96,9 @@ def cpu_name() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=JOBS, help=f"any of {', '.join(JOBS)}; all by default")
-    parser.add_argument("--data", type=Path, required=True, help="the folder of data sets that docs/results.md names")
+    parser.add_argument(
+        "--data", type=Path, default=Path("data"), help="the folder of data sets that docs/results.md names"
+    )
     parser.add_argument("--report", type=Path, default=Path("runs/bench.json"))
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)

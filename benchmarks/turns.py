@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 
 from tfm.data.batches import training_batches
-from tfm.hardware import default_precision
+from tfm.hardware import default_precision, peak_flops
 from tfm.training.step import Stepper
 
 RATE = 1e-4
@@ -33,6 +33,8 @@ def our_turn(job, real_tokens: Callable, steps: int) -> Callable[[], int]:
         jax.block_until_ready(state)
         return tokens
 
+    if peak := peak_flops():
+        turn.utilisation_per_token = job.task.row_flops * len(job.task.train) / job.task.train.tokens / peak
     return turn
 
 
@@ -40,6 +42,8 @@ def torch_turn(setup: str, model, batches: list, steps: int) -> Callable[[], int
     """`model(*inputs)` is the loss, and `batches` are (inputs, real tokens), made ahead so that loading is free."""
     import torch
 
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model, batches = model.to(device), [([x.to(device) for x in inputs], real) for inputs, real in batches]
     optimizer = torch.optim.AdamW(model.parameters(), RATE, fused=True)
     loss_of = torch.compile(model, dynamic=True) if "compiled" in setup else model
     upcoming = itertools.cycle(batches)
@@ -47,13 +51,14 @@ def torch_turn(setup: str, model, batches: list, steps: int) -> Callable[[], int
     def turn() -> int:
         tokens = 0
         for inputs, real in itertools.islice(upcoming, steps):
-            with torch.autocast("cpu", torch.bfloat16, enabled="bfloat16" in setup):
+            with torch.autocast(device, torch.bfloat16, enabled="bfloat16" in setup):
                 loss = loss_of(*inputs)
             loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             optimizer.zero_grad()
             tokens += real
+        loss.item()  # waits for the device
         return tokens
 
     return turn

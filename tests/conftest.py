@@ -9,20 +9,25 @@ import pytest
 import tfm
 from tests.toy import QUICK, toy_pairs
 from tfm.cli.main import main
+from tfm.hardware import keep_compiled_programs
 
 jax.config.update("jax_num_cpu_devices", 2)
-# The models are so small that nearly all the time would go to optimising their machine code.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
-if jax.__version_info__ < (0, 11):  # later versions may not know this flag, and abort on one that they do not
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+if not os.environ.get("TFM_TEST_ACCELERATOR"):
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    jax.config.update("jax_platforms", "cpu")
+    # The models are so small that nearly all the time would go to optimising their machine code.
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+    if jax.__version_info__ < (0, 11):  # later versions may not know this flag, and abort on one that they do not
+        os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _compile_each_program_once(tmp_path_factory):
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    """Here and in the processes that tests start, and never in the user's own cache."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    keep_compiled_programs()
 
 
 @pytest.fixture(scope="session")

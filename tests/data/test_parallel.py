@@ -88,4 +88,4 @@ def test_a_store_is_built_once_and_never_kept_half_built(tmp_path):
         cached(tmp_path, "store", 1, failing)
     folder = cached(tmp_path, "store", 1, lambda folder: (folder / "whole").touch())
     assert cached(tmp_path, "store", 1, failing) == folder
-    assert [path.name for path in tmp_path.glob("*/*")] == ["whole"]
+    assert {path.name for path in tmp_path.glob("*/*")} == {"whole", "manifest.json"}

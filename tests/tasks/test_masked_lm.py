@@ -11,12 +11,12 @@ import tfm
 from tests.toy import assert_close, assert_same, flags, random_encoder, records, toy_documents, write_documents
 
 OPTIONS = {"width": 32, "layers": 2, "heads": 2, "ffn_width": 64, "max_length": 32, "batch_tokens": 512}
-OPTIONS |= {"optimizer": "adamw", "dtype": "float32", "learning_rate": 5e-3}
+OPTIONS |= {"optimizer": "adamw", "dtype": "float32", "learning_rate": 5e-3, "init_deviation": 0.15}
 
 
 @pytest.fixture(scope="module")
 def text(tmp_path_factory):
-    return write_documents(tmp_path_factory.mktemp("text") / "text.txt", toy_documents(400))
+    return write_documents(tmp_path_factory.mktemp("text") / "text.txt", toy_documents(1200))
 
 
 @pytest.fixture(scope="module")

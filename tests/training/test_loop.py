@@ -1,14 +1,19 @@
+import errno
 import json
 import math
 import shutil
 import signal
 
+import jax
 import pytest
 
 import tfm
 from tests.toy import QUICK, assert_same, records, toy_pairs
+from tfm.data.batches import evaluation_batches
+from tfm.tasks.jobs import Request
+from tfm.tasks.translate.runs import prepare
 from tfm.tasks.translate.task import TranslationTask
-from tfm.training import loop
+from tfm.training import checkpoints, loop
 
 PAIRS = toy_pairs(300)
 OPTIONS = QUICK | {"steps": 14, "checkpoint_every": 4}
@@ -134,3 +139,30 @@ def test_a_damaged_checkpoint_is_an_error(finished):
     largest.write_bytes(b"")
     with pytest.raises(tfm.UserError, match="damaged"):
         tfm.load(finished)
+
+
+def test_a_save_that_fails_in_the_background_stops_the_run_and_the_same_command_goes_on(
+    unbroken, tmp_path, monkeypatch
+):
+    save = checkpoints.ocp.Checkpointer.save
+
+    def until_the_disk_is_full(self, path, *arguments, **options):
+        if path.name == "8":
+            path.with_name("8.orbax-checkpoint-tmp").mkdir()
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save(self, path, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints.ocp.Checkpointer, "save", until_the_disk_is_full)
+        with pytest.raises(tfm.UserError, match="cannot save .*8: .*No space left"):
+            train(tmp_path)
+    assert_same(train(tmp_path, profile=True).params, unbroken.params)
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["14"]
+    assert list((tmp_path / "tensorboard").rglob("*.xplane.pb"))
+
+
+def test_the_counted_flops_are_those_of_the_compiled_products(tmp_path):
+    job = prepare(PAIRS, None, Request(tmp_path, options=OPTIONS | {"width": 256, "ffn_width": 1024, "dropout": 0.0}))
+    batch, params = next(evaluation_batches(job.task.train, 2, 1)), jax.eval_shape(job.task.init, jax.random.key(0))
+    forward = jax.jit(job.task.module.apply).lower(params, batch.source, batch.target).cost_analysis()["flops"]
+    assert 2 * job.task.row_flops == pytest.approx(3 * forward, rel=0.03)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from tfm.data.text import text_hash
 from tfm.errors import UserError
 
-HELD_OUT_SHARE = 10  # at most one example in this many
+# One example in 20 is held out; of a small file, up to one in 5, so as to make 50.
+HELD_OUT_SHARE, SMALL_FILE_SHARE, ENOUGH = 20, 5, 50
 
 
 class Example(NamedTuple):
@@ -65,7 +66,8 @@ def hold_out(
     for number, example in enumerate(examples):
         groups.setdefault(text_hash(group(example)), []).append(number)
     left = Counter(label for example in examples for label in labels(example))
-    wanted, held = min(most, max(1, len(examples) // HELD_OUT_SHARE)), set[int]()
+    wanted = min(most, max(1, len(examples) // HELD_OUT_SHARE, min(ENOUGH, len(examples) // SMALL_FILE_SHARE)))
+    held: set[int] = set()
     for _, members in sorted(groups.items()):
         taken = Counter(label for number in members for label in labels(examples[number]))
         spared = 2 * (len(held) + len(members)) <= len(examples) and all(n < left[label] for label, n in taken.items())

@@ -58,7 +58,8 @@ def column_numbers(path: PathLike, first: Row, columns: Sequence[int | str], fla
         elif names.count(column.casefold()) == 1:
             numbers.append(names.index(column.casefold()))
         else:
-            raise UserError(f"{path} has no single column {column}; give {flag} from {describe_columns(first)}")
+            where = f"{path}, line {max(first.line, 1)},"
+            raise UserError(f"{where} has no single column {column}; give {flag} from {describe_columns(first)}")
     return numbers
 
 
@@ -91,7 +92,8 @@ def _separator(path: PathLike, sample: list[str]) -> str | None:
     except csv.Error as error:
         raise UserError(f"{path} cannot be read as a table ({error}); save it with LF or CRLF line ends") from None
     best = max(agreeing, key=agreeing.__getitem__)
-    needed = 1 if ".csv" in map(str.lower, Path(path).suffixes) else 0.9 * len(sample)
+    nearly_all = 0.9 * len(sample) - (len(sample) > 5)  # one row may be a title
+    needed = 1 if ".csv" in map(str.lower, Path(path).suffixes) else nearly_all
     return best if agreeing[best] >= needed else None
 
 

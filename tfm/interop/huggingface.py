@@ -1,6 +1,7 @@
 """Reads and writes encoders in Hugging Face's layout, with no PyTorch."""
 
 import json
+import os
 import re
 import tempfile
 from typing import Any
@@ -126,7 +127,7 @@ def write(
         if is_remote(out):
             copy_files(partial, out, last=FILES[0])
         else:
-            partial.replace(out)
+            os.replace(partial, out)
 
 
 def _transposed(path: str, tensor: np.ndarray) -> np.ndarray:

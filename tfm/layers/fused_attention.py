@@ -41,11 +41,11 @@ def splash_attend(
     """With `interpret`, it runs slowly on any device."""
     from jax.experimental.pallas.ops.tpu import splash_attention as splash  # slow to import
 
-    if bias is not None or not isinstance(mask.offset, int):
+    if bias is not None or (mask.causal and q.shape[1] != k.shape[1]):
         raise ValueError("splash attention takes neither a bias, as --positions alibi has, nor a cache")
     queries, (q, k, v, mask) = q.shape[1], _padded(q, k, v, mask, SPLASH_MULTIPLE)
     shape = q.shape[1], k.shape[1]
-    seen: Any = splash.CausalMask(shape, int(mask.offset)) if mask.causal else splash.FullMask(shape)
+    seen: Any = splash.CausalMask(shape) if mask.causal else splash.FullMask(shape)
     block_q, block_k = (next(size for size in (512, 256, 128) if length % size == 0) for length in shape)
     sizes = splash.BlockSizes(block_q, block_k, block_k, block_q, block_k, block_k, use_fused_bwd_kernel=True)
     with jax.ensure_compile_time_eval():

@@ -16,7 +16,6 @@ from tfm.paths import Path, copy_files, is_remote, on_disk, scratch_folder
 
 # A bucket cannot rename a folder, so there a checkpoint is whole when it has this file.
 WHOLE = "commit_success.txt"
-_METADATA = ("_CHECKPOINT_METADATA", "_METADATA", WHOLE)
 
 
 @dataclasses.dataclass
@@ -43,8 +42,8 @@ class Checkpoints:
         if not (steps := self.steps()):
             return Progress()
         path = self.folder / str(steps[-1])
-        with on_disk(path, _METADATA) as local:
-            return Progress(**_metadata(local, path).custom_metadata)
+        with on_disk(path, ["_CHECKPOINT_METADATA", WHOLE]) as local:
+            return Progress(**_metadata(local, path, "custom_metadata"))
 
     def save(self, state: Any, progress: Progress) -> None:
         """Starts to write `state`, which is on the host, and returns. The save before it must have been waited for."""
@@ -65,7 +64,7 @@ class Checkpoints:
         """The parts of the state that `shapes` names, on the host."""
         path = self.folder / str(step)
         with on_disk(path) as local:
-            saved = _shapes_by_name(_metadata(local, path).item_metadata.tree)
+            saved = _shapes_by_name(_metadata(local, path, "item_metadata").tree)
             for name, shape in _shapes_by_name(shapes).items():
                 if saved.get(name) != shape:
                     raise UserError(f"{path} belongs to another model: it has no {name} of shape {shape}")
@@ -109,12 +108,12 @@ def _checkpointer() -> ocp.Checkpointer:
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
-def _metadata(local: Path, path: Path) -> Any:
+def _metadata(local: Path, path: Path, part: str) -> Any:
     try:
-        metadata = _checkpointer().metadata(local)
+        metadata = getattr(_checkpointer().metadata(local), part)
     except Exception as error:
         raise _damaged(path, first_line(error)) from None
-    if not metadata.custom_metadata or metadata.item_metadata is None:
+    if not metadata:
         raise _damaged(path, "its metadata is missing")
     return metadata
 

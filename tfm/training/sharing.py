@@ -12,7 +12,7 @@ import jax
 
 from tfm import cluster
 from tfm.errors import UserError
-from tfm.paths import Path, is_remote, write_whole
+from tfm.paths import Path, files_in, is_remote, write_whole
 
 T = TypeVar("T")
 LOCK, NOTE = ".lock", ".hosts"
@@ -41,7 +41,7 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-        if made and {path.name for path in folder.iterdir()} <= {LOCK}:
+        if made and all(name.endswith(LOCK) for name in files_in(folder)):
             folder.rmtree()
 
 

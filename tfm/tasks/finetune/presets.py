@@ -8,35 +8,33 @@ import jax
 from tfm.training.config import TrainingConfig
 from tfm.training.task import Params
 
-# The most weights outside the embedding table, the rate, and the epochs.
+# The most weights outside the embedding table, and the rate.
 SIZES = {
-    "tiny": (1.5e6, 4e-4, 4),
-    "mini": (6e6, 2e-4, 4),
-    "small": (25e6, 1e-4, 4),
-    "base": (150e6, 4e-5, 3),
-    "large": (math.inf, 2e-5, 3),
+    "tiny": (1.5e6, 3e-4),
+    "mini": (6e6, 2e-4),
+    "small": (25e6, 1e-4),
+    "base": (150e6, 4e-5),
+    "large": (math.inf, 2e-5),
 }
 RECIPES = {
-    name: TrainingConfig(
-        epochs=epochs, learning_rate=rate, decay_fraction=1.0, beta2=0.999, epsilon=1e-8, weight_decay=0.01
-    )
-    for name, (_, rate, epochs) in SIZES.items()
+    name: TrainingConfig(epochs=3, learning_rate=rate, decay_fraction=1.0, beta2=0.999, epsilon=1e-8, weight_decay=0.01)
+    for name, (_, rate) in SIZES.items()
 }
 DROPOUT = 0.1
 HEAD_ALONE_RATE = 3e-3
 # A small file gets more epochs, up to this many, so that it makes this many steps.
-MOST_EPOCHS, ENOUGH_STEPS = 20, 300
+MOST_EPOCHS, ENOUGH_STEPS = 20, 400
 MOST_VALIDATIONS = 8
 
 
 def preset_for(params: Params, table_size: int) -> str:
     weights = sum(leaf.size for leaf in jax.tree.leaves(params)) - table_size
-    return next(name for name, (most, *_) in SIZES.items() if weights <= most)
+    return next(name for name, (most, _) in SIZES.items() if weights <= most)
 
 
 def fitted(recipe: TrainingConfig, steps_per_epoch: float, given: dict[str, Any], frozen: bool) -> TrainingConfig:
     """The recipe, made to suit the amount of data, under the options that the user gave."""
-    epochs = max(recipe.epochs or 0, min(MOST_EPOCHS, math.ceil(ENOUGH_STEPS / steps_per_epoch)))
+    epochs = max(recipe.epochs or 0, min(MOST_EPOCHS, ENOUGH_STEPS / steps_per_epoch))
     config = recipe.updated({"epochs": epochs, "learning_rate": HEAD_ALONE_RATE if frozen else recipe.learning_rate})
     config = config.updated(given)
     steps = config.steps or math.ceil((config.epochs or epochs) * steps_per_epoch)

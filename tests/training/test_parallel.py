@@ -1,0 +1,134 @@
+import dataclasses
+import json
+import signal
+import time
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+import tfm
+from benchmarks.kills import trial
+from tests.toy import QUICK, flags, records, toy_documents, toy_pairs, write_documents
+from tests.training.processes import finish, start, start_pair
+from tfm import cluster
+from tfm.data.batches import evaluation_batches
+from tfm.layers.fused_attention import splash_attend
+from tfm.tasks.jobs import Request
+from tfm.tasks.masked_lm import runs as masked_lm
+from tfm.tasks.translate import runs as translate
+from tfm.training.step import Stepper
+
+# 7 rows a batch, and validation sets that no count of devices divides.
+OPTIONS = flags(QUICK | {"steps": 40, "dropout": 0.1, "learning_rate": 0.003, "valid_size": 23})
+IN_TURN = "import json, sys; from tfm.cli.main import main; sys.exit(any(map(main, json.loads(sys.argv[1]))))"
+
+
+@pytest.fixture(scope="module")
+def commands(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    (folder / "pairs.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in toy_pairs(900)), encoding="utf-8")
+    text = write_documents(folder / "text", toy_documents(500))
+    return {
+        "translate": ["train", "--pairs", str(folder / "pairs.tsv"), *OPTIONS, "--batch-tokens", "350"],
+        "bert": ["pretrain", "bert", "--text", str(text), *OPTIONS, "--batch-tokens", "224", "--optimizer", "muon"],
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["translate", "bert"])
+def test_every_layout_gives_the_losses_and_scores_of_one_device(commands, tmp_path, kind):
+    def in_turn(devices, layouts):
+        runs = [[*commands[kind], *more.split(), "--out", str(tmp_path / name)] for name, more in layouts.items()]
+        return start(["-c", IN_TURN, json.dumps(runs)], devices)
+
+    four = in_turn(4, {"data": "", "fsdp": "--fsdp --remat", "pmap": "--pmap --accumulate 2"})
+    finish(in_turn(1, {"one": ""}))
+    first, second = finish(*start_pair([*commands[kind], "--fsdp"], [tmp_path / "hosts"] * 2, devices=2))
+    (said,) = finish(four)
+    assert all(f"4 devices (cpu), {name} parallel" in said for name in ("data", "fsdp", "pmap"))
+    assert ("4 devices (cpu) in 2 processes" in first, "loss" in second) == (True, False)
+    *steps, scores = records(tmp_path / "one")
+    assert len(steps) == 40
+    for name in ("data", "fsdp", "pmap", "hosts"):
+        *other_steps, other_scores = records(tmp_path / name)
+        assert [r["loss"] for r in other_steps] == pytest.approx([r["loss"] for r in steps], abs=1e-3)
+        assert other_scores == pytest.approx(scores, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_sigterm_to_one_process_stops_both_and_they_agree_on_the_minutes(commands, tmp_path):
+    arguments = [*commands["translate"], "--log-every", 20, "--pmap"]
+    del arguments[arguments.index("--steps") : arguments.index("--steps") + 2]
+    pair = start_pair([*arguments, "--minutes", 30], [tmp_path] * 2)
+    while pair[0].poll() is None and not ((tmp_path / "metrics.jsonl").exists() and records(tmp_path)):
+        time.sleep(0.1)
+    (refused,) = finish(start(["-m", "tfm", *arguments, "--out", tmp_path], 1), status=1)
+    assert "another run is using" in refused
+    pair[1].send_signal(signal.SIGTERM)
+    assert "stopped and saved at step" in finish(*pair, status=None)[0]
+    minutes = records(tmp_path)[-1]["seconds"] / 60 + 0.3
+    said, _ = finish(*start_pair([*arguments, "--minutes", minutes], [tmp_path] * 2))
+    assert ("resumed from step" in said, "finished at step" in said) == (True, True)
+
+
+@pytest.mark.slow
+def test_hosts_that_do_not_share_a_folder_say_so(commands, tmp_path):
+    for said in finish(*start_pair(commands["translate"], [tmp_path / "a", tmp_path / "b"]), status=1):
+        assert "process 1 does not see the same --out" in said
+        assert "Traceback" not in said
+
+
+@pytest.mark.slow
+def test_a_run_that_is_killed_again_and_again_ends_at_the_same_weights(commands, tmp_path):
+    found = trial(commands["translate"][1:3], tmp_path, kills=3, steps=40, device_counts=[2])
+    assert (found["relative_difference"], found["each_step_logged_once"]) == (0, True)
+
+
+@pytest.mark.slow
+def test_under_fsdp_each_of_eight_devices_holds_a_sixth_at_most(tmp_path):
+    script = f"""
+import jax
+from tests.toy import toy_pairs
+from tfm.data.batches import training_batches
+from tfm.tasks.jobs import Request
+from tfm.tasks.translate.runs import prepare
+from tfm.training.step import Stepper
+
+job = prepare(toy_pairs(200), None, Request({str(tmp_path)!r}, options={QUICK} | {{"fsdp": True}}))
+stepper = Stepper(job.task, job.training)
+state, _ = stepper.update(stepper.new_state(), next(training_batches(job.task.train, 8, 8, 0)), 0.1)
+leaves = jax.tree.leaves(state)
+print(max(sum(x.addressable_data(n).nbytes for x in leaves) for n in range(8)) / sum(x.nbytes for x in leaves))
+"""
+    assert 1 / 8 <= float(finish(start(["-c", script], 8))[0].split()[-1]) <= 1 / 6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("platform", "kernel"), [("tpu", splash_attend), ("cuda", tfm.attend)])
+@pytest.mark.parametrize("kind", ["translate", "bert"])
+def test_the_papers_models_lower_for_accelerators(tmp_path, kind, platform, kernel):
+    request = partial(Request, tmp_path, options={"dtype": "bfloat16", "fsdp": True, "remat": platform == "cuda"})
+    if kind == "bert":
+        text = [(n, sentence) for n, sentences in enumerate(toy_documents(900)) for sentence in sentences]
+        job = masked_lm.prepare(text, None, request("large"))
+    else:
+        job = translate.prepare(toy_pairs(200), None, request("base"))
+    task = dataclasses.replace(job.task, module=job.task.module.clone(attend=kernel))
+    stepper = Stepper(task, job.training)
+    assert sum(x.size for x in jax.tree.leaves(stepper.shapes["params"])) > (300e6 if kind == "bert" else 44e6)
+    batch = next(evaluation_batches(task.train, 4, 2))
+    exported = jax.export.export(stepper.layout.step, platforms=[platform])(stepper.shapes, batch, np.float32(0))
+    assert ("tpu_custom_call" in exported.mlir_module()) == (platform == "tpu")
+
+
+@pytest.mark.parametrize(("nodes", "visible", "ids"), [(2, "0,1,2,3", []), (1, "0,1", None), (1, "0", [])])
+def test_one_slurm_task_a_node_keeps_all_of_its_gpus(monkeypatch, nodes, visible, ids):
+    assert cluster.joining_arguments(cluster.ClusterConfig()) is None
+    slurm = {"NTASKS": 2, "STEP_NUM_NODES": nodes, "STEP_NODELIST": "127.0.0.1"}
+    for name, value in slurm.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert cluster.joining_arguments(cluster.ClusterConfig())["local_device_ids"] == ids
+    assert cluster.joining_arguments(cluster.ClusterConfig(processes=1)) is None
