@@ -119,4 +119,4 @@ def test_help_does_not_import_jax():
 
 
 def test_every_public_name_exists():
-    assert [getattr(tfm, name).__name__ for name in tfm.__all__] == tfm.__all__
+    assert [getattr(tfm, name).__name__.removeprefix("tfm.") for name in tfm.__all__] == tfm.__all__

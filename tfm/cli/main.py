@@ -22,6 +22,7 @@ COMMANDS = {
     "embed": "write a vector for each line of text",
     "probe": "score each layer of a model on labelled data",
     "evaluate": "score a model on held-out data",
+    "attention": "draw a model's attention on a text",
     "export": "write a model in another library's format",
 }
 
