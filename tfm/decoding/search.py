@@ -60,11 +60,13 @@ def beam_search(
     beam: int,
     n_best: int = 1,
     length_penalty: float = 1.0,
+    watch: Callable[[Hypotheses], None] | None = None,
 ) -> Hypotheses:
     """Ranks by log-probability / length ** `length_penalty`. `cache` has `beam` consecutive rows for each sentence.
 
     A sentence stops when no live hypothesis could still enter its `n_best`, or at its limit. Unfinished hypotheses only
-    fill the places that finished ones leave empty.
+    fill the places that finished ones leave empty. `watch` is called on the host at each step, with the hypotheses that
+    live on and those that have just ended, in no order.
     """
     batch = len(limits)
 
@@ -86,15 +88,19 @@ def beam_search(
 
         ends = candidates.finished & (jnp.arange(2 * beam) < beam)
         scores = jnp.where(ends, _penalised(candidates.scores, candidates.lengths, length_penalty), -jnp.inf)
-        now_ended = _join(ended, candidates._replace(scores=scores))
+        just_ended = candidates._replace(scores=scores)
+        now_ended = _join(ended, just_ended)
         now_ended = _take(now_ended, jax.lax.top_k(now_ended.scores, n_best)[1])
 
         scores, kept = jax.lax.top_k(jnp.where(candidates.finished, -jnp.inf, candidates.scores), beam)
         now_live, parents, tokens = _take((candidates, parents, tokens), kept)
         rows = (parents + beam * jnp.arange(batch)[:, None]).ravel()
         cache = jax.tree.map(lambda x: x[rows], cache)
-        now = _where(running(position, live, ended), (now_live._replace(scores=scores), now_ended), (live, ended))
-        return position + 1, tokens.ravel(), cache, *now
+        now_live, goes_on = now_live._replace(scores=scores), running(position, live, ended)
+        if watch:
+            seen = _join(now_live, just_ended)
+            jax.debug.callback(watch, seen._replace(scores=jnp.where(goes_on, seen.scores, -jnp.inf)))
+        return position + 1, tokens.ravel(), cache, *_where(goes_on, (now_live, now_ended), (live, ended))
 
     live = _empty(batch, beam, length, -jnp.inf)
     live = live._replace(scores=live.scores.at[:, 0].set(0.0))
