@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from tfm.viz.picture import Picture
+
 
 def plot_curves(records: Sequence[Mapping[str, float]]) -> Figure:
     """Losses, validation scores and the rate, from the lines of a `metrics.jsonl`."""
@@ -15,7 +17,7 @@ def plot_curves(records: Sequence[Mapping[str, float]]) -> Figure:
         "validation score": [name for name in names if name.startswith("valid_") and name not in losses],
         "learning rate": ["learning_rate"],
     }
-    figure = Figure(figsize=(12, 3.6), layout="constrained")
+    figure = Picture(12, 3.6)
     for axes, (title, shown) in zip(figure.subplots(1, len(panels), sharex=True), panels.items(), strict=True):
         for name in shown:
             points = [record for record in records if name in record]
