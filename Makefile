@@ -5,13 +5,13 @@ DEMO := runs/demo
 # Compiling every file of every package would double the time of an install; Python compiles what it imports.
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: install demo test test-all check bench test-gpu bench-gpu
+.PHONY: install demo test test-all check bench notebooks test-gpu bench-gpu
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(PIP) --editable '.[dev,demo,sklearn,tfds]'
+	$(PIP) --editable '.[dev,demo,notebooks,sklearn,tfds]'
 	touch $@
 
 .venv/peers: .venv/installed
@@ -33,6 +33,9 @@ check: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+notebooks: install
+	$(BIN)/python -m notebooks.run
 
 bench: .venv/peers
 	$(BIN)/python -m benchmarks.compare --data '$(DATA)' --report '$(REPORT)' $(JOBS)

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tfm import plots
     from tfm.errors import UserError
     from tfm.layers.attention import Mask, attend
     from tfm.layers.block import Block
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
     from tfm.tasks.translate.runs import train
     from tfm.tasks.translate.translator import Translation, Translator
     from tfm.tokens import Tokens
+    from tfm.viz.attention import Attention
 
 __all__ = [
+    "Attention",
     "Bert",
     "BertConfig",
     "Block",
@@ -36,6 +39,7 @@ __all__ = [
     "attend",
     "finetune",
     "load",
+    "plots",
     "pretrain",
     "probe",
     "train",
@@ -57,10 +61,13 @@ _HOMES = {
     "tasks.masked_lm.runs": ("pretrain",),
     "tasks.translate.runs": ("train",),
     "tasks.translate.translator": ("Translation", "Translator"),
+    "viz.attention": ("Attention",),
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return importlib.import_module("tfm.plots")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"tfm.{home}"), name)

@@ -25,12 +25,15 @@ from tfm.interop.heads import PublishedHead
 from tfm.layers.block import at_places
 from tfm.models.bert import Bert
 from tfm.paths import PathLike, as_path, scratch_folder
+from tfm.tasks.attention import encoder_attention
 from tfm.tasks.jobs import own_parts
+from tfm.tasks.masked_lm.examples import draw_examples
 from tfm.tasks.masked_lm.task import MaskedLMTask
 from tfm.tasks.windows import require_batch_size, run_rows
 from tfm.tokens import Tokens
 from tfm.training.step import Evaluator
 from tfm.training.task import Params
+from tfm.viz.attention import Attention
 
 Pooling = Literal["cls", "mean"]
 EVALUATION_LENGTH, EVALUATION_ROWS = 128, 16
@@ -155,6 +158,16 @@ class Encoder:
             if "mlm_loss" not in scores:
                 raise UserError(f"there is too little text in {text.paragraphs} to mask any")
             return scores | {"examples": len(examples.spans)}
+
+    def attention(self, text: str, second: str | None = None) -> Attention:
+        """The weights of every layer and head, on one text or on a pair."""
+        return encoder_attention(self.module, self.params, self.tokenizer, self._length, text, second)
+
+    def pretraining_examples(
+        self, text: Paths, *, documents: Split | None = None, count: int = 8, seed: int = 0
+    ) -> list[dict[str, Any]]:
+        """A sample of what pretraining makes of raw text: each `{"tokens", "type_ids", "answers", "is_next"}`."""
+        return draw_examples(self.folder, self.tokenizer, self._length, Documents(text, documents), count, seed)
 
     def export(self, out: PathLike, *, format: Literal["huggingface"] = "huggingface") -> None:
         """Writes a folder that transformers' `AutoModel` and `AutoTokenizer` load."""

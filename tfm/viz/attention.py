@@ -3,14 +3,16 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
-from matplotlib.figure import Figure
 
 from tfm.errors import UserError
 from tfm.viz import page
-from tfm.viz.heat_maps import head_grid, plot_weights
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MOST_TOKENS = 256
 # Enough for 12 layers of 12 heads at that length, which make a page of 25 MB.
@@ -44,8 +46,10 @@ class Attention:
                 raise UserError("some attention weights are not finite; check the model's weights and its attention")
         require_showable([array.shape for array in self.weights.values()])
 
-    def plot(self, kind: str | None = None, *, layer: int | None = None, head: int | None = None) -> Figure:
+    def plot(self, kind: str | None = None, *, layer: int | None = None, head: int | None = None) -> "Figure":
         """Heat maps: of every kind, layer and head, or of the one given."""
+        from tfm.viz.heat_maps import head_grid, plot_weights  # every model imports this file, and matplotlib is slow
+
         if kind not in (None, *self.weights):
             raise UserError(f"kind must be {' or '.join(self.weights)}, not {kind!r}")
         grids = []

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
+from tfm.viz.picture import Picture
+
 
 def plot_layer_scores(scores: Sequence[float], metric: str) -> Figure:
-    figure = Figure(figsize=(max(5, 0.45 * len(scores)), 3.4), layout="constrained")
+    figure = Picture(max(5, 0.45 * len(scores)), 3.4)
     axes = figure.subplots()
     axes.plot(scores, marker="o")
     for layer, score in enumerate(scores):

@@ -65,7 +65,9 @@ class Searcher:
         limit = math.ceil(2 * max(1.0, self.limits.length_ratio) * source_length) + 10
         return min(limit, self.module.config.max_length)
 
-    def _search(self, params: Params, source: Tokens, limits: Int[Array, " batch"], config: SearchConfig) -> Hypotheses:
+    def _search(
+        self, params: Params, source: Tokens, limits: Int[Array, " batch"], config: SearchConfig, watch: Any = None
+    ) -> Hypotheses:
         model = self.module.bind(params)
         memory = model.encode(source)
 
@@ -79,4 +81,4 @@ class Searcher:
         shared |= {"length": length, "length_penalty": config.length_penalty}
         if config.beam == 1:
             return greedy_search(step, cache, limits, **shared)
-        return beam_search(step, cache, limits, beam=config.beam, n_best=config.n_best, **shared)
+        return beam_search(step, cache, limits, beam=config.beam, n_best=config.n_best, watch=watch, **shared)

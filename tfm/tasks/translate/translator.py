@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,12 +19,15 @@ from tfm.decoding.search import Hypotheses
 from tfm.errors import UserError
 from tfm.models.seq2seq import Seq2Seq
 from tfm.paths import PathLike
+from tfm.tasks.attention import encode, padded, require_length, translation_attention
 from tfm.tasks.translate.scoring import score
 from tfm.tasks.translate.searcher import Limits, SearchConfig, Searcher
 from tfm.training.task import Params
+from tfm.viz.attention import Attention
 
 # Byte pieces can spell anything, but a translation is one line, and safe to print.
 _NOT_IN_A_LINE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_BROKEN = "the model gives no finite probabilities; its weights are broken"
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Translator:
     """Made by `tfm.load` and `tfm.train`."""
 
     def __init__(
-        self, module: Seq2Seq, params: Params, tokenizer: Tokenizer, limits: Limits, folder: Path, preset: str
+        self, module: Seq2Seq, params: Params, tokenizer: Tokenizer, limits: Limits, folder: PathLike, preset: str
     ) -> None:
         self.module, self.params, self.tokenizer, self.folder = module, jax.device_put(params), tokenizer, folder
         self._limits, self._preset = limits, preset
@@ -96,6 +99,43 @@ class Translator:
             self.translate(sources, beam=beam, length_penalty=length_penalty, batch_size=batch_size), references
         )
 
+    def attention(self, text: str, target: str | None = None) -> Attention:
+        """The encoder's, the decoder's and the cross attention, as it writes `target`, or else its own translation."""
+        return translation_attention(self.module, self.params, self.tokenizer, *self._ids(text, target))
+
+    def _source_ids(self, text: str) -> list[int]:
+        """Of a text that `translate` would not split."""
+        ids = [*encode(self.tokenizer, text), self.tokenizer.end_id]
+        require_length(ids, self._limits.longest_source)
+        return ids
+
+    def _ids(self, text: str, target: str | None) -> tuple[list[int], list[int]]:
+        """With no `target`, the very ids that the search chose: its text, encoded again, might be split otherwise."""
+        source = self._source_ids(text)
+        if target is not None:
+            ids = [*encode(self.tokenizer, target, "target"), self.tokenizer.end_id]
+            require_length(ids, self.module.config.max_length, "target")
+            return source, ids
+        (found,) = self._searcher(self.params, [source], SearchConfig())
+        return source, list(_best(found))
+
+    def _explore(self, source: list[int], config: SearchConfig) -> tuple[dict[tuple[int, ...], float], tuple[int, ...]]:
+        """The log-probability of each hypothesis that the search keeps at any step, and the one that it returns."""
+        seen: list[Hypotheses] = []
+        search = jax.jit(partial(self._searcher._search, config=config, watch=seen.append))
+        limits = np.array([self._searcher._limit(len(source))], np.int32)
+        found = search(self.params, padded(source, self.module.config.max_length), limits)
+        jax.effects_barrier()
+        batches = [Hypotheses(*(np.asarray(x)[0] for x in batch)) for batch in (*seen, found)]
+        log_probs = {
+            tuple(ids[:length].tolist()): float(steps[:length].sum())
+            for batch in batches
+            for ids, steps, longest, score, _ in zip(*batch, strict=True)
+            for length in range(1, longest + 1)
+            if np.isfinite(score)
+        }
+        return log_probs, _best(batches[-1])
+
     def _validate(self, params: Params, pairs: list[Pair]) -> dict[str, Any]:
         """Greedy scores of other weights, with no warnings: a model in training often fails to finish."""
         params = jax.device_put(params, jax.local_devices()[0])
@@ -116,7 +156,7 @@ class Translator:
             hypotheses = [next(found) for _ in parts]
             ranks = [rank for rank in range(config.n_best) if all(np.isfinite(h.scores[rank]) for h in hypotheses)]
             if not ranks:
-                raise UserError("the model gives no finite probabilities; its weights are broken")
+                raise UserError(_BROKEN)
             results.append([self._joined(hypotheses, rank, config) for rank in ranks])
         return results
 
@@ -133,3 +173,11 @@ class Translator:
             probabilities=[math.exp(value) for value in log_probs],
             finished=all(part.finished[rank] for part in parts),
         )
+
+
+def _best(found: Hypotheses) -> tuple[int, ...]:
+    if not np.isfinite(found.scores[0]):
+        raise UserError(_BROKEN)
+    if not found.finished[0]:
+        warn("the translation reached the length limit unfinished")
+    return tuple(found.ids[0, : found.lengths[0]].tolist())

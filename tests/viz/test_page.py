@@ -1,0 +1,181 @@
+"""The page in a real browser, with no network."""
+
+import numpy as np
+import pytest
+
+import tfm
+from tests.browser import chromium
+from tests.toy import random_encoder
+
+pytestmark = pytest.mark.slow
+
+TEXT = "ant bee oak elm red"
+FLOAT16 = 1e-3
+# The tokens at the height of each line's two ends, the head whose switch has its colour, and its opacity.
+READ_LINES = """view => {
+    const all = (selector) => [...view.shadowRoot.querySelectorAll(selector)];
+    const top = all(".lines")[0].getBoundingClientRect().top;
+    const at = (side, y) => all(`.${side} button`).findIndex((button) => {
+        const box = button.getBoundingClientRect();
+        return box.top < top + y.baseVal.value && top + y.baseVal.value < box.bottom;
+    });
+    const colours = all(".heads label").map((label) => label.style.getPropertyValue("--colour"));
+    return all(".lines line").map((line) => [
+        colours.indexOf(line.getAttribute("stroke")), at("queries", line.y1), at("keys", line.y2),
+        Number(getComputedStyle(line).strokeOpacity),
+    ]);
+}"""
+READ_PIXELS = "all => all.map(c => [...c.getContext('2d').getImageData(0, 0, c.width, c.height).data])"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    return random_encoder(tmp_path_factory.mktemp("bert"), layers=3).attention(TEXT)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens an `Attention`, or any HTML. Any message in the console, or any request, fails the test."""
+    file, faults, page = tmp_path / "page.html", [], browser.new_page(offline=True)
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", faults.append)
+    page.on("request", lambda request: request.url == file.as_uri() or faults.append(request.url))
+
+    def show(content, before=""):
+        file.write_text(content) if isinstance(content, str) else content.save(file)
+        page.add_init_script(before)
+        page.goto(file.as_uri())
+        return page
+
+    yield show
+    page.close()
+    assert faults == []
+
+
+def assert_drawn(page, weights, part, least=0.01, view=0):
+    """The lines are the `part` of one layer's `weights` that is above `least`, and nothing else."""
+    drawn, expected = np.zeros((2, *weights.shape))
+    for head, query, key, opacity in page.locator("tfm-attention").nth(view).evaluate(READ_LINES):
+        assert min(head, query, key) >= 0
+        drawn[head, query, key] += opacity
+    expected[part] = np.where(weights.astype(np.float16).astype(float) > least, weights, 0)[part]
+    assert expected.any()
+    np.testing.assert_allclose(drawn, expected, atol=FLOAT16)
+
+
+def numbers(page, side):
+    return [float(text) for text in page.locator(f".{side} .number").all_text_contents()]
+
+
+@pytest.mark.parametrize("before", ["", "delete Uint8Array.fromBase64"], ids=["new browser", "older browser"])
+def test_the_pointer_picks_layers_heads_and_tokens(show, seen, before):
+    page, weights = show(seen, before), seen.weights["encoder"]
+    assert page.locator(".queries .token").all_text_contents() == ["[CLS]", *TEXT.split(), "[SEP]"]
+    assert_drawn(page, weights[0], np.s_[:])
+    page.get_by_role("radio", name="2").check()
+    assert_drawn(page, weights[2], np.s_[:])
+
+    page.locator(".queries button").nth(3).hover()
+    assert_drawn(page, weights[2], np.s_[:, 3], least=0)
+    assert numbers(page, "keys") == pytest.approx(weights[2, :, 3].mean(axis=0), abs=FLOAT16)
+
+    page.get_by_role("checkbox", name="0").uncheck()
+    assert_drawn(page, weights[2], np.s_[1])
+    page.locator(".keys button").nth(4).hover()
+    assert_drawn(page, weights[2], np.s_[1, :, 4], least=0)
+    assert numbers(page, "queries") == pytest.approx(weights[2, 1, :, 4], abs=FLOAT16)
+
+    page.locator(".queries button").nth(1).click()
+    page.get_by_role("radio", name="1").check()
+    assert_drawn(page, weights[1], np.s_[1, 1], least=0)
+    page.locator(".lines").click()
+    assert_drawn(page, weights[1], np.s_[1])
+
+    page.get_by_role("button", name="none").click()
+    assert page.locator(".lines line").count() == 0
+
+
+def test_the_overview_draws_every_head_and_picks_one(show, seen):
+    page, weights = show(seen), seen.weights["encoder"]
+    opacities = np.reshape(page.locator("canvas").evaluate_all(READ_PIXELS), (*weights.shape, 4))[..., 3] / 255
+    np.testing.assert_allclose(opacities, weights / weights.max(axis=(2, 3), keepdims=True), atol=0.005)
+    page.get_by_role("button", name="layer 1, head 1").click()
+    assert_drawn(page, weights[1], np.s_[1])
+
+
+def test_the_keyboard_alone_reaches_everything(show, seen):
+    page, weights = show(seen), seen.weights["encoder"]
+
+    def press(keys):
+        for key in keys.split():
+            page.keyboard.press(key)
+
+    press("Tab ArrowRight Tab Space")
+    assert_drawn(page, weights[1], np.s_[1])
+    press("Tab Tab Tab Tab ArrowDown ArrowDown")
+    assert_drawn(page, weights[1], np.s_[1, 2], least=0)
+    strongest = seen.keys["encoder"][weights[1, 1, 2].argmax()]
+    assert f"“bee” looks most at “{strongest}”" in page.get_by_role("status").text_content()
+    press("Tab Escape Tab ArrowDown ArrowDown Enter")
+    assert_drawn(page, weights[2], np.s_[0])
+
+
+def test_a_translator_has_three_kinds(show, translator):
+    seen = translator.attention("red cat sees big fish.", "猫。")
+    page = show(seen)
+    for kind in ("cross", "decoder", "encoder"):
+        page.get_by_role("radio", name=kind).check()
+        assert page.locator(".queries .token").all_text_contents() == seen.queries[kind]
+        assert page.locator(".keys .token").all_text_contents() == seen.keys[kind]
+        assert_drawn(page, seen.weights[kind][0], np.s_[:])
+
+
+def test_markup_among_the_tokens_shows_as_text(show):
+    tokens = ["</script>", '<img src=x onerror="console.error(1)">', "<!-- body -->", "'&amp;", "猫", "\n"]
+    kinds = ["<b>kind</b>", "other"]
+    labels = dict.fromkeys(kinds, tokens)
+    page = show(tfm.Attention(dict.fromkeys(kinds, np.eye(6)[None, None]), labels, labels))
+    assert page.locator(".keys .token").all_inner_texts() == [*tokens[:-1], "\\n"]
+    assert page.locator(".kinds label").all_inner_texts() == kinds
+    page.locator(".queries button").nth(1).hover()
+    assert tokens[1] in page.get_by_role("status").inner_text()
+    assert page.locator("img").count() == 0
+
+
+def test_views_on_one_page_are_apart_even_if_added_later_as_a_notebook_does(show, seen):
+    page, weights = show("<!doctype html><body>" + 2 * seen._repr_html_()), seen.weights["encoder"]
+    add = "html => document.body.append(document.createRange().createContextualFragment(html))"
+    page.evaluate(add, seen._repr_html_())
+    for view in (1, 2):
+        page.locator("tfm-attention").nth(view).get_by_role("radio", name=str(view)).check()
+    for view in range(3):
+        assert_drawn(page, weights[view], np.s_[:], view=view)
+
+
+def test_the_text_follows_the_theme(show, seen):
+    page, colours = show(seen), []
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        colours.append(page.locator(".token").first.evaluate("token => getComputedStyle(token).color"))
+    assert colours == ["rgb(0, 0, 0)", "rgb(255, 255, 255)"]
+
+
+def test_a_large_page_says_which_lines_it_leaves_out_and_gives_them_on_hover(show):
+    weights = np.random.default_rng(0).dirichlet([0.1] * 128, (12, 12, 128))
+    tokens = {"encoder": [str(n) for n in range(128)]}
+    page = show(tfm.Attention({"encoder": weights}, tokens, tokens))
+    least = np.sort(weights[0].astype(np.float16), axis=None)[-2001]
+    assert f"weights above {least:.3f}" in page.get_by_role("status").text_content()
+    assert page.locator(".lines line").count() == np.sum(weights[0].astype(np.float16) > least)
+    pooled = weights[11, 11].reshape(32, 4, 32, 4).max(axis=(1, 3))
+    opacities = np.reshape(page.locator("canvas").last.evaluate_all(READ_PIXELS), (32, 32, 4))[..., 3] / 255
+    np.testing.assert_allclose(opacities, pooled / pooled.max(), atol=0.005)
+    page.get_by_role("radio", name="11").check()
+    page.locator(".queries button").nth(127).hover()
+    assert_drawn(page, weights[11], np.s_[:, 127], least=0)

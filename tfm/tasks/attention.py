@@ -1,0 +1,92 @@
+"""Reads the attention weights out of a model, for one text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from tfm.data.buckets import length_buckets
+from tfm.data.tokenizer import Tokenizer
+from tfm.data.wordpiece import WordPiece
+from tfm.errors import UserError
+from tfm.models.bert import Bert
+from tfm.models.seq2seq import Seq2Seq
+from tfm.tokens import Tokens
+from tfm.training.task import Params
+from tfm.viz.attention import Attention, require_showable
+
+
+def encoder_attention(
+    module: Bert, params: Params, tokenizer: WordPiece, length: int, text: str, second: str | None = None
+) -> Attention:
+    """Of `[CLS] text [SEP]`, or `[CLS] text [SEP] second [SEP]`. `length` is the most tokens that the model takes."""
+    config = module.config
+    first = [tokenizer.cls_id, *encode(tokenizer, text), tokenizer.sep_id]
+    ids = first if second is None else [*first, *encode(tokenizer, second, "second text"), tokenizer.sep_id]
+    require_showable([(config.layers, config.heads, len(ids), len(ids))])
+    require_length(ids, length)
+    tokens, pieces = padded(ids, length), tokenizer.pieces(ids)
+    type_ids = (tokens.positions >= len(first)).astype(np.int32) if config.types > 1 else None
+    _, sown = module.apply(params, tokens, type_ids, mutable="intermediates")
+    weights = stack_weights(sown["intermediates"]["encoder"], "self_attention", config.layers, len(ids), len(ids))
+    return Attention({"encoder": weights}, {"encoder": pieces}, {"encoder": pieces})
+
+
+def translation_attention(
+    module: Seq2Seq, params: Params, tokenizer: Tokenizer, source: list[int], target: list[int]
+) -> Attention:
+    """Of the decoder as it writes the ids of `target`, each after reading those before it.
+
+    A query of cross attention is named for the token that it writes, which is what it searches the source for.
+    """
+    config, read = module.config, [tokenizer.start_id, *target[:-1]]
+    depth = config.decoder_layers or config.layers
+    kinds = {
+        "encoder": ("encoder", "self_attention", config.layers, source, source),
+        "decoder": ("decoder", "self_attention", depth, read, read),
+        "cross": ("decoder", "cross_attention", depth, target, source),
+    }
+    require_showable([(layers, config.heads, len(q), len(k)) for *_, layers, q, k in kinds.values()])
+    inputs = padded(source, config.max_length), padded(read, config.max_length)
+    _, sown = module.apply(params, *inputs, mutable="intermediates")
+    weights, queries, keys = {}, {}, {}
+    for kind, (stack, sublayer, layers, q, k) in kinds.items():
+        weights[kind] = stack_weights(sown["intermediates"][stack], sublayer, layers, len(q), len(k))
+        queries[kind], keys[kind] = tokenizer.pieces(q), tokenizer.pieces(k)
+    return Attention(weights, queries, keys)
+
+
+def stack_weights(
+    sown: Mapping[str, Any], sublayer: str, layers: int, queries: int, keys: int
+) -> Float[np.ndarray, "layers heads queries keys"]:
+    """From the intermediates of a stack that ran on one row, less its padding."""
+    calls = [sown.get(f"layer_{layer}", {}).get(sublayer, {}).get("weights", ()) for layer in range(layers)]
+    if any(len(weights) != 1 for weights in calls):
+        raise UserError(
+            f"this model's block does not call its {sublayer} exactly once; "
+            "read its weights with module.apply(..., mutable='intermediates')"
+        )
+    return np.stack([np.asarray(weights)[0, :, :queries, :keys] for (weights,) in calls])
+
+
+def encode(tokenizer: Tokenizer | WordPiece, text: str, name: str = "text") -> list[int]:
+    if not isinstance(text, str):
+        raise UserError(f"the {name} must be one string, not a {type(text).__name__}")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise UserError(f"the {name} is not valid Unicode; give it as UTF-8") from None
+    if not (ids := tokenizer.encode(text.strip())):
+        raise UserError(f"the {name} is empty; give a few words")
+    return ids
+
+
+def require_length(ids: Sequence[int], length: int, name: str = "text") -> None:
+    if len(ids) > length:
+        raise UserError(f"the {name} has {len(ids):,} tokens, and this model takes {length} at once; shorten it")
+
+
+def padded(ids: Sequence[int], length: int) -> Tokens:
+    """One row, in one of the few lengths that inference compiles for."""
+    return next(length_buckets([ids], 1, length))[1]
