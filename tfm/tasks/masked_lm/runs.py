@@ -68,9 +68,9 @@ def pretrain(
 
 
 def open_encoder(model: PathLike, parts: Parts) -> Encoder:
+    """Without any fine-tuned head."""
     encoder = open_model(model, parts)
-    if not isinstance(encoder.module, Bert):
-        raise UserError(f"{model} is not a BERT")
+    encoder.params["params"].pop(HEAD, None)
     return encoder
 
 
@@ -177,7 +177,7 @@ def _check_validation(rows: MaskedRows, metric: str) -> None:
 def _continued(params: Params, task: MaskedLMTask, seed: int) -> Params:
     """The given weights, with the heads that this run trains and no others."""
     heads = trained_heads(task.nsp)
-    kept = {name: part for name, part in params["params"].items() if name in heads or name not in (*HEADS, HEAD)}
+    kept = {name: part for name, part in params["params"].items() if name in heads or name not in HEADS}
     if missing := [head for head in heads if head not in kept]:
         say(f"--init has no {' or '.join(missing)} weights, so they start fresh")
         kept |= jax.jit(lambda key: {head: task.init(key)["params"][head] for head in missing})(jax.random.key(seed))
