@@ -13,10 +13,11 @@ from tfm.layers.linear import Linear
 from tfm.tokens import Tokens
 
 HEAD = "head"  # its key among the backbone's parameters
+TABLE = ("embedding", "table")  # where a backbone keeps its `vocab_size` token embeddings
 
 
 class Backbone(Protocol):
-    """A Linen module that turns tokens into states. Its config has `width`, `layers` and `dropout`."""
+    """A Linen module that turns tokens into states. Its config has `vocab_size`, `width`, `layers` and `dropout`."""
 
     config: Any
     dtype: DTypeLike
@@ -42,6 +43,8 @@ class Backbone(Protocol):
         """The parameters that `features` uses."""
 
     def apply(self, *arguments: Any, **options: Any) -> Any: ...
+
+    def clone(self, *, config: Any) -> "Backbone": ...
 
 
 class Head(nn.Module):

@@ -71,9 +71,20 @@ class Stepper(Evaluator):
 
     def _trained(self, params: Params) -> Params:
         """None stands for each frozen parameter, which so has no gradient, optimizer state or weight decay."""
-        return jax.tree.map_with_path(
-            lambda path, x: x if self.task.trains(tuple(k.key for k in path)) else None, params
-        )
+
+        def part(path: Any, x: Array) -> Array | None:
+            rows = self._rows(path)
+            return (x if rows else None) if isinstance(rows, bool) else x[rows]
+
+        return jax.tree.map_with_path(part, params)
+
+    def _moved(self, path: Any, x: Array, change: Array | None) -> Array:
+        if not isinstance(rows := self._rows(path), bool):
+            return x.at[rows].add(change, indices_are_sorted=True, unique_indices=True)
+        return x if change is None else x + change
+
+    def _rows(self, path: Any) -> Any:
+        return self.task.trains(tuple(entry.key for entry in path))
 
     def _new_state(self, params: Params | None) -> State:
         if params is None:
@@ -85,7 +96,7 @@ class Stepper(Evaluator):
     def _apply(self, state: State, found: tuple[Array, Params], rate: Float[Array, ""]) -> tuple[State, Sums]:
         loss, gradients = found
         direction, optimizer = self.optimizer.update(gradients, state["optimizer"], self._trained(state["params"]))
-        params = jax.tree.map(lambda p, d: p if d is None else p - rate * d, state["params"], direction)
+        params = jax.tree.map_with_path(self._moved, state["params"], optax.tree.scale(-rate, direction))
         new = {"step": state["step"] + 1, "params": params, "optimizer": optimizer}
         if self.config.average:
             # The window grows with the run, so that the random first weights are soon forgotten.

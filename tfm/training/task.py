@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Float, Int
 
 from tfm.data.batches import Batch, Rows
 
@@ -32,8 +33,11 @@ class Task(ABC):
         """Of a training step, for each row; 0 if the task does not count them."""
         return 0
 
-    def trains(self, path: tuple[str, ...]) -> bool:
-        """Whether the parameter at this path is updated."""
+    def trains(self, path: tuple[str, ...]) -> bool | Int[np.ndarray, " rows"]:
+        """Whether the parameter at this path is updated; or which of its rows are, in ascending order.
+
+        In training, `sums` then gets those rows alone, in place of the whole.
+        """
         return True
 
     @abstractmethod

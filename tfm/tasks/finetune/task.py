@@ -15,7 +15,7 @@ from tfm.devices import ByRows
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds
 from tfm.layers.flops import stack_flops
-from tfm.models.heads import HEAD, Backbone, Head
+from tfm.models.heads import HEAD, TABLE, Backbone, Head
 from tfm.tasks.finetune.problem import Logits, Prediction, Problem, Reading
 from tfm.tasks.windows import run_rows
 from tfm.training.task import Measure, Params, Sums, Task
@@ -89,14 +89,27 @@ class FinetuningTask(Task):
         counted = isinstance(config, TransformerConfig) and not self.network.frozen
         return stack_flops(config, config.layers, self.train.row_tokens) if counted else 0
 
-    def trains(self, path: tuple[str, ...]) -> bool:
-        return not self.network.frozen or path[1] == HEAD
+    @cached_property
+    def _used_ids(self) -> np.ndarray:
+        """No other token ever has a gradient. On a CPU, updating them all would double a small model's step."""
+        return np.array(sorted({0}.union(*(window.frame.ids for window in self.train.windows))), np.int32)
+
+    def trains(self, path: tuple[str, ...]) -> bool | np.ndarray:
+        if self.network.frozen:
+            return path[1] == HEAD
+        return self._used_ids if path[1:] == TABLE else True
 
     def weights(self, batch: WindowBatch) -> Sums:
         return {"loss": self.problem.weight(batch)}
 
     def sums(self, params: Params, batch: WindowBatch, training: bool) -> Sums:
-        logits = self.network(params, batch, jnp.asarray(batch.seeds) if training else None)
+        network = self.network
+        if training and not network.frozen:
+            config = network.backbone.config.updated({"vocab_size": len(self._used_ids)})
+            network = network._replace(backbone=network.backbone.clone(config=config))
+            ids = jnp.asarray(np.searchsorted(self._used_ids, np.arange(self._used_ids[-1] + 1)))[batch.tokens.ids]
+            batch = batch._replace(tokens=batch.tokens._replace(ids=ids))
+        logits = network(params, batch, jnp.asarray(batch.seeds) if training else None)
         return {"loss": self.problem.loss(logits, batch)}
 
     @cached_property
