@@ -4,8 +4,10 @@ REPORT ?= runs/bench.json
 DEMO := runs/demo
 # Compiling every file of every package would double the time of an install; Python compiles what it imports.
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+# The tests spend their time compiling, on one core each.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-all check bench notebooks test-gpu bench-gpu
+.PHONY: install demo test test-slow test-all check bench notebooks test-gpu bench-gpu
 
 install: .venv/installed
 
@@ -23,10 +25,13 @@ demo: install
 	@$(BIN)/python examples/show_translations.py $(DEMO)
 
 test: install
-	$(BIN)/pytest -m 'not slow and not peers and not accelerator'
+	$(PYTEST) -m 'not slow and not peers and not accelerator'
+
+test-slow: install
+	$(PYTEST) -m slow
 
 test-all: .venv/peers
-	$(BIN)/pytest -m 'not accelerator'
+	$(PYTEST) -m 'not accelerator'
 
 check: install
 	$(BIN)/ruff check

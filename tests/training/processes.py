@@ -29,5 +29,5 @@ def finish(*processes, status=0):
     finally:
         for process in processes:
             process.kill()
-    assert status is None or [process.returncode for process in processes] == [status] * len(processes), outputs
+    assert [process.returncode for process in processes] == [status] * len(processes), outputs
     return outputs

@@ -67,7 +67,7 @@ def test_sigterm_to_one_process_stops_both_and_they_agree_on_the_minutes(command
     (refused,) = finish(start(["-m", "tfm", *arguments, "--out", tmp_path], 1), status=1)
     assert "another run is using" in refused
     pair[1].send_signal(signal.SIGTERM)
-    assert "stopped and saved at step" in finish(*pair, status=None)[0]
+    assert "stopped and saved at step" in finish(*pair, status=-signal.SIGTERM)[0]
     minutes = records(tmp_path)[-1]["seconds"] / 60 + 0.3
     said, _ = finish(*start_pair([*arguments, "--minutes", minutes], [tmp_path] * 2))
     assert ("resumed from step" in said, "finished at step" in said) == (True, True)

@@ -12,7 +12,7 @@ from tfm.data.text import first_lines, is_json, read_json_lines, read_lines
 from tfm.errors import UserError
 from tfm.paths import PathLike
 
-SAMPLE_ROWS = 200
+SAMPLE_ROWS, LONGEST_CELL = 200, 2**24
 # The line number of the header that the keys of JSON Lines make.
 KEYS_LINE = 0
 _EXCEL_HINT = re.compile(r"sep=(.)\s*")
@@ -33,6 +33,7 @@ def read_rows(path: PathLike, spaced: bool = False) -> Iterator[Row]:
     sample = first_lines(path, SAMPLE_ROWS)
     if not sample:
         return
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
     if is_json(sample) and not spaced:
         rows = _json_rows(path)
     elif (separator := _separator(path, sample)) == "\t":
@@ -42,7 +43,8 @@ def read_rows(path: PathLike, spaced: bool = False) -> Iterator[Row]:
     elif spaced:
         rows = enumerate((re.split("[ \t]+", line.rstrip(" \t")) for line in read_lines(path)), 1)
     else:
-        raise UserError(f"{path} has no columns; part them with tabs, or save it as CSV")
+        first = next(number for number, text in enumerate(read_lines(path), 1) if text.strip())
+        raise UserError(f"{path}, from line {first} on, has no columns; part them with tabs, or save it as CSV")
     for line, cells in rows:
         if line > 1 or not _EXCEL_HINT.fullmatch(sample[0]):
             yield Row(line, [cell.strip() for cell in cells])

@@ -1,8 +1,6 @@
-"""The kinds of backbone, and how to open one from a run folder or from Hugging Face's layout."""
+"""Opens a pretrained model: from a run folder, or from Hugging Face's layout."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
 
 import jax
 
@@ -16,52 +14,27 @@ from tfm.paths import PathLike, for_users, on_disk
 from tfm.tasks.encoder import Encoder
 from tfm.tasks.jobs import Checkpoint, Parts, run_tokenizer
 from tfm.training.run import Run, require_parts
-from tfm.training.task import Params
 
-
-class Kind(NamedTuple):
-    task: str  # that pretrains it
-    module: Any
-    config: Any
-    tokenizer: Any
-    opened: type[Encoder]
-    init: Callable[[Any, dict[str, Any], jax.Array], Params]  # given the module and the run's options
-
-
-KINDS = {
-    "bert": Kind(
-        "masked_lm",
-        Bert,
-        BertConfig,
-        WordPiece,
-        Encoder,
-        lambda module, options, key: init_bert(module, key, trained_heads(options["nsp"])),
-    ),
-}
-
-
-def kind_of(backbone: Encoder) -> str:
-    return next(name for name, kind in KINDS.items() if isinstance(backbone.module, kind.module))
+# A fine-tuning run records the task that pretrains its kind of backbone.
+MASKED_LM = "masked_lm"
 
 
 def open_run(run: Run, parts: Parts, checkpoint: Checkpoint = "best", dtype: Precision | None = None) -> Encoder:
     """A pretraining run."""
     backbone = without_weights(run, parts, dtype)
-    init = partial(KINDS[kind_of(backbone)].init, backbone.module, run.settings()["options"])
+    init = partial(init_bert, backbone.module, heads=trained_heads(run.settings()["options"]["nsp"]))
     backbone.params = jax.device_put(run.params(init, checkpoint))
     return backbone
 
 
 def without_weights(run: Run, parts: Parts, dtype: Precision | None) -> Encoder:
     settings = run.settings()
-    pretrained = {kind.task: kind for kind in KINDS.values()}
-    kind = KINDS[settings["backbone"]] if "backbone" in settings else pretrained.get(settings["task"])
-    if not kind:
+    if settings.get("backbone", settings["task"]) != MASKED_LM:
         raise UserError(f"{run.folder} holds a {settings['task']} run, and this command needs a pretrained model")
     require_parts(run.folder, settings["parts"], parts)
-    module = kind.module(kind.config(**settings["model"]), dtype or default_precision(training=False), **parts)
-    tokenizer = run_tokenizer(kind.tokenizer, run)
-    return kind.opened(module, None, tokenizer, settings["limits"]["length"], for_users(run.folder), settings["preset"])
+    module = Bert(BertConfig(**settings["model"]), dtype or default_precision(training=False), **parts)
+    tokenizer, length = run_tokenizer(WordPiece, run), settings["limits"]["length"]
+    return Encoder(module, None, tokenizer, length, for_users(run.folder), settings["preset"])
 
 
 def open_published(model: PathLike, parts: Parts, dtype: Precision | None) -> tuple[Encoder, PublishedHead | None]:

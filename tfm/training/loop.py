@@ -65,7 +65,7 @@ class Trainer:
             cluster.gather("")  # a process that left early would take the first one down with it
             if not self.finished:
                 say(f"stopped and saved at step {self.progress.step}; the same command resumes")
-        if not self.finished:  # the signal's own handler let the program live, or another process got it
+        if not self.finished:  # the signal's own handler let the program live
             raise KeyboardInterrupt
         say(
             f"finished at step {self.progress.step}; the best {self.config.best_metric}, "
@@ -79,7 +79,7 @@ class Trainer:
             self.task.train, stepper.batch_rows, stepper.row_multiple, config.seed, progress.step, *share
         )
         traces = self.run.folder / "tensorboard" if config.profile and cluster.is_leader() else None
-        agreement = cluster.Agreement(False, False, budget.total)
+        agreement = cluster.Agreement(0, False, budget.total)
         losses: list[float] = []
         since = time.monotonic()
         unread: list[tuple[int, Sums]] = []
@@ -91,7 +91,7 @@ class Trainer:
                 state, results = stepper.update(state, next(batches), rate)
                 unread.append((step, results))
                 budget.note_step(step)
-                proposed = bool(signals), self.run.checkpoints.failed(), budget.total * cluster.is_leader()
+                proposed = max(signals, default=0), self.run.checkpoints.failed(), budget.total * cluster.is_leader()
                 stop, failed, total = agreement.exchange(*proposed)
                 budget.total = max(total, step)
                 if failed:
@@ -117,6 +117,7 @@ class Trainer:
                     self._checkpoint(state, reporter, validate)
                     since += time.monotonic() - paused
                     if stop:
+                        signals[:] = [stop]  # every process leaves by the same signal, so none waits for another
                         return
 
     def _pace(self, steps_per_second: float) -> Record:
@@ -139,9 +140,8 @@ class Trainer:
 
     def _validate(self, params: Params, reporter: Reporter | Silent) -> None:
         started, progress = time.monotonic(), self.progress
-        size = max(
-            1, self.config.batch_tokens // (self.config.accumulate * jax.process_count() * self.task.valid.row_tokens)
-        )
+        tokens = self.config.batch_tokens // self.config.accumulate // jax.process_count()
+        size = max(1, tokens // self.task.valid.row_tokens)
 
         def measure() -> dict[str, float]:
             means = self.stepper.means(params, self.task.valid, size)

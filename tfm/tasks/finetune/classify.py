@@ -9,7 +9,7 @@ from scipy.special import softmax
 from tfm.console import counted, say, warn
 from tfm.data.examples import Columns, Example
 from tfm.errors import UserError
-from tfm.tasks.finetune.labels import Labels, class_scores, spelling
+from tfm.tasks.finetune.labels import Labels, class_scores, respelled, spelling
 from tfm.tasks.finetune.problem import Data, Facts, Prediction, Reading
 from tfm.tasks.finetune.texts import TextProblem
 
@@ -44,10 +44,8 @@ class Classification(TextProblem):
                 f"{examples[0].source} has {len(members):,} classes in {len(examples):,} rows; "
                 "check --label-column, or use finetune regress for numbers"
             )
-        spelled: dict[Any, str] = {}
-        for label, (first, *_) in members.items():
-            if (other := spelled.setdefault(spelling(label), label)) != label:
-                raise UserError(f"{first.where()} has the label {label!r}, and others have {other!r}; spell them alike")
+        if fault := respelled((label, first.where) for label, (first, *_) in members.items()):
+            raise UserError(f"{fault}; spell them alike")
         if alone := [some[0] for some in members.values() if len(some) == 1]:
             warn(
                 f"{alone[0].where()} is the only example of {alone[0].label!r} ({counted(len(alone), 'such label')})"

@@ -1,7 +1,7 @@
 """The names of a head's classes, and scores over them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,15 @@ def spelling(label: str) -> str | int:
     """Equal for labels that a typist or a spreadsheet would take for one: `Spam` and `spam`, 1 and 1.0."""
     whole = re.fullmatch(r"(0|-?[1-9]\d*)([.,]0)?", label)
     return int(whole[1]) if whole else label.casefold()
+
+
+def respelled(labels: Iterable[tuple[str, Callable[[], str]]]) -> str | None:
+    """Of labels, each with where it stands: the first that an earlier one differs from only in `spelling`."""
+    seen: dict[str | int, str] = {}
+    for label, where in labels:
+        if (other := seen.setdefault(spelling(label), label)) != label:
+            return f"{where()} has the label {label!r}, and others have {other!r}"
+    return None
 
 
 class Labels:

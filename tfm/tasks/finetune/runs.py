@@ -132,7 +132,7 @@ def prepare(
     steps_per_epoch = max(1.0, len(rows) / max(1, sizes["batch_tokens"] // rows.row_tokens))
     setup.training = presets.fitted(recipes[preset].training, steps_per_epoch, sizes, options.freeze)
     settings = setup.settings(start.tokenizer, digest_examples(examples), digest_examples(valid_examples))
-    settings |= {"backbone": backbones.kind_of(start), "facts": facts, "limits": {"length": start._length}}
+    settings |= {"backbone": backbones.MASKED_LM, "facts": facts, "limits": {"length": start._length}}
 
     network = make_network(start.module.clone(**setup.module_arguments(rows.row_tokens)), problem, options.freeze)
     scorer = make_network(start.module.clone(config=setup.model), problem)

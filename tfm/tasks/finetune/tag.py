@@ -1,6 +1,7 @@
 """A tag for each word: entities, or plain tags such as parts of speech."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from os import PathLike as FileName
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from scipy.special import softmax
 from seqscore.scoring import ClassificationScore, score_label_sequences
 
-from tfm.console import counted, say
+from tfm.console import counted, say, warn
 from tfm.data.conll import read_conll
 from tfm.data.examples import Columns, Example, from_python
 from tfm.data.sentences import word_spans
@@ -16,7 +17,7 @@ from tfm.data.tags import OUTSIDE, entities, iob2, is_entity_tag, marks_entities
 from tfm.data.windows import centred_windows
 from tfm.data.words import Words, encode_sentences
 from tfm.errors import UserError
-from tfm.tasks.finetune.labels import Labels, class_scores, rates
+from tfm.tasks.finetune.labels import Labels, class_scores, rates, respelled
 from tfm.tasks.finetune.problem import Data, Facts, Prediction, Problem, Reading
 
 
@@ -55,6 +56,9 @@ class Tagging(Problem):
             raise UserError(
                 f"{examples[0].where()} and every word after it have the tag {labels[0]!r}; check --label-column"
             )
+        firsts = {tag: partial(e.where, n) for e in reversed(examples) for n, tag in enumerate(e.label)}
+        if fault := respelled(firsts.items()):  # some sets of tags do tell `ng` from `Ng`
+            warn(f"{fault}; spell them alike unless they differ")
         if marks_entities(labels):
             examples = list(map(_in_iob2, examples))
             kinds = sorted({tag[2:] for example in examples for tag in example.label} - {""})
@@ -82,7 +86,7 @@ class Tagging(Problem):
             ends = np.cumsum([len(word) + 1 for word in given], dtype=int) - 1
             text, spans = (
                 " ".join(given),
-                [(end - len(word), end) for word, end in zip(given, ends.tolist(), strict=True)],
+                [(int(end) - len(word), int(end)) for word, end in zip(given, ends, strict=True)],
             )
         else:
             raise UserError(f"the input, line {number}, is neither a text nor a list of words")
@@ -121,11 +125,8 @@ class Tagging(Problem):
             return scores
         found, _ = score_label_sequences(predicted, true, "BIO", repair=None)
         by_kind = {kind: _rates(part) for kind, part in sorted(found.type_scores.items())}
-        return (
-            {name: _rates(found)[name] for name in self.metrics[:3]}
-            | {k: v for k, v in scores.items() if k != "f1"}
-            | {"classes": by_kind}
-        )
+        overall = {name: rate for name, rate in _rates(found).items() if name != "support"}
+        return scores | overall | {"classes": by_kind}
 
     def _known(self, example: Example) -> Example:
         tags = list(example.label)

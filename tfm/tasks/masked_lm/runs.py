@@ -22,6 +22,7 @@ from tfm.layers.block import Block
 from tfm.models.bert import HEADS, Bert, BertConfig, trained_heads
 from tfm.models.heads import HEAD
 from tfm.paths import PathLike
+from tfm.tasks.backbones import MASKED_LM
 from tfm.tasks.encoder import Encoder
 from tfm.tasks.finetune.runs import open_model
 from tfm.tasks.jobs import Job, Parts, Request, Setup, own_parts
@@ -30,7 +31,6 @@ from tfm.tasks.masked_lm.presets import CLASSIC, PRESETS, PUBLISHED, Pretraining
 from tfm.tasks.masked_lm.task import METRICS, MaskedLMTask
 from tfm.training.task import Params
 
-TASK = "masked_lm"
 Paragraphs = Iterable[tuple[int, str]]
 # Chinese words average under two characters, and unspaced clauses far more than three.
 LONGEST_MEAN_WORD = 3
@@ -97,7 +97,7 @@ def prepare(
     request = request._replace(options={**(CLASSIC if classic else {}), **request.options})
     start = None if request.init is None else open_encoder(request.init, request.parts)
     presets = PRESETS | ({"published": PUBLISHED} if start else {})
-    setup = Setup(TASK, _without_nsp_if_untyped(request, start), presets, METRICS, start)
+    setup = Setup(MASKED_LM, _without_nsp_if_untyped(request, start), presets, METRICS, start)
     options = setup.options
     length = _row_length(setup.model, options)
     if setup.training.best_metric.startswith("nsp") and not options.nsp:
