@@ -69,18 +69,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of data sets that docs/results.md names")
     data, report = parser.parse_args().data, {"cpu": cpu_name()}
+    loaders = report["loader_tokens_per_second"] = {}
     with tempfile.TemporaryDirectory() as folder:
         for name, copies in (("small", 1), ("large", 10)):
             text, out = Path(folder, f"{name}.txt"), Path(folder, name)
             write_corpus(Documents(data / "simplewiki/wiki_*"), copies, text)
             report[name] = prepare(text, out)
+            loaders[f"bert, {name}"] = loader_speed(masked_lm.prepare(Documents(text), None, Request(out)).task.train)
         report["ratios"] = {name: report["large"][name] / value for name, value in report["small"].items()}
         pairs = AlignedFiles(data / "multi30k/train.en", data / "multi30k/train.de")
-        jobs = {
-            "bert": masked_lm.prepare(Documents(text), None, Request(out)),
-            "translation": translate.prepare(pairs, None, Request(Path(folder, "translation"))),
-        }
-        report["loader_tokens_per_second"] = {name: loader_speed(job.task.train) for name, job in jobs.items()}
+        job = translate.prepare(pairs, None, Request(Path(folder, "translation")))
+        loaders["translation"] = loader_speed(job.task.train)
     print(json.dumps(report, indent=2))
 
 

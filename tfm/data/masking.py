@@ -15,7 +15,7 @@ from tfm.tokens import Tokens
 
 PAPER_RATE = 0.15
 # Places tried in the search for a false continuation: so many at a time, so many times.
-TRIES, ROUNDS = 64, 4
+TRIES, ROUNDS = 32, 8
 
 
 class Questions(NamedTuple):
@@ -119,9 +119,13 @@ class MaskedRows:
                 break
             tried = spans[lots[left].below(f"example {turn}", len(spans), TRIES)]
             first, end, passage, documents = np.moveaxis(tried, -1, 0)
-            starts = offsets[first + 1 + lots[left].below(f"end {turn}", end - first, TRIES)] - sizes[left, None]
-            fitting = (documents != document[left, None]) & (starts > offsets[passage])
-            fitting[fitting] = offsets[np.searchsorted(offsets, starts[fitting])] == starts[fitting]
+            last = first + lots[left].below(f"end {turn}", end - first, TRIES)
+            starts = offsets[last + 1] - sizes[left, None]
+            # A search of the passage alone stays in the processor's cache, where one of the corpus would not.
+            for step in 2 ** np.arange(int((last - passage).max()).bit_length())[::-1]:
+                earlier = np.maximum(last - step, passage)
+                last = np.where(offsets[earlier] >= starts, earlier, last)
+            fitting = (documents != document[left, None]) & (last > passage) & (offsets[last] == starts)
             found[left] = np.where(fitting.any(axis=1), starts[np.arange(len(left)), fitting.argmax(axis=1)], -1)
         return found
 

@@ -32,10 +32,18 @@ def preset_for(params: Params, table_size: int) -> str:
     return next(name for name, (most, _) in SIZES.items() if weights <= most)
 
 
-def fitted(recipe: TrainingConfig, steps_per_epoch: float, given: dict[str, Any], frozen: bool) -> TrainingConfig:
-    """The recipe, made to suit the amount of data, under the options that the user gave."""
-    epochs = max(recipe.epochs or 0, min(MOST_EPOCHS, ENOUGH_STEPS / steps_per_epoch))
-    config = recipe.updated({"epochs": epochs, "learning_rate": HEAD_ALONE_RATE if frozen else recipe.learning_rate})
+def fitted(
+    recipe: TrainingConfig, steps_per_epoch: float, given: dict[str, Any], frozen: bool, per_token: bool
+) -> TrainingConfig:
+    """The recipe, made to suit the data, under the options that the user gave.
+
+    A label for each token makes a steadier gradient, which takes twice the rate and needs fewer steps.
+    """
+    least, enough, rate = (2, ENOUGH_STEPS / 2, 2) if per_token else (3, ENOUGH_STEPS, 1)
+    epochs = max(least, min(MOST_EPOCHS, enough / steps_per_epoch))
+    config = recipe.updated(
+        {"epochs": epochs, "learning_rate": HEAD_ALONE_RATE if frozen else rate * recipe.learning_rate}
+    )
     config = config.updated(given)
     steps = config.steps or math.ceil((config.epochs or epochs) * steps_per_epoch)
     every = math.ceil(steps / max(1, min(MOST_VALIDATIONS, round(steps / steps_per_epoch))))

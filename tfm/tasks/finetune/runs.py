@@ -130,7 +130,9 @@ def prepare(
     batch_rows = max(1, round(options.batch_size * len(rows) / len(windows)))
     sizes: dict[str, Any] = {"batch_tokens": batch_rows * rows.row_tokens, "dtype": setup.training.dtype} | given
     steps_per_epoch = max(1.0, len(rows) / max(1, sizes["batch_tokens"] // rows.row_tokens))
-    setup.training = presets.fitted(recipes[preset].training, steps_per_epoch, sizes, options.freeze)
+    setup.training = presets.fitted(
+        recipes[preset].training, steps_per_epoch, sizes, options.freeze, kind.head == "token"
+    )
     settings = setup.settings(start.tokenizer, digest_examples(examples), digest_examples(valid_examples))
     settings |= {"backbone": backbones.MASKED_LM, "facts": facts, "limits": {"length": start._length}}
 
