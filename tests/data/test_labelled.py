@@ -40,6 +40,7 @@ def read(tmp_path, content, name="data", numeric=False, earlier=None, **columns)
         "Reviews, 2024\n\nid,text,label\n" + lines("{n},{quoted},{label}") + ",,\n",
         ",review,sentiment\n" + lines("{n},{quoted},{label}"),
         "v1,v2,,,\n" + lines("{label},{quoted},,,"),
+        "Reviews\t\n" + lines("{label}\t{text}"),
         "0,1\n" + lines("{quoted},{label}"),
         "标签\t内容\n" + lines(" {label} \t{text}\n"),
         "".join(json.dumps({"id": n, "label": y, "Text": t}) + "\n" for n, (t, y) in enumerate(ROWS)),
@@ -47,6 +48,10 @@ def read(tmp_path, content, name="data", numeric=False, earlier=None, **columns)
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
     assert read(tmp_path, content) == ROWS
+
+
+def test_a_spreadsheets_tsv_may_have_a_cell_of_several_lines(tmp_path):
+    assert read(tmp_path, lines("{quoted}\t{label}") + '"One\ntwo"\tbad\n') == [*ROWS, ("One\ntwo", "bad")]
 
 
 def test_pairs_are_found_among_ids_and_an_unclosed_quote_is_text(tmp_path):
@@ -75,6 +80,7 @@ def test_columns_that_are_not_obvious_are_listed_and_a_later_file_is_read_as_the
     ("last", "columns", "message"),
     [
         ("no label here\t", {}, "data, line 8, has an empty label"),
+        ("Total\t6", {}, "data, line 8, looks like a spreadsheet's total"),
         ("no second column", {}, "data, line 8, has 1 of 2 columns"),
         ("a tab\tinside\tgood", {}, "data, line 8, has 3 columns where most have 2"),
         ('two labels\t["good", "bad"]', {}, "data, line 8, has a list of labels"),

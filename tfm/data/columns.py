@@ -1,6 +1,7 @@
 """Which row of a labelled table is its header, and which columns hold the texts and the label."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from tfm.paths import PathLike
 
 # Rows in which a header is looked for, and the most that describe a column.
 TOP_ROWS, SAMPLE = 8, 2000
-NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _LABEL_NAME = re.compile(
     r"(gold[ _]?)?labels?|class|category|sentiment|polarity|target|topic|intent|quality|is_duplicate"
     r"|score|rating|similarity|y|标签|类别|分类|分数|评分"
@@ -24,6 +25,12 @@ _TEXT_NAME = re.compile(
 _ID_NAME = re.compile(r"(.*[ _])?(id|idx|index|qid|uid|guid)\d?|no\.?|#|unnamed: \d+|编号|序号")
 
 
+def as_number(cell: str) -> str | None:
+    """In ASCII, whichever keyboard typed it; or None if it is no number."""
+    plain = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+    return plain if _NUMBER.fullmatch(plain) else None
+
+
 class Column(NamedTuple):
     number: int
     name: str
@@ -31,7 +38,7 @@ class Column(NamedTuple):
 
     @property
     def numeric(self) -> bool:
-        return sum(bool(NUMBER.fullmatch(cell)) for cell in self.cells) > 0.8 * len(self.cells)
+        return sum(bool(as_number(cell)) for cell in self.cells) > 0.8 * len(self.cells)
 
     @property
     def words(self) -> float:
@@ -114,7 +121,7 @@ def _stands_out(first: Row, body: list[Row], labels: Collection[str]) -> bool:
     cells = [cell.casefold() for cell in first.cells]
     if cells == [str(n) for n in range(len(cells))]:  # what pandas writes for columns with no names
         return True
-    if any(NUMBER.fullmatch(cell) or cell in labels for cell in first.cells):
+    if any(as_number(cell) or cell in labels for cell in first.cells):
         return False
     columns = [column for column in _columns(first, body, len(cells)) if column.cells and column.name]
     if any(cell and row.cells[n : n + 1] == [cell] for n, cell in enumerate(first.cells) for row in body):

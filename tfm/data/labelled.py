@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from tfm.console import counted, say, warn
-from tfm.data.columns import NUMBER, choose_columns, find_header
+from tfm.data.columns import as_number, choose_columns, find_header
 from tfm.data.examples import Columns, Example
 from tfm.data.tables import KEYS_LINE, Row, read_rows, refuse_extra_cells, usual_width
 from tfm.data.text import require_rereadable
@@ -15,6 +15,7 @@ from tfm.paths import PathLike
 
 # Where a training file had its columns, as JSON: `width`, `numbers` and `names`, the label's last.
 Layout = dict[str, Any]
+_TOTAL = re.compile("(grand )?totals?:?|合计|总计", re.IGNORECASE)
 
 
 def read_labelled(
@@ -37,9 +38,7 @@ def read_labelled(
     shown = [repr(header.cells[n]) if header and header.cells[n] else str(n) for n in (*texts, label)]
     found = "no header; " if not header else f"line {header.line} is the header; " * (header.line != KEYS_LINE)
     say(f"{path}: {found}the text is in column {' and '.join(shown[:-1])}, and the label in {shown[-1]}")
-    examples = [_example(path, row, width, texts, label, numeric) for row in body]
-    if empty := [example for example in examples if not all(example.texts)]:
-        warn(f"{empty[0].where()} has an empty text ({counted(len(empty), 'row')} in all)")
+    examples = _with_text([_example(path, row, width, texts, label, numeric) for row in body])
     unnamed = [n for n, name in enumerate(header.cells) if not name and n > max(*texts, label)] if header else []
     if stray := [row for row in body if any(any(row.cells[n : n + 1]) for n in unnamed)]:
         warn(f"{path}, line {stray[0].line}, has text under no column name, which is not read ({len(stray)} in all)")
@@ -83,10 +82,25 @@ def _example(path: PathLike, row: Row, width: int, texts: list[int], label: int,
     return Example(tuple(row.cells[n] for n in texts), parsed, str(path), (row.line,))
 
 
+def _with_text(examples: list[Example]) -> list[Example]:
+    last, kept = examples[-1], [example for example in examples if any(example.texts)]
+    if _TOTAL.fullmatch("".join(last.texts)):
+        raise UserError(
+            f"{last.where()} looks like a spreadsheet's total; remove it, or move it up if it is an example"
+        )
+    if not kept:
+        raise UserError(f"{examples[0].where()} and every row after it have no text; check --text-columns")
+    if empty := [example for example in examples if not any(example.texts)]:
+        warn(f"{empty[0].where()} has no text, and is skipped ({counted(len(empty), 'row')} in all)")
+    if halves := [example for example in kept if not all(example.texts)]:
+        warn(f"{halves[0].where()} has only one text of its pair ({counted(len(halves), 'row')} in all)")
+    return kept
+
+
 def _number(cell: str, where: str) -> float:
-    cell = cell.replace("\u2212", "-")
-    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", cell):
+    plain = as_number(cell) or "nan"
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", plain):
         raise UserError(f"{where} has the label {cell}, whose comma may mark decimals or thousands; write it without")
-    if not NUMBER.fullmatch(cell) or not math.isfinite(value := float(cell.replace(",", "."))):
+    if not math.isfinite(value := float(plain.replace(",", "."))):
         raise UserError(f"{where} has the label {cell[:40]!r}, which is not a plain number")
     return value

@@ -29,8 +29,10 @@ def read_squad(path: PathLike) -> list[Example]:
             (question + context + "".join(text for text, _ in given)).encode()
         except KeyError as error:
             raise UserError(f"{example.where()} has a question with no {error} field") from None
-        except (TypeError, ValueError, AttributeError):
-            raise UserError(f"{example.where()} has a question, context or answer that is not text") from None
+        except (TypeError, ValueError, AttributeError, OverflowError):
+            raise UserError(
+                f"{example.where()} has a question, context, answer or answer_start of the wrong type"
+            ) from None
         answers = tuple(locate(text, start, context, question, example.where()) for text, start in given)
         examples.append(example._replace(texts=(question, context), label=answers))
         if any(b is not None and not context.startswith(a, b) for a, b in given):

@@ -36,7 +36,7 @@ def read_rows(path: PathLike, spaced: bool = False) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
     if is_json(sample) and not spaced:
         rows = _json_rows(path)
-    elif (separator := _separator(path, sample)) == "\t":
+    elif (separator := _separator(path, sample)) == "\t" and not _has_cells_of_several_lines(sample):
         rows = _tab_rows(path, sample)
     elif separator:
         rows = _csv_rows(path, separator)
@@ -106,6 +106,15 @@ def _json_rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
         given = {key.casefold(): value for key, value in record.items() if value is not None}
         values = (given.get(key, "") for key in keys)
         yield line, [value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in values]
+
+
+def _has_cells_of_several_lines(sample: list[str]) -> bool:
+    """Whether tabs make ragged lines, which a spreadsheet's quotation marks join into even rows."""
+    if len({line.count("\t") for line in sample}) == 1 or "\r" in "".join(sample):
+        return False
+    rows = list(csv.reader((line + "\n" for line in sample), delimiter="\t"))
+    whole = rows[: len(rows) - (len(sample) == SAMPLE_ROWS)]
+    return len({len(row) for row in whole}) == 1 and not any("\t" in cell for row in whole for cell in row)
 
 
 def _tab_rows(path: PathLike, sample: list[str]) -> Iterator[tuple[int, list[str]]]:

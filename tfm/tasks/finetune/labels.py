@@ -1,6 +1,7 @@
 """The names of a head's classes, and scores over them."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from tfm.errors import UserError
 
 def spelling(label: str) -> str | int:
     """Equal for labels that a typist or a spreadsheet would take for one: `Spam` and `spam`, 1 and 1.0."""
+    label = unicodedata.normalize("NFKC", label).rstrip(".。") or label
     whole = re.fullmatch(r"(0|-?[1-9]\d*)([.,]0)?", label)
     return int(whole[1]) if whole else label.casefold()
 
