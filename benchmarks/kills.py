@@ -21,7 +21,7 @@ import tfm
 
 PHASES = ("preparing", "training", "saving")
 MODEL = "--width 32 --layers 1 --heads 2 --ffn-width 64 --vocab-size 400 --max-length 48 --valid-size 16"
-RECIPE = "--optimizer adamw --learning-rate 0.003 --batch-tokens 384 --dtype float32 --log-every 1 --checkpoint-every 3"
+RECIPE = "--optimizer adamw --learning-rate 0.003 --batch-tokens 384 --dtype float32 --log-every 1 --checkpoint-every 5"
 
 
 def start(data: list, out: Path, steps: int, devices: int) -> subprocess.Popen:
@@ -34,19 +34,9 @@ def names(folder: Path) -> set:
     return set(os.listdir(folder)) if folder.exists() else set()
 
 
-def unfinished(out: Path) -> dict:
-    """What the run is in the middle of writing."""
-    stores = {
-        name
-        for name in names(out / "cache")
-        if name[0] != "." and not (out / "cache" / name / "manifest.json").exists()
-    }
-    return {"preparing": stores, "saving": {name for name in names(out / "checkpoints") if not name.isdecimal()}}
-
-
 def kill_during(phase: str, process: subprocess.Popen, out: Path, chance: random.Random) -> str:
-    """The phase that the kill fell in: a run with nothing left to prepare is killed in training."""
-    began, log = time.time(), out / "metrics.jsonl"
+    """The phase that the kill fell in. Past preparation, the run first gets to take a few steps."""
+    began, log, wanted = time.time(), out / "metrics.jsonl", last_saved(out) + chance.randint(4, 13)
 
     def fresh(path: Path) -> bool:
         try:
@@ -54,19 +44,27 @@ def kill_during(phase: str, process: subprocess.Popen, out: Path, chance: random
         except FileNotFoundError:
             return False
 
-    while process.poll() is None:
-        folder = out / ("cache" if phase == "preparing" else "checkpoints")
-        if any(fresh(folder / name) for name in unfinished(out).get(phase, ())):
-            break
-        if phase != "saving" and fresh(log) and log.read_text():
-            break
+    def saving() -> bool:
+        return any(fresh(out / "checkpoints" / name) for name in names(out / "checkpoints") if not name.isdecimal())
+
+    def due() -> bool:
+        stores = [out / "cache" / name for name in names(out / "cache") if name[0] != "."]
+        if phase == "preparing" and any(fresh(store) and not (store / "manifest.json").exists() for store in stores):
+            return True
+        return fresh(log) and log.read_text().count("\n") >= wanted and (phase != "saving" or saving())
+
+    while process.poll() is None and not due():
         time.sleep(0.002)
-    time.sleep(chance.uniform(0, 0.03 if phase == "saving" else 0.5))
+    time.sleep(chance.uniform(0, 0.5 if phase == "preparing" else 0.02))
     if process.poll() is not None:
         raise RuntimeError(f"the run ended with status {process.returncode} before it could be killed")
     process.kill()
     process.wait()
-    return "preparing" if not (out / "config.json").exists() else "saving" if unfinished(out)["saving"] else "training"
+    return "preparing" if not (out / "config.json").exists() else "saving" if saving() else "training"
+
+
+def last_saved(out: Path) -> int:
+    return max((int(name) for name in names(out / "checkpoints") if name.isdecimal()), default=0)
 
 
 def trial(data: list, scratch: Path, kills: int, steps: int, device_counts: list, seed: int = 0) -> dict:
@@ -77,13 +75,13 @@ def trial(data: list, scratch: Path, kills: int, steps: int, device_counts: list
     hit = Counter(
         kill_during(phase, start(data, out, steps, chance.choice(device_counts)), out, chance) for phase in phases
     )
-    last_saved = max((int(name) for name in names(out / "checkpoints") if name.isdecimal()), default=0)
+    reached = last_saved(out)
     assert start(data, out, steps, chance.choice(device_counts)).wait() == 0
     weights = [np.concatenate([np.ravel(x) for x in jax.tree.leaves(tfm.load(run).params)]) for run in (whole, out)]
     logged = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
     return {
         "kills": dict(hit),
-        "step_after_the_last_kill": last_saved,
+        "step_after_the_last_kill": reached,
         "each_step_logged_once": [record["step"] for record in logged if "loss" in record] == list(range(1, steps + 1)),
         "relative_difference": float(np.linalg.norm(weights[0] - weights[1]) / np.linalg.norm(weights[0])),
     }
@@ -96,7 +94,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for counts in ([2], [2, 1, 3, 4]):
             found = trial(
-                ["--source", data / "train.en", "--target", data / "train.de"], Path(scratch), 20, 150, counts
+                ["--source", data / "train.en", "--target", data / "train.de"], Path(scratch), 20, 200, counts
             )
             print(json.dumps({"devices": counts, **found}), flush=True)
 
