@@ -9,7 +9,7 @@ from tests.toy import QUICK, flags, toy_documents, toy_pairs
 from tfm.data.tfds import find_builder, open_tfds
 
 pytestmark = pytest.mark.slow
-SPLITS = {"train": toy_pairs(200), "validation": toy_pairs(11, 1), "test": toy_pairs(7, 2)}
+SPLITS = {"train": toy_pairs(200), "validation": sorted(set(toy_pairs(50, 1)))[:11], "test": toy_pairs(7, 2)}
 DOCUMENTS = ["\n".join(sentences) for sentences in toy_documents(80)]
 
 

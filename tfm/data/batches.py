@@ -42,7 +42,9 @@ def training_batches(
         whole = np.pad(indices, spare, constant_values=EMPTY_ROW), np.pad(seeds, spare)
         return rows.batch(*(np.split(part, processes)[process] for part in whole))
 
-    dataset = grain.MapDataset.range(len(rows)).shuffle(seed).repeat().batch(size).map_with_index(make)
+    # Without a count of epochs, the length of batches of one row overflows.
+    epochs = grain.MapDataset.range(len(rows)).shuffle(seed).repeat(2**52 // len(rows))
+    dataset = epochs.batch(size).map_with_index(make)
     iterator = iter(dataset[start:].to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)))
     try:
         yield from iterator
