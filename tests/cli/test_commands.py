@@ -75,9 +75,9 @@ def test_a_mistake_gets_one_line_and_writes_nothing(files, command, arguments, m
 def test_runs_share_a_cache_by_content(files, command):
     shared = ["--cache", "cache", "--prepare-only", *flags(QUICK)]
     assert command("train", "--source", "en", "--target", "zh", *shared)[0] == 0
-    stores = sorted(Path("cache").iterdir())
+    stores = sorted(path for path in Path("cache").iterdir() if "survey" not in path.name)
     assert command("train", "--pairs", "pairs", "--columns", "1", "0", *shared)[0] == 0
-    assert sorted(Path("cache").iterdir()) == stores
+    assert sorted(path for path in Path("cache").iterdir() if "survey" not in path.name) == stores
     assert not Path("runs").exists()
 
 

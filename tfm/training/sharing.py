@@ -24,7 +24,7 @@ VISIBLE_SECONDS = 20.0
 
 @contextlib.contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """A lock that dies with its process. A folder that was made for it and stays empty is removed again."""
+    """A lock that dies with its process. A folder that was made for it and got nothing worth keeping is removed again."""
     refusal = UserError(f"another run is using {folder}; wait for it, stop it, or give another --out")
     if is_remote(folder):
         with _lease(folder / LOCK, refusal):
@@ -41,7 +41,7 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-        if made and all(name.endswith(LOCK) for name in files_in(folder)):
+        if made and all(name.endswith(LOCK) or name.startswith("cache/survey-") for name in files_in(folder)):
             folder.rmtree()
 
 
