@@ -1,6 +1,7 @@
 """Who may write to a run folder: one command at a time, and of its processes the first."""
 
 import contextlib
+import os
 import secrets
 import threading
 import time
@@ -24,13 +25,13 @@ VISIBLE_SECONDS = 20.0
 
 @contextlib.contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """A lock that dies with its process. A folder that was made for it and got nothing worth keeping is removed again."""
+    """A lock that dies with its process. A folder that was made for it is removed if it got nothing to keep."""
     refusal = UserError(f"another run is using {folder}; wait for it, stop it, or give another --out")
     if is_remote(folder):
         with _lease(folder / LOCK, refusal):
             yield
         return
-    made = not folder.exists()
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / LOCK, blocking=False)
     try:
@@ -43,6 +44,9 @@ def exclusive(folder: Path) -> Iterator[None]:
         lock.release()
         if made and all(name.endswith(LOCK) or name.startswith("cache/survey-") for name in files_in(folder)):
             folder.rmtree()
+            with contextlib.suppress(OSError):  # another run has begun beside this one
+                for parent in made[1:]:
+                    os.rmdir(parent)
 
 
 @contextlib.contextmanager
