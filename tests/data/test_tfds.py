@@ -51,6 +51,7 @@ def _data_sets(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TFDS_DATA_DIR", str(folder / "prepared"))
+        patch.setattr(tfds.core.constants, "DATA_DIR", str(folder / "prepared"))  # read from there on import
         patch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
         yield
 
@@ -66,7 +67,7 @@ def test_a_translator_trains_and_is_scored_on_splits(command, tmp_path):
     assert sorted(open_tfds("toy_translate", ["en", "zh"])[0]) == sorted(SPLITS["train"])
     data = ["--tfds", "toy_translate", "--languages", "en", "zh"]
     status, _, said = command("train", *data, "--out", tmp_path, "--steps", 2, *flags(QUICK))
-    assert (status, "training: 200 pairs" in said, "validation: 11 pairs" in said) == (0, True, True)
+    assert (status, "training: 200 pairs" in said, "validation: 11 pairs" in said) == (0, True, True), said
     assert json.loads(command("evaluate", tmp_path, *data[:2], "--split", "test", "--beam", 1)[1])["examples"] == 7
 
 
