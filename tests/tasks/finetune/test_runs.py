@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 import tfm
 from tests.toy import TOPICS, assert_close, assert_same, flags, random_encoder, toy_documents
+from tests.training.processes import finish, start
 from tfm.sklearn import Embedder
 
 NAMES = ["insect", "树", "colour", "weather"]
@@ -142,3 +143,19 @@ def test_a_probe_scores_each_layer(encoder):
     assert (found.metric, len(found.scores)) == ("f1", 2)
     assert found.scores[0] > 90
     assert found.plot().axes[0].lines[0].get_ydata().tolist() == found.scores
+
+
+@pytest.mark.slow
+def test_one_device_and_eight_fine_tune_and_score_alike(encoder):
+    script = f"""
+import json, sys, tfm
+rows = {LABELLED}
+options = {{"steps": 9, "learning_rate": 0.01, "dtype": "float32", sys.argv[1]: True}}
+model = tfm.finetune("classify", {str(encoder.folder)!r}, rows, **options)
+scores = [model.evaluate((rows * 9)[:count])["confusion"]["counts"] for count in (1, 7, 1001)]
+print(json.dumps([scores, model.predict(["oak elm"])[0]["score"]]))
+"""
+    processes = start(["-c", script, "pmap"], 1), start(["-c", script, "fsdp"], 8)
+    one, eight = (json.loads(output.splitlines()[-1]) for output in finish(*processes))
+    assert [np.sum(counts) for counts in eight[0]] == [1, 7, 1001]
+    assert eight == [one[0], pytest.approx(one[1], abs=1e-3)]
