@@ -205,7 +205,7 @@ class Encoder:
 
     def _batches(self, windows: list[list[int]], size: int) -> Iterable[tuple[list[int], Tokens]]:
         require_batch_size(size)
-        framed = [[self.tokenizer.cls_id, *window, self.tokenizer.sep_id] for window in windows]
+        framed = [self.tokenizer.frame(window).ids for window in windows]
         return length_buckets(framed, size, self._length)
 
 
