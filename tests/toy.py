@@ -83,3 +83,20 @@ def random_encoder(folder, heads=HEADS, **options):
     module = tfm.Bert(tfm.BertConfig(**sizes | CLASSIC | options))
     params = random_params(lambda key: init_bert(module, key, heads))
     return tfm.Encoder(module, params, tokenizer, 32, folder, "tiny")
+
+
+SMALL_KINDS = {
+    "gpt": {"width": 32, "layers": 1, "heads": 2, "ffn_width": 64, "vocab_size": 330, "max_length": 32},
+    "elmo": {"width": 32, "cells": 24, "filters": 16, "highways": 1, "length": 32},
+    "word2vec": {"width": 16, "subsample": 0.0, "window": 2},
+    "glove": {"width": 16, "window": 2, "min_count": 1},
+}
+
+
+def pretrain_toy(kind, folder, steps, **options):
+    """On the toy documents, a line each. The text is beside the run, as text.txt."""
+    text = write_documents(folder / "text.txt", toy_documents(200))
+    options = {"batch_tokens": 512, "dtype": "float32", "out": folder / "run"} | SMALL_KINDS[kind] | options
+    return tfm.pretrain(
+        kind, text, steps=steps, **({"optimizer": "adamw"} if kind in ("gpt", "elmo") else {}) | options
+    )

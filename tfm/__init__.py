@@ -9,15 +9,19 @@ if TYPE_CHECKING:
     from tfm.layers.attention import Mask, attend
     from tfm.layers.block import Block
     from tfm.models.bert import Bert, BertConfig
+    from tfm.models.gpt import Gpt, GptConfig
     from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig
     from tfm.tasks.encoder import Encoder
     from tfm.tasks.finetune.predictor import Predictor
     from tfm.tasks.finetune.probe import LayerScores, probe
     from tfm.tasks.finetune.runs import finetune
+    from tfm.tasks.language_model.models import Generator
     from tfm.tasks.loading import load
-    from tfm.tasks.masked_lm.runs import pretrain
+    from tfm.tasks.pretrained import Pretrained
+    from tfm.tasks.pretraining import pretrain
     from tfm.tasks.translate.runs import train
     from tfm.tasks.translate.translator import Translation, Translator
+    from tfm.tasks.word_vectors.vectors import WordVectors
     from tfm.tokens import Tokens
     from tfm.viz.attention import Attention
 
@@ -27,15 +31,20 @@ __all__ = [
     "BertConfig",
     "Block",
     "Encoder",
+    "Generator",
+    "Gpt",
+    "GptConfig",
     "LayerScores",
     "Mask",
     "Predictor",
+    "Pretrained",
     "Seq2Seq",
     "Seq2SeqConfig",
     "Tokens",
     "Translation",
     "Translator",
     "UserError",
+    "WordVectors",
     "attend",
     "finetune",
     "load",
@@ -53,12 +62,16 @@ _HOMES = {
     "layers.block": ("Block",),
     "models.seq2seq": ("Seq2Seq", "Seq2SeqConfig"),
     "models.bert": ("Bert", "BertConfig"),
+    "models.gpt": ("Gpt", "GptConfig"),
     "tasks.loading": ("load",),
     "tasks.encoder": ("Encoder",),
     "tasks.finetune.predictor": ("Predictor",),
     "tasks.finetune.probe": ("LayerScores", "probe"),
     "tasks.finetune.runs": ("finetune",),
-    "tasks.masked_lm.runs": ("pretrain",),
+    "tasks.pretraining": ("pretrain",),
+    "tasks.pretrained": ("Pretrained",),
+    "tasks.language_model.models": ("Generator",),
+    "tasks.word_vectors.vectors": ("WordVectors",),
     "tasks.translate.runs": ("train",),
     "tasks.translate.translator": ("Translation", "Translator"),
     "viz.attention": ("Attention",),

@@ -24,6 +24,13 @@ def replicated(params: Any) -> Any:
     return jax.device_put(params, NamedSharding(local_mesh(), PartitionSpec()))
 
 
+def over_rows(function: Callable[[Any, Any], Any], mesh: Mesh, summed: bool = False) -> Callable[..., Any]:
+    """`function(params, rows)` on each device's rows. Its result leads with rows, or if `summed` is the same on all."""
+    whole, by_row = PartitionSpec(), PartitionSpec(ROWS)
+    specs: dict[str, Any] = {"in_specs": (whole, by_row), "out_specs": whole if summed else by_row}
+    return jax.shard_map(function, mesh=mesh, check_vma=False, **specs)
+
+
 class ByRows:
     """Compiles `function(*fixed, params, rows)` for all local devices. The `fixed` first arguments are hashable.
 
@@ -33,9 +40,7 @@ class ByRows:
 
     def __init__(self, function: Callable[..., Any], fixed: int) -> None:
         def spread(*arguments: Any) -> Any:
-            specs, local = (PartitionSpec(), PartitionSpec(ROWS)), partial(function, *arguments[:fixed])
-            mapped = jax.shard_map(local, mesh=local_mesh(), in_specs=specs, out_specs=specs[1], check_vma=False)
-            return mapped(*arguments[fixed:])
+            return over_rows(partial(function, *arguments[:fixed]), local_mesh())(*arguments[fixed:])
 
         self.compiled = jax.jit(spread, static_argnums=range(fixed))
 

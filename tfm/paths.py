@@ -73,6 +73,23 @@ def scratch_folder() -> Iterator[Path]:
 
 
 @contextlib.contextmanager
+def new_folder(out: Path, last: str) -> Iterator[Path]:
+    """A folder to fill, which becomes `out` once it is whole."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"--out {out} is in use; give a new or empty folder")
+    if not is_remote(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=None if is_remote(out) else out.parent) as scratch:
+        partial = Path(scratch, "model")
+        partial.mkdir()
+        yield partial
+        if is_remote(out):
+            copy_files(partial, out, last=last)
+        else:
+            os.replace(partial, out)
+
+
+@contextlib.contextmanager
 def on_disk(folder: Path, names: Iterable[str] | None = None) -> Iterator[Path]:
     """The folder itself, or for the time being a copy of what it holds in a bucket."""
     if not is_remote(folder):

@@ -12,8 +12,8 @@ require("sklearn", "sklearn", "tfm.sklearn")
 
 from sklearn.base import BaseEstimator, TransformerMixin  # noqa: E402
 
-from tfm.tasks.encoder import Encoder, Pooling  # noqa: E402
 from tfm.tasks.finetune.runs import Model, open_model  # noqa: E402
+from tfm.tasks.pretrained import Pooling, Pretrained  # noqa: E402
 
 __all__ = ["Embedder"]
 
@@ -28,7 +28,7 @@ class Embedder(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
         """Opens the model, and learns nothing. A pickle of the fitted transformer holds the weights."""
-        self.encoder_: Encoder = open_model(self.model, {})
+        self.encoder_: Pretrained = open_model(self.model, {})
         return self
 
     def transform(self, X: Any) -> np.ndarray:

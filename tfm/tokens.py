@@ -8,16 +8,21 @@ from jaxtyping import Int
 
 
 class Tokens(NamedTuple):
-    """Rows of token ids. A row holds one or more segments, numbered from 1; segment 0 is padding."""
+    """Rows of token ids. A row holds one or more segments, numbered from 1; segment 0 is padding.
 
-    ids: Int[Any, "batch length"]
+    For a model that reads spellings, an id is a few numbers, and `ids` has a third axis.
+    """
+
+    ids: Int[Any, "batch length ..."]
     segment_ids: Int[Any, "batch length"]
     positions: Int[Any, "batch length"]
 
     @classmethod
     def pack(cls, rows: Sequence[Sequence[Any]], length: int) -> "Tokens":
         """Lays each row's sequences of ids end to end. Positions start again in each sequence."""
-        ids, segment_ids, positions = np.zeros((3, len(rows), length), np.int32)
+        segment_ids, positions = np.zeros((2, len(rows), length), np.int32)
+        first = next((sequence[0] for sequences in rows for sequence in sequences if len(sequence)), 0)
+        ids = np.zeros((len(rows), length, *np.shape(first)), np.int32)
         counting = np.arange(length)
         for row, sequences in enumerate(rows):
             start = 0

@@ -5,7 +5,7 @@ import pytest
 
 from tfm import UserError
 from tfm.data.documents import Documents
-from tfm.data.sentences import split_sentences
+from tfm.data.sentences import cut_sentences
 
 EXPECTED = [(0, "One. Two."), (0, "Three."), (1, "猫。")]
 SAVED_AS = {
@@ -57,4 +57,4 @@ def test_a_glob_that_matches_nothing_is_refused(tmp_path):
 
 def test_sentences_in_english_and_chinese():
     sentences = ["Dr. J. Smith paid $3.50, e.g. in the U.S. Army.", '"Why?"', "他说：“好。”", "走吧！", "end"]
-    assert split_sentences(" ".join(sentences[:3]) + "".join(sentences[3:])) == sentences
+    assert [part.strip() for part in cut_sentences(" ".join(sentences[:3]) + "".join(sentences[3:]))] == sentences

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from tfm.data.corpus import Corpus
 from tfm.data.masking import MaskedRows
-from tfm.data.passages import Examples, survey
+from tfm.data.passages import survey
+from tfm.data.spans import Examples
 from tfm.data.wordpiece import SPECIAL, WordPiece
 
 chance = random.Random(0)
@@ -22,7 +24,7 @@ TOKENIZER = WordPiece(PIECES, lowercase=True)
 
 def examples_of(documents, cache, pairs=True):
     text = survey([(number, sentence) for number, sentences in enumerate(documents) for sentence in sentences])
-    return Examples(text, TOKENIZER, 64, pairs, cache)
+    return Examples(Corpus(text, TOKENIZER, cache), 64, pairs)
 
 
 def epoch(rows, seed):

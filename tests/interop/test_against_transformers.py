@@ -6,8 +6,10 @@ from flax.traverse_util import flatten_dict
 import tfm
 from tests.toy import assert_close, random_encoder, toy_documents
 from tfm.data.batches import evaluation_batches
+from tfm.data.corpus import Corpus
 from tfm.data.masking import MaskedRows
-from tfm.data.passages import Examples, survey
+from tfm.data.passages import survey
+from tfm.data.spans import Examples
 from tfm.interop.bert_names import tensor_name
 from tfm.tasks.masked_lm.presets import PRESETS
 from tfm.tasks.masked_lm.task import MaskedLMTask
@@ -82,7 +84,7 @@ def test_the_loss_and_its_gradients_on_packed_rows_equal_transformers_on_single_
     encoder = random_encoder(tmp_path, dropout=0.0)
     encoder.export(tmp_path / "model")
     text = survey([(n, " ".join(sentences)) for n, sentences in enumerate(toy_documents(12))])
-    rows = MaskedRows(Examples(text, encoder.tokenizer, 32, True, tmp_path), encoder.tokenizer)
+    rows = MaskedRows(Examples(Corpus(text, encoder.tokenizer, tmp_path), 32, True), encoder.tokenizer)
     task, batch = MaskedLMTask(encoder.module, rows, rows, True), next(evaluation_batches(rows, len(rows), 1))
     assert batch.tokens.segment_ids.max() > 1
     loss = jax.value_and_grad(lambda params: sum(task.sums(params, batch, True)[name] for name in task.losses))

@@ -34,3 +34,10 @@ def test_stored_runs_resume(stored, capsys):
     tfm.pretrain("bert", write_documents(stored / "t.txt", toy_documents(60)), out=stored / "bert", steps=6, **OPTIONS)
     assert capsys.readouterr().err.count("resumed from step 4") == 2
     assert [records(stored / run)[-1]["step"] for run in ("translator", "bert")] == [6, 6]
+
+
+def test_a_stored_fine_tuned_run_gives_the_output_that_it_gave(tmp_path):
+    with tarfile.open(Path(__file__).with_name("format-1-finetuned.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    (found,) = tfm.load(tmp_path / "regress").predict([("oak elm.", "ash")])
+    assert found == pytest.approx(json.loads((tmp_path / "regress.json").read_text())[0], abs=1e-5)

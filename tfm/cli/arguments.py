@@ -49,7 +49,9 @@ def given(arguments: argparse.Namespace, *configs: type[Config]) -> dict[str, An
 
 
 def add_model(parser: argparse.ArgumentParser, runs_it: bool = True) -> None:
-    parser.add_argument("model", metavar="MODEL", help="A run folder, a Hugging Face folder, or a name on the Hub.")
+    parser.add_argument(
+        "model", metavar="MODEL", help="A run folder, a Hugging Face folder, a Hub name, or word vectors."
+    )
     parser.add_argument("--checkpoint", choices=("best", "latest"), default="best", help="Of a run. [best]")
     parser.set_defaults(dtype=None)
     if runs_it:
@@ -59,9 +61,9 @@ def add_model(parser: argparse.ArgumentParser, runs_it: bool = True) -> None:
 def load_model(arguments: argparse.Namespace, method: str) -> Any:
     model = tfm.load(arguments.model, checkpoint=arguments.checkpoint, dtype=arguments.dtype)
     if not hasattr(model, method):
-        kind = type(model).__name__.lower()
+        kind = getattr(model, "_kind", model)._noun + " with a fine-tuned head" * hasattr(model, "predict")
         remedy = "; it needs a head for one label or number, as tfm finetune trains" * (method == "predict")
-        raise UserError(f"tfm {arguments.command} does not work on the {kind} in {arguments.model}{remedy}")
+        raise UserError(f"tfm {arguments.command} does not work on {arguments.model}, which holds {kind}{remedy}")
     return model
 
 
@@ -103,7 +105,10 @@ def add_labelled(parser: argparse.ArgumentParser, has_columns: bool = True) -> N
 
 def add_label_columns(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
-        "--text-columns", nargs="+", metavar="C", help="One, or two for pairs: names, or numbers from 0."
+        "--text-columns",
+        nargs="+",
+        metavar="C",
+        help="A text, a pair, or a context and its choices: names, or numbers from 0.",
     )
     parser.add_argument("--label-column", metavar="C", help="A name, or a number from 0.")
     parser.add_argument("--header", action=argparse.BooleanOptionalAction, help="Whether the first row names columns.")

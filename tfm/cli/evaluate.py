@@ -22,6 +22,7 @@ from tfm.errors import UserError
 from tfm.tasks.finetune.predictor import Predictor
 from tfm.tasks.translate.searcher import SearchConfig
 from tfm.tasks.translate.translator import Translator
+from tfm.tasks.word_vectors.vectors import WordVectors
 from tfm.training.run import Run
 
 
@@ -32,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_tfds(parser, languages=True)
     parser.add_argument("--split", metavar="NAME", help="Of that data set. [test]")
-    add_documents(parser.add_argument_group("for an encoder"))
-    add_label_columns(parser.add_argument_group("for a fine-tuned model"))
+    add_documents(parser.add_argument_group("for BERT, GPT and ELMo"))
+    add_label_columns(parser.add_argument_group("for a fine-tuned model, or word vectors"))
     add_window_options(parser)
     translator = parser.add_argument_group("for a translator")
     translator.add_argument("--source", metavar="FILE", help="A sentence a line, in place of --data.")
@@ -69,6 +70,9 @@ def run(a: argparse.Namespace) -> None:
         taken = {name: getattr(a, name) for name in (*labelled, "batch_size") if name in a} | window_options(a)
         _refuse(a, others - set(taken))
         scores = model.evaluate(a.data, **taken)
+    elif isinstance(model, WordVectors):
+        _refuse(a, others - set(labelled))
+        scores = model.evaluate(a.data, **{name: getattr(a, name) for name in labelled})
     else:
         _refuse(a, others - {"tfds", "documents"})
         scores = model._score(

@@ -8,8 +8,8 @@ from tfm.console import say
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser, runs_it=False)
-    parser.add_argument("--format", required=True, choices=("huggingface",))
-    parser.add_argument("--out", required=True, metavar="DIR", help="A new or empty folder.")
+    parser.add_argument("--format", required=True, choices=("huggingface", "word2vec"))
+    parser.add_argument("--out", required=True, metavar="PATH", help="A new or empty folder; for word2vec, a new file.")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -16,6 +16,7 @@ KINDS = {
     "regress": "a number for a text or a pair, from CSV, TSV or JSON Lines",
     "tag": "a tag for each word, from CoNLL columns or CoNLL-U",
     "qa": "the span of a context that answers a question, from SQuAD's JSON",
+    "choose": "the right choice for a context, from CSV, TSV or JSON Lines",
 }
 
 

@@ -15,10 +15,12 @@ from tfm.errors import UserError
 COMMANDS = {
     "train": "train a translator from raw text",
     "translate": "translate lines with a trained translator",
-    "pretrain": "pretrain a BERT on raw text",
+    "pretrain": "pretrain BERT, GPT, ELMo, word2vec or GloVe on raw text",
     "finetune": "fine-tune a pretrained model on labelled data",
     "predict": "label lines with a fine-tuned model",
     "fill-mask": "guess each [MASK] in lines of text",
+    "generate": "continue each prompt with a GPT",
+    "nearest": "find the nearest words to a word, or to a sum of words",
     "embed": "write a vector for each line of text",
     "probe": "score each layer of a model on labelled data",
     "evaluate": "score a model on held-out data",

@@ -18,13 +18,15 @@ def add_run(parser: argparse.ArgumentParser, out: str) -> argparse._ArgumentGrou
     return group
 
 
-def add_training(parser: argparse.ArgumentParser, presets: Mapping[str, Preset], out: str) -> None:
+def add_training(
+    parser: argparse.ArgumentParser, presets: Mapping[str, Preset], out: str, skip: tuple[str, ...] = ()
+) -> None:
     group = add_run(parser, out)
     group.add_argument("--preset", choices=presets, help="Fills in the flags below; tiny's values are shown. [tiny]")
     group.add_argument("--init", metavar="MODEL", help="Start from this model's weights and vocabulary.")
     group.add_argument("--tokenizer", metavar="PATH", help="A vocabulary file, or a folder with one.")
     for title, defaults in zip(("model", "training", "task"), presets["tiny"], strict=True):
-        add_config(parser, title, defaults)
+        add_config(parser, title, defaults, skip)
 
 
 def request(a: argparse.Namespace, presets: Mapping[str, Preset]) -> Request:

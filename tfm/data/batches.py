@@ -26,6 +26,11 @@ class Rows(Protocol):
         """The given rows, each with the seed of all that is random in it. `EMPTY_ROW` gives a row of padding."""
 
 
+def spread(rows: np.ndarray, count: int, total: int) -> np.ndarray:
+    """Which of `total` rows these are, of a sample of `count` that is evenly spread over them."""
+    return rows.astype(np.int64) * total // count
+
+
 def training_batches(
     rows: Rows, size: int, multiple: int, seed: int, start: int = 0, process: int = 0, processes: int = 1
 ) -> Generator[Batch, None, None]:

@@ -22,6 +22,7 @@ _TEXT_NAME = re.compile(
     r"(#\d )?(text|sentence|sent|question|string|premise|hypothesis|review|message|tweet|comment|content|query|passage"
     r"|title|body|文本|句子|内容|评论|标题|问题)[ _-]?[12ab]?"
 )
+_ANSWER_NAMES = ("answer", "answerkey", "correct", "答案")
 _ID_NAME = re.compile(r"(.*[ _])?(id|idx|index|qid|uid|guid)\d?|no\.?|#|unnamed: \d+|编号|序号")
 
 
@@ -73,7 +74,13 @@ def find_header(rows: list[Row], asked: Columns, labels: Collection[str]) -> int
 
 
 def choose_columns(
-    path: PathLike, header: Row | None, body: list[Row], width: int, asked: Columns, numeric: bool
+    path: PathLike,
+    header: Row | None,
+    body: list[Row],
+    width: int,
+    asked: Columns,
+    numeric: bool,
+    most_texts: int | None = None,
 ) -> tuple[list[int], int]:
     """The numbers of the text columns and of the label's. `numeric` says that the label is a number."""
     top = header or next(row for row in body if len(row.cells) >= width)
@@ -84,17 +91,24 @@ def choose_columns(
     free = [column for column in _columns(header, body, width) if column.number not in texts + labels]
     # Of a table that has no column to spare, none is an id or an empty margin.
     spare = len(free) - (not texts) - (not labels)
-    idle = [c for c in free if 2 * len(c.cells) < min(len(body), SAMPLE) or c.counts_rows]
+    sparse = 1 if most_texts else min(len(body), SAMPLE) / 2
+    idle = [c for c in free if len(c.cells) < sparse or c.counts_rows]
     idle = [column for column in idle if not _LABEL_NAME.fullmatch(column.name)]
     if spare > 0 or any(_ID_NAME.fullmatch(column.name) for column in idle):
         free = [column for column in free if column not in idle]
+    if most_texts and not labels:
+        labels = [column.number for column in free if column.name in _ANSWER_NAMES]
     labels = labels or _label_columns(free, numeric, bool(texts))
     if len(labels) != 1:
         raise UserError(
             f"{path}, line {max(top.line, 1)}: no column is plainly the label; "
             f"give --label-column from {describe_columns(top)}"
         )
-    texts = texts or _text_columns([column for column in free if column.number not in labels])
+    free = [column for column in free if column.number not in labels]
+    if most_texts and not texts:
+        texts = [column.number for column in free] if len(free) <= most_texts else []
+    else:
+        texts = texts or _text_columns(free)
     if not texts:
         raise UserError(
             f"{path}, line {max(top.line, 1)}: it is not plain which columns hold the text; "

@@ -24,8 +24,7 @@ class Documents:
         if split not in (None, *get_args(Split)):
             raise UserError(f"--documents must be blank, line or file, not {split!r}")
         self.paths = [paths] if isinstance(paths, str | FileName) else list(paths)
-        self.files = list({file.resolve(): file for path in self.paths for file in _expand(path)}.values())
-        self.split = split
+        self.files, self.split = expand(self.paths), split
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.paths[:3])) + (", ..." if len(self.paths) > 3 else "")
@@ -42,6 +41,12 @@ class Documents:
                 elif paragraph := paragraph.strip():
                     begun = True
                     yield number, paragraph
+
+
+def expand(paths: Paths) -> list[Path]:
+    """The files that these files, folders and globs name, each once."""
+    given = [paths] if isinstance(paths, str | FileName) else paths
+    return list({file.resolve(): file for path in given for file in _expand(path)}.values())
 
 
 def _expand(path: PathLike) -> list[Path]:

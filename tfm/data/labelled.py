@@ -19,11 +19,20 @@ _TOTAL = re.compile("(grand )?totals?:?|合计|总计", re.IGNORECASE)
 
 
 def read_labelled(
-    path: PathLike, asked: Columns, numeric: bool, earlier: Layout | None = None, labels: Collection[str] = ()
+    path: PathLike,
+    asked: Columns,
+    numeric: bool,
+    earlier: Layout | None = None,
+    labels: Collection[str] = (),
+    spaced: bool = False,
+    most_texts: int | None = None,
 ) -> tuple[list[Example], Layout]:
-    """A label is a string, or a float if `numeric`. A file that is laid out as `earlier` is read in the same way."""
+    """A label is a string, or a float if `numeric`. A file that is laid out as `earlier` is read in the same way.
+
+    With `most_texts`, all the columns that are neither the label nor an id are texts, up to that many.
+    """
     require_rereadable(path)
-    rows = [row for row in read_rows(path) if not row.blank]
+    rows = [row for row in read_rows(path, spaced) if not row.blank]
     if not rows:
         raise UserError(f"{path} is empty")
     if names := _earlier_names(rows, asked, earlier):
@@ -33,7 +42,8 @@ def read_labelled(
     width = max(usual_width(row.cells for row in rows)[0], len(header.cells) if header else 0)
     if earlier and not header and width == earlier["width"] > len(earlier["numbers"]):
         asked = _filled(asked, earlier["numbers"])
-    texts, label = choose_columns(path, header, body, width, asked, numeric)
+    header = header and header._replace(cells=header.cells + [""] * (width - len(header.cells)))
+    texts, label = choose_columns(path, header, body, width, asked, numeric, most_texts)
 
     shown = [repr(header.cells[n]) if header and header.cells[n] else str(n) for n in (*texts, label)]
     found = "no header; " if not header else f"line {header.line} is the header; " * (header.line != KEYS_LINE)
@@ -43,6 +53,8 @@ def read_labelled(
     if stray := [row for row in body if any(any(row.cells[n : n + 1]) for n in unnamed)]:
         warn(f"{path}, line {stray[0].line}, has text under no column name, which is not read ({len(stray)} in all)")
     numbers = [*texts, label]
+    if len(texts) == 2 and (halves := [example for example in examples if not all(example.texts)]):
+        warn(f"{halves[0].where()} has only one text of its pair ({counted(len(halves), 'row')} in all)")
     return examples, {"width": width, "numbers": numbers, "names": header and [header.cells[n] for n in numbers]}
 
 
@@ -92,8 +104,6 @@ def _with_text(examples: list[Example]) -> list[Example]:
         raise UserError(f"{examples[0].where()} and every row after it have no text; check --text-columns")
     if empty := [example for example in examples if not any(example.texts)]:
         warn(f"{empty[0].where()} has no text, and is skipped ({counted(len(empty), 'row')} in all)")
-    if halves := [example for example in kept if not all(example.texts)]:
-        warn(f"{halves[0].where()} has only one text of its pair ({counted(len(halves), 'row')} in all)")
     return kept
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int, UInt32
 
-from tfm.data.batches import EMPTY_ROW
+from tfm.data.batches import EMPTY_ROW, spread
 from tfm.data.lots import Lots
-from tfm.data.passages import Examples
+from tfm.data.spans import Examples
 from tfm.data.store import ranges
 from tfm.data.wordpiece import WordPiece
 from tfm.tokens import Tokens
@@ -52,14 +52,12 @@ class MaskedRows:
         most: int | None = None,
     ) -> None:
         self.examples, self.rate, self.whole_word = examples, rate, whole_word
-        self._tokenizer = tokenizer
+        self._tokenizer, self._joined = tokenizer, examples.corpus.joined
         self._maskable = ~np.isin(np.arange(len(tokenizer)), tokenizer.special_ids)
         self._ordinary_ids = np.flatnonzero(self._maskable)
         self._count = min(len(examples.plan), most or len(examples.plan))
         self.row_tokens = examples.length
-        self.tokens = (
-            len(examples.sentences.values) + 2 * len(examples.spans) + examples.pairs * examples.facts["pairs"]
-        )
+        self.tokens = len(examples.corpus.tokens) + 2 * len(examples.spans) + examples.pairs * examples.paired
 
     def __len__(self) -> int:
         return self._count
@@ -67,7 +65,7 @@ class MaskedRows:
     def batch(self, rows: np.ndarray, seeds: np.ndarray) -> MaskedBatch:
         """Whole arrays at a time: a loop over rows could not feed an accelerator."""
         plan, used = self.examples.plan, np.flatnonzero(rows != EMPTY_ROW)
-        chosen = rows[used].astype(np.int64) * len(plan) // len(self)
+        chosen = spread(rows[used], len(self), len(plan))
         row, segment = ranges(plan.lengths(chosen))
         members, slots = plan.values[plan.offsets[chosen][row] + segment], used[row]
         starts, sizes, labels = self._texts(members, Lots(seeds[slots], segment))
@@ -88,17 +86,17 @@ class MaskedRows:
             return array
 
         special = np.where(position == 0, self._tokenizer.cls_id, self._tokenizer.sep_id)
-        ids = laid_out(np.where(text, self.examples.sentences.values[source], special))
+        ids = laid_out(np.where(text, self.examples.corpus.tokens[source], special))
         tokens = Tokens(ids, laid_out(segment[example] + 1), laid_out(position))
         asked = laid_out((position == 0) & (labels[example] >= 0), bool)
         pairs = Questions.at(asked, laid_out(labels[example]), self.examples.per_row)
-        joined = laid_out(text & (inside > 0) & self.examples.joined[source], bool) if self.whole_word else None
+        joined = laid_out(text & (inside > 0) & self._joined[source], bool) if self.whole_word else None
         shown, masks = self._mask(tokens, joined, Lots(seeds, np.zeros(len(seeds), int)))
         return MaskedBatch(tokens._replace(ids=shown), laid_out(side), masks, pairs, seeds)
 
     def _texts(self, members: np.ndarray, lots: Lots) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Where each example's A and B start in the store, their sizes, and the pair's label, or -1 if it has none."""
-        offsets = self.examples.sentences.offsets
+        offsets = self.examples.offsets
         first, end, _, document = self.examples.spans[members].T
         paired = (end - first > 1) & self.examples.pairs
         middle = offsets[np.where(paired, first + 1 + lots.below("middle", end - first - 1), end)]
@@ -113,7 +111,7 @@ class MaskedRows:
 
         Like a true B, they do not open a passage.
         """
-        spans, offsets, found = self.examples.spans, self.examples.sentences.offsets, np.full(len(sizes), -1)
+        spans, offsets, found = self.examples.spans, self.examples.offsets, np.full(len(sizes), -1)
         for turn in range(ROUNDS):
             if not len(left := np.flatnonzero((found < 0) & (sizes > 0))):
                 break

@@ -11,7 +11,9 @@ _SENTENCE_END = re.compile(rf"[.!?…]{_ABBREVIATION}[{_CLOSERS}]*\s+|[。！？
 _CLAUSE_END = re.compile(r"[,;:]\s+|[，；：、]\s*")
 _WORD_END = re.compile(r"\s+")
 HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
-_UNSPACED = re.compile("[\u3000-\u30ff\uff00-\uffef]|" + HAN.pattern)
+UNSPACED = re.compile("[\u3000-\u30ff\uff00-\uffef]|" + HAN.pattern)
+# Chinese words average under two characters, and unspaced clauses far more than three.
+LONGEST_MEAN_WORD = 3
 
 
 def _cut(text: str, ends: re.Pattern[str]) -> list[str]:
@@ -19,9 +21,9 @@ def _cut(text: str, ends: re.Pattern[str]) -> list[str]:
     return [text[a:b] for a, b in zip([0, *stops], [*stops, len(text)], strict=True) if a < b]
 
 
-def split_sentences(paragraph: str) -> list[str]:
-    """A full stop after a title or an initial ends no sentence, so "Dr. J. Smith" stays whole."""
-    return [sentence.strip() for sentence in _cut(paragraph, _SENTENCE_END) if sentence.strip()]
+def cut_sentences(paragraph: str) -> list[str]:
+    """Each with the spaces after it. A full stop after a title or an initial ends none: "Dr. J. Smith" stays whole."""
+    return _cut(paragraph, _SENTENCE_END)
 
 
 def word_spans(text: str) -> list[tuple[int, int]]:
@@ -63,7 +65,7 @@ def _fitting(text: str, fits: Callable[[str], bool]) -> list[str]:
 def join(parts: list[str]) -> str:
     """With spaces between the parts, but for scripts that are written without them."""
     parts = [part for part in parts if part]
-    return "".join(part if i == 0 or _UNSPACED.match(parts[i - 1][-1]) else " " + part for i, part in enumerate(parts))
+    return "".join(part if i == 0 or UNSPACED.match(parts[i - 1][-1]) else " " + part for i, part in enumerate(parts))
 
 
 def is_chinese(text: str) -> bool:

@@ -88,11 +88,14 @@ class SequenceWriter:
         self._values.close()
         self._offsets.close()
 
-    def extend(self, sequences: Sequence[Sequence[int]]) -> None:
-        values = np.fromiter(chain.from_iterable(sequences), "<i4")
-        self._values.write(values.tobytes())
-        self._offsets.write((self._total + np.cumsum([len(s) for s in sequences])).astype("<i8").tobytes())
-        self._total += len(values)
+    def extend(self, sequences: Sequence[Sequence[int]] | np.ndarray) -> None:
+        self.add(np.fromiter(chain.from_iterable(sequences), "<i4"), [len(sequence) for sequence in sequences])
+
+    def add(self, values: np.ndarray, sizes: Sequence[int] | np.ndarray) -> None:
+        """Sequences that are laid end to end already."""
+        self._values.write(values.astype("<i4", copy=False).tobytes())
+        self._offsets.write((self._total + np.cumsum(sizes)).astype("<i8").tobytes())
+        self._total += int(np.sum(sizes))
 
 
 def ranges(sizes: Int[np.ndarray, " n"]) -> tuple[Int[np.ndarray, " total"], Int[np.ndarray, " total"]]:

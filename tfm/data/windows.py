@@ -1,11 +1,11 @@
 """Windows of tokens that fit a model, each with the places that a head reads, and packed rows of them."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Int, Shaped, UInt32
-from tokenizers import Encoding
 
 from tfm.data.batches import EMPTY_ROW
 from tfm.data.packing import plan_chunks, write_plan
@@ -16,31 +16,70 @@ from tfm.tokens import Tokens
 SHORTEST_ROW = 64
 
 
+class Encoding(Protocol):
+    """A text's tokens, and the characters of each."""
+
+    @property
+    def ids(self) -> list[Any]: ...
+
+    @property
+    def offsets(self) -> list[tuple[int, int]]: ...
+
+
+class Encoded(NamedTuple):
+    ids: list[Any]
+    offsets: list[tuple[int, int]]
+
+
 class Frame(NamedTuple):
     """One or two texts among a model's special tokens."""
 
-    ids: list[int]
+    ids: list[Any]
     type_ids: list[int]
     starts: list[int]  # of each text
     summary: int  # the place whose state stands for the whole
 
+    @classmethod
+    def around(cls, texts: Sequence[Sequence[Any]], start: Any, between: Any, end: Any) -> "Frame":
+        """None leaves a special token out."""
+        ids, starts = [] if start is None else [start], []
+        type_ids = [0] * len(ids)
+        for type_id, text in enumerate(texts):
+            starts.append(len(ids))
+            after = between if type_id < len(texts) - 1 else end
+            ids += [*text] if after is None else [*text, after]
+            type_ids += [type_id] * (len(ids) - len(type_ids))
+        return cls(ids, type_ids, starts, summary=0)
+
 
 class FramingTokenizer(Protocol):
-    """What fine-tuning and features need of a backbone's tokenizer."""
+    """What fine-tuning and features need of a backbone's tokenizer. A token is an id, or a tuple of numbers."""
 
-    unknown_id: int
+    unknown_id: Any
+    reads_ahead: bool  # whether the model's state at a token knows the tokens after it
 
-    def encode_corpus(self, texts: Sequence[str]) -> list[Encoding]: ...
+    def encode_corpus(self, texts: Sequence[str]) -> Sequence[Encoding]: ...
 
-    def encode_words(self, words: Sequence[str]) -> list[Encoding]: ...
+    def encode_words(self, words: Sequence[str]) -> Sequence[Encoding]: ...
 
-    def frame(self, *texts: Sequence[int]) -> Frame: ...
+    def frame(self, *texts: Sequence[Any]) -> Frame: ...
 
 
 class Window(NamedTuple):
-    frame: Frame
+    """Frames that share a row, so that a loss can compare them. Each is a segment, and `places` count through all."""
+
+    frames: Sequence[Frame]
     places: Sequence[int] | np.ndarray
     targets: Sequence[Any] | np.ndarray = ()  # one for each place, in training
+
+    @classmethod
+    def of_summaries(cls, frames: Sequence[Frame], targets: Sequence[Any] = ()) -> "Window":
+        starts = accumulate((len(frame.ids) for frame in frames), initial=0)
+        return cls(frames, [start + frame.summary for start, frame in zip(starts, frames, strict=False)], targets)
+
+    @property
+    def ids(self) -> list[Any]:
+        return [id for frame in self.frames for id in frame.ids]
 
 
 def room(tokenizer: FramingTokenizer, length: int, texts: int = 1) -> int:
@@ -67,7 +106,7 @@ def centred_windows(
         if first < end:
             frame = tokenizer.frame(ids[span.start : span.stop])
             shift = frame.starts[0] - span.start
-            windows.append(Window(frame, [place + shift for place in places[first:end]], targets[first:end]))
+            windows.append(Window([frame], [place + shift for place in places[first:end]], targets[first:end]))
     return windows
 
 
@@ -85,7 +124,7 @@ class WindowRows:
 
     def __init__(self, windows: Sequence[Window], cache: Path | None = None) -> None:
         self.windows = windows
-        sizes = np.array([[len(window.frame.ids)] for window in windows])
+        sizes = np.array([[len(window.ids)] for window in windows])
         self.tokens, self.row_tokens = int(sizes.sum()), _rounded(max(SHORTEST_ROW, sizes.max()), tight=bool(cache))
         job = len(windows), sizes.__getitem__, [self.row_tokens]
         self.plan: Any
@@ -103,19 +142,22 @@ class WindowRows:
 
     def batch(self, rows: np.ndarray, seeds: np.ndarray) -> WindowBatch:
         members = [[] if row == EMPTY_ROW else [self.windows[i] for i in self.plan[row]] for row in rows]
-        tokens = Tokens.pack([[window.frame.ids for window in row] for row in members], self.row_tokens)
+        tokens = Tokens.pack(
+            [[frame.ids for window in row for frame in window.frames] for row in members], self.row_tokens
+        )
         shape, dtype = (len(rows), self._most), np.float32 if self._target.dtype.kind == "f" else np.int32
         places, targets = np.zeros(shape, np.int32), np.zeros(shape + self._target.shape, dtype)
-        batch = WindowBatch(tokens, np.zeros_like(tokens.ids), places, targets, np.zeros(shape, bool), seeds)
+        batch = WindowBatch(tokens, np.zeros_like(tokens.positions), places, targets, np.zeros(shape, bool), seeds)
         for slot, row in enumerate(members):
             at = used = 0
-            for frame, read, wanted in row:
-                batch.type_ids[slot, at : at + len(frame.ids)] = frame.type_ids
+            for frames, read, wanted in row:
+                type_ids = [type_id for frame in frames for type_id in frame.type_ids]
+                batch.type_ids[slot, at : at + len(type_ids)] = type_ids
                 part = slot, slice(used, used + len(read))
                 places[part], batch.real[part] = np.add(read, at), True
                 if len(wanted):
                     targets[part] = wanted
-                at, used = at + len(frame.ids), used + len(read)
+                at, used = at + len(type_ids), used + len(read)
         return batch
 
     def unpack(self, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:

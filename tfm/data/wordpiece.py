@@ -4,13 +4,16 @@ import hashlib
 import json
 import string
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import sentencepiece
 import tokenizers
 from tokenizers.implementations import BertWordPieceTokenizer
 
 from tfm.data import vocabulary
+from tfm.data.sentences import HAN
 from tfm.data.text import read_json, read_lines
 from tfm.data.windows import Frame
 from tfm.errors import UserError
@@ -21,6 +24,8 @@ FILES = ("tokenizer.json", "vocab.txt", "tokenizer_config.json")
 
 
 class WordPiece:
+    reads_ahead = True
+
     def __init__(
         self, pieces: list[str], lowercase: bool, strip_accents: bool | None = None, split_chinese: bool = True
     ) -> None:
@@ -104,6 +109,9 @@ class WordPiece:
         """Without [CLS] and [SEP]. A `[MASK]` in the text is the special token."""
         return self._marked.encode(text, add_special_tokens=False).ids
 
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self._marked.encode_batch_fast(texts, add_special_tokens=False)]
+
     def encode_corpus(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
         """Ids and character offsets. A `[MASK]` in a corpus is only text."""
         return self._plain.encode_batch(texts, add_special_tokens=False)
@@ -114,12 +122,22 @@ class WordPiece:
 
     def frame(self, *texts: Sequence[int]) -> Frame:
         """[CLS] A [SEP], or [CLS] A [SEP] B [SEP]."""
-        ids, type_ids, starts = [self.cls_id], [0], []
-        for type_id, text in enumerate(texts):
-            starts.append(len(ids))
-            ids += [*text, self.sep_id]
-            type_ids += [type_id] * (len(text) + 1)
-        return Frame(ids, type_ids, starts, summary=0)
+        return Frame.around(texts, self.cls_id, self.sep_id, self.sep_id)
+
+    @cached_property
+    def kinds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each piece, whether it goes on with a word, and whether it is a Han character."""
+        inner, han = np.array([(piece.startswith("##"), bool(HAN.fullmatch(piece))) for piece in self._pieces]).T
+        return inner, han
+
+    def joined(self, ids: np.ndarray, encodings: Sequence[tokenizers.Encoding]) -> np.ndarray:
+        """Whether each token goes on with the word before it. A Chinese word is characters with no space between."""
+        joined, han = (kind[ids] for kind in self.kinds)
+        if han.any():
+            spans = [(a if n else -1, b) for encoding in encodings for n, (a, b) in enumerate(encoding.offsets)]
+            starts, ends = np.array(spans).T
+            joined[1:] |= han[1:] & han[:-1] & (starts[1:] == ends[:-1])
+        return joined
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self._pieces[id] for id in ids]

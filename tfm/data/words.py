@@ -1,17 +1,18 @@
 """The tokens of sentences that are already split into words."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfm.data.sentences import word_spans
 from tfm.data.windows import FramingTokenizer
 
 
 class Words(NamedTuple):
-    ids: list[int]
+    ids: list[Any]
     firsts: list[int]  # the first token of each word
     # Those, and the first token of each part that raw text would make a word: `@`, `home` in `@home`; `北`, `京`.
     parts: list[int]
+    reads: list[int]  # the token at which to read each part: its first, or its last if the model sees none ahead
 
 
 def encode_sentences(tokenizer: FramingTokenizer, sentences: Sequence[Sequence[str]]) -> list[Words]:
@@ -25,11 +26,13 @@ def encode_sentences(tokenizer: FramingTokenizer, sentences: Sequence[Sequence[s
         known[word] = encoding.ids or [tokenizer.unknown_id], [0, *inner]
     encoded = []
     for sentence in sentences:
-        words = Words([], [], [])
+        words = Words([], [], [], [])
         for word in sentence:
             ids, parts = known[word]
             words.firsts.append(len(words.ids))
             words.parts.extend(len(words.ids) + part for part in parts)
             words.ids.extend(ids)
+        lasts = [end - 1 for end in [*words.parts[1:], len(words.ids)]] if words.ids else []
+        words.reads.extend(words.parts if tokenizer.reads_ahead else lasts)
         encoded.append(words)
     return encoded

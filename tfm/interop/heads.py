@@ -7,9 +7,9 @@ import safetensors
 
 from tfm.data.text import read_json
 from tfm.errors import UserError
+from tfm.interop.huggingface import WEIGHTS
 from tfm.paths import Path
 
-WEIGHTS = "model.safetensors"
 Kind = Literal["text", "token", "span"]
 SUFFIXES: dict[Kind, str] = {
     "text": "ForSequenceClassification",

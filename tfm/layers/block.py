@@ -21,6 +21,7 @@ States = Float[Array, "batch length width"]
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "gelu": lambda x: x / 2 * (1 + jax.lax.erf(x * 0.5**0.5)),
+    "gelu_new": jax.nn.gelu,
 }
 
 

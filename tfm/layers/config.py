@@ -18,7 +18,9 @@ class TransformerConfig(Config):
     positions: Literal["sinusoidal", "learned", "rope", "alibi"] = option("sinusoidal", "How order is encoded.")
     norm: Literal["pre", "post"] = option("pre", "LayerNorm before each sublayer, or after each residual sum.")
     norm_epsilon: float = option(1e-5, "Added to the variance in LayerNorm.", above=0)
-    activation: Literal["relu", "gelu"] = option("relu", "Of the feed-forward network.")
+    activation: Literal["relu", "gelu", "gelu_new"] = option(
+        "relu", "Of the feed-forward network. gelu_new is by tanh."
+    )
     dropout: float = option(0.1, "On embeddings and on each sublayer's output.", least=0, below=1)
     init_deviation: float | None = option(None, "Of the first weights; by each one's size if not set.", above=0)
 

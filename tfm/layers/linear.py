@@ -32,7 +32,7 @@ class Linear(nn.Module):
         kernel = self.param("kernel", init, (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         flat = x.reshape(-1, x.shape[-1])
-        return (_times(flat, kernel, self.dtype) + bias).reshape(*x.shape[:-1], self.features)
+        return (times(flat, kernel, self.dtype) + bias).reshape(*x.shape[:-1], self.features)
 
 
 def linear(config: TransformerConfig, features: int, dtype: DTypeLike, name: str | None = None) -> Linear:
@@ -40,13 +40,13 @@ def linear(config: TransformerConfig, features: int, dtype: DTypeLike, name: str
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _times(x: Float[Array, "tokens width"], kernel: Float[Array, "width features"], dtype: DTypeLike) -> Array:
+def times(x: Float[Array, "tokens width"], kernel: Float[Array, "width features"], dtype: DTypeLike) -> Array:
     """Left to autodiff, the backward products would take a float32 operand whatever `dtype` is."""
     return product("ti,io->to", x, kernel, dtype)
 
 
 def _forward(x: Array, kernel: Array, dtype: DTypeLike) -> tuple[Array, tuple[Array, Array]]:
-    return _times(x, kernel, dtype), (x.astype(dtype), kernel.astype(dtype))
+    return times(x, kernel, dtype), (x.astype(dtype), kernel.astype(dtype))
 
 
 def _backward(dtype: DTypeLike, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
@@ -58,4 +58,4 @@ def _backward(dtype: DTypeLike, saved: tuple[Array, Array], cotangent: Array) ->
     return product("to,io->ti", cotangent, kernel, dtype), d_kernel
 
 
-_times.defvjp(_forward, _backward)
+times.defvjp(_forward, _backward)

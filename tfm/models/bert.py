@@ -102,6 +102,10 @@ class Bert(nn.Module):
     def init_body(self, key: Array) -> dict[str, Any]:
         return init_bert(self, key, heads=())
 
+    @nn.nowrap
+    def layer_states(self, params: Any, tokens: Tokens) -> list[States]:
+        return self.apply(params, tokens, mutable="intermediates")[1]["intermediates"]["encoder"]["states"]
+
     def token_logits(self, states: Vectors) -> Float[Array, "*batch vocab"]:
         x, bias = self.masked_lm(states)
         return product("...w,vw->...v", x, self.embedding.table, self.dtype) + bias

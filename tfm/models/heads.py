@@ -1,5 +1,6 @@
 """The head that fine-tuning puts on a backbone, and all that it knows of one."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import flax.linen as nn
@@ -17,7 +18,10 @@ TABLE = ("embedding", "table")  # where a backbone keeps its `vocab_size` token 
 
 
 class Backbone(Protocol):
-    """A Linen module that turns tokens into states. Its config has `vocab_size`, `width`, `layers` and `dropout`."""
+    """A Linen module that turns tokens into states. Its config has `vocab_size`, `width`, `layers` and `dropout`.
+
+    It may also have `counted(tokens)`, the tokens that make a text's mean, and `features_and_loss`, as GPT has.
+    """
 
     config: Any
     dtype: DTypeLike
@@ -42,13 +46,16 @@ class Backbone(Protocol):
     def init_body(self, key: Array) -> dict[str, Any]:
         """The parameters that `features` uses."""
 
+    def layer_states(self, params: Any, tokens: Tokens) -> Sequence[Float[Array, "batch length width"]]:
+        """The embeddings, and then each layer's output."""
+
     def apply(self, *arguments: Any, **options: Any) -> Any: ...
 
     def clone(self, *, config: Any) -> "Backbone": ...
 
 
 class Head(nn.Module):
-    """A linear layer; with an `activation`, a hidden layer before it."""
+    """A linear layer; with an `activation`, a hidden layer before it. Given several layers, it learns their weights."""
 
     outputs: int
     activation: str | None = None
@@ -57,8 +64,11 @@ class Head(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "batch places width"], seeds: Seeds | None = None
+        self, x: Float[Array, "batch places *layers width"], seeds: Seeds | None = None
     ) -> Float[Array, "batch places outputs"]:
+        if x.ndim == 4:  # equation 1 of Peters et al. 2018, with each layer normalised
+            weights = nn.softmax(self.param("layer_weights", nn.initializers.zeros, (x.shape[2],)))
+            x = self.param("scale", nn.initializers.ones, ()) * jnp.einsum("l,bplw->bpw", weights, nn.standardize(x))
         if self.activation:
             x = Linear(x.shape[-1], self.dtype, name="hidden")(x)
             x = (ACTIVATIONS | {"tanh": jnp.tanh})[self.activation](x)

@@ -8,29 +8,33 @@ from jaxtyping import Float
 
 from tfm.data.buckets import length_buckets
 from tfm.data.tokenizer import Tokenizer
-from tfm.data.wordpiece import WordPiece
 from tfm.errors import UserError
-from tfm.models.bert import Bert
 from tfm.models.seq2seq import Seq2Seq
 from tfm.tokens import Tokens
 from tfm.training.task import Params
 from tfm.viz.attention import Attention, require_showable
 
 
-def encoder_attention(
-    module: Bert, params: Params, tokenizer: WordPiece, length: int, text: str, second: str | None = None
+def framed_attention(
+    module: Any, params: Params, tokenizer: Any, length: int, text: str, second: str | None = None
 ) -> Attention:
-    """Of `[CLS] text [SEP]`, or `[CLS] text [SEP] second [SEP]`. `length` is the most tokens that the model takes."""
-    config = module.config
-    first = [tokenizer.cls_id, *encode(tokenizer, text), tokenizer.sep_id]
-    ids = first if second is None else [*first, *encode(tokenizer, second, "second text"), tokenizer.sep_id]
-    require_showable([(config.layers, config.heads, len(ids), len(ids))])
-    require_length(ids, length)
-    tokens, pieces = padded(ids, length), tokenizer.pieces(ids)
-    type_ids = (tokens.positions >= len(first)).astype(np.int32) if config.types > 1 else None
-    _, sown = module.apply(params, tokens, type_ids, mutable="intermediates")
-    weights = stack_weights(sown["intermediates"]["encoder"], "self_attention", config.layers, len(ids), len(ids))
-    return Attention({"encoder": weights}, {"encoder": pieces}, {"encoder": pieces})
+    """Of a model with one stack, on a text or a pair in its frame. `length` is the most tokens that it takes."""
+    config, texts = (
+        module.config,
+        [encode(tokenizer, text), *([] if second is None else [encode(tokenizer, second, "second text")])],
+    )
+    frame = tokenizer.frame(*texts)
+    size, pieces = len(frame.ids), tokenizer.pieces(frame.ids)
+    require_showable([(config.layers, config.heads, size, size)])
+    require_length(frame.ids, length)
+    tokens = padded(frame.ids, length)
+    inputs = tokens, padded(frame.type_ids, length).ids, None, tokens.positions
+    ((kind, sown),) = module.apply(params, *inputs, method="features", mutable="intermediates")[1][
+        "intermediates"
+    ].items()
+    return Attention(
+        {kind: stack_weights(sown, "self_attention", config.layers, size, size)}, {kind: pieces}, {kind: pieces}
+    )
 
 
 def translation_attention(
@@ -70,7 +74,7 @@ def stack_weights(
     return np.stack([np.asarray(weights)[0, :, :queries, :keys] for (weights,) in calls])
 
 
-def encode(tokenizer: Tokenizer | WordPiece, text: str, name: str = "text") -> list[int]:
+def encode(tokenizer: Any, text: str, name: str = "text") -> list[int]:
     if not isinstance(text, str):
         raise UserError(f"the {name} must be one string, not a {type(text).__name__}")
     try:

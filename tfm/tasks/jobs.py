@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, Literal, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from tfm import cluster
 from tfm.config import Config, flag, refuse_unknown
@@ -10,18 +10,15 @@ from tfm.console import say
 from tfm.data.store import cached
 from tfm.errors import UserError
 from tfm.hardware import default_precision
-from tfm.layers.attention import Attend, attend
-from tfm.layers.block import Block
 from tfm.layers.config import TransformerConfig
 from tfm.layers.kernels import choose_kernel, require_kernel
 from tfm.paths import Path, PathLike, as_path
+from tfm.tasks.parts import Parts
 from tfm.training.config import TrainingConfig
 from tfm.training.loop import Trainer
 from tfm.training.run import Run, Settings, digest_params, name_parts, require_parts
 from tfm.training.task import Params, Task
 
-Checkpoint = Literal["best", "latest"]
-Parts = Mapping[str, Any]
 # With --init, the preset's rate is divided by this: the full rate would undo what the weights have learned.
 INIT_RATE_DIVISOR = 5
 
@@ -38,7 +35,7 @@ class StoredTokenizer(Protocol):
     def digest(self) -> str: ...
 
 
-Model = TypeVar("Model", bound=TransformerConfig)
+Model = TypeVar("Model", bound=Any)
 Options = TypeVar("Options", bound=Config)
 AnyTask = TypeVar("AnyTask", bound=Task)
 Tokenizer = TypeVar("Tokenizer", bound=StoredTokenizer)
@@ -60,18 +57,6 @@ class Request(NamedTuple):
     cache: PathLike | None = None
     options: Mapping[str, Any] = {}
     parts: Parts = {}
-
-
-def own_parts(own_attend: Attend | None, own_block: type[Block] | None) -> dict[str, Any]:
-    given = {"attend": own_attend, "block": own_block}
-    return {kind: part for kind, part in given.items() if part not in (None, attend, Block)}
-
-
-def run_tokenizer(kind: type[Tokenizer], run: Run) -> Tokenizer:
-    tokenizer = kind.load(run.folder)
-    if tokenizer.digest != run.settings()["inputs"]["tokenizer"]:
-        raise UserError(f"the tokenizer in {run.folder} is not the one that the model was trained with; put it back")
-    return tokenizer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,7 +134,7 @@ class Setup(Generic[Model, Options]):
         elif self.earlier:
             tokenizer = kind.load(self.run.folder)
         else:
-            key = [self.task, *key, size, may_grow]
+            key = [kind.__name__, *key, size, may_grow]
             tokenizer = kind.load(cached(self.cache, "vocabulary", key, lambda to: train(size, may_grow).save(to)))
         self.model = dataclasses.replace(self.model, vocab_size=len(tokenizer))
         return tokenizer
@@ -177,6 +162,8 @@ class Setup(Generic[Model, Options]):
     def module_arguments(self, length: int) -> dict[str, Any]:
         """For training on rows of `length` tokens."""
         training, parts = self.training, self.request.parts
+        if not isinstance(self.model, TransformerConfig):
+            return {"config": self.model, "dtype": training.dtype}
         if "attend" in parts and training.attention != "auto":
             raise UserError("--attention picks a stock kernel, and this run has its own attend; leave it out")
         arguments = {"config": self.model, "dtype": training.dtype, "remat": training.remat, **parts}

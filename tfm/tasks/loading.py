@@ -8,9 +8,9 @@ from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.paths import PathLike
 from tfm.tasks.finetune.runs import open_model
-from tfm.tasks.jobs import Checkpoint, own_parts
+from tfm.tasks.parts import own_parts
 from tfm.tasks.translate import runs as translate
-from tfm.training.run import Run
+from tfm.training.run import Checkpoint, Run
 
 
 def load(
@@ -21,7 +21,7 @@ def load(
     attend: Attend | None = None,
     block: type[Block] | None = None,
 ) -> Any:
-    """A `Translator`, `Encoder` or `Predictor`, from a run folder, a folder in Hugging Face's layout, or the Hub.
+    """A `Translator` or a `Pretrained`: from a run folder, Hugging Face's layout, the Hub or a file of word vectors.
 
     A run that was trained with its own `attend` or `block` needs them again.
     """

@@ -1,14 +1,30 @@
 """Runs a compiled function over packed windows, and hands each window its outputs."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tfm.data.batches import evaluation_batches
-from tfm.data.windows import WindowBatch, WindowRows, power_of_two
+from tfm.data.windows import SHORTEST_ROW, Window, WindowBatch, WindowRows, power_of_two
 from tfm.devices import replicated
 from tfm.errors import UserError
 from tfm.training.task import Params
+
+
+def run_windows(
+    function: Callable[[Params, WindowBatch], np.ndarray], params: Params, windows: Sequence[Window], batch_size: int
+) -> list[np.ndarray]:
+    """As `run_rows`. Attention costs the square of a row, so short windows are not packed in the long ones' rows."""
+    require_batch_size(batch_size)
+    groups = defaultdict(list)
+    found: dict[int, np.ndarray] = {}
+    for number, window in enumerate(windows):
+        groups[power_of_two(max(SHORTEST_ROW, len(window.ids)))].append(number)
+    for numbers in groups.values():
+        rows = WindowRows([windows[number] for number in numbers])
+        found.update(zip(numbers, run_rows(function, params, rows, batch_size), strict=True))
+    return [found[number] for number in range(len(windows))]
 
 
 def run_rows(

@@ -20,7 +20,8 @@ from tfm.training.profiling import Profiler
 from tfm.training.reporting import Record, Reporter, Silent
 from tfm.training.run import Run
 from tfm.training.signals import deferred_signals
-from tfm.training.step import Stepper, final_params
+from tfm.training.sparse import stepper_for
+from tfm.training.step import final_params
 from tfm.training.task import Params, Sums, Task
 
 
@@ -33,7 +34,7 @@ class Trainer:
 
     def __init__(self, task: Task, config: TrainingConfig, run: Run, started: float) -> None:
         self.task, self.config, self.run = task, config, run
-        self.stepper = Stepper(task, config)
+        self.stepper = stepper_for(task, config)
         self.progress = run.checkpoints.progress()
         self.steps_per_epoch = len(task.train) / self.stepper.batch_rows
         self.step_tokens = task.train.tokens / self.steps_per_epoch
@@ -67,10 +68,9 @@ class Trainer:
                 say(f"stopped and saved at step {self.progress.step}; the same command resumes")
         if not self.finished:  # the signal's own handler let the program live
             raise KeyboardInterrupt
-        say(
-            f"finished at step {self.progress.step}; the best {self.config.best_metric}, "
-            f"{self.progress.best_score:.2f}, was at step {self.progress.best_step}; saved in {self.run.folder}"
-        )
+        progress = self.progress
+        best = f"the best {self.config.best_metric}, {progress.best_score:.2f}, was at step {progress.best_step}; "
+        say(f"finished at step {progress.step}; {best * self.task.keeps_best}saved in {self.run.folder}")
 
     def _train(self, state: State, reporter: Reporter | Silent, signals: list[int]) -> None:
         config, progress, budget, stepper = self.config, self.progress, self.budget, self.stepper
@@ -152,10 +152,10 @@ class Trainer:
         self._require_finite(progress.step, metrics, "the validation loss")
         score = metrics[self.config.best_metric]
         sign = -1 if self.config.best_metric.endswith("loss") else 1
-        best = progress.best_score is None or sign * score >= sign * progress.best_score
+        best = progress.best_score is None or not self.task.keeps_best or sign * score >= sign * progress.best_score
         if best:
             progress.best_step, progress.best_score = progress.step, score
-        reporter.validated(progress.step, metrics, best)
+        reporter.validated(progress.step, metrics, best and self.task.keeps_best)
         self.budget.note_validation(time.monotonic() - started)
 
     def _require_finite(self, step: int, arrays: object, what: str) -> None:

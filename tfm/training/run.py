@@ -20,6 +20,7 @@ from tfm.training.task import Params
 
 FORMAT_VERSION = 1
 Settings = dict[str, Any]
+Checkpoint = Literal["best", "latest"]
 
 
 class Run:
@@ -85,7 +86,7 @@ class Run:
         self._saved = {"format_version": FORMAT_VERSION, **settings}
         write_whole(self._config, json.dumps(self._saved, indent=2) + "\n")
 
-    def params(self, init: Callable[[jax.Array], Params], checkpoint: Literal["best", "latest"] = "best") -> Params:
+    def params(self, init: Callable[[jax.Array], Params], checkpoint: Checkpoint = "best") -> Params:
         """The trained weights, on the host. They must have the shapes that `init` gives."""
         progress = self.checkpoints.progress()
         if not progress.step:

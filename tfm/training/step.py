@@ -6,26 +6,26 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float
 
 from tfm.data.batches import Batch, Rows, evaluation_batches
-from tfm.devices import ROWS, local_mesh, replicated
+from tfm.devices import ROWS, local_mesh, over_rows, replicated
 from tfm.training.config import TrainingConfig
 from tfm.training.optimizers import make_optimizer
 from tfm.training.parallel import State, parallelism
 from tfm.training.task import Params, Sums, Task
 
 
+def batch_rows(rows: Rows, tokens: int) -> int:
+    return min(max(1, tokens // rows.row_tokens), len(rows))
+
+
 class Evaluator:
     def __init__(self, task: Task) -> None:
         def measure(params: Params, batch: Batch) -> tuple[Sums, Sums]:
-            return jax.lax.psum((task.sums(params, batch, False), task.weights(batch)), ROWS)
+            return jax.lax.psum((task.sums(self._read(params, batch), batch, False), task.weights(batch)), ROWS)
 
-        self.task, specs = task, (PartitionSpec(), PartitionSpec(ROWS))
-        self._measure = jax.jit(
-            jax.shard_map(measure, mesh=local_mesh(), in_specs=specs, out_specs=specs[0], check_vma=False)
-        )
+        self.task, self._measure = task, jax.jit(over_rows(measure, local_mesh(), summed=True))
 
     def means(self, params: Params, rows: Rows, size: int) -> dict[str, float]:
         """Each of the task's sums over `rows`, divided by its weight. A sum of no weight is left out."""
@@ -38,12 +38,16 @@ class Evaluator:
                     total[name] += float(value)
         return {name: sums[name] / weights[name] for name in sums if weights[name]}
 
+    def _read(self, params: Params, batch: Batch) -> Params:
+        rows = self.task.rows_read(batch)
+        return params if rows is None else jax.tree.map(lambda table, some: table[some], params, rows)
+
 
 class Stepper(Evaluator):
     def __init__(self, task: Task, config: TrainingConfig) -> None:
         super().__init__(task)
         self.config, self.optimizer = config, make_optimizer(config)
-        self.batch_rows = min(max(1, config.batch_tokens // task.train.row_tokens), len(task.train))
+        self.batch_rows = batch_rows(task.train, config.batch_tokens)
         self.row_multiple = jax.device_count() * config.accumulate
         self.shapes = jax.eval_shape(self._new_state, None)
         self.layout = parallelism(config)(self.gradients, self._apply, self.shapes)
@@ -57,8 +61,7 @@ class Stepper(Evaluator):
         weights = jax.lax.psum(self.task.weights(batch), ROWS)
 
         def objective(trained: Params, part: Batch) -> Array:
-            sums = self.task.sums(jax.tree.map(lambda p, t: p if t is None else t, params, trained), part, True)
-            return jnp.stack([sums[name] / jnp.maximum(weights[name], 1) for name in self.task.losses]).sum()
+            return self._objective(jax.tree.map(lambda p, t: p if t is None else t, params, trained), part, weights)
 
         def add(total: Any, part: Batch) -> tuple[Any, None]:
             return optax.tree.add(total, jax.value_and_grad(objective)(trained, part)), None
@@ -68,6 +71,13 @@ class Stepper(Evaluator):
             return jax.lax.psum(jax.value_and_grad(objective)(trained, batch), ROWS)
         parts = jax.tree.map(lambda x: x.reshape(self.config.accumulate, -1, *x.shape[1:]), batch)
         return jax.lax.psum(jax.lax.scan(add, (jnp.zeros(()), optax.tree.zeros_like(trained)), parts)[0], ROWS)
+
+    def _objective(self, params: Params, part: Batch, weights: Sums) -> Array:
+        sums = self.task.sums(params, part, True)
+        return jnp.stack([sums[name] / jnp.maximum(weights[name], 1) for name in self.task.losses]).sum()
+
+    def _new_optimizer(self, params: Params) -> Any:
+        return self.optimizer.init(self._trained(params))
 
     def _trained(self, params: Params) -> Params:
         """None stands for each frozen parameter, which so has no gradient, optimizer state or weight decay."""
@@ -89,8 +99,7 @@ class Stepper(Evaluator):
     def _new_state(self, params: Params | None) -> State:
         if params is None:
             params = self.task.init(jax.random.key(self.config.seed))
-        state = {"step": jnp.zeros((), jnp.int32), "params": params}
-        state["optimizer"] = self.optimizer.init(self._trained(params))
+        state = {"step": jnp.zeros((), jnp.int32), "params": params, "optimizer": self._new_optimizer(params)}
         return state | ({"average": params} if self.config.average else {})
 
     def _apply(self, state: State, found: tuple[Array, Params], rate: Float[Array, ""]) -> tuple[State, Sums]:

@@ -23,6 +23,7 @@ class Task(ABC):
 
     train: Rows
     valid: Rows
+    keeps_best = True  # or else the latest checkpoint counts as the best
 
     @property
     def losses(self) -> tuple[str, ...]:
@@ -39,6 +40,13 @@ class Task(ABC):
         In training, `sums` then gets those rows alone, in place of the whole.
         """
         return True
+
+    def rows_read(self, batch: Batch) -> Params | None:
+        """For a sparse update: of each parameter, which is a table, the rows that this batch reads.
+
+        `sums` then always gets those rows, in place of the tables.
+        """
+        return None
 
     @abstractmethod
     def init(self, key: Array) -> Params: ...

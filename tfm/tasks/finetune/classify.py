@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from jaxtyping import Array, Float
 from scipy.special import softmax
 
 from tfm.console import counted, say, warn
 from tfm.data.examples import Columns, Example
+from tfm.data.windows import WindowBatch
 from tfm.errors import UserError
 from tfm.tasks.finetune.labels import Labels, class_scores, respelled, spelling
-from tfm.tasks.finetune.problem import Data, Facts, Prediction, Reading
+from tfm.tasks.finetune.problem import Data, Facts, Logits, Prediction, Reading
 from tfm.tasks.finetune.texts import TextProblem
 
 
@@ -78,10 +80,13 @@ class Classification(TextProblem):
     def classes(self, example: Example) -> Iterable[str]:
         return [example.label]
 
+    def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
+        return super().loss(self.combined(logits), batch)
+
     def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
         if not logits:
             return {"label": None, "score": None}
-        probabilities = softmax(np.sum(logits, axis=0)[0])
+        probabilities = softmax(logits[0].mean(axis=0))
         return {"label": self.labels.names[probabilities.argmax()], "score": float(probabilities.max())}
 
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:

@@ -13,12 +13,13 @@ from tfm.models.heads import HEAD
 from tfm.tasks.encoder import Encoder
 from tfm.tasks.finetune.problem import Data, Prediction, Problem
 from tfm.tasks.finetune.task import Encoded, make_network
+from tfm.tasks.pretrained import Pretrained
 
 
 class Predictor(Encoder):
     """Made by `tfm.load` and `tfm.finetune`. `.module` is the backbone, and `.params` has the head's under `head`."""
 
-    def __init__(self, backbone: Encoder, problem: Problem) -> None:
+    def __init__(self, backbone: Pretrained, problem: Problem) -> None:
         vars(self).update(vars(backbone))
         self._problem = problem
 
@@ -71,6 +72,10 @@ class Predictor(Encoder):
 
     def _head(self) -> PublishedHead:
         problem, params = self._problem, self.params["params"][HEAD]
+        if problem.name == "choose" or getattr(problem, "orders", 1) > 1:
+            raise UserError(
+                "a head that reads an example several times, as choose and --both-orders do, cannot be exported"
+            )
         facts = dict(problem.facts)
         if "deviation" in facts:  # transformers has nowhere else to keep the labels' scale
             scale, shift, output = facts.pop("deviation"), facts.pop("mean"), params["output"]

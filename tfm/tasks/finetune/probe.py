@@ -12,9 +12,9 @@ from tfm.console import counted, say
 from tfm.data.examples import Columns, Example
 from tfm.errors import UserError
 from tfm.extras import require
-from tfm.tasks.encoder import Encoder
 from tfm.tasks.finetune.problem import Data, Problem
 from tfm.tasks.finetune.runs import Model, open_model, problem_named, split
+from tfm.tasks.pretrained import Pretrained
 from tfm.viz.layers import plot_layer_scores
 
 KINDS = ("classify", "regress", "tag")
@@ -68,7 +68,7 @@ def _sample(examples: list[Example], most: int, seed: int) -> list[Example]:
     return random.Random(seed).sample(examples, most)
 
 
-def _features(encoder: Encoder, kind: str, examples: list[Example]) -> list[np.ndarray]:
+def _features(encoder: Pretrained, kind: str, examples: list[Example]) -> list[np.ndarray]:
     """Of each layer. A pair is its two texts' vectors, their product and their distance."""
     layers = range(encoder.module.config.layers + 1)
     if kind == "tag":

@@ -26,7 +26,8 @@ Logits = Float[Array, "batch places outputs"]
 class FinetuningConfig(Config):
     batch_size: int = option(32, "Examples in one update, on average; --batch-tokens overrides it.", least=1)
     length: int | None = option(None, "The most tokens in one window; the model's limit if not set.", least=8)
-    freeze: bool = option(False, "Train the head alone.")
+    freeze: bool = option(False, "Train the head alone. On for ELMo and word vectors.")
+    lm_weight: float = option(0.0, "Add this much of GPT's next-token loss. 0.5 for GPT.", least=0)
     from_scratch: bool = option(False, "Keep the model's shape and vocabulary, and start from random weights.")
     valid_size: int = option(500, "With no --valid, the most examples to hold out.", least=1)
 

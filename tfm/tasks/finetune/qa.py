@@ -162,7 +162,7 @@ class Answering(Problem):
         if labelled:
             inside = answer and answer[0] in span and answer[-1] in span
             targets[[answer[0] - span.start + 1, answer[-1] - span.start + 1] if inside else [0, 0], [0, 1]] = 1
-        return Window(frame, places, targets)
+        return Window([frame], places, targets)
 
 
 def _questions(data: Data, columns: Columns) -> list[Example]:

@@ -46,7 +46,7 @@ class Regression(TextProblem):
         return (label - self.facts.get("mean", 0)) / self.facts.get("deviation", 1)
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
-        return jnp.sum(jnp.square(logits[..., 0] - batch.targets) * batch.real)
+        return jnp.sum(jnp.square(self.combined(logits)[..., 0] - batch.targets) * batch.real)
 
     def first_bias(self, windows: Sequence[Window]) -> np.ndarray:
         return np.zeros(self.outputs, np.float32)

@@ -18,8 +18,8 @@ from tfm.layers.block import Block
 from tfm.models.heads import HEAD
 from tfm.paths import PathLike
 from tfm.tasks import backbones
-from tfm.tasks.encoder import Encoder
 from tfm.tasks.finetune import presets
+from tfm.tasks.finetune.choose import Choosing
 from tfm.tasks.finetune.classify import Classification
 from tfm.tasks.finetune.predictor import Predictor
 from tfm.tasks.finetune.problem import Data, Problem
@@ -27,17 +27,22 @@ from tfm.tasks.finetune.qa import Answering
 from tfm.tasks.finetune.regress import Regression
 from tfm.tasks.finetune.tag import Tagging
 from tfm.tasks.finetune.task import Encoded, FinetuningTask, make_network
-from tfm.tasks.jobs import Checkpoint, Job, Parts, Preset, Request, Setup, own_parts
+from tfm.tasks.jobs import Job, Preset, Request, Setup
 from tfm.tasks.launch import launch
-from tfm.training.run import Run
+from tfm.tasks.parts import Parts, own_parts
+from tfm.tasks.pretrained import Pretrained
+from tfm.training.run import Checkpoint, Run
+from tfm.training.step import batch_rows
 from tfm.training.task import Params
 
-PROBLEMS: dict[str, type[Problem]] = {kind.name: kind for kind in (Classification, Regression, Tagging, Answering)}
-Model = PathLike | Encoder
+PROBLEMS: dict[str, type[Problem]] = {
+    kind.name: kind for kind in (Classification, Regression, Tagging, Answering, Choosing)
+}
+Model = PathLike | Pretrained
 
 
 def finetune(
-    kind: Literal["classify", "regress", "tag", "qa"],
+    kind: Literal["classify", "regress", "tag", "qa", "choose"],
     model: Model,
     train: Data,
     valid: Data | None = None,
@@ -54,11 +59,11 @@ def finetune(
 ) -> Predictor:
     """Fine-tunes `model`, and returns it with its best weights. The arguments are the flags of `tfm finetune`.
 
-    `train` and `valid` may also be tuples: (text, label), (text, text, label), (words, tags) or (question, context,
-    answer). `out`, `attend` and `block` work as in `tfm.train`.
+    `train` and `valid` may also be tuples: (text, label), (text, text, label), (words, tags), (question, context,
+    answer) or (context, choice, choice, ..., label). `out`, `attend` and `block` work as in `tfm.train`.
     """
     started = time.monotonic()
-    parts = (model._parts if isinstance(model, Encoder) else {}) | own_parts(attend, block)
+    parts = (model._parts if isinstance(model, Pretrained) else {}) | own_parts(attend, block)
     request = Request(out, preset, None, None, cache, options, parts)
     columns = Columns.of(text_columns, label_column, header)
     return open_run(launch(partial(prepare, kind, model, train, valid, columns), request, started), parts)
@@ -70,12 +75,16 @@ def problem_named(kind: str) -> type[Problem]:
     return PROBLEMS[kind]
 
 
-def open_model(model: Model, parts: Parts, checkpoint: Checkpoint = "best", dtype: Precision | None = None) -> Encoder:
+def open_model(
+    model: Model, parts: Parts, checkpoint: Checkpoint = "best", dtype: Precision | None = None
+) -> Pretrained:
     """Any backbone, with its head if it has one."""
-    if isinstance(model, Encoder):
+    if isinstance(model, Pretrained):
         return model
     if not isinstance(model, str | FileName):
-        raise UserError(f"the model must be a folder, a name on the Hub or an Encoder, not a {type(model).__name__}")
+        raise UserError(
+            f"the model must be a folder, a name on the Hub or a loaded model, not a {type(model).__name__}"
+        )
     run = Run(model)
     if run.exists():
         if run.settings()["task"] in PROBLEMS:
@@ -105,11 +114,14 @@ def prepare(
 ) -> Job[FinetuningTask]:
     kind, given = problem_named(name), dict(request.options)
     examples, facts = kind.read_training(train, columns)
-    start = open_model(model, request.parts)
+    start = open_model(model, request.parts)._for_finetuning()
+    given = _defaults(start, kind, given) | given
     config, options = start.module.config, kind.Options().updated(given)
     problem = kind(facts, options, start.tokenizer, start._length)
     if options.freeze and options.from_scratch:
         raise UserError("--freeze and --from-scratch would leave random weights untrained; give one of them")
+    if options.lm_weight and (options.freeze or not hasattr(start.module, "features_and_loss")):
+        raise UserError("--lm-weight needs a GPT that is not frozen; leave it out")
 
     recipes = {
         size: Preset(config, recipe.updated({"best_metric": problem.metrics[0]}), options)
@@ -127,20 +139,30 @@ def prepare(
     rows = WindowRows(windows, setup.cache)
     _report(examples, rows, start.tokenizer.unknown_id)
 
-    batch_rows = max(1, round(options.batch_size * len(rows) / len(windows)))
-    sizes: dict[str, Any] = {"batch_tokens": batch_rows * rows.row_tokens, "dtype": setup.training.dtype} | given
-    steps_per_epoch = max(1.0, len(rows) / max(1, sizes["batch_tokens"] // rows.row_tokens))
+    tokens = rows.row_tokens * max(1, round(options.batch_size * len(rows) / len(windows)))
+    sizes: dict[str, Any] = {"batch_tokens": tokens, "dtype": setup.training.dtype} | given
+    steps_per_epoch = len(rows) / batch_rows(rows, sizes["batch_tokens"])
     setup.training = presets.fitted(
         recipes[preset].training, steps_per_epoch, sizes, options.freeze, kind.head == "token"
     )
     settings = setup.settings(start.tokenizer, digest_examples(examples), digest_examples(valid_examples))
-    settings |= {"backbone": backbones.MASKED_LM, "facts": facts, "limits": {"length": start._length}}
+    settings |= {"backbone": backbones.name_of(start), "facts": facts, "limits": {"length": start._length}}
 
     network = make_network(start.module.clone(**setup.module_arguments(rows.row_tokens)), problem, options.freeze)
     scorer = make_network(start.module.clone(config=setup.model), problem)
-    task = FinetuningTask(problem, network, scorer, rows, encoded.rows, encoded)
+    task = FinetuningTask(problem, network, scorer, rows, encoded)
     params = None if options.from_scratch else _first_params(start, task, setup.training.seed)
     return Job(setup, task, settings, params, start.tokenizer.save)
+
+
+def _defaults(start: Pretrained, kind: type[Problem], given: dict[str, Any]) -> dict[str, Any]:
+    """Those of the backbone's own options that suit this problem and the given flags."""
+    suits = {
+        "freeze": not given.get("from_scratch"),
+        "lm_weight": not given.get("freeze"),
+        "both_orders": kind is Regression,  # a class, such as entailment, may depend on the order
+    }
+    return {name: value for name, value in start._kind._finetuning.items() if suits[name]}
 
 
 def split(
@@ -157,15 +179,15 @@ def split(
     return examples, held
 
 
-def _report(examples: list[Example], rows: WindowRows, unknown_id: int) -> None:
-    unknown = sum(window.frame.ids.count(unknown_id) for window in rows.windows) / rows.tokens
+def _report(examples: list[Example], rows: WindowRows, unknown_id: Any) -> None:
+    unknown = sum(frame.ids[1:-1].count(unknown_id) for window in rows.windows for frame in window.frames) / rows.tokens
     windows = f" in {len(rows.windows):,} windows" * (len(rows.windows) != len(examples))
     say(f"training: {counted(len(examples), 'example')}{windows}, {rows.tokens:,} tokens, {unknown:.2%} unknown")
     if unknown > 0.05:
         warn("the model's vocabulary does not suit this text; start from a model of its language")
 
 
-def _first_params(start: Encoder, task: FinetuningTask, seed: int) -> Params:
+def _first_params(start: Pretrained, task: FinetuningTask, seed: int) -> Params:
     """The backbone's weights, and a head: the one that it has for these labels, or else a fresh one."""
     given, problem, network = start.params["params"], task.problem, task.network
     body = jax.eval_shape(network.backbone.init_body, jax.random.key(0))["params"]

@@ -29,7 +29,7 @@ class Word(str):
 
 
 class Tagging(Problem):
-    """A word's tag is read at its first token.
+    """A word's tag is read at its first token; or at its last, by a model that does not see ahead.
 
     Training also teaches the parts of a word that raw text would split off, since `predict` will ask about them.
     """
@@ -99,7 +99,7 @@ class Tagging(Problem):
         readings = []
         for example, words in zip(examples, encode_sentences(self.tokenizer, [e.texts for e in examples]), strict=True):
             targets = self._targets(example.label, words) if example.label else ()
-            windows = centred_windows(self.tokenizer, words.ids, words.parts, self.length, targets)
+            windows = centred_windows(self.tokenizer, words.ids, words.reads, self.length, targets)
             readings.append(Reading(windows, np.searchsorted(words.parts, words.firsts)))
         return readings
 

@@ -18,6 +18,7 @@ from tfm.layers.flops import stack_flops
 from tfm.models.heads import HEAD, TABLE, Backbone, Head
 from tfm.tasks.finetune.problem import Logits, Prediction, Problem, Reading
 from tfm.tasks.windows import run_rows
+from tfm.tokens import Tokens
 from tfm.training.task import Measure, Params, Sums, Task
 
 
@@ -30,6 +31,14 @@ class Network(NamedTuple):
         inputs = batch.tokens, batch.type_ids, None if self.frozen else seeds, batch.places
         x = self.backbone.apply(params, *inputs, method="features")
         x = jax.lax.stop_gradient(x) if self.frozen else x
+        return self._head(params, x, seeds)
+
+    def with_language_loss(self, params: Params, batch: WindowBatch, seeds: Seeds) -> tuple[Logits, Array]:
+        inputs = batch.tokens, _following(batch.tokens), seeds, batch.places
+        x, loss = self.backbone.apply(params, *inputs, method="features_and_loss")
+        return self._head(params, x, seeds), loss
+
+    def _head(self, params: Params, x: Array, seeds: Seeds | None) -> Logits:
         return jnp.asarray(self.head.apply({"params": params["params"][HEAD]}, x, seeds))
 
     def init(self, key: Array) -> Params:
@@ -42,6 +51,11 @@ class Network(NamedTuple):
 
 
 _logits = ByRows(Network.__call__, fixed=1)
+
+
+def _following(tokens: Tokens) -> Array:
+    """The next token in the same segment, or -1."""
+    return jnp.where(jnp.roll(tokens.positions, -1, axis=1) > 0, jnp.roll(tokens.ids, -1, axis=1), -1)
 
 
 def make_network(backbone: Backbone, problem: Problem, frozen: bool = False) -> Network:
@@ -75,8 +89,15 @@ class FinetuningTask(Task):
     network: Network
     scorer: Network  # as `predict` runs it
     train: WindowRows
-    valid: WindowRows
-    encoded: Encoded  # the same examples as `valid`
+    encoded: Encoded  # the examples to validate on
+
+    @property
+    def valid(self) -> Any:  # type: ignore[override]
+        return self.encoded.rows
+
+    @property
+    def losses(self) -> tuple[str, ...]:
+        return ("loss", "lm_loss") if self.problem.options.lm_weight else ("loss",)
 
     def init(self, key: Array) -> Params:
         params = self.network.init(key)
@@ -90,27 +111,31 @@ class FinetuningTask(Task):
         return stack_flops(config, config.layers, self.train.row_tokens) if counted else 0
 
     @cached_property
-    def _used_ids(self) -> np.ndarray:
-        """No other token ever has a gradient. On a CPU, updating them all would double a small model's step."""
-        return np.array(sorted({0}.union(*(window.frame.ids for window in self.train.windows))), np.int32)
+    def _used_ids(self) -> np.ndarray | None:
+        """The embeddings that have a gradient, if not all. On a CPU, updating all would double a small model's step."""
+        if self.network.frozen or self.problem.options.lm_weight or np.ndim(self.problem.tokenizer.unknown_id):
+            return None
+        return np.array(sorted({0}.union(*(window.ids for window in self.train.windows))), np.int32)
 
     def trains(self, path: tuple[str, ...]) -> bool | np.ndarray:
         if self.network.frozen:
             return path[1] == HEAD
-        return self._used_ids if path[1:] == TABLE else True
+        return self._used_ids if path[1:] == TABLE and self._used_ids is not None else True
 
     def weights(self, batch: WindowBatch) -> Sums:
-        return {"loss": self.problem.weight(batch)}
+        return {"loss": self.problem.weight(batch), "lm_loss": jnp.sum(batch.tokens.positions > 0)}
 
     def sums(self, params: Params, batch: WindowBatch, training: bool) -> Sums:
-        network = self.network
-        if training and not network.frozen:
-            config = network.backbone.config.updated({"vocab_size": len(self._used_ids)})
+        network, used, seeds = self.network, self._used_ids, jnp.asarray(batch.seeds)
+        if training and (share := self.problem.options.lm_weight):
+            logits, loss = network.with_language_loss(params, batch, seeds)
+            return {"loss": self.problem.loss(logits, batch), "lm_loss": share * loss}
+        if training and used is not None:
+            config = network.backbone.config.updated({"vocab_size": len(used)})
             network = network._replace(backbone=network.backbone.clone(config=config))
-            ids = jnp.asarray(np.searchsorted(self._used_ids, np.arange(self._used_ids[-1] + 1)))[batch.tokens.ids]
+            ids = jnp.asarray(np.searchsorted(used, np.arange(used[-1] + 1)))[batch.tokens.ids]
             batch = batch._replace(tokens=batch.tokens._replace(ids=ids))
-        logits = network(params, batch, jnp.asarray(batch.seeds) if training else None)
-        return {"loss": self.problem.loss(logits, batch)}
+        return {"loss": self.problem.loss(network(params, batch, seeds if training else None), batch)}
 
     @cached_property
     def _measure(self) -> Any:

@@ -1,21 +1,34 @@
 """What classification and regression share: a table of texts or pairs, and one output for each."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
 from os import PathLike as FileName
 from typing import Any, ClassVar
 
+import jax.numpy as jnp
+
+from tfm.config import option
 from tfm.console import counted, warn
 from tfm.data.examples import Columns, Example, from_python
 from tfm.data.labelled import read_labelled
-from tfm.data.windows import Window, room
+from tfm.data.windows import Frame, Window, room
 from tfm.errors import UserError
-from tfm.tasks.finetune.problem import Data, Facts, Problem, Reading
+from tfm.tasks.finetune.problem import Data, Facts, FinetuningConfig, Logits, Problem, Reading
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextConfig(FinetuningConfig):
+    both_orders: bool = option(
+        False, "Read a pair both ways round, as a similarity should be. On for regress with GPT."
+    )
 
 
 class TextProblem(Problem):
     """`texts` among the facts is 1, or 2 for pairs. A published head does not say, and takes either."""
 
     head = "text"
+    Options = TextConfig
     numeric: ClassVar[bool] = False
 
     @staticmethod
@@ -55,23 +68,39 @@ class TextProblem(Problem):
         return example._replace(texts=tuple(texts))
 
     def encode(self, examples: list[Example]) -> list[Reading]:
-        encodings = iter(self.tokenizer.encode_corpus([text for example in examples for text in example.texts]))
-        rooms = {count: room(self.tokenizer, self.length, count) for count in (0, 1, 2)}
-        readings, cut = [], []
-        for example in examples:
-            texts = [next(encodings).ids for _ in example.texts]
-            if sum(map(len, texts)) > rooms[len(texts)]:
-                cut.append(example)
-                texts = _shortened(texts, rooms[len(texts)])
-            targets = () if example.label is None else [self.target(example.label)]
-            frame = self.tokenizer.frame(*texts)
-            readings.append(Reading([Window(frame, [frame.summary], targets)] if texts else []))
-        if cut:
-            warn(
-                f"{cut[0].where()} is longer than {self.length} tokens, so its end is not read "
-                f"({counted(len(cut), 'example')} in all)"
-            )
+        orders = [[example.texts, example.texts[::-1]][: self.orders] if example.texts else [] for example in examples]
+        readings = []
+        for example, frames in zip(examples, framed(self, examples, orders), strict=True):
+            targets = [] if example.label is None else [self.target(example.label)] * len(frames)
+            readings.append(Reading([Window.of_summaries(frames, targets)] if frames else []))
         return readings
+
+    @property
+    def orders(self) -> int:
+        return 1 + (self.options.both_orders and self.facts.get("texts") == 2)
+
+    def combined(self, logits: Logits) -> Logits:
+        """Each order of a pair gets the mean of the two (Radford et al. 2018, section 3.3)."""
+        means = logits.reshape(len(logits), -1, self.orders, logits.shape[-1]).mean(axis=2)
+        return jnp.repeat(means, self.orders, axis=1)
+
+
+def framed(problem: Problem, examples: list[Example], inputs: Sequence[Sequence[Sequence[str]]]) -> list[list[Frame]]:
+    """`inputs` holds, for each example, the texts of each of its frames."""
+    tokenizer, length = problem.tokenizer, problem.length
+    distinct = list(dict.fromkeys(text for frames in inputs for texts in frames for text in texts))
+    ids = {text: encoding.ids for text, encoding in zip(distinct, tokenizer.encode_corpus(distinct), strict=True)}
+    rooms, found, cut = {count: room(tokenizer, length, count) for count in (1, 2)}, [], []
+    for example, frames in zip(examples, inputs, strict=True):
+        encoded = [[ids[text] for text in texts] for texts in frames]
+        cut += [example] * any(sum(map(len, texts)) > rooms[len(texts)] for texts in encoded)
+        found.append([tokenizer.frame(*_shortened(texts, rooms[len(texts)])) for texts in encoded])
+    if cut:
+        warn(
+            f"{cut[0].where()} is longer than {length} tokens, so its end is not read "
+            f"({counted(len(cut), 'example')} in all)"
+        )
+    return found
 
 
 def _shortened(texts: list[list[int]], size: int) -> list[list[int]]:

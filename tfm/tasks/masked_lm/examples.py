@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tfm.data.corpus import Corpus
 from tfm.data.documents import Documents
 from tfm.data.masking import MaskedBatch, MaskedRows
-from tfm.data.passages import Examples, survey
+from tfm.data.passages import survey
+from tfm.data.spans import Examples
 from tfm.data.wordpiece import WordPiece
 from tfm.errors import UserError
 from tfm.paths import PathLike, scratch_folder
@@ -26,7 +28,7 @@ def draw_examples(
     options = PretrainingConfig().updated(run.settings()["options"] if run.exists() else {})
     random = np.random.default_rng(seed)
     with scratch_folder() as cache:
-        examples = Examples(survey(documents), tokenizer, options.length or length, options.nsp, cache)
+        examples = Examples(Corpus(survey(documents), tokenizer, cache), options.length or length, options.nsp)
         if count > len(examples.spans):
             raise UserError(f"{documents} makes only {len(examples.spans):,} examples; lower count, or give more text")
         rows = MaskedRows(examples, tokenizer, options.mask_rate, options.whole_word)

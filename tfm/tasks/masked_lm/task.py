@@ -36,7 +36,9 @@ class MaskedLMTask(Task):
     def init(self, key: Array) -> Params:
         config, params = self.module.config, init_bert(self.module, key, trained_heads(self.nsp))
         # The output starts at the tokens' frequencies, which the first hundreds of steps would go to learning.
-        counts = np.pad(self.train.examples.counts, (0, config.vocab_size - len(self.train.examples.counts)))
+        counts = np.pad(
+            self.train.examples.corpus.counts, (0, config.vocab_size - len(self.train.examples.corpus.counts))
+        )
         params["params"]["masked_lm"]["bias"] = jnp.asarray(np.log((counts + 1) / (counts + 1).mean()), jnp.float32)
         if config.positions == "rope":
             # From random weights, masked LM sits on a plateau until some heads find the neighbouring tokens.

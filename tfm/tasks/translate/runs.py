@@ -18,13 +18,14 @@ from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig
 from tfm.paths import Path, PathLike, for_users
-from tfm.tasks.jobs import Checkpoint, Job, Parts, Request, Setup, own_parts, run_tokenizer
+from tfm.tasks.jobs import Job, Request, Setup
 from tfm.tasks.launch import launch
+from tfm.tasks.parts import Parts, own_parts, run_tokenizer
 from tfm.tasks.translate.presets import PRESETS
 from tfm.tasks.translate.searcher import Limits
 from tfm.tasks.translate.task import METRICS, TranslationTask, init_params
 from tfm.tasks.translate.translator import Translator
-from tfm.training.run import Run, require_parts
+from tfm.training.run import Checkpoint, Run, require_parts
 
 TASK = "translate"
 Pairs = PathLike | Iterable[Sequence[str]]

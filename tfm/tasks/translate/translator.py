@@ -43,6 +43,8 @@ class Translation:
 class Translator:
     """Made by `tfm.load` and `tfm.train`."""
 
+    _noun = "a translator"
+
     def __init__(
         self, module: Seq2Seq, params: Params, tokenizer: Tokenizer, limits: Limits, folder: PathLike, preset: str
     ) -> None:

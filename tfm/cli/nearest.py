@@ -1,0 +1,28 @@
+"""`tfm nearest`."""
+
+import argparse
+
+from tfm.cli.arguments import add_input, add_model, input_chunks, load_model
+from tfm.console import json_line, printable, warn
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser, runs_it=False)
+    add_input(parser)
+    parser.add_argument("--top-k", type=int, default=10, metavar="N", help="Words for each line. [10]")
+    parser.add_argument("--json", action="store_true", help='For each line, a list of {"word", "score"}.')
+    parser.epilog = "A line is a word, or a sum with spaces around its signs: king - man + woman"
+
+
+def run(a: argparse.Namespace) -> None:
+    vectors = load_model(a, "nearest")
+    for lines in input_chunks(a.input):
+        for line in lines:
+            terms = list(zip(["+", *line.split()], line.split(), strict=False))
+            added = [word for sign, word in terms if sign != "-" and word not in ("+", "-")]
+            taken = [word for sign, word in terms if sign == "-"]
+            if unknown := [word for word in added + taken if word not in vectors]:
+                warn(f"there is no vector for {unknown[0][:60]!r}, so its line has no answer")
+            found = vectors.nearest(added, taken, top_k=a.top_k) if added + taken and not unknown else []
+            print(json_line(found) if a.json else printable(" ".join(entry["word"] for entry in found)))
+        print(end="", flush=True)

@@ -1,0 +1,46 @@
+"""An LSTM with a projected output (Sak et al. 2014), over packed rows."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from tfm.layers.linear import Linear, times
+
+
+class Lstm(nn.Module):
+    """Reads each segment from an empty state: from left to right, or `backward`."""
+
+    cells: int
+    backward: bool = False
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "batch length width"], segment_ids: Int[Array, "batch length"]
+    ) -> Float[Array, "batch length width"]:
+        batch, _, width = x.shape
+        recurrent = self.param("recurrent", _matrix, width, 4 * self.cells)
+        projection = self.param("projection", _matrix, self.cells, width)
+
+        def step(carry: Any, inputs: tuple[Array, Array]) -> tuple[Any, Array]:
+            (cell, state, last_segment), (from_input, segment) = carry, inputs
+            goes_on = (segment == last_segment)[:, None]
+            gates = from_input + times(state * goes_on, recurrent["kernel"], self.dtype)
+            remember, forget, show, new = jnp.split(gates, 4, axis=-1)
+            # The added 1 makes a fresh model keep its memory (Jozefowicz et al. 2015).
+            cell = nn.sigmoid(forget + 1) * cell * goes_on + nn.sigmoid(remember) * jnp.tanh(new)
+            state = times(nn.sigmoid(show) * jnp.tanh(cell), projection["kernel"], self.dtype)
+            return (cell, state, segment), state
+
+        empty = jnp.zeros((batch, self.cells)), jnp.zeros((batch, width)), jnp.zeros(batch, int)
+        inputs = Linear(4 * self.cells, self.dtype, name="input")(x.swapaxes(0, 1)), segment_ids.T
+        return jax.lax.scan(step, empty, inputs, reverse=self.backward)[1].swapaxes(0, 1)
+
+
+def _matrix(key: Array, *shape: int) -> dict[str, Array]:
+    """Optimizers know a layer's matrix by this name."""
+    return {"kernel": nn.initializers.xavier_uniform()(key, shape)}

@@ -1,0 +1,135 @@
+"""Multiple choice: the model reads the context with each choice, and a softmax runs over their scores."""
+
+from collections.abc import Sequence
+from os import PathLike as FileName
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy.special import softmax
+
+from tfm.console import say, warn
+from tfm.data.examples import Columns, Example, from_python
+from tfm.data.labelled import read_labelled
+from tfm.data.windows import Window, WindowBatch
+from tfm.errors import UserError
+from tfm.layers.attention import MASKED
+from tfm.tasks.finetune.labels import spelling
+from tfm.tasks.finetune.problem import Data, Facts, Logits, Prediction, Problem, Reading
+from tfm.tasks.finetune.texts import framed
+
+MOST_CHOICES = 26
+
+
+class Choosing(Problem):
+    """An example's texts are its context and its choices. A target is a choice's place, and whether it is right.
+
+    `first` among the facts is the label of the first choice: 0, 1 or "A".
+    """
+
+    name = "choose"
+    head = "text"
+    metrics = ("accuracy",)
+    outputs = 1
+
+    @classmethod
+    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Facts]:
+        examples, layout = _read(data, columns, None)
+        labels, most = {spelling(e.label) for e in examples}, max(len(e.texts) - 1 for e in examples)
+        first: int | str = "A" if all(isinstance(label, str) for label in labels) else int(0 not in labels)
+        if first == 1 and not any(spelling(e.label) == len(e.texts) - 1 for e in examples):
+            raise UserError(
+                f"no label in {examples[0].source} is 0 or {most}, so it is not plain whether choices count from 0 or "
+                "from 1; add an example whose first or last choice is right"
+            )
+        say(f"up to {most} choices, of which the first has the label {first}")
+        return _numbered(examples, first), {"first": first, "layout": layout}
+
+    def read(self, data: Data, columns: Columns) -> list[Example]:
+        examples, first = _read(data, columns, self.facts["layout"])[0], self.facts["first"]
+        numbered = _numbered(examples, first)
+        if len(numbered) > 20 and not any(example.label == 0 for example in numbered):
+            warn(f"no label in {examples[0].source} is {first}, which is the first choice's in training")
+        return numbered
+
+    def group(self, example: Example) -> str:
+        return example.texts[0] or " ".join(example.texts)
+
+    def parse(self, given: Any, number: int) -> Example:
+        example, texts = Example((), lines=(number,)), given.split("\t") if isinstance(given, str) else list(given)
+        if not all(isinstance(text, str) for text in texts):
+            raise UserError(f"{example.where()} is not a context and its choices")
+        return _checked(example._replace(texts=tuple(texts))) if "".join(texts).strip() else example
+
+    def encode(self, examples: list[Example]) -> list[Reading]:
+        pairs = [[(example.texts[0], choice) for choice in example.texts[1:]] for example in examples]
+        readings = []
+        for example, frames in zip(examples, framed(self, examples, pairs), strict=True):
+            targets = [] if example.label is None else [[n, int(n == example.label)] for n in range(len(frames))]
+            readings.append(Reading([Window.of_summaries(frames, targets)] if frames else []))
+        return readings
+
+    def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
+        scores, examples = logits[..., 0], jnp.cumsum(batch.targets[..., 0] == 0, axis=1)
+        rivals = examples[..., None] == examples[:, None]
+        totals = jax.nn.logsumexp(jnp.where(rivals, scores[:, None], MASKED), axis=-1)
+        return jnp.sum((totals - scores) * batch.targets[..., 1])
+
+    def weight(self, batch: WindowBatch) -> Float[Array, ""]:
+        return jnp.sum(batch.targets[..., 1])
+
+    def first_bias(self, windows: Sequence[Window]) -> np.ndarray:
+        return np.zeros(self.outputs, np.float32)
+
+    def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
+        if not logits:
+            return {"label": None, "score": None, "choice": None, "scores": []}
+        scores = softmax(logits[0][:, 0])
+        best = int(scores.argmax())
+        found = {"label": self._label(best), "score": float(scores[best])}
+        return found | {"choice": example.texts[1 + best], "scores": scores.tolist()}
+
+    def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
+        right = sum(p["label"] == self._label(e.label) for e, p in zip(examples, predictions, strict=True))
+        return {"accuracy": 100 * right / len(examples)}
+
+    def _label(self, place: int) -> int | str:
+        first = self.facts["first"]
+        return chr(ord(first) + place) if isinstance(first, str) else first + place
+
+
+def _read(data: Data, columns: Columns, earlier: Any) -> tuple[list[Example], Any]:
+    if isinstance(data, str | FileName):
+        examples, layout = read_labelled(data, columns, False, earlier, most_texts=MOST_CHOICES + 1)
+    else:
+        form = "a context, its choices and the number of the right one"
+        examples, layout = from_python(data, lambda *row: (row[:-1], str(row[-1])), form), None
+    return list(map(_checked, examples)), layout
+
+
+def _checked(example: Example) -> Example:
+    """Some examples may have fewer choices than the table has columns."""
+    context, *choices = example.texts
+    while choices and not choices[-1].strip():
+        choices.pop()
+    if not 2 <= len(choices) <= MOST_CHOICES or not all(map(str.strip, choices)):
+        raise UserError(
+            f"{example.where()} needs a context and then 2 to {MOST_CHOICES} choices, with none empty before the last; "
+            "--text-columns picks them from a table, and tabs part them in a line"
+        )
+    return example._replace(texts=(context, *choices))
+
+
+def _numbered(examples: list[Example], first: int | str) -> list[Example]:
+    numbered = []
+    for example in examples:
+        names = [chr(ord("a") + n) if isinstance(first, str) else first + n for n in range(len(example.texts) - 1)]
+        if (label := spelling(example.label)) not in names:
+            raise UserError(
+                f"{example.where()} has the label {example.label[:60]!r}, and its choices are {first} to "
+                f"{str(names[-1]).upper()}; a label is the right choice's number or letter"
+            )
+        numbered.append(example._replace(label=names.index(label)))
+    return numbered

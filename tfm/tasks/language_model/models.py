@@ -1,0 +1,102 @@
+"""A trained GPT and a trained ELMo."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal, Self
+
+import jax
+import numpy as np
+
+from tfm.data.byte_pairs import BytePairs
+from tfm.data.corpus import Corpus
+from tfm.data.lexicon import Speller
+from tfm.data.passages import Paragraphs, survey
+from tfm.data.streams import StreamRows
+from tfm.data.text import as_lines
+from tfm.errors import UserError
+from tfm.interop import gpt2
+from tfm.models.elmo import Elmo, ElmoConfig
+from tfm.models.gpt import Gpt, GptConfig
+from tfm.paths import PathLike, as_path, scratch_folder
+from tfm.tasks.language_model.sampler import SamplingConfig, continuations
+from tfm.tasks.language_model.task import BothWaysTask, NextTokenTask
+from tfm.tasks.pretrained import Pretrained
+from tfm.training.step import Evaluator
+
+ELMO_LENGTH = 512  # words in a window; an LSTM has no limit of its own
+EVALUATION_TOKENS = 2048
+
+
+class LanguageModel(Pretrained):
+    _Task: ClassVar[type[NextTokenTask]]
+
+    @staticmethod
+    @abstractmethod
+    def _rows(corpus: Corpus, tokenizer: Any, length: int, most: int | None = None) -> StreamRows: ...
+
+    def _score(self, paragraphs: Paragraphs) -> dict[str, Any]:
+        with scratch_folder() as cache:
+            corpus = Corpus(survey(paragraphs), self.tokenizer, cache)
+            corpus.report("evaluation", tolerated=0.4)
+            rows = self._rows(corpus, self.tokenizer, self._length)
+            task, size = self._Task(self.module, rows, rows), max(1, EVALUATION_TOKENS // self._length)
+            scores = task.validate(self.params, lambda: Evaluator(task).means(self.params, rows, size))
+            return scores | {"tokens": rows.tokens, "examples": rows.units}
+
+
+class Generator(LanguageModel):
+    """A GPT. Made by `tfm.load` and `tfm.pretrain`."""
+
+    _noun, _Module, _Config, _Tokenizer, _Task = "a GPT", Gpt, GptConfig, BytePairs, NextTokenTask
+    _finetuning = {"lm_weight": 0.5, "both_orders": True}
+
+    @staticmethod
+    def _rows(corpus: Corpus, tokenizer: BytePairs, length: int, most: int | None = None) -> StreamRows:
+        return StreamRows(corpus, "documents", (tokenizer.end_id, tokenizer.end_id), length, most)
+
+    def generate(
+        self,
+        prompts: Iterable[str],
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        max_tokens: int = 50,
+        seed: int = 0,
+        batch_size: int = 32,
+    ) -> list[str]:
+        """What follows each prompt, up to the end of its document. A blank prompt begins a new one."""
+        given = {"top_k": top_k, "top_p": top_p, "max_tokens": max_tokens, "seed": seed, "batch_size": batch_size}
+        return self._generate_from(0, as_lines(prompts), SamplingConfig(temperature=temperature).updated(given))
+
+    def export(self, out: PathLike, *, format: Literal["huggingface"] = "huggingface") -> None:
+        """Writes a folder that transformers' `AutoModelForCausalLM` and `AutoTokenizer` load."""
+        self._require_format(format, "huggingface")
+        if obstacles := gpt2.obstacles(self.module.config, list(self._parts)):
+            raise UserError(f"transformers has no class for a model with {' and '.join(obstacles)}")
+        gpt2.write(as_path(out), self.module.config, self.params, self.tokenizer, self._length)
+
+    def _generate_from(self, first: int, prompts: list[str], config: SamplingConfig) -> list[str]:
+        encoded = self._encode(prompts, "only the end of each is read")
+        found = continuations(self.module, self.params, self.tokenizer, self._length, encoded, first, config)
+        return [self.tokenizer.decode(ids) for ids in found]
+
+    def _for_finetuning(self) -> Self:
+        """With the start, delimiter and extract tokens, whose embeddings are drawn like those of the others."""
+        tokenizer, params = self.tokenizer.with_task_tokens(), jax.device_get(self.params)["params"]
+        table, added = params["embedding"]["table"][: len(self.tokenizer)], len(tokenizer) - len(self.tokenizer)
+        fresh = np.random.default_rng(0).normal(table.mean(axis=0), table.std(axis=0), (added, table.shape[1]))
+        params["embedding"]["table"] = np.concatenate([table, fresh], dtype=np.float32)
+        module = self.module.clone(config=self.module.config.updated({"vocab_size": len(tokenizer)}))
+        return type(self)(module, {"params": params}, tokenizer, self._length, self.folder, self._preset)
+
+
+class BothWays(LanguageModel):
+    """An ELMo."""
+
+    _noun, _Module, _Config, _Tokenizer, _Task = "an ELMo", Elmo, ElmoConfig, Speller, BothWaysTask
+    _finetuning = {"freeze": True}
+
+    @staticmethod
+    def _rows(corpus: Corpus, tokenizer: Speller, length: int, most: int | None = None) -> StreamRows:
+        return StreamRows(corpus, "sentences", (tokenizer.start, tokenizer.end), length, most)

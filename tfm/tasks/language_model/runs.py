@@ -1,0 +1,48 @@
+"""Makes a GPT or an ELMo run folder."""
+
+from tfm.console import warn
+from tfm.data.byte_pairs import BytePairs
+from tfm.data.lexicon import Speller
+from tfm.data.passages import Paragraphs, Text, survey
+from tfm.errors import UserError
+from tfm.interop import gpt2
+from tfm.models.elmo import Elmo
+from tfm.models.gpt import Gpt
+from tfm.tasks.jobs import Job, Request, Setup
+from tfm.tasks.language_model.models import ELMO_LENGTH, BothWays, Generator
+from tfm.tasks.language_model.presets import ELMO_PRESETS, GPT_PRESETS, PUBLISHED
+from tfm.tasks.language_model.task import BothWaysTask, NextTokenTask
+from tfm.tasks.starts import open_start
+from tfm.tasks.texts import corpora, word_corpora
+
+
+def prepare_gpt(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request) -> Job[NextTokenTask]:
+    start = open_start(request, Generator)
+    setup = Setup("gpt", request, GPT_PRESETS | ({"published": PUBLISHED} if start else {}), ("loss",), start)
+    length = setup.options.length or setup.model.max_length
+    if length > setup.model.max_length:
+        raise UserError(f"--length must be at most --max-length {setup.model.max_length}, not {length}")
+
+    def train(text: Text, size: int, may_grow: bool) -> BytePairs:
+        return BytePairs.train(("".join(passage.spaced) for passage in text), size, may_grow)
+
+    text = survey(paragraphs, setup.cache)
+    tokenizer, settings, corpus, valid = corpora(setup, BytePairs, text, valid_paragraphs, train, length)
+    if obstacles := gpt2.obstacles(setup.model, list(request.parts)):
+        warn(f"a model with {' and '.join(obstacles)} cannot be exported to transformers")
+    rows = (
+        Generator._rows(corpus, tokenizer, length),
+        Generator._rows(valid, tokenizer, length, setup.options.valid_size),
+    )
+    task = NextTokenTask(Gpt(**setup.module_arguments(length)), *rows)
+    return Job(setup, task, settings, start.params if start else None, tokenizer.save)
+
+
+def prepare_elmo(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request) -> Job[BothWaysTask]:
+    start = open_start(request, BothWays)
+    setup = Setup("elmo", request, ELMO_PRESETS, ("loss",), start)
+    tokenizer, settings, corpus, valid = word_corpora(setup, Speller, paragraphs, valid_paragraphs, ELMO_LENGTH)
+    length = setup.options.length
+    rows = BothWays._rows(corpus, tokenizer, length), BothWays._rows(valid, tokenizer, length, setup.options.valid_size)
+    task = BothWaysTask(Elmo(**setup.module_arguments(length)), *rows)
+    return Job(setup, task, settings, start.params if start else None, tokenizer.save)

@@ -1,0 +1,81 @@
+"""Samples what follows a GPT's token ids, compiled for a few shapes only."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from tfm.config import Config, option
+from tfm.data.buckets import length_buckets
+from tfm.data.byte_pairs import BytePairs
+from tfm.data.windows import power_of_two
+from tfm.decoding.sampling import sample
+from tfm.devices import ByRows, replicated
+from tfm.models.gpt import Gpt
+from tfm.training.task import Params
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplingConfig(Config):
+    temperature: float = option(1.0, "Divides the logits; 0 is greedy.", least=0)
+    top_k: int | None = option(None, "Draw from this many of the likeliest tokens; 0 for all.", least=0)
+    top_p: float = option(1.0, "Draw from the likeliest tokens that make up this share.", above=0, most=1)
+    max_tokens: int = option(50, "The most tokens to add to a prompt.", least=1)
+    seed: int = option(0, "With a prompt's line number, it decides the draws.", least=0, below=2**32)
+    batch_size: int = option(32, "Prompts continued together.", least=1, most=4096)
+
+
+def continuations(
+    module: Gpt,
+    params: Params,
+    tokenizer: BytePairs,
+    length: int,
+    prompts: list[list[int]],
+    first: int,
+    config: SamplingConfig,
+) -> list[list[int]]:
+    """The ids after each prompt, less the end token. `first` is the number of the first prompt.
+
+    The model takes `length` tokens. A text that outgrows them goes on from its last half.
+    """
+    texts, params = [prompt or [tokenizer.end_id] for prompt in prompts], replicated(params)
+    written: list[list[int]] = [[] for _ in prompts]
+    choice = config.temperature, config.top_k, config.top_p
+    while going := [n for n, ids in enumerate(written) if len(ids) < config.max_tokens and tokenizer.end_id not in ids]:
+        contexts = [(texts[n] + written[n])[-length // 2 :] if written[n] else texts[n][1 - length :] for n in going]
+        for members, tokens in length_buckets(contexts, config.batch_size, length):
+            lines, given = [going[member] for member in members], tokens.segment_ids.sum(axis=1)
+            facts = np.zeros((len(given), 4), np.uint32)
+            facts[: len(lines)] = [
+                [min(config.max_tokens - len(written[n]), length), config.seed, first + n, len(written[n])]
+                for n in lines
+            ]
+            room = min(length, power_of_two(tokens.ids.shape[1] + config.max_tokens))
+            rows = tokens.ids, given, np.minimum(given + facts[:, 0], room).astype(np.int32), facts[:, 1:]
+            ids, ends = _sample(module, len(tokenizer), tokenizer.end_id, room, choice, params, rows)
+            for row, n in enumerate(lines):
+                written[n] += ids[row, given[row] : ends[row]].tolist()
+    return [[id for id in ids if id != tokenizer.end_id] for ids in written]
+
+
+@partial(ByRows, fixed=5)
+def _sample(module: Gpt, pieces: int, end_id: int, room: int, choice: Any, params: Params, rows: Any) -> Any:
+    def step(ids: Array, position: Array, cache: Any) -> tuple[Array, Any]:
+        model = module.bind(params)
+        states, cache = model.read(ids[:, None], position, cache)
+        return model.logits(states[:, 0])[:, :pieces], cache
+
+    def key(numbers: Array) -> Array:
+        return jax.random.fold_in(jax.random.fold_in(jax.random.key(numbers[0]), numbers[1]), numbers[2])
+
+    model, (ids, given, limits, numbers) = module.bind(params), rows
+    _, cache = model.read(ids, 0, model.empty_cache(len(ids), room))
+    ids, options = (
+        jnp.pad(ids, ((0, 0), (0, room - ids.shape[1]))),
+        dict(zip(("temperature", "top_k", "top_p"), choice, strict=True)),
+    )
+    return sample(step, cache, ids, given, limits, jax.vmap(key)(numbers), end_id=end_id, **options)

@@ -1,0 +1,167 @@
+"""What every pretrained model can do: embed texts and words."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar, Literal, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from tfm.console import counted, warn
+from tfm.data.documents import Documents, Paths, Split
+from tfm.data.passages import Paragraphs
+from tfm.data.text import as_lines
+from tfm.data.windows import Window, WindowBatch, centred_windows, room
+from tfm.data.words import encode_sentences
+from tfm.devices import ByRows
+from tfm.errors import UserError
+from tfm.layers.block import at_places
+from tfm.layers.config import TransformerConfig
+from tfm.layers.pooling import segment_means
+from tfm.paths import PathLike
+from tfm.tasks.attention import framed_attention
+from tfm.tasks.parts import own_parts
+from tfm.tasks.windows import run_windows
+from tfm.training.run import Checkpoint, Run
+from tfm.training.task import Params
+from tfm.viz.attention import Attention
+
+Pooling = Literal["cls", "mean"]
+
+
+class Pretrained:
+    """Made by `tfm.load` and `tfm.pretrain`. A kind of model is a subclass, which names its parts."""
+
+    _noun: ClassVar[str]
+    _Module: ClassVar[Any]
+    _Config: ClassVar[Any]
+    _Tokenizer: ClassVar[Any]
+    _finetuning: ClassVar[Mapping[str, Any]] = {}  # the options that fine-tuning this kind has by default
+
+    def __init__(self, module: Any, params: Params, tokenizer: Any, length: int, folder: PathLike, preset: str) -> None:
+        self.module, self.params, self.tokenizer, self.folder = module, jax.device_put(params), tokenizer, folder
+        self._length, self._preset, self._kind = length, preset, type(self)
+
+    def __sklearn_clone__(self) -> Self:
+        """As a parameter of an estimator it is shared, not copied: nothing changes it."""
+        return self
+
+    def embed(
+        self, lines: Iterable[str], *, layers: Sequence[int] = (-1,), pooling: Pooling = "mean", batch_size: int = 32
+    ) -> Float[np.ndarray, "lines features"]:
+        """A vector for each line, from the given layers end to end. Layer 0 is the embeddings, and -1 the last.
+
+        The mean counts special tokens such as [CLS] and [SEP]. A line that is too long gets the mean over its windows,
+        by their lengths.
+        """
+        layers = self._layers(layers)
+        if pooling not in ("cls", "mean"):
+            raise UserError(f"--pooling must be cls or mean, not {pooling!r}")
+        encoded = self._encode(as_lines(lines), "each is embedded in windows, whose vectors are averaged")
+        windows, owners, shares, size = [], [], [], room(self.tokenizer, self._length)
+        for line, ids in enumerate(encoded):
+            for start, end in _even_parts(len(ids), size):
+                windows.append(Window.of_summaries([self.tokenizer.frame(ids[start:end])]))
+                owners.append(line)
+                shares.append((end - start) / len(ids) if ids else 1.0)
+        vectors = np.zeros((len(encoded), len(layers) * self.module.config.width), np.float32)
+        # Word vectors have no token that stands for a text, so theirs is always the mean.
+        mean = pooling == "mean" or not self.module.config.layers
+        found = run_windows(partial(_states, self.module, layers, mean), self.params, windows, batch_size)
+        for owner, share, (vector,) in zip(owners, shares, found, strict=True):
+            vectors[owner] += share * vector
+        return vectors
+
+    def embed_words(
+        self,
+        sentences: Iterable[Sequence[str]],
+        *,
+        layers: Sequence[int] = (-1,),
+        pooling: Literal["first", "mean"] = "mean",
+        batch_size: int = 32,
+    ) -> list[Float[np.ndarray, "words features"]]:
+        """For each list of words, a vector for each word: its first token's, or the mean of its tokens'."""
+        layers, sentences = self._layers(layers), as_lines(sentences)
+        if pooling not in ("first", "mean"):
+            raise UserError(f"pooling must be first or mean, not {pooling!r}")
+        if any(isinstance(words, str) or not all(isinstance(word, str) for word in words) for words in sentences):
+            raise UserError("give each sentence as a list of words, such as text.split()")
+        encoded = encode_sentences(self.tokenizer, sentences)
+        places = [words.firsts if pooling == "first" else list(range(len(words.ids))) for words in encoded]
+        windows = [
+            centred_windows(self.tokenizer, w.ids, at, self._length) for w, at in zip(encoded, places, strict=True)
+        ]
+        flat = [window for some in windows for window in some]
+        states = iter(run_windows(partial(_states, self.module, layers, False), self.params, flat, batch_size))
+        vectors, empty = [], np.zeros((0, len(layers) * self.module.config.width), np.float32)
+        for words, some in zip(encoded, windows, strict=True):
+            found = np.concatenate([empty, *(next(states) for _ in some)])
+            if pooling == "mean" and some:
+                found = np.add.reduceat(found, words.firsts) / np.diff([*words.firsts, len(found)])[:, None]
+            vectors.append(found.astype(np.float32))
+        return vectors
+
+    def evaluate(self, data: Paths, *, documents: Split | None = None) -> dict[str, Any]:
+        """The scores of its pretraining objective, on raw text."""
+        return self._score(Documents(data, documents))
+
+    def attention(self, text: str, second: str | None = None) -> Attention:
+        """The weights of every layer and head, on one text or on a pair."""
+        if not isinstance(self.module.config, TransformerConfig):
+            raise UserError(f"{self.folder} holds {self._kind._noun}, with no attention to show")
+        return framed_attention(self.module, self.params, self.tokenizer, self._length, text, second)
+
+    def _score(self, paragraphs: Paragraphs) -> dict[str, Any]:
+        raise UserError(f"{self.folder} holds {self._noun}, which raw text cannot score")
+
+    def _restore(self, run: Run, checkpoint: Checkpoint) -> Params:
+        """The weights in a run that pretrained this model."""
+        return run.params(self.module.init_body, checkpoint)
+
+    def _for_finetuning(self) -> Self:
+        return self
+
+    @property
+    def _parts(self) -> dict[str, Any]:
+        return own_parts(getattr(self.module, "attend", None), getattr(self.module, "block", None))
+
+    def _require_format(self, given: str, wanted: str) -> None:
+        if given != wanted:
+            raise UserError(f"{self.folder} holds {self._kind._noun}; export it with --format {wanted}, not {given}")
+
+    def _layers(self, layers: Sequence[int]) -> tuple[int, ...]:
+        depth, layers = self.module.config.layers, tuple(layers)
+        if not layers or not all(-depth - 1 <= layer <= depth for layer in layers):
+            raise UserError(f"--layers must be from {-depth - 1} to {depth} for this model, not {list(layers)}")
+        return layers
+
+    def _encode(self, lines: list[str], if_long: str) -> list[list[Any]]:
+        encoded, size = self._encode_quietly(lines), room(self.tokenizer, self._length)
+        if long := sum(len(ids) > size for ids in encoded):
+            warn(f"{counted(long, 'line')} longer than the {self._length} tokens that this model takes: {if_long}")
+        return encoded
+
+    def _encode_quietly(self, lines: list[str]) -> list[list[Any]]:
+        for number, line in enumerate(lines, 1):
+            if not isinstance(line, str):
+                raise UserError(f"line {number} is not text: {line!r:.60}")
+        return self.tokenizer.encode_all(lines)
+
+
+def _even_parts(count: int, most: int) -> list[tuple[int, int]]:
+    parts = max(1, -(-count // most))
+    ends = [n * (count // parts) + min(n, count % parts) for n in range(parts + 1)]
+    return list(zip(ends, ends[1:], strict=False))
+
+
+@partial(ByRows, fixed=3)
+def _states(module: Any, layers: tuple[int, ...], mean: bool, params: Params, batch: WindowBatch) -> Array:
+    """At each place, or the `mean` of the segment that it is in."""
+    every, segments = module.layer_states(params, batch.tokens), batch.tokens.segment_ids
+    states = jnp.concatenate([every[layer] for layer in layers], axis=-1)
+    if not mean:
+        return at_places(states, batch.places)
+    counted = module.counted(batch.tokens) if hasattr(module, "counted") else True
+    return segment_means(states, segments * counted, at_places(segments, batch.places))

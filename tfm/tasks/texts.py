@@ -1,0 +1,98 @@
+"""What all kinds of pretraining do with raw text: open it, hold some out, find a vocabulary, and store the tokens."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from tfm.config import Config, flag, option
+from tfm.console import say, warn
+from tfm.data.corpus import Corpus
+from tfm.data.demo import demo_documents
+from tfm.data.documents import Documents, Paths, Split
+from tfm.data.lexicon import Lexicon, needs_segmenter
+from tfm.data.passages import Paragraphs, Text, survey
+from tfm.data.tfds import open_tfds
+from tfm.errors import UserError
+from tfm.tasks.jobs import Setup
+from tfm.training.run import Settings
+
+SAMPLE_PASSAGES = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class WordsConfig(Config):
+    lowercase: bool = option(True, "Fold letter case.")
+    min_count: int = option(5, "A word that is rarer than this is not in the vocabulary.", least=1)
+    segment: bool | None = option(None, "Find Chinese words with jieba; if not set, when they have no spaces between.")
+    valid_size: int = option(256, "The most rows to validate on.", least=1)
+
+
+def open_texts(
+    text: Paths | None, valid_text: Paths | None, split: Split | None, tfds: str | None
+) -> tuple[Paragraphs, Paragraphs | None]:
+    valid = None if valid_text is None else Documents(valid_text, split)
+    if tfds:
+        if text is not None:
+            raise UserError("give either --text or --tfds")
+        records, valid_records = open_tfds(tfds, None)
+        return records, valid or valid_records
+    if text is None:
+        say("no text given: using the demo corpus, State of the Union addresses (public domain)")
+    training = demo_documents() if text is None else Documents(text, split)
+    if valid and (shared := {file.resolve() for file in valid.files} & {file.resolve() for file in training.files}):
+        warn(f"{min(shared)} is in both --text and --valid-text, so validation scores will be too good")
+    return training, valid
+
+
+def corpora(
+    setup: Setup,
+    kind: Any,
+    text: Text,
+    valid_paragraphs: Paragraphs | None,
+    train: Callable[..., Any],
+    length: int,
+    settled: tuple[str, ...] = (),
+    tolerated: float = 0.05,
+    exact: bool = True,
+) -> tuple[Any, Settings, Corpus, Corpus]:
+    """The tokenizer, the run's settings, and the tokens to train on and to validate on.
+
+    `train(text, size, may_grow)` makes a tokenizer of that `kind`, which `settled` options decide for good. `length` is
+    the most tokens that the model will take, and `tolerated` the share of unknown ones that is no cause for a warning.
+    Unless `exact`, the model does not see what stands between sentences.
+    """
+    text, valid_text = text.split() if valid_paragraphs is None else (text, survey(valid_paragraphs))
+    key = [*text.key, *(getattr(setup.options, name) for name in settled)]
+    tokenizer = setup.tokenizer(kind, key, partial(train, text))
+    for name in settled:
+        asked, found = setup.request.options.get(name), getattr(tokenizer, name, None)
+        if None not in (asked, found) and asked != found:
+            raise UserError(f"the vocabulary was made with {flag('no_' * (not found) + name)} already; leave that out")
+    settings = setup.settings(tokenizer, *(part.exact_digest if exact else part.digest for part in (text, valid_text)))
+    settings["limits"] = {"length": max(length, setup.start._length if setup.start else 0)}
+    corpus, valid = (Corpus(part, tokenizer, setup.cache) for part in (text, valid_text))
+    corpus.report("training", tolerated)
+    valid.report("validation" if valid_paragraphs else "held out", tolerated)
+    return tokenizer, settings, corpus, valid
+
+
+def word_corpora(
+    setup: Setup, kind: type[Lexicon], paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, length: int
+) -> tuple[Any, Settings, Corpus, Corpus]:
+    options = setup.options
+    if setup.request.parts:
+        raise UserError(f"{setup.task} has no attention or blocks to replace; leave out attend and block")
+
+    def train(text: Text, size: int, _: bool) -> Lexicon:
+        segment = options.segment
+        if segment is None:
+            sample = islice(text, 0, None, text.passages // SAMPLE_PASSAGES + 1)
+            if segment := needs_segmenter(" ".join(" ".join(passage.sentences) for passage in sample)):
+                say("this Chinese text has no spaces between its words, so jieba finds them")
+        texts = (" ".join(passage.sentences) for passage in text)
+        return kind.train(texts, options.lowercase, segment, options.min_count, size)
+
+    text, settled = survey(paragraphs, setup.cache), ("lowercase", "segment", "min_count")
+    return corpora(setup, kind, text, valid_paragraphs, train, length, settled, tolerated=0.4)
