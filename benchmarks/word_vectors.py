@@ -51,7 +51,10 @@ def main() -> None:
         with words.open("w", encoding="utf-8") as file:
             file.writelines(" ".join(split_words(line, False)).lower() + "\n" for _, line in Documents(training))
         for kind in arguments.kinds:
-            out, flags = Path(folder, kind), ["glove"] if kind == "glove" else ["word2vec", *["--cbow"] * (kind == "cbow")]
+            out, flags = (
+                Path(folder, kind),
+                ["glove"] if kind == "glove" else ["word2vec", *["--cbow"] * (kind == "cbow")],
+            )
             seconds = timed("-m", "tfm", "pretrain", *flags, "--text", *training, "--valid-text", valid, "--out", out)
             tfm.load(out).export(out / "vectors.txt")
             found = {"tfm": {"seconds": seconds} | scores(KeyedVectors.load_word2vec_format(out / "vectors.txt"))}

@@ -6,7 +6,7 @@ import tfm
 from tests.toy import assert_close, random_params
 from tfm.data.lexicon import Speller
 from tfm.layers.recurrent import Lstm
-from tfm.models.elmo import Elmo, ElmoConfig
+from tfm.models.elmo import Elmo, ElmoConfig, Filters
 from tfm.models.word_vectors import cbow_loss, glove_loss, skip_gram_loss
 
 SPELLER = Speller([], False, False)
@@ -82,3 +82,18 @@ def test_the_word_vector_losses_equal_their_formulas():
         for w, c, x in zip(words, contexts, counts[:5], strict=False)
     ]
     assert_close(glove_loss(words, contexts, counts, 10), sum(terms))
+
+
+def test_character_filters_equal_a_convolution_and_its_maximum():
+    chance, filters = np.random.default_rng(0), Filters(3, 5)
+    characters, table = chance.integers(256, size=(4, 9)), chance.normal(size=(256, 16)).astype("f")
+    params = random_params(lambda key: filters.init(key, characters, table))
+
+    def plain(params, table):
+        windows = jax.numpy.concatenate([table[characters[:, n : n + 7]] for n in range(3)], axis=-1)
+        return (windows @ params["params"]["kernel"]).max(axis=1) + params["params"]["bias"]
+
+    def with_gradients(function):
+        return jax.jit(jax.value_and_grad(lambda *x: jax.numpy.sin(function(*x)).sum(), (0, 1)))(params, table)
+
+    assert_close(with_gradients(lambda params, table: filters.apply(params, characters, table)), with_gradients(plain))

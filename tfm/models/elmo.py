@@ -44,6 +44,28 @@ class ElmoConfig(Config):
         return [(self.filters + n) // WINDOW for n in range(WINDOW)]
 
 
+class Filters(nn.Module):
+    """Each filter's highest response to any `size` characters in a row."""
+
+    size: int
+    count: int
+
+    @nn.compact
+    def __call__(
+        self, characters: Int[Array, "*batch characters"], table: Float[Array, "256 width"]
+    ) -> Float[Array, "*batch count"]:
+        kernel = self.param("kernel", nn.initializers.xavier_uniform(), (self.size * CHARACTER_WIDTH, self.count))
+        bias = self.param("bias", nn.initializers.zeros, (self.count,))
+        # There are so few characters that a filter's response to each, at each of its offsets, is a small table.
+        responses = list(enumerate(table @ kernel.reshape(self.size, CHARACTER_WIDTH, self.count)))
+        places = characters.shape[-1] - self.size + 1
+        everywhere: Any = sum(response[characters[..., n : n + places]] for n, response in responses)
+        best = everywhere.argmax(axis=-2)
+        # Looked up again, so that the gradient goes through the best place alone.
+        filters = jnp.arange(self.count)
+        return bias + sum(response[jnp.take_along_axis(characters, best + n, -1), filters] for n, response in responses)
+
+
 class CharacterCnn(nn.Module):
     """Kim et al. 2016. A character is a byte of UTF-8."""
 
@@ -54,11 +76,9 @@ class CharacterCnn(nn.Module):
     def __call__(self, spellings: Int[Array, "*batch numbers"]) -> Float[Array, "*batch half"]:
         config = self.config
         characters = (spellings[..., None] >> jnp.arange(0, 32, 8) & 255).reshape(*spellings.shape[:-1], -1)
-        x = jnp.asarray(self.param("characters", nn.initializers.normal(1.0), (256, CHARACTER_WIDTH)))[characters]
-        places, found = x.shape[-2], []
-        for size, count in enumerate(config.filters_by_size, 1):
-            windows = jnp.concatenate([x[..., n : places - size + 1 + n, :] for n in range(size)], axis=-1)
-            found.append(Linear(count, self.dtype, name=f"filters_{size}")(windows).max(axis=-2))
+        table = self.param("characters", nn.initializers.normal(1.0), (256, CHARACTER_WIDTH))
+        sizes = enumerate(config.filters_by_size, 1)
+        found = [Filters(size, count, name=f"filters_{size}")(characters, table) for size, count in sizes]
         x = nn.relu(jnp.concatenate(found, axis=-1))
         for n in range(config.highways):
             new, gate = jnp.split(Linear(2 * config.filters, self.dtype, name=f"highway_{n}")(x), 2, axis=-1)
