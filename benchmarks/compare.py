@@ -1,9 +1,13 @@
 """Times each job against its peers, taking turns, and reports the ratio to the fastest peer.
 
 Every side has a process of its own, so that it has its own allocator settings and peak memory. One runs at a time.
+
+A job is a module with `peers()`, the names of the other sides, and `make(side, data, scratch)`, which gives a `Turn`.
+It may have `ASIDE`, for sides that are reported and do not count in the ratio, and `agreement(ours, theirs)`.
 """
 
 import argparse
+import contextlib
 import importlib
 import json
 import os
@@ -17,9 +21,11 @@ import tempfile
 import time
 from pathlib import Path
 
-JOBS = ["train_translation", "train_bert"]
+import numpy as np
+
+JOBS = ["train_translation", "train_bert", "translate", "embed"]
 OURS = "tfm"
-# Without these, glibc returns PyTorch's large buffers to the kernel at every step. tfm sets the like for itself.
+# Without these, glibc returns a peer's large buffers to the kernel at every step. tfm sets the like for itself.
 PEER_ENVIRONMENT = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": "4000000000",
@@ -28,29 +34,33 @@ PEER_ENVIRONMENT = {
 
 
 def serve(job: str, side: str, data: Path, scratch: Path) -> None:
-    """Warms up, then times one turn for each line of input. A turn returns the real tokens that it went through."""
+    """Warms up, then times one turn for each line of input."""
     started = time.perf_counter()
     if side == OURS:
-        importlib.import_module("tfm.hardware").keep_freed_memory()
+        hardware = importlib.import_module("tfm.hardware")  # as the `tfm` command does
+        hardware.keep_freed_memory()
+        hardware.use_each_core()
     turn = importlib.import_module(f"benchmarks.{job}").make(side, data, scratch)
-    turn()
-    print(json.dumps({"start_seconds": time.perf_counter() - started}), flush=True)
+    made = time.perf_counter()
+    turn.run()
+    facts = {"setup_seconds": made - started, "first_turn_seconds": time.perf_counter() - made} | turn.facts
+    if turn.outputs:
+        np.save(scratch / f"{side}.npy", turn.outputs())
+    print(json.dumps(facts), flush=True)
     for _ in sys.stdin:
         started = time.perf_counter()
-        speed = turn() / (time.perf_counter() - started)
+        speed = turn.run() / (time.perf_counter() - started)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-        facts = {"speed": speed, "peak_megabytes": peak}
-        if per_token := getattr(turn, "utilisation_per_token", None):
-            facts["utilisation"] = 100 * speed * per_token
-        print(json.dumps(facts), flush=True)
+        print(json.dumps({"speed": speed, "peak_megabytes": peak}), flush=True)
 
 
 class Side:
-    def __init__(self, job: str, name: str, data: Path, scratch: str) -> None:
+    def __init__(self, job: str, name: str, data: Path, scratch: Path) -> None:
         print(f"{job}: starting {name}", file=sys.stderr)
-        command = [sys.executable, "-m", "benchmarks.compare", job, "--data", str(data), "--serve", name, scratch]
-        environment = os.environ | ({} if name == OURS else PEER_ENVIRONMENT)
-        self.process = subprocess.Popen(command, stdin=-1, stdout=-1, text=True, env=environment)
+        command = [sys.executable, "-m", "benchmarks.compare", job, "--data", data, "--serve", name, scratch]
+        # An empty compilation cache, so that the first turn shows what compiling costs.
+        own = {"JAX_COMPILATION_CACHE_DIR": tempfile.mkdtemp(dir=scratch)} if name == OURS else PEER_ENVIRONMENT
+        self.process = subprocess.Popen(command, stdin=-1, stdout=-1, text=True, env=os.environ | own)
         self.name, self.speeds, self.facts = name, [], {}
         self.read()
 
@@ -66,24 +76,39 @@ class Side:
         self.read()
         self.speeds.append(self.facts.pop("speed"))
 
+    @property
+    def speed(self) -> float:
+        return statistics.median(self.speeds)
 
-def compare(job: str, data: Path, rounds: int) -> dict:
-    with tempfile.TemporaryDirectory() as scratch:
-        names = [OURS, *importlib.import_module(f"benchmarks.{job}").peers()]
-        ours, *peers = sides = [Side(job, name, data, scratch) for name in names]
-        for _ in range(rounds):
-            for side in sides:
-                side.take_turn()
+    def ratios(self, other: "Side") -> list[float]:
+        return [a / b for a, b in zip(self.speeds, other.speeds, strict=True)]
+
+
+def compare(name: str, data: Path, scratch: Path, rounds: int) -> dict:
+    job = importlib.import_module(f"benchmarks.{name}")
+    names = [OURS, *job.peers(), *getattr(job, "ASIDE", ())]
+    ours, *others = sides = [Side(name, side, data, scratch) for side in names]
+    for _ in range(rounds):
         for side in sides:
-            side.process.communicate()
-    best = max(peers, key=lambda side: statistics.median(side.speeds))
-    ratios = [a / b for a, b in zip(ours.speeds, best.speeds, strict=True)]
+            side.take_turn()
+    for side in sides:
+        side.process.communicate()
+    for side in others:
+        side.facts["ratio"] = statistics.median(ours.ratios(side))
+        if hasattr(job, "agreement"):
+            side.facts |= job.agreement(*(np.load(scratch / f"{one.name}.npy") for one in (ours, side)))
+    best = max(others[: len(job.peers())], key=lambda side: side.speed)
+    flops, peak = ours.facts.pop("flops_per_token"), ours.facts.pop("peak_flops")
     return {
-        "ratio": statistics.median(ratios),
-        "spread": [min(ratios), max(ratios)],
+        "ratio": best.facts["ratio"],
+        "spread": [min(ours.ratios(best)), max(ours.ratios(best))],
         "best_peer": best.name,
+        "peak_megabytes": ours.facts["peak_megabytes"],
+        "memory_ratio": ours.facts["peak_megabytes"] / best.facts["peak_megabytes"],
+        "matrix_product_gflops": peak and peak / 1e9,
+        "matrix_product_share": peak and ours.speed * flops / peak,
         "cpu": cpu_name(),
-        "sides": {side.name: {"tokens_per_second": statistics.median(side.speeds), **side.facts} for side in sides},
+        "sides": {side.name: {"tokens_per_second": side.speed, **side.facts} for side in sides},
     }
 
 
@@ -101,15 +126,20 @@ def main() -> None:
     )
     parser.add_argument("--report", type=Path, default=Path("runs/bench.json"))
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--keep", type=Path, help="a folder for prepared data and the translator, to use again")
     parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
         serve(arguments.jobs[0], arguments.serve[0], arguments.data, Path(arguments.serve[1]))
         return
-    report = json.dumps({job: compare(job, arguments.data, arguments.rounds) for job in arguments.jobs}, indent=2)
     arguments.report.parent.mkdir(parents=True, exist_ok=True)
-    arguments.report.write_text(report + "\n")
-    print(report)
+    report = {}
+    with contextlib.nullcontext(arguments.keep) if arguments.keep else tempfile.TemporaryDirectory() as folder:
+        for job in arguments.jobs:
+            (scratch := Path(folder, job)).mkdir(parents=True, exist_ok=True)
+            report[job] = compare(job, arguments.data, scratch, arguments.rounds)
+            arguments.report.write_text(json.dumps(report, indent=2) + "\n")
+    print(json.dumps(report, indent=2))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 
+from benchmarks.sides import Turn
 from tfm.data.batches import training_batches
 from tfm.hardware import default_precision, peak_flops
 from tfm.training.step import Stepper
@@ -18,7 +19,7 @@ def torch_setups() -> list[str]:
     return [f"torch {precision} {mode}" for precision in precisions for mode in ("eager", "compiled")]
 
 
-def our_turn(job, real_tokens: Callable, steps: int) -> Callable[[], int]:
+def our_turn(job, real_tokens: Callable, steps: int) -> Turn:
     """The trainer's own step and data loader."""
     stepper = Stepper(job.task, job.training)
     state = stepper.new_state()
@@ -33,12 +34,11 @@ def our_turn(job, real_tokens: Callable, steps: int) -> Callable[[], int]:
         jax.block_until_ready(state)
         return tokens
 
-    if peak := peak_flops():
-        turn.utilisation_per_token = job.task.row_flops * len(job.task.train) / job.task.train.tokens / peak
-    return turn
+    flops = job.task.row_flops * len(job.task.train) / job.task.train.tokens
+    return Turn(turn, {"flops_per_token": flops, "peak_flops": peak_flops(job.training.dtype)})
 
 
-def torch_turn(setup: str, model, batches: list, steps: int) -> Callable[[], int]:
+def torch_turn(setup: str, model, batches: list, steps: int) -> Turn:
     """`model(*inputs)` is the loss, and `batches` are (inputs, real tokens), made ahead so that loading is free."""
     import torch
 
@@ -61,4 +61,4 @@ def torch_turn(setup: str, model, batches: list, steps: int) -> Callable[[], int
         loss.item()  # waits for the device
         return tokens
 
-    return turn
+    return Turn(turn)

@@ -2,14 +2,18 @@
 
 import contextlib
 import ctypes
+import os
 import platform
 import re
-import time
+import timeit
 import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from tfm.paths import user_cache
@@ -22,6 +26,7 @@ PEAK_TFLOPS = {
     "TPU v4": 275, "TPU v5 lite": 197, "TPU v5p": 459, "TPU v5": 459, "TPU v6 lite": 918,
 }  # fmt: skip
 COMPILED_BYTES = 2**31
+MOST_CPU_DEVICES = 4
 
 
 def default_precision(training: bool) -> Precision:
@@ -35,17 +40,36 @@ def default_precision(training: bool) -> Precision:
     return "bfloat16" if native else "float32"
 
 
-def peak_flops() -> float | None:
-    """Of all devices together, or None for a kind that is not known. A CPU's is NumPy's best float32 rate."""
+def peak_flops(dtype: Precision | None) -> float | None:
+    """Of all devices together, or None for a kind that is not known. A CPU's is measured."""
     device = jax.local_devices()[0]
     if device.platform != "cpu":
         peaks = (peak for name, peak in PEAK_TFLOPS.items() if re.search(rf"{name}\b", device.device_kind))
         return next((peak * 1e12 * jax.device_count() for peak in peaks), None)
-    matrix, times = np.ones((768, 768), np.float32), [time.perf_counter()]
-    for _ in range(4):
-        np.matmul(matrix, matrix)
-        times.append(time.perf_counter())
-    return 2 * len(matrix) ** 3 / np.diff(times).min() * jax.process_count()
+    matrix = np.ones((768, 768), np.float32)
+    seconds = _least_seconds(lambda: matrix @ matrix)
+    if dtype == "bfloat16":  # which NumPy lacks
+        half = jax.device_put(matrix.astype(jnp.bfloat16), device)
+        multiply = jax.jit(partial(jnp.matmul, preferred_element_type=jnp.float32))
+        seconds = min(seconds, _least_seconds(lambda: multiply(half, half).block_until_ready()))
+    return 2 * len(matrix) ** 3 / seconds * jax.process_count()
+
+
+def _least_seconds(action: Callable[[], object]) -> float:
+    return min(timeit.repeat(action, number=1, repeat=8))
+
+
+def use_each_core() -> None:
+    """Makes a CPU device of each core: XLA runs most of a small model's operations on one thread of each device.
+
+    A count that the user has set stands, and so does the one device of a machine with many cores, where each device
+    would get too few rows. It has to come before JAX first touches a device.
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
+    if not chosen and cores <= MOST_CPU_DEVICES:
+        with contextlib.suppress(RuntimeError):  # it came too late
+            jax.config.update("jax_num_cpu_devices", cores)
 
 
 def keep_compiled_programs() -> None:

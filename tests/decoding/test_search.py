@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tfm.decoding.search import beam_search, greedy_search
+from tfm.decoding.search import Search, beam_search
 
 END, VOCAB, LENGTH = 0, 3, 5
 STATES = 4**LENGTH
@@ -18,16 +18,14 @@ def searcher(beam, n_best, penalty):
 
     @jax.jit
     def search(tables, limits):
-        sentence = jnp.repeat(jnp.arange(len(limits)), beam or 1)
+        sentence = jnp.repeat(jnp.arange(len(limits)), beam)
 
         def step(ids, position, history):
             history = jnp.where(position == 0, 0, history * 4 + ids + 1)
             return tables[sentence, history], history
 
-        options = {"length": LENGTH, "start_id": 1, "end_id": END, "length_penalty": penalty}
-        if beam is None:
-            return greedy_search(step, 0 * sentence, limits, **options)
-        return beam_search(step, 0 * sentence, limits, beam=beam, n_best=n_best, **options)
+        rules = Search(length=LENGTH, start_id=1, end_id=END, beam=beam, n_best=n_best, length_penalty=penalty)
+        return beam_search(rules, step, 0 * sentence, limits)
 
     return lambda tables, limits: jax.device_get(search(np.float32(tables), np.array(limits)))
 
@@ -66,7 +64,7 @@ def test_a_longer_hypothesis_can_win_after_the_top_beam_has_ended(penalty, best)
     assert text(searcher(2, 1, penalty)(np.log(table)[None], [5]), 0) == best
 
 
-@pytest.mark.parametrize("beam", [None, 2])
+@pytest.mark.parametrize("beam", [1, 2])
 def test_a_model_that_never_ends_gives_its_best_unfinished_text_up_to_each_limit(beam):
     found = searcher(beam, 1, 1.0)(np.log(np.tile([1e-9, 0.3, 0.7], (2, STATES, 1))), [2, 5])
     assert [text(found, 0), text(found, 1)] == [[2] * 2, [2] * 5]
@@ -75,7 +73,7 @@ def test_a_model_that_never_ends_gives_its_best_unfinished_text_up_to_each_limit
 
 def test_greedy_takes_the_likeliest_token_each_time():
     tables = random_tables(20)
-    found = searcher(None, 1, 1.0)(tables, [5] * 20)
+    found = searcher(1, 1, 1.0)(tables, [5] * 20)
     for sentence, table in enumerate(tables):
         ids = []
         while len(ids) < 5 and END not in ids:

@@ -5,7 +5,7 @@ import pytest
 
 import tfm
 from tests.toy import random_encoder, toy_documents, write_documents
-from tfm.tasks.attention import encoder_attention
+from tfm.tasks.attention import framed_attention
 from tfm.viz.attention import require_showable
 
 
@@ -49,7 +49,7 @@ def test_a_block_that_skips_attention_is_refused(encoder):
             return x, None
 
     with pytest.raises(tfm.UserError, match="does not call its self_attention exactly once"):
-        encoder_attention(encoder.module.clone(block=Idle), encoder.params, encoder.tokenizer, 32, "ant")
+        framed_attention(encoder.module.clone(block=Idle), encoder.params, encoder.tokenizer, 32, "ant")
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_block_that_skips_attention_is_refused(encoder):
 )
 def test_a_text_that_cannot_be_shown_is_refused_before_the_model_runs(encoder, texts, message):
     with pytest.raises(tfm.UserError, match=message):
-        encoder_attention(encoder.module, None, encoder.tokenizer, 32, *texts)
+        framed_attention(encoder.module, None, encoder.tokenizer, 32, *texts)
 
 
 def test_a_translator_cuts_neither_text_nor_target(translator):

@@ -128,8 +128,8 @@ def test_text_that_cannot_support_the_objective_is_refused_with_the_remedy(
 
 
 def test_a_command_for_another_kind_of_model_says_so(encoder, translator, text, command):
-    assert "does not work on the encoder" in command("translate", encoder.folder)[2]
-    assert "does not work on the translator" in command("fill-mask", translator.folder)[2]
+    assert "which holds a BERT" in command("translate", encoder.folder)[2]
+    assert "which holds a translator" in command("fill-mask", translator.folder)[2]
     assert "holds a translate run" in command("pretrain", "bert", "--text", text, "--out", translator.folder)[2]
 
 

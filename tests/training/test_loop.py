@@ -5,6 +5,7 @@ import shutil
 import signal
 
 import jax
+import orbax.checkpoint as ocp
 import pytest
 
 import tfm
@@ -13,7 +14,7 @@ from tfm.data.batches import evaluation_batches
 from tfm.tasks.jobs import Request
 from tfm.tasks.translate.runs import prepare
 from tfm.tasks.translate.task import TranslationTask
-from tfm.training import checkpoints, loop
+from tfm.training import loop
 
 PAIRS = toy_pairs(300)
 OPTIONS = QUICK | {"steps": 14, "checkpoint_every": 4}
@@ -144,7 +145,7 @@ def test_a_damaged_checkpoint_is_an_error(finished):
 def test_a_save_that_fails_in_the_background_stops_the_run_and_the_same_command_goes_on(
     unbroken, tmp_path, monkeypatch
 ):
-    save = checkpoints.ocp.Checkpointer.save
+    save = ocp.Checkpointer.save
 
     def until_the_disk_is_full(self, path, *arguments, **options):
         if path.name == "8":
@@ -153,7 +154,7 @@ def test_a_save_that_fails_in_the_background_stops_the_run_and_the_same_command_
         save(self, path, *arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints.ocp.Checkpointer, "save", until_the_disk_is_full)
+        patch.setattr(ocp.Checkpointer, "save", until_the_disk_is_full)
         with pytest.raises(tfm.UserError, match="cannot save .*8: .*No space left"):
             train(tmp_path)
     assert_same(train(tmp_path, profile=True).params, unbroken.params)

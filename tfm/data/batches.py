@@ -3,7 +3,6 @@
 from collections.abc import Generator, Iterator
 from typing import Any, Protocol
 
-import grain
 import numpy as np
 from jaxtyping import Int, UInt32
 
@@ -38,6 +37,7 @@ def training_batches(
 
     Each process makes only its own slice of a batch.
     """
+    import grain  # it takes seconds to import, and inference has no use for it
 
     def make(step: int, indices: np.ndarray) -> Batch:
         seeds, spare = (

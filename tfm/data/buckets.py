@@ -10,14 +10,19 @@ SHORTEST = 16
 SMALL_BATCH = 4
 
 
-def length_buckets(
-    sequences: Sequence[Sequence[int]], size: int, max_length: int
-) -> Iterator[tuple[list[int], Tokens]]:
-    """Batches of like length, padded to a power of two, with the index of the sequence in each of their first rows."""
+def by_length(sequences: Sequence[Sequence[int]], max_length: int) -> dict[int, list[int]]:
+    """The indices of the sequences, shortest first, under the power of two that each is padded to."""
     buckets = defaultdict(list)
     for index in sorted(range(len(sequences)), key=lambda index: len(sequences[index])):
         buckets[min(max(SHORTEST, 1 << (len(sequences[index]) - 1).bit_length()), max_length)].append(index)
-    for length, indices in buckets.items():
+    return buckets
+
+
+def length_buckets(
+    sequences: Sequence[Sequence[int]], size: int, max_length: int
+) -> Iterator[tuple[list[int], Tokens]]:
+    """Batches of like length, with the index of the sequence in each of their first rows."""
+    for length, indices in by_length(sequences, max_length).items():
         rows = min(size, SMALL_BATCH) if len(indices) <= SMALL_BATCH else size
         for members in chunked(indices, rows):
             yield members, Tokens.pad([sequences[index] for index in members] + [[]] * (rows - len(members)), length)

@@ -3,7 +3,9 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import sentencepiece
+from jaxtyping import Bool
 
 from tfm.data import vocabulary
 from tfm.errors import UserError
@@ -72,3 +74,10 @@ class Tokenizer:
     def ids_of(self, *kinds: str) -> list[int]:
         """The ids of the `control`, `unknown` or `byte` pieces."""
         return [id for id in range(len(self)) if any(getattr(self._pieces, f"is_{kind}")(id) for kind in kinds)]
+
+    def never_written(self) -> Bool[np.ndarray, " pieces"]:
+        """The pieces that have no place in a translation: <unk>, and the control pieces but </s>."""
+        never = np.zeros(len(self), bool)
+        never[self.ids_of("control", "unknown")] = True
+        never[self.end_id] = False
+        return never

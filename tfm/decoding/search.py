@@ -1,6 +1,7 @@
-"""Greedy and beam search, as functions of a step function. They know no model, and compile whole."""
+"""Beam search, as a function of a step function. It knows no model, and compiles whole."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -22,119 +23,130 @@ class Hypotheses(NamedTuple):
     finished: Bool[Array, "batch n"]
 
 
-def greedy_search(
-    step: Step,
-    cache: Cache,
-    limits: Int[Array, " batch"],
-    *,
-    length: int,
-    start_id: int,
-    end_id: int,
-    length_penalty: float = 1.0,
-) -> Hypotheses:
-    """Takes the likeliest token each time. A row stops at its own limit, which is at most `length`."""
+class Beams(NamedTuple):
+    """The state of each sentence's search."""
 
-    def running(position: Array, found: Hypotheses) -> Bool[Array, "batch 1"]:
-        return ~found.finished & (position < limits[:, None])
+    live: Hypotheses  # scored by log-probability alone
+    ended: Hypotheses
+    limits: Int[Array, " batch"]
 
-    def advance(carry: Any) -> Any:
-        position, last, cache, found = carry
-        log_probs, cache = step(last, position, cache)
-        log_prob, token = jax.lax.top_k(log_probs, 1)
-        longer = _extend(found, position, token, log_prob, end_id)
-        return position + 1, token[:, 0], cache, _where(running(position, found), longer, found)
+    @property
+    def positions(self) -> Int[Array, " batch"]:
+        return self.live.lengths[:, 0]
 
-    start = (jnp.int32(0), jnp.full(len(limits), start_id, jnp.int32), cache, _empty(len(limits), 1, length, 0.0))
-    *_, found = jax.lax.while_loop(lambda carry: running(carry[0], carry[3]).any(), advance, start)
-    return found._replace(scores=_penalised(found.scores, found.lengths, length_penalty))
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    """Ranks by log-probability / length ** `length_penalty`. A beam of 1 is greedy.
+
+    A sentence stops when no live hypothesis could still enter its `n_best`, or at its own limit, which is at most
+    `length`. Unfinished hypotheses only fill the places that finished ones leave empty.
+    """
+
+    length: int
+    start_id: int
+    end_id: int
+    beam: int
+    n_best: int = 1
+    length_penalty: float = 1.0
+
+    def start(self, limits: Int[Array, " batch"]) -> Beams:
+        live = _empty(len(limits), self.beam, self.length)
+        live = live._replace(scores=live.scores.at[:, 0].set(0.0))
+        return Beams(live, _empty(len(limits), self.n_best, self.length), limits)
+
+    def running(self, beams: Beams) -> Bool[Array, " batch"]:
+        # A log-probability can only fall, so its best case is the length that the penalty favours most.
+        favoured = beams.limits if self.length_penalty > 0 else beams.positions + 1
+        hope = _penalised(beams.live.scores[:, 0], favoured, self.length_penalty)
+        goes_on = ~beams.ended.finished[:, 0] if self.beam == 1 else hope > beams.ended.scores[:, -1]
+        return goes_on & (beams.positions < beams.limits)
+
+    def last_ids(self, beams: Beams) -> Int[Array, "batch beam"]:
+        last = jnp.take_along_axis(beams.live.ids, beams.live.lengths[..., None] - 1, axis=-1)[..., 0]
+        return jnp.where(beams.live.lengths > 0, last, self.start_id)
+
+    def advance(
+        self, beams: Beams, log_probs: Float[Array, "batch beam width"], tokens: Int[Array, "batch beam width"]
+    ) -> tuple[Beams, Int[Array, "batch beam"], Hypotheses]:
+        """Takes the `beam` + 1 likeliest tokens after each live hypothesis: one of them may end it.
+
+        Gives the new state, the parent of each live hypothesis, and the hypotheses that have just ended.
+        """
+        (batch, beam, width), live = tokens.shape, beams.live
+        # At most `beam` candidates end here, so twice that many leave a full beam alive.
+        _, chosen = jax.lax.top_k((live.scores[..., None] + log_probs).reshape(batch, -1), 2 * beam)
+        parents = chosen // width
+        tokens, log_probs = take((tokens.reshape(batch, -1), log_probs.reshape(batch, -1)), chosen)
+        candidates = _extend(take(live, parents), tokens, log_probs, self.end_id)
+
+        ends = candidates.finished & (jnp.arange(2 * beam) < beam)
+        scores = jnp.where(ends, _penalised(candidates.scores, candidates.lengths, self.length_penalty), -jnp.inf)
+        just_ended = candidates._replace(scores=scores)
+        ended = _join(beams.ended, just_ended)
+        ended = take(ended, jax.lax.top_k(ended.scores, self.n_best)[1])
+
+        scores, kept = jax.lax.top_k(jnp.where(candidates.finished, -jnp.inf, candidates.scores), beam)
+        live, parents = take((candidates, parents), kept)
+        new = Beams(live._replace(scores=scores), ended, beams.limits)
+        return _where(self.running(beams), new, beams), parents, just_ended
+
+    def outcome(self, beams: Beams) -> Hypotheses:
+        live = beams.live
+        found = _join(beams.ended, live._replace(scores=_penalised(live.scores, live.lengths, self.length_penalty)))
+        return take(found, jnp.argsort(found.scores == -jnp.inf, axis=1, stable=True)[:, : self.n_best])
 
 
 def beam_search(
+    search: Search,
     step: Step,
     cache: Cache,
     limits: Int[Array, " batch"],
-    *,
-    length: int,
-    start_id: int,
-    end_id: int,
-    beam: int,
-    n_best: int = 1,
-    length_penalty: float = 1.0,
     watch: Callable[[Hypotheses], None] | None = None,
 ) -> Hypotheses:
-    """Ranks by log-probability / length ** `length_penalty`. `cache` has `beam` consecutive rows for each sentence.
+    """The plain search: all sentences in step. `cache` has `beam` consecutive rows for each.
 
-    A sentence stops when no live hypothesis could still enter its `n_best`, or at its limit. Unfinished hypotheses only
-    fill the places that finished ones leave empty. `watch` is called on the host at each step, with the hypotheses that
-    live on and those that have just ended, in no order.
+    `watch` is called on the host at each step, with the hypotheses that live on and those that have just ended.
     """
-    batch = len(limits)
-
-    def running(position: Array, live: Hypotheses, ended: Hypotheses) -> Bool[Array, "batch 1"]:
-        # A log-probability can only fall, so its best case is the length that the penalty favours most.
-        favoured = limits[:, None] if length_penalty > 0 else position + 1
-        hope = _penalised(live.scores[:, :1], favoured, length_penalty)
-        return (position < limits[:, None]) & (hope > ended.scores[:, -1:])
+    batch, beam = len(limits), search.beam
 
     def advance(carry: Any) -> Any:
-        position, last, cache, live, ended = carry
-        log_probs, cache = step(last, position, cache)
-        # At most `beam` candidates end here, so twice that many leave a full beam alive.
-        width = min(2 * beam, log_probs.shape[-1])
-        log_probs, tokens = (x.reshape(batch, -1) for x in jax.lax.top_k(log_probs, width))
-        _, chosen = jax.lax.top_k(jnp.repeat(live.scores, width, axis=1) + log_probs, 2 * beam)
-        parents, tokens, log_probs = _take((jnp.arange(beam * width)[None] // width, tokens, log_probs), chosen)
-        candidates = _extend(_take(live, parents), position, tokens, log_probs, end_id)
-
-        ends = candidates.finished & (jnp.arange(2 * beam) < beam)
-        scores = jnp.where(ends, _penalised(candidates.scores, candidates.lengths, length_penalty), -jnp.inf)
-        just_ended = candidates._replace(scores=scores)
-        now_ended = _join(ended, just_ended)
-        now_ended = _take(now_ended, jax.lax.top_k(now_ended.scores, n_best)[1])
-
-        scores, kept = jax.lax.top_k(jnp.where(candidates.finished, -jnp.inf, candidates.scores), beam)
-        now_live, parents, tokens = _take((candidates, parents, tokens), kept)
-        rows = (parents + beam * jnp.arange(batch)[:, None]).ravel()
-        cache = jax.tree.map(lambda x: x[rows], cache)
-        now_live, goes_on = now_live._replace(scores=scores), running(position, live, ended)
+        position, beams, cache = carry
+        log_probs, cache = step(search.last_ids(beams).ravel(), position, cache)
+        likeliest = jax.lax.top_k(log_probs, min(beam + 1, log_probs.shape[-1]))
+        new, parents, just_ended = search.advance(beams, *(x.reshape(batch, beam, -1) for x in likeliest))
         if watch:
-            seen = _join(now_live, just_ended)
-            jax.debug.callback(watch, seen._replace(scores=jnp.where(goes_on, seen.scores, -jnp.inf)))
-        return position + 1, tokens.ravel(), cache, *_where(goes_on, (now_live, now_ended), (live, ended))
+            seen, running = _join(new.live, just_ended), search.running(beams)[:, None]
+            jax.debug.callback(watch, seen._replace(scores=jnp.where(running, seen.scores, -jnp.inf)))
+        rows = (parents + beam * jnp.arange(batch)[:, None]).ravel()
+        return position + 1, new, cache if beam == 1 else jax.tree.map(lambda x: x[rows], cache)
 
-    live = _empty(batch, beam, length, -jnp.inf)
-    live = live._replace(scores=live.scores.at[:, 0].set(0.0))
-    last = jnp.full(batch * beam, start_id, jnp.int32)
-    start = (jnp.int32(0), last, cache, live, _empty(batch, n_best, length, -jnp.inf))
-    *_, live, ended = jax.lax.while_loop(lambda carry: running(carry[0], *carry[3:]).any(), advance, start)
-    found = _join(ended, live._replace(scores=_penalised(live.scores, live.lengths, length_penalty)))
-    return _take(found, jnp.argsort(found.scores == -jnp.inf, axis=1, stable=True)[:, :n_best])
+    start = jnp.int32(0), search.start(limits), cache
+    return search.outcome(jax.lax.while_loop(lambda carry: search.running(carry[1]).any(), advance, start)[1])
+
+
+def take(tree: Any, indices: Int[Array, "batch n"]) -> Any:
+    """Of each array, these entries of each sentence."""
+    return jax.tree.map(lambda x: x.at[jnp.arange(len(x))[:, None], indices].get(mode="clip"), tree)
 
 
 def _penalised(log_prob: Array, lengths: Array, length_penalty: float) -> Array:
     return log_prob / jnp.maximum(lengths, 1).astype(jnp.float32) ** length_penalty
 
 
-def _empty(batch: int, n: int, length: int, score: float) -> Hypotheses:
+def _empty(batch: int, n: int, length: int) -> Hypotheses:
     ids, lengths = jnp.zeros((batch, n, length), jnp.int32), jnp.zeros((batch, n), jnp.int32)
-    return Hypotheses(ids, ids.astype(jnp.float32), lengths, jnp.full((batch, n), score, jnp.float32), lengths > 0)
+    return Hypotheses(ids, ids.astype(jnp.float32), lengths, jnp.full((batch, n), -jnp.inf, jnp.float32), lengths > 0)
 
 
-def _extend(old: Hypotheses, position: Array, tokens: Array, log_probs: Array, end_id: int) -> Hypotheses:
-    ids, all_log_probs = old.ids.at[..., position].set(tokens), old.log_probs.at[..., position].set(log_probs)
-    return Hypotheses(ids, all_log_probs, old.lengths + 1, old.scores + log_probs, tokens == end_id)
+def _extend(old: Hypotheses, tokens: Array, log_probs: Array, end_id: int) -> Hypotheses:
+    here = jnp.arange(old.ids.shape[-1]) == old.lengths[..., None]
+    written = jnp.where(here, tokens[..., None], old.ids), jnp.where(here, log_probs[..., None], old.log_probs)
+    return Hypotheses(*written, old.lengths + 1, old.scores + log_probs, tokens == end_id)
 
 
-def _spread(x: Array, like: Array) -> Array:
-    return x.reshape(x.shape + (1,) * (like.ndim - x.ndim))
-
-
-def _take(tree: Any, indices: Int[Array, "batch n"]) -> Any:
-    return jax.tree.map(lambda x: jnp.take_along_axis(x, _spread(indices, x), axis=1), tree)
-
-
-def _where(condition: Bool[Array, "batch 1"], new: Any, old: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(_spread(condition, a), a, b), new, old)
+def _where(condition: Bool[Array, " batch"], new: Any, old: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(jnp.expand_dims(condition, range(1, a.ndim)), a, b), new, old)
 
 
 def _join(first: Hypotheses, second: Hypotheses) -> Hypotheses:

@@ -14,6 +14,7 @@ from tfm.errors import UserError
 from tfm.interop import huggingface
 from tfm.interop.bert_names import CLASSES, FIELDS, canonical, tensor_name
 from tfm.interop.heads import SUFFIXES, PublishedHead
+from tfm.interop.limits import outside
 from tfm.layers.positions import sinusoids
 from tfm.models.bert import HEADS, Bert, BertConfig, init_bert
 from tfm.models.heads import HEAD
@@ -46,7 +47,7 @@ def read(folder: Path) -> tuple[BertConfig, dict[str, Any]]:
 
 def obstacles(config: BertConfig, parts: list[str]) -> list[str]:
     """The options of a model that no stock transformers class can express."""
-    found = huggingface.obstacles(config, {"positions": ("learned", "rope"), "norm": ("post",)}, parts)
+    found = outside(config, {"positions": ("learned", "rope"), "norm": ("post",)}, parts)
     if not config.types and (config.positions == "rope" or config.norm_epsilon != 1e-12):  # DistilBERT has neither
         found.append("--types 0")
     return found

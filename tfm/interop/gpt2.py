@@ -10,6 +10,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from tfm.data.byte_pairs import BytePairs
 from tfm.data.text import read_json
 from tfm.interop import huggingface
+from tfm.interop.limits import outside
 from tfm.models.gpt import Gpt, GptConfig
 from tfm.paths import Path
 
@@ -65,7 +66,7 @@ def read(folder: Path) -> tuple[GptConfig, dict[str, Any]]:
 
 
 def obstacles(config: GptConfig, parts: list[str]) -> list[str]:
-    return huggingface.obstacles(config, {"positions": ("learned",), "norm": ("pre",)}, parts)
+    return outside(config, {"positions": ("learned",), "norm": ("pre",)}, parts)
 
 
 def write(out: Path, config: GptConfig, params: dict[str, Any], tokenizer: BytePairs, length: int) -> None:

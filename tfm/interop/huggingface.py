@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import safetensors.numpy
 
-from tfm.config import Config, flag
+from tfm.config import Config
 from tfm.data import byte_pairs, wordpiece
 from tfm.errors import UserError
 from tfm.paths import Path, PathLike, as_path, new_folder
@@ -69,12 +69,6 @@ def take(folder: Path, tensors: Mapping[str, np.ndarray], name: str, shape: tupl
 def refuse_more_layers(folder: Path, names: Iterable[str], next_layer: str, layers: int) -> None:
     if any(next_layer in name for name in names):
         raise UserError(f"{folder / WEIGHTS} has more layers than the {layers} in its config.json")
-
-
-def obstacles(config: Config, allowed: Mapping[str, tuple[Any, ...]], parts: list[str]) -> list[str]:
-    """The options of a model that another library cannot express."""
-    found = [f"{flag(name)} {getattr(config, name)}" for name in allowed if getattr(config, name) not in allowed[name]]
-    return found + [f"its own {part}" for part in parts]
 
 
 def write(

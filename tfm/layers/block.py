@@ -117,6 +117,7 @@ class Cache(NamedTuple):
 
     layers: Sequence[KeyValues]
     filled: Int[Array, ""] | int
+    mask: Mask | None = None  # in place of the causal one
 
 
 class Stack(nn.Module):
@@ -173,7 +174,7 @@ class Stack(nn.Module):
         mask = Mask(segments, segments, self.causal)
         if cache:
             key_positions = jnp.arange(cache.layers[0].keys.shape[1])[None]
-            mask = Mask(segments, jnp.ones_like(key_positions), self.causal, cache.filled)
+            mask = cache.mask or Mask(segments, jnp.ones_like(key_positions), self.causal, cache.filled)
         bias = alibi(tokens.positions, key_positions, self.config.heads) if self.config.positions == "alibi" else None
         memory_mask = Mask(segments.reshape(len(memory.segment_ids), -1), memory.segment_ids) if memory else None
         return Context(mask, tokens.positions, bias, memory_mask, seeds)

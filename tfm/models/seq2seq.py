@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -65,11 +66,22 @@ class Seq2Seq(nn.Module):
     def empty_cache(self, batch: int, length: int) -> list[KeyValues]:
         return self.decoder.empty_cache(batch, length)
 
+    def read(
+        self, tokens: Tokens, cache: Cache, memory: Memory
+    ) -> tuple[Float[Array, "batch new vocab"], list[KeyValues]]:
+        """Reads more target tokens in each row: the logits after each, and the cache's layers with them in it."""
+        states, layers = self.decoder(self.embedding(tokens), tokens, None, memory, cache)
+        return self.logits(states), layers
+
     def step(
         self, ids: Int[Array, " batch"], position: Int[Array, ""], cache: list[KeyValues], memory: Memory
     ) -> tuple[Float[Array, "batch vocab"], list[KeyValues]]:
-        """Reads one more target token in each row: the next token's logits, and the cache with this one in it."""
+        """Reads one token in each row, all at the same position."""
         ones = jnp.ones_like(ids)[:, None]
-        token = Tokens(ids[:, None], ones, position * ones)
-        states, cache = self.decoder(self.embedding(token), token, None, memory, Cache(cache, position))
-        return self.logits(states[:, 0]), cache
+        logits, cache = self.read(Tokens(ids[:, None], ones, position * ones), Cache(cache, position), memory)
+        return logits[:, 0], cache
+
+
+def init_seq2seq(module: Seq2Seq, key: Array) -> Any:
+    token = Tokens.pad([[0]])
+    return module.init(key, token, token)

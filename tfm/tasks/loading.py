@@ -7,9 +7,8 @@ from tfm.hardware import Precision, keep_compiled_programs
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.paths import PathLike
-from tfm.tasks.finetune.runs import open_model
 from tfm.tasks.parts import own_parts
-from tfm.tasks.translate import runs as translate
+from tfm.tasks.translate.translator import TASK, open_translator
 from tfm.training.run import Checkpoint, Run
 
 
@@ -29,6 +28,8 @@ def load(
         raise UserError("checkpoint must be best or latest, and dtype float32 or bfloat16")
     keep_compiled_programs()
     run, parts = Run(model), own_parts(attend, block)
-    if run.exists() and run.settings()["task"] == translate.TASK:
-        return translate.open_translator(run, parts, checkpoint, dtype)
+    if run.exists() and run.settings()["task"] == TASK:
+        return open_translator(run, parts, checkpoint, dtype)
+    from tfm.tasks.finetune.runs import open_model  # a translator starts sooner without these imports
+
     return open_model(model, parts, checkpoint, dtype)

@@ -16,6 +16,10 @@ def own_parts(own_attend: Attend | None, own_block: type[Block] | None) -> dict[
     return {kind: part for kind, part in given.items() if part not in (None, attend, Block)}
 
 
+def parts_of(module: Any) -> dict[str, Any]:
+    return own_parts(getattr(module, "attend", None), getattr(module, "block", None))
+
+
 def run_tokenizer(kind: Any, run: Run) -> Any:
     tokenizer = kind.load(run.folder)
     if tokenizer.digest != run.settings()["inputs"]["tokenizer"]:

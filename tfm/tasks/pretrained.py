@@ -17,12 +17,13 @@ from tfm.data.windows import Window, WindowBatch, centred_windows, room
 from tfm.data.words import encode_sentences
 from tfm.devices import ByRows
 from tfm.errors import UserError
+from tfm.interop.limits import require_format
 from tfm.layers.block import at_places
 from tfm.layers.config import TransformerConfig
 from tfm.layers.pooling import segment_means
 from tfm.paths import PathLike
 from tfm.tasks.attention import framed_attention
-from tfm.tasks.parts import own_parts
+from tfm.tasks.parts import parts_of
 from tfm.tasks.windows import run_windows
 from tfm.training.run import Checkpoint, Run
 from tfm.training.task import Params
@@ -125,11 +126,10 @@ class Pretrained:
 
     @property
     def _parts(self) -> dict[str, Any]:
-        return own_parts(getattr(self.module, "attend", None), getattr(self.module, "block", None))
+        return parts_of(self.module)
 
     def _require_format(self, given: str, wanted: str) -> None:
-        if given != wanted:
-            raise UserError(f"{self.folder} holds {self._kind._noun}; export it with --format {wanted}, not {given}")
+        require_format(self.folder, self._kind._noun, given, wanted)
 
     def _layers(self, layers: Sequence[int]) -> tuple[int, ...]:
         depth, layers = self.module.config.layers, tuple(layers)

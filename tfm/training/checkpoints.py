@@ -1,21 +1,26 @@
 """Checkpoints: the one file that knows Orbax. A folder keeps the latest and the best, each named by its step.
 
 They hold whole NumPy arrays and know nothing of devices, so one process writes them and any number can read them.
+Orbax writes them, and TensorStore, on which it is built, reads them: importing Orbax takes longer than translating.
 """
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
-import numpy as np
-import orbax.checkpoint as ocp
+import tensorstore
 
+from tfm.data.text import read_json
 from tfm.errors import UserError, first_line
 from tfm.paths import Path, copy_files, is_remote, on_disk, scratch_folder
 
 # A bucket cannot rename a folder, so there a checkpoint is whole when it has this file.
 WHOLE = "commit_success.txt"
+METADATA = "_CHECKPOINT_METADATA"
+ARRAY = {"driver": "zarr", "fill_missing_data_reads": False}  # a lost chunk is an error, and not zeros
 
 
 @dataclasses.dataclass
@@ -42,8 +47,8 @@ class Checkpoints:
         if not (steps := self.steps()):
             return Progress()
         path = self.folder / str(steps[-1])
-        with on_disk(path, ["_CHECKPOINT_METADATA", WHOLE]) as local:
-            return Progress(**_metadata(local, path, "custom_metadata"))
+        with on_disk(path, [METADATA]) as local, _reading(path):
+            return Progress(**read_json(local / METADATA)["custom_metadata"])
 
     def save(self, state: Any, progress: Progress) -> None:
         """Starts to write `state`, which is on the host, and returns. The save before it must have been waited for."""
@@ -62,18 +67,22 @@ class Checkpoints:
 
     def restore(self, step: int, shapes: dict[str, Any]) -> dict[str, Any]:
         """The parts of the state that `shapes` names, on the host."""
-        path = self.folder / str(step)
-        with on_disk(path) as local:
-            saved = _shapes_by_name(_metadata(local, path, "item_metadata").tree)
-            for name, shape in _shapes_by_name(shapes).items():
-                if saved.get(name) != shape:
-                    raise UserError(f"{path} belongs to another model: it has no {name} of shape {shape}")
-            arguments = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
-            try:
-                with _checkpointer() as checkpointer:
-                    return checkpointer.restore(local, ocp.args.PyTreeRestore(shapes, arguments, partial_restore=True))
-            except Exception as error:  # Orbax and TensorStore raise many kinds, the bare Exception among them
-                raise _damaged(path, first_line(error)) from None
+        path, (leaves, structure) = self.folder / str(step), jax.tree.flatten_with_path(shapes)
+        wanted = {jax.tree_util.keystr(keys, simple=True, separator="."): leaf.shape for keys, leaf in leaves}
+        with on_disk(path) as local, _reading(path):
+            store = tensorstore.KvStore.open({"driver": "ocdbt", "base": {"driver": "file", "path": f"{local}/"}})
+            store = store.result()
+            saved = {key.decode().partition("/")[0] for key in store.list().result()}
+            if not saved:
+                raise ValueError("it holds no arrays")
+            opened = {name: tensorstore.open(ARRAY, kvstore=store / f"{name}/") for name in saved & {*wanted}}
+            arrays = {name: array.result() for name, array in opened.items()}
+            whole = {name: array.read() for name, array in arrays.items() if array.shape == wanted[name]}
+            found = {name: array.result() for name, array in whole.items()}
+        for name, shape in wanted.items():
+            if name not in found:
+                raise UserError(f"{path} belongs to another model: it has no {name.replace('.', '/')} of shape {shape}")
+        return structure.unflatten(found[name] for name in wanted)
 
     def _entries(self) -> list[Path]:
         return list(self.folder.iterdir()) if self.folder.is_dir() else []
@@ -82,9 +91,9 @@ class Checkpoints:
         path = self.folder / str(progress.step)
         try:
             self._keep_only(self.steps())  # what a killed save left
-            with scratch_folder() as scratch, _checkpointer() as checkpointer:
+            with scratch_folder() as scratch:
                 local = scratch / path.name if is_remote(path) else path
-                checkpointer.save(local, ocp.args.PyTreeSave(state), custom_metadata=dataclasses.asdict(progress))
+                _save(local, state, progress)
                 if is_remote(path):
                     (local / WHOLE).write_text("")
                     copy_files(local, path, last=WHOLE)
@@ -100,28 +109,21 @@ class Checkpoints:
                     path.rmtree()
 
 
-def _checkpointer() -> ocp.Checkpointer:
+def _save(path: Path, state: Any, progress: Progress) -> None:
     """For this process alone. Weights hardly compress, so none is tried."""
+    import orbax.checkpoint as ocp
+
     own = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(own, {own} if jax.process_count() > 1 else None, f"process-{own}")
-    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    layout = {"use_ocdbt": True, "use_zarr3": False, "use_compression": False}
+    handler = ocp.PyTreeCheckpointHandler(**layout, multiprocessing_options=alone)
+    with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+        checkpointer.save(path, ocp.args.PyTreeSave(state), custom_metadata=dataclasses.asdict(progress))
 
 
-def _metadata(local: Path, path: Path, part: str) -> Any:
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        metadata = getattr(_checkpointer().metadata(local), part)
-    except Exception as error:
-        raise _damaged(path, first_line(error)) from None
-    if not metadata:
-        raise _damaged(path, "its metadata is missing")
-    return metadata
-
-
-def _shapes_by_name(tree: Any) -> dict[str, tuple[int, ...]]:
-    leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf.shape for path, leaf in leaves}
-
-
-def _damaged(path: Path, cause: str) -> UserError:
-    return UserError(f"{path} is damaged ({cause}); restore it from a copy, or remove it")
+        yield
+    except (UserError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({first_line(error)}); restore it from a copy, or remove it") from None

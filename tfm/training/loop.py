@@ -48,7 +48,7 @@ class Trainer:
     def fit(self, params: Params | None = None, *notes: str) -> None:
         """`params` are the first weights of a fresh run; without them, the task draws its own."""
         self._describe(notes)
-        self._peak_flops = peak_flops()
+        self._peak_flops = peak_flops(self.config.dtype)
         if self.progress.step:
             state = self.stepper.layout.place(self.run.checkpoints.restore(self.progress.step, self.stepper.shapes))
             say(f"resumed from step {self.progress.step}")

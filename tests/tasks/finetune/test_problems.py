@@ -37,7 +37,7 @@ def perfect(problem, reading):
 def test_every_context_token_is_in_a_window_however_long_the_question(asked, size, overlap):
     _, _, (reading,) = made(Answering, [("a " * asked, "b " * size, "b")], overlap=overlap)
     assert set().union(*reading.notes.spans) == set(range(size))
-    assert max(len(window.frame.ids) for window in reading.windows) <= 16
+    assert max(len(window.ids) for window in reading.windows) <= 16
 
 
 @pytest.mark.parametrize("before", ["İ İ ", "e\u0301e\u0301 ", "北京在", "🙂 👩‍👩‍👧 ", "a " * 40])
@@ -122,5 +122,5 @@ def test_labels_are_checked_with_their_file_and_line(tmp_path):
 
 def test_a_long_pair_loses_the_end_of_its_longer_text_with_a_warning(capsys):
     _, _, (reading, _) = made(Classification, [("a " * 3, "b " * 30, "x"), ("a", "b", "y")])
-    assert "".join(TOKENIZER.pieces(reading.windows[0].frame.ids)) == "[CLS]aaa[SEP]" + "b" * 10 + "[SEP]"
+    assert "".join(TOKENIZER.pieces(reading.windows[0].ids)) == "[CLS]aaa[SEP]" + "b" * 10 + "[SEP]"
     assert "line 1, is longer than 16 tokens" in capsys.readouterr().err

@@ -6,28 +6,28 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from tfm.console import counted, say
+from tfm.console import counted, say, warn
 from tfm.data.demo import demo_pairs
 from tfm.data.pairs import Pair, open_pairs
 from tfm.data.parallel import PairRows, survey
 from tfm.data.tfds import TfdsPairs, open_tfds
 from tfm.data.tokenizer import Tokenizer
 from tfm.errors import UserError
-from tfm.hardware import Precision, default_precision
+from tfm.hardware import default_precision
+from tfm.interop import ctranslate2
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
-from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig
-from tfm.paths import Path, PathLike, for_users
+from tfm.models.seq2seq import Seq2Seq
+from tfm.paths import Path, PathLike
 from tfm.tasks.jobs import Job, Request, Setup
 from tfm.tasks.launch import launch
-from tfm.tasks.parts import Parts, own_parts, run_tokenizer
+from tfm.tasks.parts import own_parts
 from tfm.tasks.translate.presets import PRESETS
 from tfm.tasks.translate.searcher import Limits
-from tfm.tasks.translate.task import METRICS, TranslationTask, init_params
-from tfm.tasks.translate.translator import Translator
-from tfm.training.run import Checkpoint, Run, require_parts
+from tfm.tasks.translate.task import METRICS, TranslationTask
+from tfm.tasks.translate.translator import TASK, Translator, open_translator
+from tfm.training.run import Run
 
-TASK = "translate"
 Pairs = PathLike | Iterable[Sequence[str]]
 # A line is split when it is longer than every training source, and than this many tokens.
 NEVER_SPLIT = 32
@@ -64,18 +64,6 @@ def train(
     return open_translator(launch(lambda asked: prepare(*open_corpora(*data), asked), request, started), request.parts)
 
 
-def open_translator(
-    run: Run, parts: Parts, checkpoint: Checkpoint = "best", dtype: Precision | None = None
-) -> Translator:
-    settings = run.require_task(TASK)
-    require_parts(run.folder, settings["parts"], parts)
-    module = Seq2Seq(Seq2SeqConfig(**settings["model"]), dtype or default_precision(training=False), **parts)
-    params, tokenizer = run.params(partial(init_params, module), checkpoint), run_tokenizer(Tokenizer, run)
-    return Translator(
-        module, params, tokenizer, Limits(**settings["limits"]), for_users(run.folder), settings["preset"]
-    )
-
-
 def open_corpora(
     source: PathLike | None,
     target: PathLike | None,
@@ -104,6 +92,8 @@ def open_corpora(
 def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: Request) -> Job[TranslationTask]:
     start = None if request.init is None else open_translator(Run(request.init), request.parts)
     setup = Setup(TASK, request, PRESETS, METRICS, start)
+    if obstacles := ctranslate2.obstacles(setup.model, list(request.parts)):
+        warn(f"a model with {' and '.join(obstacles)} cannot be exported to CTranslate2")
     corpus = survey(pairs, setup.options.valid_size, valid_pairs is None, setup.cache)
     valid = corpus if valid_pairs is None else survey(valid_pairs, setup.options.valid_size)
     texts = (text for pair in corpus for text in pair)

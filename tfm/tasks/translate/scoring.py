@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sacrebleu.metrics import BLEU, CHRF
-
 from tfm.data.sentences import is_chinese
 
 
 def score(hypotheses: Sequence[str], references: Sequence[str]) -> dict[str, Any]:
+    from sacrebleu.metrics import BLEU, CHRF
+
     bleu = BLEU(tokenize="zh" if is_chinese("".join(references)) else "13a", force=True)
     chrf = CHRF()
     return {

@@ -10,14 +10,21 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from tfm.config import Config, option
-from tfm.data.buckets import length_buckets
+from tfm.data.buckets import SMALL_BATCH, by_length
+from tfm.data.text import chunked
 from tfm.data.tokenizer import Tokenizer
-from tfm.decoding.search import Hypotheses, beam_search, greedy_search
+from tfm.decoding.pool import Reading, pooled_search
+from tfm.decoding.search import Hypotheses, Search, beam_search
 from tfm.devices import ByRows, replicated
 from tfm.errors import UserError
+from tfm.layers.block import Cache, Memory
+from tfm.layers.fast_cache import Ancestry, HeadsFirst
 from tfm.models.seq2seq import Seq2Seq
+from tfm.tasks.parts import parts_of
 from tfm.tokens import Tokens
 from tfm.training.task import Params
+
+QUEUE = 1024  # sentences for each device in one call
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +32,7 @@ class SearchConfig(Config):
     beam: int = option(4, "Hypotheses kept for each sentence; 1 is greedy.", least=1, most=256)
     n_best: int = option(1, "Translations given for each line.", least=1)
     length_penalty: float = option(1.0, "Rank by log-probability / length ** this.", least=-10, most=10)
-    batch_size: int = option(32, "Sentences decoded together.", least=1, most=4096)
+    batch_size: int = option(32, "Sentences decoded together on each device.", least=1, most=4096)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -43,42 +50,74 @@ class Limits(NamedTuple):
 class Searcher:
     def __init__(self, module: Seq2Seq, tokenizer: Tokenizer, limits: Limits) -> None:
         self.module, self.tokenizer, self.limits = module, tokenizer, limits
-        self._never = np.zeros(len(tokenizer), bool)
-        self._never[tokenizer.ids_of("control", "unknown")] = True
-        self._never[tokenizer.end_id] = False
-        self.compiled = ByRows(self._search_rows, fixed=1)
+        self._never = tokenizer.never_written()
+        # A user's own parts and ALiBi may take a key's place in the cache for its position, as a pool's ring does not.
+        self.pooled = not parts_of(module) and module.config.positions != "alibi"
+        self.compiled = ByRows(self._search_rows, fixed=2)
 
     def __call__(self, params: Params, sources: list[list[int]], config: SearchConfig) -> list[Hypotheses]:
         """Each source's hypotheses, without the batch axis."""
-        found, params = {}, replicated(params)
-        for members, source in length_buckets(sources, config.batch_size, self.module.config.max_length):
-            limits = np.array([n and self._limit(n) for n in source.segment_ids.sum(axis=1)], np.int32)
-            batch = self.compiled(config, params, (source, limits))
-            found.update({index: Hypotheses(*(x[row] for x in batch)) for row, index in enumerate(members)})
+        found, params, devices = {}, replicated(params), jax.local_device_count()
+        for length, indices in by_length(sources, self.module.config.max_length).items():
+            few = len(indices) <= devices * (2 * SMALL_BATCH if self.pooled else SMALL_BATCH)
+            slots = min(config.batch_size, SMALL_BATCH) if few else config.batch_size
+            queue = max(slots, 2 * SMALL_BATCH if few else QUEUE) if self.pooled else slots
+            # The longest go first, so that the pool empties at once. They are dealt to the devices in turn.
+            for members in chunked(indices[::-1], devices * queue):
+                places = [n % devices * queue + n // devices for n in range(len(members))]
+                rows: list[list[int]] = [[]] * (devices * queue)
+                for place, index in zip(places, members, strict=True):
+                    rows[place] = sources[index]
+                limits = np.array([len(row) and self._limit(len(row)) for row in rows], np.int32)
+                batch = self.compiled(config, slots, params, (Tokens.pad(rows, length), limits))
+                found.update(zip(members, map(Hypotheses, *(x[places] for x in batch)), strict=True))
         return [found[index] for index in range(len(sources))]
 
-    def _search_rows(self, config: SearchConfig, params: Params, rows: tuple[Tokens, Array]) -> Hypotheses:
-        return self._search(params, *rows, config)
+    def _search_rows(self, config: SearchConfig, slots: int, params: Params, rows: tuple[Tokens, Array]) -> Hypotheses:
+        return self._pooled(params, *rows, config, slots) if self.pooled else self._plain(params, *rows, config)
 
     def _limit(self, source_length: int) -> int:
         """The most tokens in a translation. It depends on its own source alone, not on the rest of the batch."""
         limit = math.ceil(2 * max(1.0, self.limits.length_ratio) * source_length) + 10
         return min(limit, self.module.config.max_length)
 
-    def _search(
+    def _rules(self, source: Tokens, config: SearchConfig) -> Search:
+        return Search(
+            length=self._limit(source.ids.shape[1]),
+            start_id=self.tokenizer.start_id,
+            end_id=self.tokenizer.end_id,
+            beam=config.beam,
+            n_best=config.n_best,
+            length_penalty=config.length_penalty,
+        )
+
+    def _plain(
         self, params: Params, source: Tokens, limits: Int[Array, " batch"], config: SearchConfig, watch: Any = None
     ) -> Hypotheses:
-        model = self.module.bind(params)
+        model, search = self.module.bind(params), self._rules(source, config)
         memory = model.encode(source)
 
         def step(ids: Array, position: Array, cache: Any) -> tuple[Array, Any]:
             logits, cache = self.module.bind(params).step(ids, position, cache, memory)
             return jnp.where(self._never, -jnp.inf, jax.nn.log_softmax(logits)), cache
 
-        length = self._limit(source.ids.shape[1])
-        cache = model.empty_cache(len(limits) * config.beam, length)
-        shared: dict[str, Any] = {"start_id": self.tokenizer.start_id, "end_id": self.tokenizer.end_id}
-        shared |= {"length": length, "length_penalty": config.length_penalty}
-        if config.beam == 1:
-            return greedy_search(step, cache, limits, **shared)
-        return beam_search(step, cache, limits, beam=config.beam, n_best=config.n_best, watch=watch, **shared)
+        return beam_search(search, step, model.empty_cache(len(limits) * search.beam, search.length), limits, watch)
+
+    def _pooled(
+        self, params: Params, source: Tokens, limits: Int[Array, " queue"], config: SearchConfig, slots: int
+    ) -> Hypotheses:
+        def encode(numbers: Array) -> Any:
+            memory = self.module.bind(params).encode(jax.tree.map(lambda x: x.at[numbers].get(mode="clip"), source))
+            return list(map(HeadsFirst.of, memory.layers)), memory.segment_ids
+
+        def step(reading: Reading, cache: Any, memory: Any) -> tuple[Array, Any]:
+            ones = jnp.ones_like(reading.ids)
+            # A slot that has stopped at the longest limit stands one past the last position.
+            positions = jnp.minimum(reading.positions, search.length - 1)[:, None] * ones
+            mask = Ancestry(ones, ones, offset=reading.offset, visible=reading.visible)
+            tokens = Tokens(reading.ids, ones, positions)
+            return self.module.bind(params).read(tokens, Cache(cache, reading.offset, mask), Memory(*memory))
+
+        search = self._rules(source, config)
+        cache = self.module.bind(params).empty_cache(slots, search.length * search.beam)
+        return pooled_search(search, encode, step, list(map(HeadsFirst.of, cache)), limits, slots, self._never)

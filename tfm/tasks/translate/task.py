@@ -9,17 +9,11 @@ from tfm.data.pairs import Pair
 from tfm.data.parallel import PairBatch, PairRows
 from tfm.layers.flops import stack_flops, vocabulary_flops
 from tfm.layers.vocabulary_loss import vocabulary_loss
-from tfm.models.seq2seq import Seq2Seq
+from tfm.models.seq2seq import Seq2Seq, init_seq2seq
 from tfm.tasks.translate.translator import Translator
-from tfm.tokens import Tokens
 from tfm.training.task import Measure, Params, Sums, Task
 
 METRICS = ("loss", "bleu", "chrf")
-
-
-def init_params(module: Seq2Seq, key: Array) -> Params:
-    token = Tokens.pad([[0]])
-    return module.init(key, token, token)
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,7 @@ class TranslationTask(Task):
         return stack_flops(config, config.layers, source) + decoder + vocabulary_flops(config, target)
 
     def init(self, key: Array) -> Params:
-        return init_params(self.module, key)
+        return init_seq2seq(self.module, key)
 
     def weights(self, batch: PairBatch) -> Sums:
         return {"loss": jnp.sum(batch.target.segment_ids > 0)}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -17,14 +17,20 @@ from tfm.data.text import as_lines
 from tfm.data.tokenizer import Tokenizer
 from tfm.decoding.search import Hypotheses
 from tfm.errors import UserError
-from tfm.models.seq2seq import Seq2Seq
-from tfm.paths import PathLike
+from tfm.hardware import Precision, default_precision
+from tfm.interop import ctranslate2
+from tfm.interop.limits import require_format
+from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig, init_seq2seq
+from tfm.paths import PathLike, as_path, for_users
 from tfm.tasks.attention import encode, padded, require_length, translation_attention
+from tfm.tasks.parts import Parts, parts_of, run_tokenizer
 from tfm.tasks.translate.scoring import score
 from tfm.tasks.translate.searcher import Limits, SearchConfig, Searcher
+from tfm.training.run import Checkpoint, Run, require_parts
 from tfm.training.task import Params
 from tfm.viz.attention import Attention
 
+TASK = "translate"
 # Byte pieces can spell anything, but a translation is one line, and safe to print.
 _NOT_IN_A_LINE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _BROKEN = "the model gives no finite probabilities; its weights are broken"
@@ -105,6 +111,13 @@ class Translator:
         """The encoder's, the decoder's and the cross attention, as it writes `target`, or else its own translation."""
         return translation_attention(self.module, self.params, self.tokenizer, *self._ids(text, target))
 
+    def export(self, out: PathLike, *, format: Literal["ctranslate2"] = "ctranslate2") -> None:
+        """Writes a folder that `ctranslate2.Translator` loads, with the SentencePiece model beside it."""
+        require_format(self.folder, self._noun, format, "ctranslate2")
+        if obstacles := ctranslate2.obstacles(self.module.config, list(parts_of(self.module))):
+            raise UserError(f"CTranslate2 cannot express a model with {' and '.join(obstacles)}")
+        ctranslate2.write(as_path(out), self.module.config, self.params, self.tokenizer)
+
     def _source_ids(self, text: str) -> list[int]:
         """Of a text that `translate` would not split."""
         ids = [*encode(self.tokenizer, text), self.tokenizer.end_id]
@@ -124,7 +137,7 @@ class Translator:
     def _explore(self, source: list[int], config: SearchConfig) -> tuple[dict[tuple[int, ...], float], tuple[int, ...]]:
         """The log-probability of each hypothesis that the search keeps at any step, and the one that it returns."""
         seen: list[Hypotheses] = []
-        search = jax.jit(partial(self._searcher._search, config=config, watch=seen.append))
+        search = jax.jit(partial(self._searcher._plain, config=config, watch=seen.append))
         limits = np.array([self._searcher._limit(len(source))], np.int32)
         found = search(self.params, padded(source, self.module.config.max_length), limits)
         jax.effects_barrier()
@@ -175,6 +188,18 @@ class Translator:
             probabilities=[math.exp(value) for value in log_probs],
             finished=all(part.finished[rank] for part in parts),
         )
+
+
+def open_translator(
+    run: Run, parts: Parts, checkpoint: Checkpoint = "best", dtype: Precision | None = None
+) -> Translator:
+    settings = run.require_task(TASK)
+    require_parts(run.folder, settings["parts"], parts)
+    module = Seq2Seq(Seq2SeqConfig(**settings["model"]), dtype or default_precision(training=False), **parts)
+    params, tokenizer = run.params(partial(init_seq2seq, module), checkpoint), run_tokenizer(Tokenizer, run)
+    return Translator(
+        module, params, tokenizer, Limits(**settings["limits"]), for_users(run.folder), settings["preset"]
+    )
 
 
 def _best(found: Hypotheses) -> tuple[int, ...]:

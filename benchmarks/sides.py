@@ -1,0 +1,27 @@
+"""What a job gives for each side. It imports no JAX, which would count in a peer's memory."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+class Turn(NamedTuple):
+    run: Callable[[], int]  # returns the real tokens that it went through
+    facts: Mapping[str, Any] = {}  # for the report. Ours has `flops_per_token` and `peak_flops`
+    outputs: Callable[[], Any] | None = None  # for the job's `agreement`
+
+
+def fastest(settings: Iterable[dict], make: Callable[..., Callable[[], object]]) -> dict:
+    """The settings under which `make(**settings)()` takes the least time, in the better of two tries."""
+
+    def seconds(setting: dict) -> float:
+        run, times = make(**setting), [time.perf_counter()]
+        for _ in range(2):
+            run()
+            times.append(time.perf_counter())
+        return min(times[1] - times[0], times[2] - times[1])
+
+    return min(settings, key=seconds)

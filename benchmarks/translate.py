@@ -1,0 +1,78 @@
+"""Beam 4 on Multi30k's validation set, text in and text out, against CTranslate2 running the same model's export.
+
+The model is `tiny` after 3 epochs. The peer tries its batch sizes, and threads within a batch against batches side by
+side, with each of its two matrix libraries, and keeps the fastest. The speed is in source tokens a second.
+"""
+
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import sentencepiece
+
+from benchmarks.sides import CORES, Turn, fastest
+
+ASIDE = ["ctranslate2 int8 onednn", "ctranslate2 int8 mkl"]
+BEAM = 4
+
+
+def peers() -> list[str]:
+    return ["ctranslate2 float32 onednn", "ctranslate2 float32 mkl"]
+
+
+def make(side: str, data: Path, scratch: Path) -> Turn:
+    run, exported, text = scratch / "run", scratch / "exported", data / "multi30k"
+    if not exported.exists():
+        train = ["train", "--source", text / "train.en", "--target", text / "train.de", "--epochs", "3", "--out", run]
+        for command in train, ["export", run, "--format", "ctranslate2", "--out", exported]:
+            subprocess.run([sys.executable, "-m", "tfm", *command], check=True, stdout=sys.stderr)
+    lines = (text / "val.en").read_text(encoding="utf-8").splitlines()
+    pieces = sentencepiece.SentencePieceProcessor(str(exported / "tokenizer.model"))
+    tokens = sum(len(ids) + 1 for ids in pieces.encode(lines))
+    translate, facts = ours(run, lines, tokens) if side == "tfm" else theirs(side, exported, pieces, lines)
+    return Turn(lambda: len(translate()) and tokens, facts, translate)
+
+
+def ours(run: Path, lines: list[str], tokens: int) -> tuple:
+    import tfm
+    from tfm.hardware import peak_flops
+    from tfm.layers.flops import stack_flops, vocabulary_flops
+
+    translator = tfm.load(run, dtype="float32")
+    config, length = translator.module.config, tokens / len(lines)
+    # The forward third of training's count, taking a translation to be as long as its source.
+    decoder = stack_flops(config, config.layers, length, length) + vocabulary_flops(config, length)
+    flops = (stack_flops(config, config.layers, length) + BEAM * decoder) / 3 / length
+    facts = {"flops_per_token": flops, "peak_flops": peak_flops("float32")}
+    return lambda: translator.translate(lines, beam=BEAM), facts
+
+
+def theirs(side: str, exported: Path, pieces: sentencepiece.SentencePieceProcessor, lines: list[str]) -> tuple:
+    _, precision, library = side.split()
+    os.environ["CT2_USE_MKL"] = os.environ["CT2_PACKED_GEMM"] = str(int(library == "mkl"))
+    os.environ["CT2_USE_EXPERIMENTAL_PACKED_GEMM"] = os.environ["CT2_USE_MKL"]
+    import ctranslate2
+
+    def translating(workers: int, batch_size: int):
+        threads = {"inter_threads": workers, "intra_threads": CORES // workers}
+        translator = ctranslate2.Translator(str(exported), compute_type=precision, **threads)
+
+        def translate() -> list[str]:
+            sources = pieces.encode(lines, out_type=str)
+            found = translator.translate_batch(
+                sources, beam_size=BEAM, max_batch_size=batch_size, max_decoding_length=128
+            )
+            return [pieces.decode(result.hypotheses[0]) for result in found]
+
+        return translate
+
+    grid = itertools.product({1, CORES}, (8, 16, 32, 64, 128))
+    best = fastest([{"workers": workers, "batch_size": size} for workers, size in grid], translating)
+    return translating(**best), {"settings": best}
+
+
+def agreement(ours: np.ndarray, theirs: np.ndarray) -> dict[str, float]:
+    return {"same_translations": float(np.mean(ours == theirs))}

@@ -1,0 +1,100 @@
+"""`beam_search` for a long queue of sentences, with the same results.
+
+- A pool of slots is searched at once, and a sentence that stops gives its slot to the next in the queue.
+- The cache is never reordered. A slot's beams write side by side in one ring, and each sees the keys of its ancestors.
+- The likeliest tokens are sought in the few blocks of the vocabulary that can hold them.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from tfm.decoding.search import Beams, Cache, Hypotheses, Search, take
+
+BLOCK = 32
+GROUPS = 8  # a slot waits until this share of the pool is free, so that sentences are encoded together
+Context = Any  # what a step reads of each sentence: a pytree whose arrays lead with the sentence axis
+
+
+class Reading(NamedTuple):
+    """One token for each beam of each slot. Their keys go into the cache from `offset` on."""
+
+    ids: Int[Array, "slots beam"]
+    positions: Int[Array, " slots"]
+    visible: Bool[Array, "slots beam keys"]
+    offset: Int[Array, ""]
+
+
+class Pool(NamedTuple):
+    beams: Beams
+    visible: Bool[Array, "slots beam keys"]
+    cache: Cache
+    steps: Int[Array, ""]
+
+
+def pooled_search(
+    search: Search,
+    encode: Callable[[Int[Array, " sentences"]], Context],
+    step: Callable[[Reading, Cache, Context], tuple[Float[Array, "slots beam vocab"], Cache]],
+    cache: Cache,
+    limits: Int[Array, " queue"],
+    slots: int,
+    never: Bool[np.ndarray, " vocab"],
+) -> Hypotheses:
+    """`step` gives logits, and `cache` has `length` × `beam` keys a slot. A limit of 0 marks the end of the queue."""
+    beam, keys, group = search.beam, search.length * search.beam, -(-slots // GROUPS)
+    count = (limits > 0).sum()
+
+    def advance(context: Context, pool: Pool) -> Pool:
+        offset = pool.steps % search.length * beam
+        visible = jax.lax.dynamic_update_slice_in_dim(pool.visible, own_keys, offset, 2)
+        reading = Reading(search.last_ids(pool.beams), pool.beams.positions, visible, offset)
+        logits, cache = step(reading, pool.cache, context)
+        beams, parents, _ = search.advance(pool.beams, *likeliest(logits, beam + 1, never))
+        return Pool(beams, take(visible, parents), cache, pool.steps + 1)
+
+    def admit(carry: Any) -> Any:
+        admitted, owners, context, pool, found = carry
+        _, free = jax.lax.top_k(-search.running(pool.beams).astype(jnp.float32), group)
+        new = admitted + jnp.arange(group)
+        entering = new, encode(new), search.start(limits.at[new].get(mode="fill", fill_value=0)), False
+        owners, context, beams, visible = jax.tree.map(
+            lambda old, part: old.at[free].set(part), (owners, context, pool.beams, pool.visible), entering
+        )
+        busy = jnp.where(admitted + group < count, slots - group, 0)
+        pool = jax.lax.while_loop(
+            lambda pool: search.running(pool.beams).sum() > busy,
+            lambda pool: advance(context, pool),
+            pool._replace(beams=beams, visible=visible),
+        )
+        found = jax.tree.map(lambda old, part: old.at[owners].set(part, mode="drop"), found, search.outcome(pool.beams))
+        return admitted + group, owners, context, pool, found
+
+    own_keys = jnp.broadcast_to(jnp.eye(beam, dtype=bool), (slots, beam, beam))
+    encode = jax.jit(encode)  # so that it is traced once
+    shapes = jax.eval_shape(encode, jnp.arange(group))
+    context = jax.tree.map(lambda x: jnp.zeros((slots, *x.shape[1:]), x.dtype), shapes)
+    empty = Pool(search.start(jnp.zeros(slots, jnp.int32)), jnp.zeros((slots, beam, keys), bool), cache, jnp.int32(0))
+    start = jnp.int32(0), jnp.full(slots, len(limits)), context, empty, search.start(limits).ended
+    return jax.lax.while_loop(lambda carry: carry[0] < count, admit, start)[-1]
+
+
+def likeliest(
+    logits: Float[Array, "*batch vocab"], k: int, never: Bool[np.ndarray, " vocab"]
+) -> tuple[Float[Array, "*batch k"], Int[Array, "*batch k"]]:
+    """The top `k` log-probabilities and their tokens, leaving out those that are `never` written."""
+    rows, spare = logits.reshape(-1, len(never)), -len(never) % BLOCK
+    blocks = jnp.pad(rows, ((0, 0), (0, spare)), constant_values=-jnp.inf).reshape(len(rows), -1, BLOCK)
+    banned = np.pad(never, (0, spare)).reshape(-1, BLOCK)
+    # A block may owe its place to a banned token, so one more is taken for each block that has any.
+    tops, chosen = jax.lax.top_k(blocks.max(axis=-1), min(k + banned.any(axis=1).sum(), len(banned)))
+    top = tops[:, :1]
+    log_total = jnp.log(jnp.exp(rows - top).sum(axis=-1, keepdims=True))
+    near = jnp.where(jnp.asarray(banned)[chosen], -jnp.inf, take(blocks, chosen)).reshape(len(rows), -1)
+    best, places = jax.lax.top_k(near, min(k, len(never)))
+    tokens = jnp.minimum(take(chosen, places // BLOCK) * BLOCK + places % BLOCK, len(never) - 1)
+    return (best - top - log_total).reshape(*logits.shape[:-1], -1), tokens.reshape(*logits.shape[:-1], -1)
