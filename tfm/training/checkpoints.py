@@ -70,8 +70,8 @@ class Checkpoints:
         path, (leaves, structure) = self.folder / str(step), jax.tree.flatten_with_path(shapes)
         wanted = {jax.tree_util.keystr(keys, simple=True, separator="."): leaf.shape for keys, leaf in leaves}
         with on_disk(path) as local, _reading(path):
-            store = tensorstore.KvStore.open({"driver": "ocdbt", "base": {"driver": "file", "path": f"{local}/"}})
-            store = store.result()
+            files = {"driver": "file", "path": f"{local}/"}
+            store = tensorstore.KvStore.open({"driver": "ocdbt", "base": files}).result()
             saved = {key.decode().partition("/")[0] for key in store.list().result()}
             if not saved:
                 raise ValueError("it holds no arrays")
@@ -82,7 +82,7 @@ class Checkpoints:
         for name, shape in wanted.items():
             if name not in found:
                 raise UserError(f"{path} belongs to another model: it has no {name.replace('.', '/')} of shape {shape}")
-        return structure.unflatten(found[name] for name in wanted)
+        return jax.tree.unflatten(structure, [found[name] for name in wanted])
 
     def _entries(self) -> list[Path]:
         return list(self.folder.iterdir()) if self.folder.is_dir() else []

@@ -57,7 +57,8 @@ class Searcher:
 
     def __call__(self, params: Params, sources: list[list[int]], config: SearchConfig) -> list[Hypotheses]:
         """Each source's hypotheses, without the batch axis."""
-        found, params, devices = {}, replicated(params), jax.local_device_count()
+        found: dict[int, Hypotheses] = {}
+        params, devices = replicated(params), jax.local_device_count()
         for length, indices in by_length(sources, self.module.config.max_length).items():
             few = len(indices) <= devices * (2 * SMALL_BATCH if self.pooled else SMALL_BATCH)
             slots = min(config.batch_size, SMALL_BATCH) if few else config.batch_size

@@ -1,0 +1,55 @@
+import jax
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+from tests.toy import random_model, toy_pairs
+from tfm.decoding.pool import BLOCK, likeliest
+from tfm.tasks.translate.searcher import Limits, SearchConfig, Searcher
+
+
+@pytest.mark.parametrize("size", [3, BLOCK, 20 * BLOCK + 7])
+def test_the_likeliest_tokens_are_those_of_a_full_sort(size):
+    logits = np.random.default_rng(0).normal(size=(6, 2, size)).astype(np.float32)
+    never = np.arange(size) % (3 * BLOCK) == 1
+    logits[:3, :, never] += 10  # these lead their blocks, and must not crowd out the others
+    logits[0, :, -5:] += 5  # the best of a row are all in one block
+    expected = np.where(never, -np.inf, log_softmax(logits.astype(float), axis=-1))
+    log_probs, tokens = jax.jit(lambda x: likeliest(x, 2, never))(logits)
+    np.testing.assert_array_equal(tokens, np.argsort(-expected)[..., :2])
+    np.testing.assert_allclose(log_probs, -np.sort(-expected)[..., :2], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "search"),
+    [
+        ({"positions": "rope"}, {"beam": 3, "n_best": 2}),
+        pytest.param({"positions": "learned", "norm": "post"}, {"beam": 1}, marks=pytest.mark.slow),
+        pytest.param({"positions": "sinusoidal"}, {"beam": 4, "length_penalty": 0.0}, marks=pytest.mark.slow),
+    ],
+)
+def test_a_pool_finds_what_the_plain_search_does(translator, options, search):
+    """With three slots for twenty sentences, slots are used again and the ring goes round."""
+    tokenizer, chance = translator.tokenizer, np.random.default_rng(0)
+    model, params = random_model(vocab_size=len(tokenizer), **options)
+    params["params"]["embedding"]["table"][tokenizer.end_id] *= 2  # so that some sentences end, and some do not
+    sources = [chance.integers(5, len(tokenizer), chance.integers(1, 12)).tolist() for _ in range(40)]
+    searcher, plain = Searcher(model, tokenizer, Limits(16, 1.0)), Searcher(model, tokenizer, Limits(16, 1.0))
+    assert searcher.pooled
+    plain.pooled = False
+    found, expected = (one(params, sources, SearchConfig(batch_size=3, **search)) for one in (searcher, plain))
+    assert len({int(one.lengths[0]) for one in expected}) > 2
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(ours.ids, theirs.ids)
+        np.testing.assert_array_equal(ours.finished, theirs.finished)
+        np.testing.assert_allclose(ours.log_probs, theirs.log_probs, atol=1e-4)
+
+
+def test_a_pool_of_sentences_that_end_early_finds_what_the_plain_search_does(translator):
+    plain = Searcher(translator.module, translator.tokenizer, translator._limits)
+    plain.pooled = False
+    sources = [translator._source_ids(source) for source, _ in toy_pairs(60, seed=3)]
+    config = SearchConfig(batch_size=3, n_best=2)
+    found, expected = (one(translator.params, sources, config) for one in (translator._searcher, plain))
+    assert all(one.finished[0] for one in expected)
+    assert [one.ids.tolist() for one in found] == [one.ids.tolist() for one in expected]
