@@ -3,7 +3,6 @@
 Both sides use the paper's architecture, 30,522 pieces, dropout 0.1 (none on attention weights) and AdamW.
 """
 
-import random
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +53,6 @@ def sorted_batches(job) -> list:
         )
         inputs = [ids, (ids > 0).long(), types, labels.masked_fill(labels == 0, -100), is_random[:, 0].contiguous()]
         batches.append((inputs, int((ids > 0).sum())))
-    random.Random(0).shuffle(batches)
     return batches
 
 

@@ -3,7 +3,6 @@
 Both sides use sinusoids and AdamW, since `torch.nn.Transformer` has no RoPE.
 """
 
-import random
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +41,6 @@ def sorted_batches(job) -> list:
         source, labels = (Tokens.pad([side[i] for i in members]).ids for side in (rows.sources, rows.targets))
         target = np.pad(labels[:, :-1], ((0, 0), (1, 0)), constant_values=job.task.translator.tokenizer.start_id)
         batches.append(([torch.tensor(x).long() for x in (source, target, labels)], int((labels > 0).sum())))
-    random.Random(0).shuffle(batches)
     return batches
 
 

@@ -39,18 +39,22 @@ def our_turn(job, real_tokens: Callable, steps: int) -> Turn:
 
 
 def torch_turn(setup: str, model, batches: list, steps: int) -> Turn:
-    """`model(*inputs)` is the loss, and `batches` are (inputs, real tokens), made ahead so that loading is free."""
+    """`model(*inputs)` is the loss, and `batches` are (inputs, real tokens), made ahead so that loading is free.
+
+    They are sorted by length. Every turn takes the same even sample of them, so that the kernels which PyTorch makes
+    for each shape are ready, as they would be late in a long run.
+    """
     import torch
 
+    batches = [batches[(2 * step + 1) * len(batches) // (2 * steps)] for step in range(steps)]
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model, batches = model.to(device), [([x.to(device) for x in inputs], real) for inputs, real in batches]
     optimizer = torch.optim.AdamW(model.parameters(), RATE, fused=True)
     loss_of = torch.compile(model, dynamic=True) if "compiled" in setup else model
-    upcoming = itertools.cycle(batches)
 
     def turn() -> int:
         tokens = 0
-        for inputs, real in itertools.islice(upcoming, steps):
+        for inputs, real in batches:
             with torch.autocast(device, torch.bfloat16, enabled="bfloat16" in setup):
                 loss = loss_of(*inputs)
             loss.backward()

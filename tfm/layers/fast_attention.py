@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tfm.layers.attention import MASKED, Mask
-from tfm.layers.linear import transposed
+from tfm.layers.linear import over_tokens
 
 
 def cpu_attend(
@@ -46,8 +46,7 @@ def _backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array | None,
     d_seen = d_result * sees_a_key
     d_weights = jnp.einsum("bhqd,bhkd->bhqk", d_seen, v) - (d_seen * result).sum(axis=-1, keepdims=True)
     d_scores = jax.lax.optimization_barrier(exps * d_weights)
-    d_k = (transposed(q) @ d_scores).swapaxes(2, 3)
-    d_v = (transposed(d_result) @ exps).swapaxes(2, 3)
+    d_k, d_v = (over_tokens(*pair, jnp.float32).swapaxes(2, 3) for pair in ((q, d_scores), (d_result, exps)))
     return d_scores @ k, d_k, d_v, None, None
 
 

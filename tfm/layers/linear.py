@@ -15,10 +15,20 @@ def product(subscripts: str, a: Array, b: Array, dtype: DTypeLike) -> Array:
     return jnp.einsum(subscripts, a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
 
 
-def transposed(x: Array) -> Array:
-    """The last two axes swapped. On a CPU it is a real copy: XLA's fast kernels take no transposed left operand."""
-    x = x.swapaxes(-1, -2)
-    return jax.lax.optimization_barrier(x) if jax.default_backend() == "cpu" else x
+def _laid_out(x: Array) -> Array:
+    """On a CPU, a real copy in row-major order, which XLA can fold into no product.
+
+    Its fast kernels take no transposed left operand, and it widens bfloat16 to float32 for any other order. The axis
+    that comes and goes is what resets the order.
+    """
+    return jax.lax.optimization_barrier(x[None])[0] if jax.default_backend() == "cpu" else x
+
+
+def over_tokens(
+    a: Float[Array, "*batch tokens i"], b: Float[Array, "*batch tokens o"], dtype: DTypeLike
+) -> Float[Array, "*batch i o"]:
+    """aᵀb, which is the form of a weight's gradient. `a` should be the narrower, since it is copied."""
+    return _laid_out(product("...it,...to->...io", _laid_out(a.astype(dtype).swapaxes(-1, -2)), b, dtype))
 
 
 class Linear(nn.Module):
@@ -51,10 +61,8 @@ def _forward(x: Array, kernel: Array, dtype: DTypeLike) -> tuple[Array, tuple[Ar
 
 def _backward(dtype: DTypeLike, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     x, kernel = saved
-    if x.shape[1] <= cotangent.shape[1]:  # the narrower one is the cheaper to transpose
-        d_kernel = product("it,to->io", transposed(x), cotangent, dtype)
-    else:
-        d_kernel = product("ot,ti->oi", transposed(cotangent), x, dtype).T
+    narrow = x.shape[1] <= cotangent.shape[1]
+    d_kernel = over_tokens(x, cotangent, dtype) if narrow else over_tokens(cotangent, x, dtype).T
     return product("to,io->ti", cotangent, kernel, dtype), d_kernel
 
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from tfm.layers.linear import product
+from tfm.layers.linear import over_tokens, product
 
 # Logits in one chunk, on each device: a CPU's should stay in its cache, and an accelerator's keep it busy.
 CPU_CHUNK, ACCELERATOR_CHUNK = 2**22, 2**27
@@ -58,12 +58,12 @@ def _with_gradients(
         (d_table, d_bias), (x, weight) = gradients, chunk
         logits = product("tw,vw->tv", x, table, dtype) + (0 if bias is None else bias)
         top = logits.max(axis=-1, keepdims=True)
-        exps = jnp.exp(logits - top)
-        total = exps.sum(axis=-1, keepdims=True)
+        exps = jax.lax.optimization_barrier(jnp.exp(logits - top).astype(dtype))
+        total = exps.sum(axis=-1, keepdims=True, dtype=jnp.float32)
         # The softmax's division is done on the narrow side of each product.
         scale = weight / total
-        d_table += product("tw,tv->wv", x * scale, exps, dtype)
-        d_bias = None if bias is None else d_bias + scale[:, 0] @ exps
+        d_table += over_tokens(x * scale, exps, dtype)
+        d_bias = None if bias is None else d_bias + product("ot,tv->ov", scale.T, exps, dtype)[0]
         return (d_table, d_bias), (weight * (top + jnp.log(total)), scale * product("tv,vw->tw", exps, table, dtype))
 
     zeros, parts = jax.tree.map(jnp.zeros_like, (table.T, bias)), (chunks(states), chunks(weights[..., None]))
