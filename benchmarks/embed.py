@@ -18,7 +18,7 @@ from benchmarks.sides import CORES, Turn, fastest
 
 MODEL, ONNX = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
 ASIDE = ["torch"]
-LINES = 2000
+LINES = 1000
 
 
 def peers() -> list[str]:

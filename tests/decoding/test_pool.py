@@ -5,7 +5,11 @@ from scipy.special import log_softmax
 
 from tests.toy import random_model, toy_pairs
 from tfm.decoding.pool import BLOCK, likeliest
-from tfm.tasks.translate.searcher import Limits, SearchConfig, Searcher
+from tfm.tasks.translate.searcher import SPARE_STEPS, Limits, SearchConfig, Searcher
+
+
+def written(found):
+    return [ids[:length].tolist() for ids, length in zip(found.ids, found.lengths, strict=True)]
 
 
 @pytest.mark.parametrize("size", [3, BLOCK, 20 * BLOCK + 7])
@@ -29,20 +33,20 @@ def test_the_likeliest_tokens_are_those_of_a_full_sort(size):
     ],
 )
 def test_a_pool_finds_what_the_plain_search_does(translator, options, search):
-    """With three slots for twenty sentences, slots are used again and the ring goes round."""
+    """With three slots for twenty sentences, slots are used again, the ring goes round, and some outlast it."""
     tokenizer, chance = translator.tokenizer, np.random.default_rng(0)
-    model, params = random_model(vocab_size=len(tokenizer), **options)
+    model, params = random_model(vocab_size=len(tokenizer), max_length=32, **options)
     params["params"]["embedding"]["table"][tokenizer.end_id] *= 2  # so that some sentences end, and some do not
     sources = [chance.integers(5, len(tokenizer), chance.integers(1, 12)).tolist() for _ in range(40)]
     searcher, plain = Searcher(model, tokenizer, Limits(16, 1.0)), Searcher(model, tokenizer, Limits(16, 1.0))
     assert searcher.pooled
     plain.pooled = False
     found, expected = (one(params, sources, SearchConfig(batch_size=3, **search)) for one in (searcher, plain))
-    assert len({int(one.lengths[0]) for one in expected}) > 2
+    assert min(one.lengths[0] for one in expected) < 16 + SPARE_STEPS < max(one.lengths[0] for one in expected)
     for ours, theirs in zip(found, expected, strict=True):
-        np.testing.assert_array_equal(ours.ids, theirs.ids)
+        assert written(ours) == written(theirs)
         np.testing.assert_array_equal(ours.finished, theirs.finished)
-        np.testing.assert_allclose(ours.log_probs, theirs.log_probs, atol=1e-4)
+        np.testing.assert_allclose(ours.scores, theirs.scores, rtol=1e-4)
 
 
 def test_a_pool_of_sentences_that_end_early_finds_what_the_plain_search_does(translator):
@@ -52,4 +56,4 @@ def test_a_pool_of_sentences_that_end_early_finds_what_the_plain_search_does(tra
     config = SearchConfig(batch_size=3, n_best=2)
     found, expected = (one(translator.params, sources, config) for one in (translator._searcher, plain))
     assert all(one.finished[0] for one in expected)
-    assert [one.ids.tolist() for one in found] == [one.ids.tolist() for one in expected]
+    assert list(map(written, found)) == list(map(written, expected))

@@ -91,8 +91,9 @@ def likeliest(
     blocks = jnp.pad(rows, ((0, 0), (0, spare)), constant_values=-jnp.inf).reshape(len(rows), -1, BLOCK)
     banned = np.pad(never, (0, spare)).reshape(-1, BLOCK)
     # A block may owe its place to a banned token, so one more is taken for each block that has any.
-    tops, chosen = jax.lax.top_k(blocks.max(axis=-1), min(k + banned.any(axis=1).sum(), len(banned)))
-    top = tops[:, :1]
+    tops = blocks.max(axis=-1)
+    _, chosen = jax.lax.top_k(tops, min(k + banned.any(axis=1).sum(), len(banned)))
+    top = tops.max(axis=-1, keepdims=True)  # a slice of top_k's result would make XLA sort whole rows
     log_total = jnp.log(jnp.exp(rows - top).sum(axis=-1, keepdims=True))
     near = jnp.where(jnp.asarray(banned)[chosen], -jnp.inf, take(blocks, chosen)).reshape(len(rows), -1)
     best, places = jax.lax.top_k(near, min(k, len(never)))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+CUT = -1
 Cache = Any  # a pytree whose arrays lead with the row axis
 # (last ids, their position, cache) -> (log-probabilities of the next token, cache)
 Step = Callable[[Int[Array, " rows"], Int[Array, ""], Cache], tuple[Float[Array, "rows vocab"], Cache]]
@@ -39,8 +40,9 @@ class Beams(NamedTuple):
 class Search:
     """Ranks by log-probability / length ** `length_penalty`. A beam of 1 is greedy.
 
-    A sentence stops when no live hypothesis could still enter its `n_best`, or at its own limit, which is at most
-    `length`. Unfinished hypotheses only fill the places that finished ones leave empty.
+    A sentence stops when no live hypothesis could still enter its `n_best`, or at its own limit. Unfinished
+    hypotheses only fill the places that finished ones leave empty. A search that `length` stops before the limit does
+    has no result, and lengths of `CUT`.
     """
 
     length: int
@@ -60,7 +62,7 @@ class Search:
         favoured = beams.limits if self.length_penalty > 0 else beams.positions + 1
         hope = _penalised(beams.live.scores[:, 0], favoured, self.length_penalty)
         goes_on = ~beams.ended.finished[:, 0] if self.beam == 1 else hope > beams.ended.scores[:, -1]
-        return goes_on & (beams.positions < beams.limits)
+        return goes_on & (beams.positions < jnp.minimum(beams.limits, self.length))
 
     def last_ids(self, beams: Beams) -> Int[Array, "batch beam"]:
         last = jnp.take_along_axis(beams.live.ids, beams.live.lengths[..., None] - 1, axis=-1)[..., 0]
@@ -94,7 +96,9 @@ class Search:
     def outcome(self, beams: Beams) -> Hypotheses:
         live = beams.live
         found = _join(beams.ended, live._replace(scores=_penalised(live.scores, live.lengths, self.length_penalty)))
-        return take(found, jnp.argsort(found.scores == -jnp.inf, axis=1, stable=True)[:, : self.n_best])
+        found = take(found, jnp.argsort(found.scores == -jnp.inf, axis=1, stable=True)[:, : self.n_best])
+        cut = (beams.positions == self.length) & (beams.limits > self.length)
+        return found._replace(lengths=jnp.where(cut[:, None], CUT, found.lengths))
 
 
 def beam_search(

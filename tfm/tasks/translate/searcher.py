@@ -14,7 +14,7 @@ from tfm.data.buckets import SMALL_BATCH, by_length
 from tfm.data.text import chunked
 from tfm.data.tokenizer import Tokenizer
 from tfm.decoding.pool import Reading, pooled_search
-from tfm.decoding.search import Hypotheses, Search, beam_search
+from tfm.decoding.search import CUT, Hypotheses, Search, beam_search
 from tfm.devices import ByRows, replicated
 from tfm.errors import UserError
 from tfm.layers.block import Cache, Memory
@@ -25,6 +25,7 @@ from tfm.tokens import Tokens
 from tfm.training.task import Params
 
 QUEUE = 1024  # sentences for each device in one call
+SPARE_STEPS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,38 +54,59 @@ class Searcher:
         self._never = tokenizer.never_written()
         # A user's own parts and ALiBi may take a key's place in the cache for its position, as a pool's ring does not.
         self.pooled = not parts_of(module) and module.config.positions != "alibi"
-        self.compiled = ByRows(self._search_rows, fixed=2)
+        self.compiled = ByRows(self._search_rows, fixed=3)
 
     def __call__(self, params: Params, sources: list[list[int]], config: SearchConfig) -> list[Hypotheses]:
         """Each source's hypotheses, without the batch axis."""
         found: dict[int, Hypotheses] = {}
-        params, devices = replicated(params), jax.local_device_count()
-        for length, indices in by_length(sources, self.module.config.max_length).items():
-            few = len(indices) <= devices * (2 * SMALL_BATCH if self.pooled else SMALL_BATCH)
-            slots = min(config.batch_size, SMALL_BATCH) if few else config.batch_size
-            queue = max(slots, 2 * SMALL_BATCH if few else QUEUE) if self.pooled else slots
-            # The longest go first, so that the pool empties at once. They are dealt to the devices in turn.
-            for members in chunked(indices[::-1], devices * queue):
-                places = [n % devices * queue + n // devices for n in range(len(members))]
-                rows: list[list[int]] = [[]] * (devices * queue)
-                for place, index in zip(places, members, strict=True):
-                    rows[place] = sources[index]
-                limits = np.array([len(row) and self._limit(len(row)) for row in rows], np.int32)
-                batch = self.compiled(config, slots, params, (Tokens.pad(rows, length), limits))
-                found.update(zip(members, map(Hypotheses, *(x[places] for x in batch)), strict=True))
+        params, waiting = replicated(params), by_length(sources, self.module.config.max_length)
+        while waiting:
+            length = min(waiting)
+            indices = waiting.pop(length)
+            few = len(indices) <= jax.local_device_count() * (2 * SMALL_BATCH if self.pooled else SMALL_BATCH)
+            # Each step reads the whole cache, so it is kept short. A search that outlasts it joins the longer sources.
+            steps = self._limit(length)
+            if self.pooled and not few and length < self.module.config.max_length:
+                steps = min(steps, math.ceil(max(1.0, self.limits.length_ratio) * length) + SPARE_STEPS)
+            queued = self._queued(params, [sources[index] for index in indices], config, length, steps, few)
+            for index, hypotheses in zip(indices, queued, strict=True):
+                found[index] = hypotheses
+                if hypotheses.lengths[0] == CUT:
+                    waiting[min(2 * length, self.module.config.max_length)].append(index)
         return [found[index] for index in range(len(sources))]
 
-    def _search_rows(self, config: SearchConfig, slots: int, params: Params, rows: tuple[Tokens, Array]) -> Hypotheses:
-        return self._pooled(params, *rows, config, slots) if self.pooled else self._plain(params, *rows, config)
+    def _queued(
+        self, params: Params, sources: list[list[int]], config: SearchConfig, length: int, steps: int, few: bool
+    ) -> list[Hypotheses]:
+        devices, found = jax.local_device_count(), list[Hypotheses]()
+        slots = min(config.batch_size, SMALL_BATCH) if few else config.batch_size
+        queue = max(slots, 2 * SMALL_BATCH if few else QUEUE) if self.pooled else slots
+        # The longest go first, so that the pool empties at once. They are dealt to the devices in turn.
+        for members in chunked(sources[::-1], devices * queue):
+            places = [n % devices * queue + n // devices for n in range(len(members))]
+            rows: list[list[int]] = [[]] * (devices * queue)
+            for place, source in zip(places, members, strict=True):
+                rows[place] = source
+            limits = np.array([len(row) and self._limit(len(row)) for row in rows], np.int32)
+            batch = self.compiled(config, slots, steps, params, (Tokens.pad(rows, length), limits))
+            found += map(Hypotheses, *(x[places] for x in batch))
+        return found[::-1]
+
+    def _search_rows(
+        self, config: SearchConfig, slots: int, steps: int, params: Params, rows: tuple[Tokens, Array]
+    ) -> Hypotheses:
+        if self.pooled:
+            return self._pooled(params, *rows, self._rules(steps, config), slots)
+        return self._plain(params, *rows, config)
 
     def _limit(self, source_length: int) -> int:
         """The most tokens in a translation. It depends on its own source alone, not on the rest of the batch."""
         limit = math.ceil(2 * max(1.0, self.limits.length_ratio) * source_length) + 10
         return min(limit, self.module.config.max_length)
 
-    def _rules(self, source: Tokens, config: SearchConfig) -> Search:
+    def _rules(self, steps: int, config: SearchConfig) -> Search:
         return Search(
-            length=self._limit(source.ids.shape[1]),
+            length=steps,
             start_id=self.tokenizer.start_id,
             end_id=self.tokenizer.end_id,
             beam=config.beam,
@@ -95,7 +117,7 @@ class Searcher:
     def _plain(
         self, params: Params, source: Tokens, limits: Int[Array, " batch"], config: SearchConfig, watch: Any = None
     ) -> Hypotheses:
-        model, search = self.module.bind(params), self._rules(source, config)
+        model, search = self.module.bind(params), self._rules(self._limit(source.ids.shape[1]), config)
         memory = model.encode(source)
 
         def step(ids: Array, position: Array, cache: Any) -> tuple[Array, Any]:
@@ -105,7 +127,7 @@ class Searcher:
         return beam_search(search, step, model.empty_cache(len(limits) * search.beam, search.length), limits, watch)
 
     def _pooled(
-        self, params: Params, source: Tokens, limits: Int[Array, " queue"], config: SearchConfig, slots: int
+        self, params: Params, source: Tokens, limits: Int[Array, " queue"], search: Search, slots: int
     ) -> Hypotheses:
         def encode(numbers: Array) -> Any:
             memory = self.module.bind(params).encode(jax.tree.map(lambda x: x.at[numbers].get(mode="clip"), source))
@@ -119,6 +141,5 @@ class Searcher:
             tokens = Tokens(reading.ids, ones, positions)
             return self.module.bind(params).read(tokens, Cache(cache, reading.offset, mask), Memory(*memory))
 
-        search = self._rules(source, config)
         cache = self.module.bind(params).empty_cache(slots, search.length * search.beam)
         return pooled_search(search, encode, step, list(map(HeadsFirst.of, cache)), limits, slots, self._never)
