@@ -13,7 +13,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(PIP) --editable '.[chinese,dev,demo,notebooks,sklearn,tfds]'
+	$(PIP) --editable '.[chinese,ctranslate2,dev,demo,notebooks,sklearn,tfds]'
 	touch $@
 
 .venv/peers: .venv/installed

@@ -45,9 +45,15 @@ class ByRows:
         self.compiled = jax.jit(spread, static_argnums=range(fixed))
 
     def __call__(self, *arguments: Any) -> Any:
-        """The result is on the host. Rows of zeros, which are padding in any batch, make a multiple of the devices."""
+        return self.start(*arguments)()
+
+    def start(self, *arguments: Any) -> Callable[[], Any]:
+        """Returns at once, with a function that waits for the result and brings it to the host.
+
+        Rows of zeros, which are padding in any batch, make a multiple of the devices.
+        """
         *others, rows = arguments
         count = len(jax.tree.leaves(rows)[0])
         if spare := -count % jax.local_device_count():
             rows = jax.tree.map(lambda x: np.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1)), rows)
-        return jax.tree.map(lambda x: np.asarray(x)[:count], self.compiled(*others, rows))
+        return partial(jax.tree.map, lambda x: np.asarray(x)[:count], self.compiled(*others, rows))

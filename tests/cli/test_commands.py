@@ -28,7 +28,7 @@ def test_the_script_trains_with_the_default_optimizer_and_describes_its_run(file
     arguments = [sys.executable, ROOT / "train.py", "--pairs", "pairs", "--columns", "1", "0", *flags(options)]
     done = subprocess.run(arguments, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
-    for part in ("held out", "1 device", "data parallel", "bfloat16", "parameters", "global batch", "tokens/s"):
+    for part in ("held out", " device", "data parallel", "bfloat16", "parameters", "global batch", "tokens/s"):
         assert part in done.stderr
     assert "\x1b" not in done.stderr
     first, *_, last, _ = records(files / "runs/translator")

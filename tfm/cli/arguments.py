@@ -59,6 +59,11 @@ def add_model(parser: argparse.ArgumentParser, runs_it: bool = True) -> None:
 
 
 def load_model(arguments: argparse.Namespace, method: str) -> Any:
+    from tfm.hardware import keep_freed_memory, use_each_core  # JAX, which --help does without
+
+    keep_freed_memory()
+    if method in ("translate", "embed", "evaluate", "predict"):
+        use_each_core()
     model = tfm.load(arguments.model, checkpoint=arguments.checkpoint, dtype=arguments.dtype)
     if not hasattr(model, method):
         kind = getattr(model, "_kind", model)._noun + " with a fine-tuned head" * hasattr(model, "predict")
@@ -68,7 +73,9 @@ def load_model(arguments: argparse.Namespace, method: str) -> Any:
 
 
 def add_batch_size(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--batch-size", type=int, default=32, metavar="N", help="Lines computed together. [32]")
+    parser.add_argument(
+        "--batch-size", type=int, default=32, metavar="N", help="Lines computed together on each device. [32]"
+    )
 
 
 def add_documents(parser: argparse._ActionsContainer) -> None:

@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Sequence
+from types import ModuleType
 
 from tfm.cli.arguments import Parser
 from tfm.console import say
@@ -29,20 +30,26 @@ COMMANDS = {
 }
 
 
+def parse(argv: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
+    parser = Parser(prog="tfm", description="The Transformer and BERT in JAX and Flax.")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if name == argv[0]:
+            command = importlib.import_module("tfm.cli." + name.replace("-", "_"))
+            command.add_arguments(subparser)
+    arguments = parser.parse_args(argv)
+    return command, arguments
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     started = time.monotonic()
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        parser = Parser(prog="tfm", description="The Transformer and BERT in JAX and Flax.")
-        subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-        for name, summary in COMMANDS.items():
-            subparser = subparsers.add_parser(name, help=summary, description=summary)
-            if name == argv[0]:
-                command = importlib.import_module("tfm.cli." + name.replace("-", "_"))
-                command.add_arguments(subparser)
-        arguments = parser.parse_args(argv, argparse.Namespace(started=started))
+        command, arguments = parse(argv)
+        arguments.started = started
         command.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:

@@ -7,6 +7,7 @@ from typing import Any
 from tfm.cli.arguments import add_documents, add_tfds
 from tfm.cli.training import add_training, finish, request
 from tfm.tasks.pretraining import KINDS, prepare
+from tfm.training.sparse import SparseConfig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,4 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(a: argparse.Namespace) -> None:
     data = a.text, a.valid_text, a.documents, a.tfds
-    finish(partial(prepare, a.kind, data, a.classic), request(a, KINDS[a.kind].presets), a)
+    presets = KINDS[a.kind].presets
+    dense = not isinstance(presets["tiny"].training, SparseConfig)
+    finish(partial(prepare, a.kind, data, a.classic), request(a, presets), a, each_core=dense)

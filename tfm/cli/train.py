@@ -22,4 +22,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(a: argparse.Namespace) -> None:
     data = a.source, a.target, a.pairs, a.columns, a.valid_source, a.valid_target, a.valid_pairs, a.tfds, a.languages
-    finish(lambda asked: prepare(*open_corpora(*data), asked), request(a, PRESETS), a)
+    finish(lambda asked: prepare(*open_corpora(*data), asked), request(a, PRESETS), a, each_core=True)

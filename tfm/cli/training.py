@@ -4,7 +4,8 @@ import argparse
 from collections.abc import Callable, Mapping
 
 from tfm.cli.arguments import add_config, given
-from tfm.cluster import ClusterConfig
+from tfm.cluster import ClusterConfig, joining_arguments
+from tfm.hardware import use_each_core
 from tfm.tasks.jobs import Job, Preset, Request
 from tfm.tasks.launch import launch
 
@@ -33,5 +34,9 @@ def request(a: argparse.Namespace, presets: Mapping[str, Preset]) -> Request:
     return Request(a.out, a.preset, a.init, a.tokenizer, a.cache, given(a, *map(type, presets["tiny"])))
 
 
-def finish(prepare: Callable[[Request], Job], asked: Request, a: argparse.Namespace) -> None:
-    launch(prepare, asked._replace(options={**asked.options, **given(a, ClusterConfig)}), a.started, a.prepare_only)
+def finish(prepare: Callable[[Request], Job], asked: Request, a: argparse.Namespace, each_core: bool = False) -> None:
+    """`each_core` suits a step that costs far more than its update, which every device repeats."""
+    hosts = given(a, ClusterConfig)
+    if each_core and joining_arguments(ClusterConfig(**hosts)) is None:
+        use_each_core()
+    launch(prepare, asked._replace(options={**asked.options, **hosts}), a.started, a.prepare_only)

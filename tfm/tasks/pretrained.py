@@ -70,7 +70,7 @@ class Pretrained:
         vectors = np.zeros((len(encoded), len(layers) * self.module.config.width), np.float32)
         # Word vectors have no token that stands for a text, so theirs is always the mean.
         mean = pooling == "mean" or not self.module.config.layers
-        found = run_windows(partial(_states, self.module, layers, mean), self.params, windows, batch_size)
+        found = run_windows(partial(_states.start, self.module, layers, mean), self.params, windows, batch_size)
         for owner, share, (vector,) in zip(owners, shares, found, strict=True):
             vectors[owner] += share * vector
         return vectors
@@ -95,7 +95,7 @@ class Pretrained:
             centred_windows(self.tokenizer, w.ids, at, self._length) for w, at in zip(encoded, places, strict=True)
         ]
         flat = [window for some in windows for window in some]
-        states = iter(run_windows(partial(_states, self.module, layers, False), self.params, flat, batch_size))
+        states = iter(run_windows(partial(_states.start, self.module, layers, False), self.params, flat, batch_size))
         vectors, empty = [], np.zeros((0, len(layers) * self.module.config.width), np.float32)
         for words, some in zip(encoded, windows, strict=True):
             found = np.concatenate([empty, *(next(states) for _ in some)])

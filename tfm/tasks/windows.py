@@ -2,7 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import chain, pairwise
+from typing import Any
 
+import jax
 import numpy as np
 
 from tfm.data.batches import evaluation_batches
@@ -11,10 +14,10 @@ from tfm.devices import replicated
 from tfm.errors import UserError
 from tfm.training.task import Params
 
+Start = Callable[[Params, WindowBatch], Callable[[], np.ndarray]]  # as `ByRows.start`
 
-def run_windows(
-    function: Callable[[Params, WindowBatch], np.ndarray], params: Params, windows: Sequence[Window], batch_size: int
-) -> list[np.ndarray]:
+
+def run_windows(function: Start, params: Params, windows: Sequence[Window], batch_size: int) -> list[np.ndarray]:
     """As `run_rows`. Attention costs the square of a row, so short windows are not packed in the long ones' rows."""
     require_batch_size(batch_size)
     groups = defaultdict(list)
@@ -28,18 +31,21 @@ def run_windows(
 
 
 def run_rows(
-    function: Callable[[Params, WindowBatch], np.ndarray],
+    function: Start,
     params: Params,
     rows: WindowRows,
     batch_size: int,
     watch: Callable[[np.ndarray, WindowBatch], object] = lambda *_: None,
 ) -> list[np.ndarray]:
-    """`function(params, batch)` gives an output at each place. `batch_size` counts windows, roughly."""
+    """`function` gives an output at each place. `batch_size` counts the windows on a device, roughly."""
     require_batch_size(batch_size)
-    size, params = power_of_two(len(rows) * min(1, batch_size / len(rows.windows))), replicated(params)
+    share = min(1, batch_size * jax.local_device_count() / len(rows.windows))
+    batches, params = evaluation_batches(rows, power_of_two(len(rows) * share), 1), replicated(params)
+    # With `real` for targets, one program serves any labels.
+    started = ((batch, function(params, batch._replace(targets=batch.real))) for batch in batches)
     outputs: list[np.ndarray] = []
-    for batch in evaluation_batches(rows, size, 1):
-        output = function(params, batch._replace(targets=batch.real))  # one program for any labels
+    for (batch, result), _ in pairwise(chain[Any](started, [None])):  # the next is under way before this is read
+        output = result()
         watch(output, batch)
         outputs.extend(output)
     return rows.unpack(outputs)

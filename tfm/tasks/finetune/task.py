@@ -78,7 +78,9 @@ class Encoded(NamedTuple):
     def predict(
         self, problem: Problem, network: Network, params: Params, batch_size: int, *watch: Any
     ) -> list[Prediction]:
-        logits = iter(run_rows(partial(_logits, network), params, self.rows, batch_size, *watch) if self.rows else ())
+        logits = iter(
+            run_rows(partial(_logits.start, network), params, self.rows, batch_size, *watch) if self.rows else ()
+        )
         pairs = zip(self.examples, self.readings, strict=True)
         return [problem.decide(e, reading, [next(logits) for _ in reading.windows]) for e, reading in pairs]
 
