@@ -12,7 +12,7 @@ require("sklearn", "sklearn", "tfm.sklearn")
 
 from sklearn.base import BaseEstimator, TransformerMixin  # noqa: E402
 
-from tfm.tasks.finetune.runs import Model, open_model  # noqa: E402
+from tfm.tasks.opening import Model, open_model  # noqa: E402
 from tfm.tasks.pretrained import Pooling, Pretrained  # noqa: E402
 
 __all__ = ["Embedder"]

@@ -9,6 +9,8 @@ import pytest
 
 import tfm
 from tests.toy import TOPICS, assert_close, assert_same, pretrain_toy, random_encoder, write_documents
+from tfm.data.batches import EMPTY_ROW
+from tfm.data.windows import Window, WindowRows
 from tfm.sklearn import Embedder
 
 WORDS = [(word, topic) for topic, words in enumerate(TOPICS) for word in words.split()]
@@ -161,3 +163,16 @@ def test_mistakes_are_named(gpt, elmo, command, tmp_path, monkeypatch, arguments
     status, _, err = command(*({"GPT": gpt.folder, "ELMO": elmo.folder}.get(a, a) for a in arguments.split()))
     assert status == 1
     assert re.search(message, err)
+
+
+def test_a_question_that_would_be_taken_for_the_first_choice_is_noticed(gpt, tmp_path):
+    rows = [f"text {n},why,oak,elm,{'AB'[n % 2]}\n" for n in range(40)]
+    (tmp_path / "race.csv").write_text("article,question,A,B,answer\n" + "".join(rows))
+    with pytest.raises(tfm.UserError, match="last choice is never right.*--text-columns"):
+        tfm.finetune("choose", gpt, tmp_path / "race.csv")
+
+
+def test_elmos_rows_of_padding_have_the_shape_of_its_other_rows(elmo):
+    rows = WindowRows([Window.of_summaries([elmo.tokenizer.frame(elmo.tokenizer.encode("oak"))])])
+    real, padding = (rows.batch(np.array([row]), np.zeros(1, np.uint32)) for row in (0, EMPTY_ROW))
+    assert jax.tree.map(np.shape, padding) == jax.tree.map(np.shape, real)

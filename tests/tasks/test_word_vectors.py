@@ -127,3 +127,15 @@ def test_unspaced_chinese_is_segmented_and_unused_flags_are_refused(tmp_path):
     assert_close(vectors.embed(["喜欢北京"])[0], (vectors["喜欢"] + vectors["北京"]) / 2)
     with pytest.raises(tfm.UserError, match="--weight-decay does not apply to glove"):
         tfm.pretrain("glove", text, weight_decay=0.1)
+
+
+def test_a_file_of_chinese_vectors_finds_its_words_in_unspaced_text(tmp_path):
+    (tmp_path / "zh.txt").write_text("北京 1 0\n大学 0 1\n喜欢 0 5\n他喜欢 7 7\n", encoding="utf-8")
+    assert_close(tfm.load(tmp_path / "zh.txt").embed(["喜欢北京", "他喜欢 北京"]), np.array([[0.5, 2.5], [4, 3.5]]))
+
+
+def test_what_word_vectors_cannot_do_is_refused(royals):
+    with pytest.raises(tfm.UserError, match="could not depend on its question"):
+        tfm.finetune("qa", royals, [("man", "king queen", "king")])
+    with pytest.raises(tfm.UserError, match="no attention or blocks"):
+        tfm.finetune("classify", royals, [("king", "m"), ("queen", "f")], [("man", "m")], attend=lambda *x: x)

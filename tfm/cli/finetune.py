@@ -6,8 +6,9 @@ from functools import partial
 from tfm.cli.arguments import add_config, add_labelled, columns, given
 from tfm.cli.training import add_run, finish
 from tfm.layers.config import TransformerConfig
+from tfm.tasks.finetune.kinds import PROBLEMS
 from tfm.tasks.finetune.presets import DROPOUT, RECIPES
-from tfm.tasks.finetune.runs import PROBLEMS, prepare
+from tfm.tasks.finetune.runs import prepare
 from tfm.tasks.jobs import Request
 from tfm.training.config import TrainingConfig
 

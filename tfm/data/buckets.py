@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tfm.data.text import chunked
+from tfm.data.windows import power_of_two
 from tfm.tokens import Tokens
 
 SHORTEST = 16
@@ -14,7 +15,7 @@ def by_length(sequences: Sequence[Sequence[int]], max_length: int) -> defaultdic
     """The indices of the sequences, shortest first, under the power of two that each is padded to."""
     buckets = defaultdict(list)
     for index in sorted(range(len(sequences)), key=lambda index: len(sequences[index])):
-        buckets[min(max(SHORTEST, 1 << (len(sequences[index]) - 1).bit_length()), max_length)].append(index)
+        buckets[min(max(SHORTEST, power_of_two(len(sequences[index]))), max_length)].append(index)
     return buckets
 
 

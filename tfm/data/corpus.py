@@ -60,7 +60,7 @@ class Corpus:
         found = ", ".join(counted(self.facts[noun + "s"], noun) for noun in ("document", "sentence"))
         say(f"{name}: {found}, {counted(len(self.tokens), 'token')}, {unknown:.2%} unknown")
         if unknown > tolerated:
-            warn(f"{name}: the vocabulary does not suit this text, or its words are over 100 characters long")
+            warn(f"{name}: the vocabulary does not suit this text, or its words lack spaces between them")
 
 
 def _build(folder: Path, text: Text, tokenizer: CorpusTokenizer) -> None:

@@ -31,11 +31,19 @@ def split_words(text: str, segment: bool) -> list[str]:
     words = _WORD.findall(text)
     if not segment:
         return words
+    return [part for word in words for part in (_cut(word) if HAN.search(word) else [word])]
+
+
+def _cut(run: str) -> Iterable[str]:
     require("jieba", "chinese", "finding the words of Chinese text that has no spaces between them")
     import jieba
 
     jieba.setLogLevel(logging.WARNING)
-    return [part for word in words for part in (jieba.cut(word) if HAN.search(word) else [word])]
+    return jieba.cut(run)
+
+
+def are_chinese(words: Sequence[str]) -> bool:
+    return sum(len(word) > 1 and bool(HAN.search(word)) for word in words) > 0.05 * len(words)
 
 
 def needs_segmenter(sample: str) -> bool:
@@ -74,7 +82,7 @@ class Lexicon:
         self._ids = {word: id for id, word in enumerate(words, len(self.SPECIAL))}
 
     @classmethod
-    def train(cls, texts: Iterable[str], lowercase: bool, segment: bool, least: int, size: int, *_: bool) -> Self:
+    def train(cls, texts: Iterable[str], lowercase: bool, segment: bool, least: int, size: int) -> Self:
         """The commonest words of those that occur `least` times or more."""
         counts: Counter[str] = Counter()
         for text in texts:

@@ -145,6 +145,8 @@ class WindowRows:
         tokens = Tokens.pack(
             [[frame.ids for window in row for frame in window.frames] for row in members], self.row_tokens
         )
+        if not any(members):  # with no token to go by, `pack` cannot know that an id is a spelling
+            tokens = tokens._replace(ids=np.zeros(tokens.ids.shape + np.shape(self.windows[0].ids[0]), np.int32))
         shape, dtype = (len(rows), self._most), np.float32 if self._target.dtype.kind == "f" else np.int32
         places, targets = np.zeros(shape, np.int32), np.zeros(shape + self._target.shape, dtype)
         batch = WindowBatch(tokens, np.zeros_like(tokens.positions), places, targets, np.zeros(shape, bool), seeds)

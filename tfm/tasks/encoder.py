@@ -41,6 +41,7 @@ class Encoder(Pretrained):
     """Made by `tfm.load` and `tfm.pretrain`."""
 
     _noun, _Module, _Config, _Tokenizer = "a BERT", Bert, BertConfig, WordPiece
+    _preset_after_finetuning = None
 
     def fill_mask(
         self, lines: Iterable[str], *, top_k: int = 5, batch_size: int = 32
@@ -67,7 +68,7 @@ class Encoder(Pretrained):
                 places.append(frame.starts[0] + place - start)
             results.append(range(len(windows) - len(masks), len(windows)))
         guesses, params = {}, replicated(self.params)
-        for members, tokens in length_buckets(windows, batch_size, self._length):
+        for members, tokens in length_buckets(windows, batch_size * jax.local_device_count(), self._length):
             at = np.pad([places[member] for member in members], (0, len(tokens.ids) - len(members)))
             found = _guess(self.module, len(self.tokenizer), top_k, params, (tokens, at))
             for member, scores, ids in zip(members, *found, strict=False):

@@ -163,6 +163,10 @@ class Setup(Generic[Model, Options]):
         """For training on rows of `length` tokens."""
         training, parts = self.training, self.request.parts
         if not isinstance(self.model, TransformerConfig):
+            if parts or training.remat or training.attention != "auto":
+                raise UserError(
+                    "this model has no attention or blocks; leave out --remat, --attention, attend and block"
+                )
             return {"config": self.model, "dtype": training.dtype}
         if "attend" in parts and training.attention != "auto":
             raise UserError("--attention picks a stock kernel, and this run has its own attend; leave it out")

@@ -30,6 +30,6 @@ def load(
     run, parts = Run(model), own_parts(attend, block)
     if run.exists() and run.settings()["task"] == TASK:
         return open_translator(run, parts, checkpoint, dtype)
-    from tfm.tasks.finetune.runs import open_model  # a translator starts sooner without these imports
+    from tfm.tasks.opening import open_model  # a translator starts sooner without these imports
 
     return open_model(model, parts, checkpoint, dtype)

@@ -40,6 +40,7 @@ class Pretrained:
     _Config: ClassVar[Any]
     _Tokenizer: ClassVar[Any]
     _finetuning: ClassVar[Mapping[str, Any]] = {}  # the options that fine-tuning this kind has by default
+    _preset_after_finetuning: ClassVar[str | None] = "tiny"  # to pretrain on with; None keeps the fine-tuning run's
 
     def __init__(self, module: Any, params: Params, tokenizer: Any, length: int, folder: PathLike, preset: str) -> None:
         self.module, self.params, self.tokenizer, self.folder = module, jax.device_put(params), tokenizer, folder
@@ -68,8 +69,8 @@ class Pretrained:
                 owners.append(line)
                 shares.append((end - start) / len(ids) if ids else 1.0)
         vectors = np.zeros((len(encoded), len(layers) * self.module.config.width), np.float32)
-        # Word vectors have no token that stands for a text, so theirs is always the mean.
-        mean = pooling == "mean" or not self.module.config.layers
+        # Only a Transformer has a token that stands for a text.
+        mean = pooling == "mean" or not isinstance(self.module.config, TransformerConfig)
         found = run_windows(partial(_states.start, self.module, layers, mean), self.params, windows, batch_size)
         for owner, share, (vector,) in zip(owners, shares, found, strict=True):
             vectors[owner] += share * vector

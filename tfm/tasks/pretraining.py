@@ -11,13 +11,13 @@ from tfm.errors import UserError
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.paths import PathLike
-from tfm.tasks.finetune.runs import open_model
 from tfm.tasks.jobs import Job, Preset, Request
 from tfm.tasks.language_model import presets as language_presets
 from tfm.tasks.language_model.runs import prepare_elmo, prepare_gpt
 from tfm.tasks.launch import launch
 from tfm.tasks.masked_lm import presets as bert_presets
 from tfm.tasks.masked_lm.runs import prepare as prepare_bert
+from tfm.tasks.opening import open_model
 from tfm.tasks.parts import own_parts
 from tfm.tasks.texts import open_texts
 from tfm.tasks.word_vectors.runs import GLOVE_PRESETS, WORD2VEC_PRESETS, prepare_glove, prepare_word2vec

@@ -85,6 +85,9 @@ def word_corpora(
     if setup.request.parts:
         raise UserError(f"{setup.task} has no attention or blocks to replace; leave out attend and block")
 
+    if "min_count" in setup.request.options and (setup.start or setup.request.tokenizer is not None):
+        raise UserError("--min-count shapes a new vocabulary, and this run is given one; leave it out")
+
     def train(text: Text, size: int, _: bool) -> Lexicon:
         segment = options.segment
         if segment is None:

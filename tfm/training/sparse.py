@@ -17,12 +17,16 @@ from tfm.training.step import Stepper
 from tfm.training.task import Params, Sums
 
 # The fields of `TrainingConfig` that this update has no use for.
-UNUSED = ("beta1", "beta2", "epsilon", "weight_decay", "clip_norm", "average", "remat", "attention")
+UNUSED = (
+    *("beta1", "beta2", "epsilon", "weight_decay", "clip_norm", "average"),
+    *("remat", "attention", "accumulate", "best_metric"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SparseConfig(TrainingConfig):
     optimizer: Literal["adagrad"] = option("adagrad", "With one sum of squares for each row.")  # type: ignore[assignment]
+    dtype: Literal["float32"] = option("float32", "There are no large products to gain from less.")
 
 
 class SparseStepper(Stepper):

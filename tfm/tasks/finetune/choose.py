@@ -33,6 +33,7 @@ class Choosing(Problem):
     head = "text"
     metrics = ("accuracy",)
     outputs = 1
+    reads_once = False
 
     @classmethod
     def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Facts]:
@@ -44,8 +45,15 @@ class Choosing(Problem):
                 f"no label in {examples[0].source} is 0 or {most}, so it is not plain whether choices count from 0 or "
                 "from 1; add an example whose first or last choice is right"
             )
+        numbered = _numbered(examples, first)
+        unasked = layout and not columns.text and len(labels) > 1 and len(examples) > 8 * most
+        if unasked and not any(example.label == len(example.texts) - 2 for example in numbered):
+            raise UserError(
+                f"the last choice is never right in {examples[0].source}, so a column that was taken for a choice may "
+                "be something else; give the context and the choices with --text-columns"
+            )
         say(f"up to {most} choices, of which the first has the label {first}")
-        return _numbered(examples, first), {"first": first, "layout": layout}
+        return numbered, {"first": first, "layout": layout}
 
     def read(self, data: Data, columns: Columns) -> list[Example]:
         examples, first = _read(data, columns, self.facts["layout"])[0], self.facts["first"]

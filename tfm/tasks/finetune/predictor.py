@@ -56,6 +56,9 @@ class Predictor(Encoder):
         predictions = self._run(problem, [example._replace(label=None) for example in examples], batch_size)
         return problem.score(examples, predictions) | {"examples": len(examples)}
 
+    def _encode(self, lines: list[str], if_long: str) -> list[list[Any]]:
+        return self._kind._encode(self, lines, if_long)
+
     def _predict_from(self, first: int, lines: list[Any], batch_size: int, options: dict[str, Any]) -> list[Prediction]:
         problem = self._adjusted(options)
         return self._run(problem, [problem.parse(line, number) for number, line in enumerate(lines, first)], batch_size)
@@ -72,7 +75,7 @@ class Predictor(Encoder):
 
     def _head(self) -> PublishedHead:
         problem, params = self._problem, self.params["params"][HEAD]
-        if problem.name == "choose" or getattr(problem, "orders", 1) > 1:
+        if not problem.reads_once:
             raise UserError(
                 "a head that reads an example several times, as choose and --both-orders do, cannot be exported"
             )

@@ -12,8 +12,10 @@ from tfm.console import counted, say
 from tfm.data.examples import Columns, Example
 from tfm.errors import UserError
 from tfm.extras import require
+from tfm.tasks.finetune.kinds import problem_named
 from tfm.tasks.finetune.problem import Data, Problem
-from tfm.tasks.finetune.runs import Model, open_model, problem_named, split
+from tfm.tasks.finetune.runs import split
+from tfm.tasks.opening import Model, open_model
 from tfm.tasks.pretrained import Pretrained
 from tfm.viz.layers import plot_layer_scores
 

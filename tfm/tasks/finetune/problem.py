@@ -88,6 +88,11 @@ class Problem(ABC):
     def outputs(self) -> int:
         return len(self.facts["labels"])
 
+    @property
+    def reads_once(self) -> bool:
+        """Whether an example is one pass of the model, as transformers' heads have it."""
+        return True
+
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
         return jnp.sum(optax.softmax_cross_entropy_with_integer_labels(logits, jnp.asarray(batch.targets)) * batch.real)
 

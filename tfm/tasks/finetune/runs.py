@@ -1,9 +1,8 @@
-"""Makes a fine-tuning run folder, and opens one, or a published model with a head."""
+"""Makes a fine-tuning run folder."""
 
 import time
 from collections.abc import Sequence
 from functools import partial
-from os import PathLike as FileName
 from typing import Any, Literal
 
 import jax
@@ -12,33 +11,24 @@ from tfm.console import counted, say, warn
 from tfm.data.examples import Columns, Example, digest_examples, hold_out
 from tfm.data.windows import WindowRows
 from tfm.errors import UserError
-from tfm.hardware import Precision
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.models.heads import HEAD
 from tfm.paths import PathLike
 from tfm.tasks import backbones
 from tfm.tasks.finetune import presets
-from tfm.tasks.finetune.choose import Choosing
-from tfm.tasks.finetune.classify import Classification
+from tfm.tasks.finetune.kinds import problem_named
 from tfm.tasks.finetune.predictor import Predictor
 from tfm.tasks.finetune.problem import Data, Problem
-from tfm.tasks.finetune.qa import Answering
 from tfm.tasks.finetune.regress import Regression
-from tfm.tasks.finetune.tag import Tagging
 from tfm.tasks.finetune.task import Encoded, FinetuningTask, make_network
 from tfm.tasks.jobs import Job, Preset, Request, Setup
 from tfm.tasks.launch import launch
-from tfm.tasks.parts import Parts, own_parts
+from tfm.tasks.opening import Model, open_finetuned, open_model
+from tfm.tasks.parts import own_parts
 from tfm.tasks.pretrained import Pretrained
-from tfm.training.run import Checkpoint, Run
 from tfm.training.step import batch_rows
 from tfm.training.task import Params
-
-PROBLEMS: dict[str, type[Problem]] = {
-    kind.name: kind for kind in (Classification, Regression, Tagging, Answering, Choosing)
-}
-Model = PathLike | Pretrained
 
 
 def finetune(
@@ -66,47 +56,7 @@ def finetune(
     parts = (model._parts if isinstance(model, Pretrained) else {}) | own_parts(attend, block)
     request = Request(out, preset, None, None, cache, options, parts)
     columns = Columns.of(text_columns, label_column, header)
-    return open_run(launch(partial(prepare, kind, model, train, valid, columns), request, started), parts)
-
-
-def problem_named(kind: str) -> type[Problem]:
-    if kind not in PROBLEMS:
-        raise UserError(f"the first argument is the kind of problem, one of {', '.join(PROBLEMS)}; not {kind!r}")
-    return PROBLEMS[kind]
-
-
-def open_model(
-    model: Model, parts: Parts, checkpoint: Checkpoint = "best", dtype: Precision | None = None
-) -> Pretrained:
-    """Any backbone, with its head if it has one."""
-    if isinstance(model, Pretrained):
-        return model
-    if not isinstance(model, str | FileName):
-        raise UserError(
-            f"the model must be a folder, a name on the Hub or a loaded model, not a {type(model).__name__}"
-        )
-    run = Run(model)
-    if run.exists():
-        if run.settings()["task"] in PROBLEMS:
-            return open_run(run, parts, checkpoint, dtype)
-        return backbones.open_run(run, parts, checkpoint, dtype)
-    backbone, head = backbones.open_published(model, parts, dtype)
-    if not head:
-        return backbone
-    kinds = {"text": Classification if "labels" in head.facts else Regression, "token": Tagging, "span": Answering}
-    kind: Any = kinds[head.kind]
-    backbone.params["params"][HEAD] = jax.device_put(head.params)
-    return Predictor(
-        backbone, kind(head.facts, kind.Options().updated(head.options), backbone.tokenizer, backbone._length)
-    )
-
-
-def open_run(run: Run, parts: Parts, checkpoint: Checkpoint = "best", dtype: Precision | None = None) -> Predictor:
-    settings, backbone = run.settings(), backbones.without_weights(run, parts, dtype)
-    kind = PROBLEMS[settings["task"]]
-    problem = kind(settings["facts"], kind.Options().updated(settings["options"]), backbone.tokenizer, backbone._length)
-    backbone.params = jax.device_put(run.params(make_network(backbone.module, problem).init, checkpoint))
-    return Predictor(backbone, problem)
+    return open_finetuned(launch(partial(prepare, kind, model, train, valid, columns), request, started), parts)
 
 
 def prepare(
@@ -122,6 +72,10 @@ def prepare(
         raise UserError("--freeze and --from-scratch would leave random weights untrained; give one of them")
     if options.lm_weight and (options.freeze or not hasattr(start.module, "features_and_loss")):
         raise UserError("--lm-weight needs a GPT that is not frozen; leave it out")
+    if kind.head == "span" and not config.layers:
+        raise UserError(
+            "word vectors have no context, so an answer could not depend on its question; use another model"
+        )
 
     recipes = {
         size: Preset(config, recipe.updated({"best_metric": problem.metrics[0]}), options)

@@ -79,6 +79,10 @@ class TextProblem(Problem):
     def orders(self) -> int:
         return 1 + (self.options.both_orders and self.facts.get("texts") == 2)
 
+    @property
+    def reads_once(self) -> bool:
+        return self.orders == 1
+
     def combined(self, logits: Logits) -> Logits:
         """Each order of a pair gets the mean of the two (Radford et al. 2018, section 3.3)."""
         means = logits.reshape(len(logits), -1, self.orders, logits.shape[-1]).mean(axis=2)

@@ -49,6 +49,7 @@ class Generator(LanguageModel):
 
     _noun, _Module, _Config, _Tokenizer, _Task = "a GPT", Gpt, GptConfig, BytePairs, NextTokenTask
     _finetuning = {"lm_weight": 0.5, "both_orders": True}
+    _preset_after_finetuning = "published"
 
     @staticmethod
     def _rows(corpus: Corpus, tokenizer: BytePairs, length: int, most: int | None = None) -> StreamRows:

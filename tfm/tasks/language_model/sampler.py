@@ -26,7 +26,7 @@ class SamplingConfig(Config):
     top_p: float = option(1.0, "Draw from the likeliest tokens that make up this share.", above=0, most=1)
     max_tokens: int = option(50, "The most tokens to add to a prompt.", least=1)
     seed: int = option(0, "With a prompt's line number, it decides the draws.", least=0, below=2**32)
-    batch_size: int = option(32, "Prompts continued together.", least=1, most=4096)
+    batch_size: int = option(32, "Prompts continued together on each device.", least=1, most=4096)
 
 
 def continuations(
@@ -47,7 +47,7 @@ def continuations(
     choice = config.temperature, config.top_k, config.top_p
     while going := [n for n, ids in enumerate(written) if len(ids) < config.max_tokens and tokenizer.end_id not in ids]:
         contexts = [(texts[n] + written[n])[-length // 2 :] if written[n] else texts[n][1 - length :] for n in going]
-        for members, tokens in length_buckets(contexts, config.batch_size, length):
+        for members, tokens in length_buckets(contexts, config.batch_size * jax.local_device_count(), length):
             lines, given = [going[member] for member in members], tokens.segment_ids.sum(axis=1)
             facts = np.zeros((len(given), 4), np.uint32)
             facts[: len(lines)] = [

@@ -1,4 +1,4 @@
-"""Makes a translation run folder, and opens one."""
+"""Makes a translation run folder."""
 
 import dataclasses
 import time

@@ -26,6 +26,7 @@ from tfm.training.task import Params
 
 QUEUE = 1024  # sentences for each device in one call
 SPARE_STEPS = 10
+WIDEST_POOLED_BEAM = 16  # in a pool, attention costs the square of the beam
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,10 +64,10 @@ class Searcher:
         while waiting:
             length = min(waiting)
             indices = waiting.pop(length)
-            few = len(indices) <= jax.local_device_count() * (2 * SMALL_BATCH if self.pooled else SMALL_BATCH)
+            few = len(indices) <= jax.local_device_count() * (2 * SMALL_BATCH if self._pools(config) else SMALL_BATCH)
             # Each step reads the whole cache, so it is kept short. A search that outlasts it joins the longer sources.
             steps = self._limit(length)
-            if self.pooled and not few and length < self.module.config.max_length:
+            if self._pools(config) and not few and length < self.module.config.max_length:
                 steps = min(steps, math.ceil(max(1.0, self.limits.length_ratio) * length) + SPARE_STEPS)
             queued = self._queued(params, [sources[index] for index in indices], config, length, steps, few)
             for index, hypotheses in zip(indices, queued, strict=True):
@@ -80,7 +81,7 @@ class Searcher:
     ) -> list[Hypotheses]:
         devices, found = jax.local_device_count(), list[Hypotheses]()
         slots = min(config.batch_size, SMALL_BATCH) if few else config.batch_size
-        queue = max(slots, 2 * SMALL_BATCH if few else QUEUE) if self.pooled else slots
+        queue = max(slots, 2 * SMALL_BATCH if few else QUEUE) if self._pools(config) else slots
         # The longest go first, so that the pool empties at once. They are dealt to the devices in turn.
         for members in chunked(sources[::-1], devices * queue):
             places = [n % devices * queue + n // devices for n in range(len(members))]
@@ -95,9 +96,12 @@ class Searcher:
     def _search_rows(
         self, config: SearchConfig, slots: int, steps: int, params: Params, rows: tuple[Tokens, Array]
     ) -> Hypotheses:
-        if self.pooled:
+        if self._pools(config):
             return self._pooled(params, *rows, self._rules(steps, config), slots)
         return self._plain(params, *rows, config)
+
+    def _pools(self, config: SearchConfig) -> bool:
+        return self.pooled and config.beam <= WIDEST_POOLED_BEAM
 
     def _limit(self, source_length: int) -> int:
         """The most tokens in a translation. It depends on its own source alone, not on the rest of the batch."""

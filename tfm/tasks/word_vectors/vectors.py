@@ -11,7 +11,7 @@ from jaxtyping import Float
 from tfm.console import counted, warn
 from tfm.data.documents import Paths, expand
 from tfm.data.examples import Columns, Example
-from tfm.data.lexicon import Lexicon
+from tfm.data.lexicon import Lexicon, are_chinese
 from tfm.data.word_tests import is_analogies, read_analogies, read_similarities
 from tfm.errors import UserError
 from tfm.interop import word2vec
@@ -35,7 +35,7 @@ class WordVectors(Pretrained):
     @classmethod
     def _from_file(cls, path: PathLike) -> Self:
         words, vectors = word2vec.read(path)
-        tokenizer = Lexicon(words, lowercase=all(word == word.lower() for word in words), segment=False)
+        tokenizer = Lexicon(words, lowercase=all(word == word.lower() for word in words), segment=are_chinese(words))
         module = Vectors(VectorsConfig(vocab_size=len(tokenizer), width=vectors.shape[1]))
         return cls(module, _params(np.pad(vectors, ((1, 0), (0, 0)))), tokenizer, LENGTH, for_users(path), "tiny")
 
