@@ -50,3 +50,20 @@ def test_the_chunked_loss_equals_optaxs_on_one_hot_labels(monkeypatch, chunk, sm
     actual, expected = (jax.jit(jax.value_and_grad(f, (0, 1, 2)))(*inputs) for f in (chunked, plain))
     assert_close(actual[0], expected[0])
     assert_close(actual[1], expected[1])
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 8, 1), (1, 64, 128, 2), (3, 1, 1, 64), (2, 40, 96, 32), (2, 40, 32, 96)])
+def test_bfloat16_gradients_run_at_any_shape_and_may_be_transposed(shape):
+    """XLA picks a kernel by the shape, and has none for a bfloat16 product that it has folded a transposition into."""
+    *rows, width, features = shape
+    x, kernel, table = normal(*rows, width), 0.1 * normal(width, features), 0.1 * normal(width + 1, features)
+
+    def gradients(dtype):
+        def loss(x, kernel, table):
+            states = Linear(features, dtype).apply({"params": {"kernel": kernel, "bias": table[0]}}, x)
+            labels, weights = np.zeros(rows, int), np.ones(rows, np.float32)
+            return loss_module.vocabulary_loss(states, table, labels, weights, dtype=dtype, bias=table[:, 0])
+
+        return jax.jit(lambda *inputs: [d.T for d in jax.grad(loss, (0, 1, 2))(*inputs)])(x, kernel, table)
+
+    assert_close(gradients("bfloat16"), gradients("float32"), 3e-2)
