@@ -3,7 +3,7 @@
 Every side has a process of its own, so that it has its own allocator settings and peak memory. One runs at a time.
 
 A job is a module with `peers()`, the names of the other sides, and `make(side, data, scratch)`, which gives a `Turn`.
-It may have `ASIDE`, for sides that are reported and do not count in the ratio, and `agreement(ours, theirs)`.
+It may have `agreement(ours, theirs)`, and `ASIDE`: further contests by name, each one of our sides and its peers.
 """
 
 import argparse
@@ -36,7 +36,7 @@ PEER_ENVIRONMENT = {
 def serve(job: str, side: str, data: Path, scratch: Path) -> None:
     """Warms up, then times one turn for each line of input."""
     started = time.perf_counter()
-    if side == OURS:
+    if side.startswith(OURS):
         hardware = importlib.import_module("tfm.hardware")  # as the `tfm` command does
         hardware.keep_freed_memory()
         hardware.use_each_core()
@@ -59,7 +59,9 @@ class Side:
         print(f"{job}: starting {name}", file=sys.stderr)
         command = [sys.executable, "-m", "benchmarks.compare", job, "--data", data, "--serve", name, scratch]
         # An empty compilation cache, so that the first turn shows what compiling costs.
-        own = {"JAX_COMPILATION_CACHE_DIR": tempfile.mkdtemp(dir=scratch)} if name == OURS else PEER_ENVIRONMENT
+        own = (
+            {"JAX_COMPILATION_CACHE_DIR": tempfile.mkdtemp(dir=scratch)} if name.startswith(OURS) else PEER_ENVIRONMENT
+        )
         self.process = subprocess.Popen(command, stdin=-1, stdout=-1, text=True, env=os.environ | own)
         self.name, self.speeds, self.facts = name, [], {}
         self.read()
@@ -86,29 +88,31 @@ class Side:
 
 def compare(name: str, data: Path, scratch: Path, rounds: int) -> dict:
     job = importlib.import_module(f"benchmarks.{name}")
-    names = [OURS, *job.peers(), *getattr(job, "ASIDE", ())]
-    ours, *others = sides = [Side(name, side, data, scratch) for side in names]
+    main, aside = (OURS, job.peers()), getattr(job, "ASIDE", {})
+    names = dict.fromkeys(side for ours, peers in (main, *aside.values()) for side in (ours, *peers))
+    sides = {side: Side(name, side, data, scratch) for side in names}
     for _ in range(rounds):
-        for side in sides:
+        for side in sides.values():
             side.take_turn()
-    for side in sides:
+    for side in sides.values():
         side.process.communicate()
-    for side in others:
-        side.facts["ratio"] = statistics.median(ours.ratios(side))
+
+    def contest(our_name: str, peers: list[str]) -> dict:
+        ours, best = sides[our_name], max((sides[peer] for peer in peers), key=lambda side: side.speed)
+        ratios, peak = ours.ratios(best), ours.facts["peak_megabytes"]
+        found = {"ratio": statistics.median(ratios), "spread": [min(ratios), max(ratios)], "best_peer": best.name}
         if hasattr(job, "agreement"):
-            side.facts |= job.agreement(*(np.load(scratch / f"{one.name}.npy") for one in (ours, side)))
-    best = max(others[: len(job.peers())], key=lambda side: side.speed)
-    flops, peak = ours.facts.pop("flops_per_token"), ours.facts.pop("peak_flops")
+            found |= job.agreement(*(np.load(scratch / f"{side.name}.npy") for side in (ours, best)))
+        return found | {"peak_megabytes": peak, "memory_ratio": peak / best.facts["peak_megabytes"]}
+
+    flops, peak = sides[OURS].facts["flops_per_token"], sides[OURS].facts["peak_flops"]
     return {
-        "ratio": best.facts["ratio"],
-        "spread": [min(ours.ratios(best)), max(ours.ratios(best))],
-        "best_peer": best.name,
-        "peak_megabytes": ours.facts["peak_megabytes"],
-        "memory_ratio": ours.facts["peak_megabytes"] / best.facts["peak_megabytes"],
+        **contest(*main),
         "matrix_product_gflops": peak and peak / 1e9,
-        "matrix_product_share": peak and ours.speed * flops / peak,
+        "matrix_product_share": peak and sides[OURS].speed * flops / peak,
         "cpu": cpu_name(),
-        "sides": {side.name: {"tokens_per_second": side.speed, **side.facts} for side in sides},
+        **{title: contest(*pair) for title, pair in aside.items()},
+        "sides": {side.name: {"tokens_per_second": side.speed, **side.facts} for side in sides.values()},
     }
 
 
@@ -125,7 +129,7 @@ def main() -> None:
         "--data", type=Path, default=Path("data"), help="the folder of data sets that docs/results.md names"
     )
     parser.add_argument("--report", type=Path, default=Path("runs/bench.json"))
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--keep", type=Path, help="a folder for prepared data and the translator, to use again")
     parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

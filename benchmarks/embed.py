@@ -17,7 +17,7 @@ from huggingface_hub import hf_hub_download
 from benchmarks.sides import CORES, Turn, fastest
 
 MODEL, ONNX = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
-ASIDE = ["torch"]
+ASIDE = {"torch": ("tfm", ["torch"])}
 LINES = 1000
 
 

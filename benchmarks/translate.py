@@ -15,7 +15,7 @@ import sentencepiece
 
 from benchmarks.sides import CORES, Turn, fastest
 
-ASIDE = ["ctranslate2 int8 onednn", "ctranslate2 int8 mkl"]
+ASIDE = {"int8": ("tfm int8", ["ctranslate2 int8 onednn", "ctranslate2 int8 mkl"])}
 BEAM = 4
 
 
@@ -32,11 +32,13 @@ def make(side: str, data: Path, scratch: Path) -> Turn:
     lines = (text / "val.en").read_text(encoding="utf-8").splitlines()
     pieces = sentencepiece.SentencePieceProcessor(str(exported / "tokenizer.model"))
     tokens = sum(len(ids) + 1 for ids in pieces.encode(lines))
-    translate, facts = ours(run, lines, tokens) if side == "tfm" else theirs(side, exported, pieces, lines)
+    translate, facts = (
+        ours(side, run, lines, tokens) if side.startswith("tfm") else theirs(side, exported, pieces, lines)
+    )
     return Turn(lambda: len(translate()) and tokens, facts, translate)
 
 
-def ours(run: Path, lines: list[str], tokens: int) -> tuple:
+def ours(side: str, run: Path, lines: list[str], tokens: int) -> tuple:
     import tfm
     from tfm.hardware import peak_flops
     from tfm.layers.flops import stack_flops, vocabulary_flops
@@ -47,7 +49,7 @@ def ours(run: Path, lines: list[str], tokens: int) -> tuple:
     decoder = stack_flops(config, config.layers, length, length) + vocabulary_flops(config, length)
     flops = (stack_flops(config, config.layers, length) + BEAM * decoder) / 3 / length
     facts = {"flops_per_token": flops, "peak_flops": peak_flops("float32")}
-    return lambda: translator.translate(lines, beam=BEAM), facts
+    return lambda: translator.translate(lines, beam=BEAM, quantize="int8" if "int8" in side else None), facts
 
 
 def theirs(side: str, exported: Path, pieces: sentencepiece.SentencePieceProcessor, lines: list[str]) -> tuple:

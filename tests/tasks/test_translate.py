@@ -1,3 +1,4 @@
+import json
 import math
 
 import jax
@@ -109,3 +110,13 @@ def test_a_run_with_its_own_parts_is_never_opened_with_the_stock_ones(tmp_path):
 def test_a_mistyped_option_is_refused(tmp_path):
     with pytest.raises(tfm.UserError, match="did you mean epochs"):
         tfm.train(pairs=toy_pairs(30), out=tmp_path, epoch=3)
+
+
+def test_int8_gives_nearly_the_same_translations_and_odds(translator, command, monkeypatch):
+    monkeypatch.setattr("tfm.layers.int8.FEWEST_WEIGHTS", 1)
+    lines = [source for source, _ in UNSEEN]
+    _, out, _ = command("translate", translator.folder, "--quantize", "int8", "--json", stdin="\n".join(lines))
+    rounded, exact = map(json.loads, out.splitlines()), translator.search(lines)
+    gaps = [abs(a["score"] - b.score) for a, (b,) in zip(rounded, exact, strict=True) if a["text"] == b.text]
+    assert len(gaps) > 0.9 * len(lines)
+    assert 1e-4 < max(gaps) < 0.05

@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from tfm.config import option
+from tfm.layers import int8
 from tfm.layers.attention import Attend, KeyValues, attend
 from tfm.layers.block import Block, Cache, Memory, Stack, States
 from tfm.layers.config import TransformerConfig
@@ -61,6 +62,8 @@ class Seq2Seq(nn.Module):
         return states
 
     def logits(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
+        if rounded := self.embedding.get_variable(int8.COLLECTION, "table"):
+            return rounded.after(states)
         return product("...w,vw->...v", states, self.embedding.table, self.dtype)
 
     def empty_cache(self, batch: int, length: int) -> list[KeyValues]:

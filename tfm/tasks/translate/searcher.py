@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from tfm.devices import ByRows, replicated
 from tfm.errors import UserError
 from tfm.layers.block import Cache, Memory
 from tfm.layers.fast_cache import Ancestry, HeadsFirst
+from tfm.layers.int8 import with_int8
 from tfm.models.seq2seq import Seq2Seq
 from tfm.tasks.parts import parts_of
 from tfm.tokens import Tokens
@@ -35,6 +36,7 @@ class SearchConfig(Config):
     n_best: int = option(1, "Translations given for each line.", least=1)
     length_penalty: float = option(1.0, "Rank by log-probability / length ** this.", least=-10, most=10)
     batch_size: int = option(32, "Sentences decoded together on each device.", least=1, most=4096)
+    quantize: Literal["int8"] | None = option(None, "Round the large matrix products. It is faster on some CPUs.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,6 +98,7 @@ class Searcher:
     def _search_rows(
         self, config: SearchConfig, slots: int, steps: int, params: Params, rows: tuple[Tokens, Array]
     ) -> Hypotheses:
+        params = with_int8(params) if config.quantize else params
         if self._pools(config):
             return self._pooled(params, *rows, self._rules(steps, config), slots)
         return self._plain(params, *rows, config)

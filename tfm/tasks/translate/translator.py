@@ -59,17 +59,32 @@ class Translator:
         self._searcher = Searcher(module, tokenizer, limits)
 
     def translate(
-        self, lines: Iterable[str], *, beam: int = 4, length_penalty: float = 1.0, batch_size: int = 32
+        self,
+        lines: Iterable[str],
+        *,
+        beam: int = 4,
+        length_penalty: float = 1.0,
+        batch_size: int = 32,
+        quantize: Literal["int8"] | None = None,
     ) -> list[str]:
         """A translation for each line, and a blank for a blank."""
-        found = self.search(lines, beam=beam, length_penalty=length_penalty, batch_size=batch_size)
+        found = self.search(lines, beam=beam, length_penalty=length_penalty, batch_size=batch_size, quantize=quantize)
         return [translations[0].text for translations in found]
 
     def search(
-        self, lines: Iterable[str], *, beam: int = 4, n_best: int = 1, length_penalty: float = 1.0, batch_size: int = 32
+        self,
+        lines: Iterable[str],
+        *,
+        beam: int = 4,
+        n_best: int = 1,
+        length_penalty: float = 1.0,
+        batch_size: int = 32,
+        quantize: Literal["int8"] | None = None,
     ) -> list[list[Translation]]:
         """The `n_best` translations of each line, best first, with their confidence."""
-        config = SearchConfig(beam=beam, n_best=n_best, length_penalty=length_penalty, batch_size=batch_size)
+        config = SearchConfig(
+            beam=beam, n_best=n_best, length_penalty=length_penalty, batch_size=batch_size, quantize=quantize
+        )
         parts = [self._parts(line) for line in as_lines(lines)]
         if split := sum(len(line) > 1 for line in parts):
             warn(
@@ -91,6 +106,7 @@ class Translator:
         beam: int = 4,
         length_penalty: float = 1.0,
         batch_size: int = 32,
+        quantize: Literal["int8"] | None = None,
     ) -> dict[str, Any]:
         """`bleu` and `chrf` with their signatures, and `examples`, on two aligned files or on pairs."""
         opened = open_pairs(source, target, pairs, columns)
@@ -104,7 +120,8 @@ class Translator:
             warn(f"skipped {counted(len(given) - len(kept), 'empty pair')}")
         sources, references = zip(*kept, strict=True)
         return score(
-            self.translate(sources, beam=beam, length_penalty=length_penalty, batch_size=batch_size), references
+            self.translate(sources, beam=beam, length_penalty=length_penalty, batch_size=batch_size, quantize=quantize),
+            references,
         )
 
     def attention(self, text: str, target: str | None = None) -> Attention:
