@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from os import PathLike as FileName
+from string import ascii_uppercase
 from typing import Any
 
 import jax
@@ -111,6 +112,11 @@ class Choosing(Problem):
 def _read(data: Data, columns: Columns, earlier: Any) -> tuple[list[Example], Any]:
     if isinstance(data, str | FileName):
         examples, layout = read_labelled(data, columns, False, earlier, most_texts=MOST_CHOICES + 1)
+        names = [name.strip().upper() for name in layout["names"] or ()][:-1]
+        if {"A", "B"} <= set(names) and not columns.text and names[1:] != list(ascii_uppercase[: len(names) - 1]):
+            raise UserError(
+                f"the texts of {data} are not one context and then A, B, ...; pick them with --text-columns"
+            )
     else:
         form = "a context, its choices and the number of the right one"
         examples, layout = from_python(data, lambda *row: (row[:-1], str(row[-1])), form), None
