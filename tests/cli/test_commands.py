@@ -120,3 +120,9 @@ def test_help_does_not_import_jax():
 
 def test_every_public_name_exists():
     assert [getattr(tfm, name).__name__.removeprefix("tfm.") for name in tfm.__all__] == tfm.__all__
+
+
+def test_text_given_as_an_argument_gets_a_hint(translator, command):
+    status, _, err = command("translate", translator.folder, "red cat.")
+    assert status == 1
+    assert "pipe the text in, or give --input FILE; see tfm translate --help" in err

@@ -15,6 +15,13 @@ from tfm.errors import UserError
 
 # Lines held at once: enough to sort into even batches, and memory does not grow with the input.
 CHUNK_LINES = 4096
+NEEDS = {
+    "translate": "a translator",
+    "generate": "a GPT",
+    "fill_mask": "a BERT",
+    "nearest": "word vectors",
+    "predict": "a head for one label or number, as tfm finetune trains",
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -67,7 +74,7 @@ def load_model(arguments: argparse.Namespace, method: str) -> Any:
     model = tfm.load(arguments.model, checkpoint=arguments.checkpoint, dtype=arguments.dtype)
     if not hasattr(model, method):
         kind = getattr(model, "_kind", model)._noun + " with a fine-tuned head" * hasattr(model, "predict")
-        remedy = "; it needs a head for one label or number, as tfm finetune trains" * (method == "predict")
+        remedy = f"; it needs {NEEDS[method]}" if method in NEEDS else ""
         raise UserError(f"tfm {arguments.command} does not work on {arguments.model}, which holds {kind}{remedy}")
     return model
 

@@ -38,7 +38,10 @@ def parse(argv: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
         if name == argv[0]:
             command = importlib.import_module("tfm.cli." + name.replace("-", "_"))
             command.add_arguments(subparser)
-    arguments = parser.parse_args(argv)
+    arguments, others = parser.parse_known_args(argv)
+    if others:
+        piped = "pipe the text in, or give --input FILE; " * ("input" in arguments and not others[0].startswith("-"))
+        raise UserError(f"unrecognized arguments: {' '.join(others)}; {piped}see tfm {arguments.command} --help")
     return command, arguments
 
 

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input(parser)
     parser.add_argument("--top-k", type=int, default=10, metavar="N", help="Words for each line. [10]")
     parser.add_argument("--json", action="store_true", help='For each line, a list of {"word", "score"}.')
-    parser.epilog = "A line is a word, or a sum with spaces around its signs: king - man + woman"
+    parser.epilog = "A line is a word, or a sum with spaces around its signs: king - man + woman. A plus is optional."
 
 
 def run(a: argparse.Namespace) -> None:
@@ -22,7 +22,9 @@ def run(a: argparse.Namespace) -> None:
             added = [word for sign, word in terms if sign != "-" and word not in ("+", "-")]
             taken = [word for sign, word in terms if sign == "-"]
             if unknown := [word for word in added + taken if word not in vectors]:
-                warn(f"there is no vector for {unknown[0][:60]!r}, so its line has no answer")
-            found = vectors.nearest(added, taken, top_k=a.top_k) if added + taken and not unknown else []
+                hint = "; put spaces around the signs of a sum" * any(sign in unknown[0] for sign in "+-")
+                warn(f"there is no vector for {unknown[0][:60]!r}, so its line has no answer{hint}")
+            answerable = sorted(added) != sorted(taken) and not unknown
+            found = vectors.nearest(added, taken, top_k=a.top_k) if answerable else []
             print(json_line(found) if a.json else printable(" ".join(entry["word"] for entry in found)))
         print(end="", flush=True)

@@ -61,6 +61,9 @@ class Pretrained:
         layers = self._layers(layers)
         if pooling not in ("cls", "mean"):
             raise UserError(f"--pooling must be cls or mean, not {pooling!r}")
+        if pooling == "cls" and not isinstance(self.module.config, TransformerConfig):
+            warn(f"no token stands for a text in {self._kind._noun}, so the mean is taken")
+            pooling = "mean"
         encoded = self._encode(as_lines(lines), "each is embedded in windows, whose vectors are averaged")
         windows, owners, shares, size = [], [], [], room(self.tokenizer, self._length)
         for line, ids in enumerate(encoded):
@@ -69,9 +72,8 @@ class Pretrained:
                 owners.append(line)
                 shares.append((end - start) / len(ids) if ids else 1.0)
         vectors = np.zeros((len(encoded), len(layers) * self.module.config.width), np.float32)
-        # Only a Transformer has a token that stands for a text.
-        mean = pooling == "mean" or not isinstance(self.module.config, TransformerConfig)
-        found = run_windows(partial(_states.start, self.module, layers, mean), self.params, windows, batch_size)
+        states = partial(_states.start, self.module, layers, pooling == "mean")
+        found = run_windows(states, self.params, windows, batch_size)
         for owner, share, (vector,) in zip(owners, shares, found, strict=True):
             vectors[owner] += share * vector
         return vectors

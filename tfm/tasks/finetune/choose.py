@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import softmax
 
-from tfm.console import say, warn
+from tfm.console import counted, say, warn
 from tfm.data.examples import Columns, Example, from_python
 from tfm.data.labelled import read_labelled
 from tfm.data.windows import Window, WindowBatch
@@ -53,7 +53,7 @@ class Choosing(Problem):
                 f"the last choice is never right in {examples[0].source}, so a column that was taken for a choice may "
                 "be something else; give the context and the choices with --text-columns"
             )
-        say(f"up to {most} choices, of which the first has the label {first}")
+        say(f"a context, then up to {most} choices, of which the first has the label {first}")
         return numbered, {"first": first, "layout": layout}
 
     def read(self, data: Data, columns: Columns) -> list[Example]:
@@ -130,7 +130,8 @@ def _checked(example: Example) -> Example:
         choices.pop()
     if not 2 <= len(choices) <= MOST_CHOICES or not all(map(str.strip, choices)):
         raise UserError(
-            f"{example.where()} needs a context and then 2 to {MOST_CHOICES} choices, with none empty before the last; "
+            f"{example.where()} has {counted(len(choices), 'choice')} after its context, and needs 2 to {MOST_CHOICES} "
+            "choices, with none empty before the last; "
             "--text-columns picks them from a table, and tabs part them in a line"
         )
     return example._replace(texts=(context, *choices))

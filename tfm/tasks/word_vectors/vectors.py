@@ -68,6 +68,8 @@ class WordVectors(Pretrained):
         added, taken = ([self._row(w) for w in ([x] if isinstance(x, str) else x)] for x in (words, minus))
         if top_k < 1 or not added + taken:
             raise UserError("give a word, and a --top-k of at least 1")
+        if sorted(added) == sorted(taken):
+            raise UserError("the words that are added and those that are taken away cancel out")
         cosines = self._units @ _unit(self._units[added].sum(axis=0) - self._units[taken].sum(axis=0))
         best = [row for row in np.argsort(-cosines)[: top_k + len(added + taken)] if row not in added + taken]
         return [{"word": self.tokenizer.words[row], "score": float(cosines[row])} for row in best[:top_k]]
