@@ -129,7 +129,7 @@ def main() -> None:
         "--data", type=Path, default=Path("data"), help="the folder of data sets that docs/results.md names"
     )
     parser.add_argument("--report", type=Path, default=Path("runs/bench.json"))
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--keep", type=Path, help="a folder for prepared data and the translator, to use again")
     parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -58,7 +58,7 @@ def theirs(side: str, exported: Path, pieces: sentencepiece.SentencePieceProcess
     os.environ["CT2_USE_EXPERIMENTAL_PACKED_GEMM"] = os.environ["CT2_USE_MKL"]
     import ctranslate2
 
-    def translating(workers: int, batch_size: int):
+    def translating(lines: list[str], workers: int, batch_size: int):
         threads = {"inter_threads": workers, "intra_threads": CORES // workers}
         translator = ctranslate2.Translator(str(exported), compute_type=precision, **threads)
 
@@ -71,9 +71,11 @@ def theirs(side: str, exported: Path, pieces: sentencepiece.SentencePieceProcess
 
         return translate
 
-    grid = itertools.product({1, CORES}, (8, 16, 32, 64, 128))
-    best = fastest([{"workers": workers, "batch_size": size} for workers, size in grid], translating)
-    return translating(**best), {"settings": best}
+    grid = itertools.product({1, CORES}, (8, 32, 128))
+    settings = [{"workers": workers, "batch_size": size} for workers, size in grid]
+    sample = sorted(lines, key=len)[len(lines) // 2 - 128 :][:256]  # as even in length as batches of the whole are
+    best = fastest(settings, lambda **setting: translating(sample, **setting))
+    return translating(lines, **best), {"settings": best}
 
 
 def agreement(ours: np.ndarray, theirs: np.ndarray) -> dict[str, float]:

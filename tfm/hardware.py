@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import importlib.util
 import os
 import platform
 import re
@@ -67,9 +68,11 @@ def use_each_core() -> None:
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
-    if not chosen and cores <= MOST_CPU_DEVICES:
+    accelerated = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+    if not chosen and not accelerated and cores <= MOST_CPU_DEVICES:
         with contextlib.suppress(RuntimeError):  # it came too late
             jax.config.update("jax_num_cpu_devices", cores)
+            os.environ.setdefault("PJRT_NPROC", "1")  # or each device would also split its operations over all cores
 
 
 def keep_compiled_programs() -> None:

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Int8
 
+from tfm.layers.layout import laid_out
+
 COLLECTION = "int8"  # beside "params". A layer that finds its matrix here uses it
 FEWEST_WEIGHTS = 2**16  # with fewer, rounding the rows costs as much as the product saves
 
@@ -29,7 +31,7 @@ class Rounded(NamedTuple):
 def with_int8(variables: dict[str, Any]) -> dict[str, Any]:
     """Adds the large kernels, and the embedding table as the output layer reads it."""
     rounded = {
-        path: Rounded.of(x.T if path[-1] == "table" else x, axis=0)
+        path: Rounded.of(laid_out(x.T) if path[-1] == "table" else x, axis=0)
         for path, x in flatten_dict(variables["params"]).items()
         if path[-1] == "table" or (path[-1] == "kernel" and x.ndim == 2 and x.size >= FEWEST_WEIGHTS)
     }

@@ -10,26 +10,18 @@ from jaxtyping import Array, Float
 
 from tfm.layers import int8
 from tfm.layers.config import TransformerConfig
+from tfm.layers.layout import laid_out
 
 
 def product(subscripts: str, a: Array, b: Array, dtype: DTypeLike) -> Array:
     return jnp.einsum(subscripts, a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
 
 
-def _laid_out(x: Array) -> Array:
-    """On a CPU, a real copy in row-major order, which XLA can fold into no product.
-
-    Its fast kernels take no transposed left operand, and it widens bfloat16 to float32 for any other order. The axis
-    that comes and goes is what resets the order.
-    """
-    return jax.lax.optimization_barrier(x[None])[0] if jax.default_backend() == "cpu" else x
-
-
 def over_tokens(
     a: Float[Array, "*batch tokens i"], b: Float[Array, "*batch tokens o"], dtype: DTypeLike
 ) -> Float[Array, "*batch i o"]:
     """aᵀb, which is the form of a weight's gradient. `a` should be the narrower, since it is copied."""
-    return _laid_out(product("...it,...to->...io", _laid_out(a.astype(dtype).swapaxes(-1, -2)), b, dtype))
+    return laid_out(product("...it,...to->...io", laid_out(a.astype(dtype).swapaxes(-1, -2)), b, dtype))
 
 
 class Linear(nn.Module):

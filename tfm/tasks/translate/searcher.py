@@ -36,7 +36,9 @@ class SearchConfig(Config):
     n_best: int = option(1, "Translations given for each line.", least=1)
     length_penalty: float = option(1.0, "Rank by log-probability / length ** this.", least=-10, most=10)
     batch_size: int = option(32, "Sentences decoded together on each device.", least=1, most=4096)
-    quantize: Literal["int8"] | None = option(None, "Round the large matrix products. It is faster on some CPUs.")
+    quantize: Literal["int8"] | None = option(
+        None, "Round the large matrix products. Faster from JAX 0.12, on some CPUs."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
