@@ -46,7 +46,7 @@ def _backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array | None,
     d_seen = d_result * sees_a_key
     d_weights = jnp.einsum("bhqd,bhkd->bhqk", d_seen, v) - (d_seen * result).sum(axis=-1, keepdims=True)
     d_scores = jax.lax.optimization_barrier(exps * d_weights)
-    d_k, d_v = (over_tokens(*pair, jnp.float32).swapaxes(2, 3) for pair in ((q, d_scores), (d_result, exps)))
+    d_k, d_v = (over_tokens(a, b, jnp.float32).swapaxes(2, 3) for a, b in ((q, d_scores), (d_result, exps)))
     return d_scores @ k, d_k, d_v, None, None
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Int8
@@ -28,11 +29,15 @@ class Rounded(NamedTuple):
         return (sums * rows.scales * self.scales).reshape(*x.shape[:-1], -1)
 
 
+def rounded(module: nn.Module, name: str) -> Rounded | None:
+    return module.get_variable(COLLECTION, name)
+
+
 def with_int8(variables: dict[str, Any]) -> dict[str, Any]:
     """Adds the large kernels, and the embedding table as the output layer reads it."""
-    rounded = {
+    matrices = {
         path: Rounded.of(laid_out(x.T) if path[-1] == "table" else x, axis=0)
         for path, x in flatten_dict(variables["params"]).items()
         if path[-1] == "table" or (path[-1] == "kernel" and x.ndim == 2 and x.size >= FEWEST_WEIGHTS)
     }
-    return variables | {COLLECTION: unflatten_dict(rounded)}
+    return variables | {COLLECTION: unflatten_dict(matrices)}

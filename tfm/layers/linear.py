@@ -34,7 +34,7 @@ class Linear(nn.Module):
         init = nn.initializers.normal(self.deviation) if self.deviation else nn.initializers.xavier_uniform()
         kernel = self.param("kernel", init, (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        if rounded := self.get_variable(int8.COLLECTION, "kernel"):
+        if rounded := int8.rounded(self, "kernel"):
             return rounded.after(x) + bias
         flat = x.reshape(-1, x.shape[-1])
         return (times(flat, kernel, self.dtype) + bias).reshape(*x.shape[:-1], self.features)

@@ -62,7 +62,7 @@ class Seq2Seq(nn.Module):
         return states
 
     def logits(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
-        if rounded := self.embedding.get_variable(int8.COLLECTION, "table"):
+        if rounded := int8.rounded(self.embedding, "table"):
             return rounded.after(states)
         return product("...w,vw->...v", states, self.embedding.table, self.dtype)
 
