@@ -1,7 +1,8 @@
 """Meshes with one axis, of rows; and inference on all of this host's devices, each taking a share of the rows."""
 
+import os
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -9,6 +10,16 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 ROWS = "rows"
+# XLA would compile and time many Triton kernels for each product, which takes minutes and does not beat cuBLAS. And it
+# would copy the operands of a layer's products side by side, to multiply them at once.
+GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_dot_merger_threshold_mb": 0}
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit` for a whole program, with the compiler's options for this device. One that is in XLA_FLAGS stands."""
+    wanted = GPU_OPTIONS if jax.default_backend() == "gpu" else {}
+    chosen = {name: value for name, value in wanted.items() if name not in os.environ.get("XLA_FLAGS", "")}
+    return jax.jit(function, compiler_options=chosen, **options)
 
 
 def local_mesh() -> Mesh:
@@ -39,10 +50,17 @@ class ByRows:
     """
 
     def __init__(self, function: Callable[..., Any], fixed: int) -> None:
+        self._function, self._fixed = function, fixed
+
+    @cached_property
+    def compiled(self) -> Any:
+        """Made at the first call, so that importing a module touches no device."""
+        function, fixed = self._function, self._fixed
+
         def spread(*arguments: Any) -> Any:
             return over_rows(partial(function, *arguments[:fixed]), local_mesh())(*arguments[fixed:])
 
-        self.compiled = jax.jit(spread, static_argnums=range(fixed))
+        return jit(spread, static_argnums=range(fixed))
 
     def __call__(self, *arguments: Any) -> Any:
         return self.start(*arguments)()

@@ -1,5 +1,7 @@
 """Each hand-written gradient against autodiff of the plain formula."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,7 +9,9 @@ import numpy as np
 import optax
 import pytest
 
-from tests.toy import assert_close
+from tests.toy import assert_close, random_model
+from tfm import Tokens
+from tfm.layers import block, linear
 from tfm.layers import vocabulary_loss as loss_module
 from tfm.layers.linear import Linear
 from tfm.layers.norm import LayerNorm
@@ -26,14 +30,59 @@ def test_layer_norm_equals_flaxs():
     assert_close(outcome(LayerNorm(1e-5), params, x), outcome(nn.LayerNorm(1e-5, use_fast_variance=False), params, x))
 
 
+def test_layer_norm_of_bfloat16_states_equals_flaxs_in_float32():
+    params, x = {"scale": normal(8), "bias": normal(8)[::-1]}, jnp.bfloat16(3 * normal(2, 5, 8) + 20)
+
+    def with_gradients(module, x):
+        y, backward = jax.vjp(lambda p, x: module.apply({"params": p}, x), params, x)
+        assert y.dtype == x.dtype
+        return jax.tree.leaves((y, backward(normal(5, 2, 8).reshape(x.shape).astype(y.dtype))))
+
+    plain = with_gradients(nn.LayerNorm(1e-5, use_fast_variance=False), np.float32(x))
+    for actual, expected in zip(with_gradients(LayerNorm(1e-5), x), plain, strict=True):
+        assert_close(np.float32(actual), expected, 1e-2)
+
+
+@pytest.mark.parametrize("norm", ["pre", "post"])
+def test_an_accelerators_narrow_states_give_the_same_logits_and_gradients(monkeypatch, norm):
+    tokens = Tokens.pack([[[3, 4, 5], [6, 7]], [range(1, 9)]], 8)
+
+    def with_gradients(dtype):
+        model, params = random_model(dtype, norm=norm, activation="gelu", layers=1)
+        logits = partial(model.apply, source=tokens, target=tokens, seeds=np.uint32([1, 2]))
+        return jax.jit(lambda p: (logits(p), jax.grad(lambda p: jnp.square(logits(p)).sum())(p)))(params)
+
+    wide = with_gradients("bfloat16")
+    monkeypatch.setattr(block, "state_dtype", lambda dtype: dtype)
+    narrow = with_gradients("bfloat16")
+    assert narrow[0].dtype == np.float32
+    assert (narrow[0] != wide[0]).any()
+    for actual, expected in zip(narrow, with_gradients("float32"), strict=True):
+        assert_close(actual, expected, 4e-2)
+
+
+@pytest.mark.parametrize(("dtype", "chosen", "whole"), [("float32", None, 1), ("bfloat16", None, 0), ("f", "high", 0)])
+def test_an_accelerator_is_told_not_to_round_float32(monkeypatch, dtype, chosen, whole):
+    monkeypatch.setattr(linear, "on_cpu", lambda: False)
+    model, params = random_model(dtype, layers=1)
+    tokens = Tokens.pad([[3, 4]])
+    with jax.default_matmul_precision(chosen):
+        program = jax.jit(jax.grad(lambda p: model.apply(p, tokens, tokens).sum())).lower(params).as_text()
+    # LayerNorm's gradient has products with a vector, in float32 whatever the precision.
+    products = [line for line in program.splitlines() if "dot_general" in line and "tensor<16xf32>)" not in line]
+    assert {"HIGHEST" in line for line in products} == {whole}
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 3e-2)])
 def test_linear_equals_flaxs(dtype, tolerance):
     params, x = {"kernel": 0.3 * normal(8, 6), "bias": normal(6)}, normal(2, 5, 8)
     assert_close(outcome(Linear(6, dtype), params, x), outcome(nn.Dense(6), params, x), tolerance)
 
 
+@pytest.mark.parametrize("cpu", [True, False])
 @pytest.mark.parametrize(("chunk", "smoothing"), [(1, 0.1), (200, 0.0), (10**6, 0.3)])
-def test_the_chunked_loss_equals_optaxs_on_one_hot_labels(monkeypatch, chunk, smoothing):
+def test_the_chunked_loss_equals_optaxs_on_one_hot_labels(monkeypatch, chunk, smoothing, cpu):
+    monkeypatch.setattr(loss_module, "on_cpu", lambda: cpu)
     monkeypatch.setattr(loss_module, "CPU_CHUNK", chunk)
     labels = np.random.default_rng(0).integers(30, size=(3, 12))
     weights = np.float32(normal(3, 12) > -0.5)

@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from tfm.layers.config import TransformerConfig
-from tfm.layers.linear import linear
+from tfm.layers.linear import linear, product
 from tfm.layers.positions import rotate
 
 # Finite, so that a padding query with no key to see gives numbers and not NaN.
@@ -45,11 +45,11 @@ def attend(
     bias: Float[Array, "#batch heads queries keys"] | None = None,
 ) -> Float[Array, "batch queries heads depth"]:
     """softmax(QKᵀ / √d + bias) V."""
-    scores = jnp.einsum("bqhd,bkhd->bhqk", q, k, preferred_element_type=jnp.float32) / math.sqrt(q.shape[-1])
+    scores = product("bqhd,bkhd->bhqk", q, k) / math.sqrt(q.shape[-1])
     if bias is not None:
         scores += bias
     weights = jax.nn.softmax(jnp.where(mask.dense(), scores, MASKED))
-    return jnp.einsum("bhqk,bkhd->bqhd", weights.astype(v.dtype), v, preferred_element_type=jnp.float32)
+    return product("bhqk,bkhd->bqhd", weights, v, v.dtype)
 
 
 Attend = Callable[[Array, Array, Array, Mask, Array | None], Array]
@@ -91,7 +91,7 @@ class MultiHeadAttention(nn.Module):
         q = self._heads(self.query(x), positions)
         if self.is_mutable_collection("intermediates"):
             self.sow("intermediates", "weights", self._weights(q, memory.keys, mask, bias))
-        return self.output(self.attend(q, memory.keys, memory.values, mask, bias).reshape(x.shape))
+        return self.output(self.attend(q, memory.keys, memory.values, mask, bias).reshape(x.shape).astype(x.dtype))
 
     def _weights(self, q: Array, k: Array, mask: Mask, bias: Array | None) -> Float[Array, "batch heads queries keys"]:
         """Attends to one-hot values, which reads the weights out of any attention function, a user's too."""

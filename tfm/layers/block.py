@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, Shaped
 from tfm.layers.attention import Attend, KeyValues, Mask, MultiHeadAttention, attend
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds, dropout
+from tfm.layers.layout import state_dtype
 from tfm.layers.linear import linear
 from tfm.layers.norm import LayerNorm
 from tfm.layers.positions import alibi
@@ -44,6 +45,13 @@ def at_places(x: Shaped[Array, "batch length ..."], places: Int[Any, "batch plac
     return jnp.take_along_axis(x, jnp.expand_dims(places, range(2, x.ndim)), axis=1)
 
 
+def activate(name: str, x: Array) -> Array:
+    """In float32. For narrower states, the gradient computes it again, which costs less than keeping it."""
+    if x.dtype == jnp.float32:
+        return ACTIVATIONS[name](x)
+    return jax.checkpoint(lambda x: ACTIVATIONS[name](x.astype(jnp.float32)).astype(x.dtype))(x)
+
+
 class FeedForward(nn.Module):
     config: TransformerConfig
     dtype: DTypeLike = jnp.float32
@@ -51,9 +59,8 @@ class FeedForward(nn.Module):
     @nn.compact
     def __call__(self, x: States) -> States:
         x = linear(self.config, self.config.ffn_width, self.dtype, name="expand")(x)
-        return linear(self.config, self.config.width, self.dtype, name="contract")(
-            ACTIVATIONS[self.config.activation](x)
-        )
+        x = activate(self.config.activation, x)
+        return linear(self.config, self.config.width, self.dtype, name="contract")(x)
 
 
 class Block(nn.Module):
@@ -149,20 +156,22 @@ class Stack(nn.Module):
         stock = self.block is Block and getattr(self.attend, "__module__", "").startswith("tfm.")
         plain = not self.causal and context.bias is None
         narrow = places is not None and stock and plain and 4 * places.shape[1] < 3 * x.shape[1]
-        seen = []
+        x, seen = x.astype(state_dtype(self.dtype)), []
         for i, block in enumerate(self.layer):
-            self.sow("intermediates", "states", x)
+            self.sow("intermediates", "states", x.astype(jnp.float32))
             given = memory.layers[i] if memory else None, cache.layers[i] if cache else None
             x, key_values = block(x, context, *given, *[places] * (narrow and i == self.depth - 1))
             seen.append(key_values)
         if places is not None and not narrow:
             x = at_places(x, places)
+        x = x.astype(jnp.float32)
         if self.config.norm == "pre":
             x = self.norm(x)
         self.sow("intermediates", "states", x)
         return x, seen
 
     def remember(self, states: States, segment_ids: Int[Array, "batch length"]) -> Memory:
+        states = states.astype(state_dtype(self.dtype))
         return Memory([block.cross_attention.key_values(states) for block in self.layer], segment_ids)
 
     def empty_cache(self, batch: int, length: int) -> list[KeyValues]:

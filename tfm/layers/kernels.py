@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tfm.devices import jit
 from tfm.errors import UserError, first_line
 from tfm.layers.attention import Attend, Mask, attend
 from tfm.layers.config import TransformerConfig
@@ -63,7 +64,7 @@ def mismatch(kernel: Attend, heads: int, depth: int, dtype: Any, biased: bool = 
         q, k, v, weights = (chance.normal(size=(*x.shape, heads, depth)) for x in (queries, keys, keys, queries))
         bias = jnp.asarray(chance.normal(size=(3, heads, 60, keys.shape[1])), jnp.float32) if biased else None
         inputs = [jnp.asarray(x, dtype) for x in (q, k, v)], Mask(jnp.asarray(queries), jnp.asarray(keys), causal), bias
-        found, wanted = (jax.jit(_with_gradients, static_argnums=0)(f, *inputs, weights) for f in (kernel, attend))
+        found, wanted = (jit(_with_gradients, static_argnums=0)(f, *inputs, weights) for f in (kernel, attend))
         errors += [
             np.abs(np.float32(a) - np.float32(b)).max() / np.abs(np.float32(b)).max()
             for a, b in zip(found, wanted, strict=True)

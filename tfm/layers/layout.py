@@ -1,7 +1,18 @@
-"""Keeps XLA from moving a product off its fast CPU kernels."""
+"""How arrays are kept between products, which depends on the device."""
 
 import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def state_dtype(dtype: DTypeLike) -> DTypeLike:
+    """Of the states inside a stack. An accelerator waits for memory, and a CPU would wait for the conversions."""
+    return jnp.float32 if on_cpu() else dtype
 
 
 def laid_out(x: Array) -> Array:
@@ -10,4 +21,4 @@ def laid_out(x: Array) -> Array:
     Its fast kernels take no transposed left operand, and it widens bfloat16 to float32 for any other order. The axis
     that comes and goes is what resets the order.
     """
-    return jax.lax.optimization_barrier(x[None])[0] if jax.default_backend() == "cpu" else x
+    return jax.lax.optimization_barrier(x[None])[0] if on_cpu() else x

@@ -1,6 +1,7 @@
-"""Matrix products with operands in the compute precision, and parameters and results in float32."""
+"""Matrix products with operands in the compute precision, and with parameters and sums in float32."""
 
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -10,11 +11,19 @@ from jaxtyping import Array, Float
 
 from tfm.layers import int8
 from tfm.layers.config import TransformerConfig
-from tfm.layers.layout import laid_out
+from tfm.layers.layout import laid_out, on_cpu
 
 
-def product(subscripts: str, a: Array, b: Array, dtype: DTypeLike) -> Array:
-    return jnp.einsum(subscripts, a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
+def product(subscripts: str, a: Array, b: Array, dtype: DTypeLike | None = None, out: DTypeLike = jnp.float32) -> Array:
+    """An einsum of operands in `dtype`, or else in their own.
+
+    GPUs and TPUs round float32 operands unless they are told not to. A default precision that the user has set stands.
+    """
+    dtype = jnp.dtype(dtype or jnp.result_type(a, b))
+    whole = dtype == jnp.float32 and not on_cpu() and not jax.config.values["jax_default_matmul_precision"]
+    return jnp.einsum(
+        subscripts, a.astype(dtype), b.astype(dtype), precision="highest" if whole else None, preferred_element_type=out
+    )
 
 
 def over_tokens(
@@ -25,6 +34,8 @@ def over_tokens(
 
 
 class Linear(nn.Module):
+    """The result has the type of the input."""
+
     features: int
     dtype: DTypeLike = jnp.float32
     deviation: float | None = None
@@ -35,30 +46,36 @@ class Linear(nn.Module):
         kernel = self.param("kernel", init, (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         if rounded := int8.rounded(self, "kernel"):
-            return rounded.after(x) + bias
-        flat = x.reshape(-1, x.shape[-1])
-        return (times(flat, kernel, self.dtype) + bias).reshape(*x.shape[:-1], self.features)
+            return (rounded.after(x) + bias).astype(x.dtype)
+        return affine(x.reshape(-1, x.shape[-1]), kernel, bias, self.dtype).reshape(*x.shape[:-1], self.features)
 
 
 def linear(config: TransformerConfig, features: int, dtype: DTypeLike, name: str | None = None) -> Linear:
     return Linear(features, dtype, config.init_deviation, name=name)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def times(x: Float[Array, "tokens width"], kernel: Float[Array, "width features"], dtype: DTypeLike) -> Array:
+@partial(jax.custom_vjp, nondiff_argnums=(3,))
+def affine(
+    x: Float[Array, "tokens width"],
+    kernel: Float[Array, "width features"],
+    bias: Float[Array, " features"] | None,
+    dtype: DTypeLike,
+) -> Float[Array, "tokens features"]:
     """Left to autodiff, the backward products would take a float32 operand whatever `dtype` is."""
-    return product("ti,io->to", x, kernel, dtype)
+    y = product("ti,io->to", x, kernel, dtype, x.dtype)
+    return y if bias is None else y + bias.astype(x.dtype)
 
 
-def _forward(x: Array, kernel: Array, dtype: DTypeLike) -> tuple[Array, tuple[Array, Array]]:
-    return times(x, kernel, dtype), (x.astype(dtype), kernel.astype(dtype))
+def _forward(x: Array, kernel: Array, bias: Array | None, dtype: DTypeLike) -> tuple[Array, Any]:
+    return affine(x, kernel, bias, dtype), (x.astype(dtype), kernel.astype(dtype), bias)
 
 
-def _backward(dtype: DTypeLike, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    x, kernel = saved
+def _backward(dtype: DTypeLike, saved: Any, cotangent: Array) -> tuple[Array, Array, Array | None]:
+    x, kernel, bias = saved
     narrow = x.shape[1] <= cotangent.shape[1]
     d_kernel = over_tokens(x, cotangent, dtype) if narrow else over_tokens(cotangent, x, dtype).T
-    return product("to,io->ti", cotangent, kernel, dtype), d_kernel
+    d_bias = None if bias is None else cotangent.sum(axis=0, dtype=jnp.float32)
+    return product("to,io->ti", cotangent, kernel, dtype, cotangent.dtype), d_kernel, d_bias
 
 
-times.defvjp(_forward, _backward)
+affine.defvjp(_forward, _backward)

@@ -4,7 +4,11 @@ from functools import partial
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+from tfm.layers.fast_norm import narrow_norm
+from tfm.layers.linear import product
 
 
 class LayerNorm(nn.Module):
@@ -14,6 +18,8 @@ class LayerNorm(nn.Module):
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        if x.dtype == jnp.bfloat16:
+            return narrow_norm(x, scale, bias, self.epsilon)
         return _normalise(x, scale, self.epsilon) + bias
 
 
@@ -33,7 +39,7 @@ def _backward(_: float, saved: tuple[Array, Array, Array], cotangent: Array) -> 
     unit, inverse_deviation, scale = saved
     width = unit.shape[-1]
     aligned = cotangent * unit
-    d_mean, d_deviation = (cotangent @ scale)[..., None] / width, (aligned @ scale)[..., None] / width
+    d_mean, d_deviation = (product("...w,w->...", x, scale)[..., None] / width for x in (cotangent, aligned))
     return inverse_deviation * (cotangent * scale - d_mean - unit * d_deviation), aligned.reshape(-1, width).sum(axis=0)
 
 

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from tfm.layers.linear import product
 from tfm.tokens import Tokens
 
 
@@ -13,7 +14,7 @@ def segment_means(
 ) -> Float[Array, "batch places width"]:
     """The mean of each `wanted` segment, or zeros if it has no tokens."""
     members = (wanted[..., None] == segment_ids[:, None]) & (segment_ids[:, None] > 0)
-    return jnp.einsum("bpl,blw->bpw", members / jnp.maximum(members.sum(axis=-1, keepdims=True), 1), states)
+    return product("bpl,blw->bpw", members / jnp.maximum(members.sum(axis=-1, keepdims=True), 1), states)
 
 
 def summarised_at(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from tfm.layers.linear import Linear, times
+from tfm.layers.linear import Linear, affine
 
 
 class Lstm(nn.Module):
@@ -29,11 +29,11 @@ class Lstm(nn.Module):
         def step(carry: Any, inputs: tuple[Array, Array]) -> tuple[Any, Array]:
             (cell, state, last_segment), (from_input, segment) = carry, inputs
             goes_on = (segment == last_segment)[:, None]
-            gates = from_input + times(state * goes_on, recurrent["kernel"], self.dtype)
+            gates = from_input + affine(state * goes_on, recurrent["kernel"], None, self.dtype)
             remember, forget, show, new = jnp.split(gates, 4, axis=-1)
             # The added 1 makes a fresh model keep its memory (Jozefowicz et al. 2015).
             cell = nn.sigmoid(forget + 1) * cell * goes_on + nn.sigmoid(remember) * jnp.tanh(new)
-            state = times(nn.sigmoid(show) * jnp.tanh(cell), projection["kernel"], self.dtype)
+            state = affine(nn.sigmoid(show) * jnp.tanh(cell), projection["kernel"], None, self.dtype)
             return (cell, state, segment), state
 
         empty = jnp.zeros((batch, self.cells)), jnp.zeros((batch, width)), jnp.zeros(batch, int)

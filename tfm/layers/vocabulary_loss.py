@@ -12,10 +12,13 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from tfm.layers.attention import MASKED
+from tfm.layers.layout import on_cpu
 from tfm.layers.linear import over_tokens, product
 
 # Logits in one chunk, on each device: a CPU's should stay in its cache, and an accelerator's keep it busy.
-CPU_CHUNK, ACCELERATOR_CHUNK = 2**22, 2**27
+CPU_CHUNK, ACCELERATOR_CHUNK = 2**22, 2**28
+ALIGNED = 64  # a GPU copies the operands of a product whose sizes are no multiples of its tiles
 
 
 def vocabulary_loss(
@@ -34,6 +37,9 @@ def vocabulary_loss(
         return (1 - smoothing) * entries[labels] + smoothing * entries.mean(axis=0)
 
     wanted = jnp.sum(states * smoothed(table), axis=-1) + (0 if bias is None else smoothed(bias))
+    if not on_cpu() and (spare := -len(table) % ALIGNED):
+        bias = jnp.pad(jnp.zeros(len(table)) if bias is None else bias, (0, spare), constant_values=MASKED)
+        table = jnp.pad(table, ((0, spare), (0, 0)))
     return _log_sum_exp(states, table, bias, weights, dtype) - jnp.sum(weights * wanted)
 
 
@@ -47,7 +53,7 @@ def _with_gradients(
 ) -> tuple[Array, Any]:
     """The result is a scalar, so its gradients can be taken while a chunk's softmax is at hand, not recomputed."""
     batch, length, width = states.shape
-    most = CPU_CHUNK if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK
+    most = CPU_CHUNK if on_cpu() else ACCELERATOR_CHUNK
     size = max(n for n in range(1, length + 1) if length % n == 0 and (n == 1 or n * batch * len(table) <= most))
 
     def chunks(x: Array) -> Array:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from tfm.layers.block import ACTIVATIONS
 from tfm.layers.dropout import Seeds, dropout
-from tfm.layers.linear import Linear
+from tfm.layers.linear import Linear, product
 from tfm.tokens import Tokens
 
 HEAD = "head"  # its key among the backbone's parameters
@@ -68,7 +68,7 @@ class Head(nn.Module):
     ) -> Float[Array, "batch places outputs"]:
         if x.ndim == 4:  # equation 1 of Peters et al. 2018, with each layer normalised
             weights = nn.softmax(self.param("layer_weights", nn.initializers.zeros, (x.shape[2],)))
-            x = self.param("scale", nn.initializers.ones, ()) * jnp.einsum("l,bplw->bpw", weights, nn.standardize(x))
+            x = self.param("scale", nn.initializers.ones, ()) * product("l,bplw->bpw", weights, nn.standardize(x))
         if self.activation:
             x = Linear(x.shape[-1], self.dtype, name="hidden")(x)
             x = (ACTIVATIONS | {"tanh": jnp.tanh})[self.activation](x)

@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from tfm.data.batches import Batch
-from tfm.devices import ROWS, global_mesh, over_rows
+from tfm.devices import ROWS, global_mesh, jit, over_rows
 from tfm.training.config import TrainingConfig
 from tfm.training.task import Params
 
@@ -58,7 +58,7 @@ class DataParallel:
     def _compile(self, gather: Gather, apply: Apply) -> Any:
         # Under shard_map a fused kernel sees one device's rows, and gradients cross devices once a step.
         spread = over_rows(gather, self.mesh, summed=True)
-        return jax.jit(
+        return jit(
             lambda state, batch, rate: apply(state, spread(state["params"], batch), rate),
             in_shardings=(self.shardings, self.by_row, self.replicated),
             out_shardings=(self.shardings, self.replicated),

@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, Float
 
 from tfm.data.batches import Batch, Rows, evaluation_batches
-from tfm.devices import ROWS, local_mesh, over_rows, replicated
+from tfm.devices import ROWS, jit, local_mesh, over_rows, replicated
 from tfm.training.config import TrainingConfig
 from tfm.training.optimizers import make_optimizer
 from tfm.training.parallel import State, parallelism
@@ -25,7 +25,7 @@ class Evaluator:
         def measure(params: Params, batch: Batch) -> tuple[Sums, Sums]:
             return jax.lax.psum((task.sums(self._read(params, batch), batch, False), task.weights(batch)), ROWS)
 
-        self.task, self._measure = task, jax.jit(over_rows(measure, local_mesh(), summed=True))
+        self.task, self._measure = task, jit(over_rows(measure, local_mesh(), summed=True))
 
     def means(self, params: Params, rows: Rows, size: int) -> dict[str, float]:
         """Each of the task's sums over `rows`, divided by its weight. A sum of no weight is left out."""
