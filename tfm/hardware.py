@@ -50,9 +50,10 @@ def peak_flops(dtype: Precision | None) -> float | None:
     matrix = np.ones((768, 768), np.float32)
     seconds = _least_seconds(lambda: matrix @ matrix)
     if dtype == "bfloat16":  # which NumPy lacks
-        half = jax.device_put(matrix.astype(jnp.bfloat16), device)
+        halves = [jax.device_put(matrix.astype(jnp.bfloat16), each) for each in jax.local_devices()]
         multiply = jax.jit(partial(jnp.matmul, preferred_element_type=jnp.float32))
-        seconds = min(seconds, _least_seconds(lambda: multiply(half, half).block_until_ready()))
+        together = _least_seconds(lambda: jax.block_until_ready([multiply(half, half) for half in halves]))
+        seconds = min(seconds, together / len(halves))
     return 2 * len(matrix) ** 3 / seconds * jax.process_count()
 
 

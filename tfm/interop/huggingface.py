@@ -21,6 +21,8 @@ AnyConfig = TypeVar("AnyConfig", bound=Config)
 def find(model: PathLike) -> Path:
     """The folder itself, or a download of the Hub's model of that name."""
     if as_path(model).is_dir():
+        if (as_path(model) / "shared_vocabulary.json").exists():
+            raise UserError(f"{model} is an export that only CTranslate2 runs; give the run folder that it came from")
         return as_path(model)
     name, missing = str(model), f"there is no folder {model}"
     if (

@@ -1,11 +1,11 @@
 """Makes a GPT or an ELMo run folder."""
 
-from tfm.console import warn
 from tfm.data.byte_pairs import BytePairs
 from tfm.data.lexicon import Speller
 from tfm.data.passages import Paragraphs, Text, survey
 from tfm.errors import UserError
 from tfm.interop import gpt2
+from tfm.interop.limits import warn_if_held
 from tfm.models.elmo import Elmo
 from tfm.models.gpt import Gpt
 from tfm.tasks.jobs import Job, Request, Setup
@@ -28,8 +28,7 @@ def prepare_gpt(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, req
 
     text = survey(paragraphs, setup.cache)
     tokenizer, settings, corpus, valid = corpora(setup, BytePairs, text, valid_paragraphs, train, length)
-    if obstacles := gpt2.obstacles(setup.model, list(request.parts)):
-        warn(f"a model with {' and '.join(obstacles)} cannot be exported to transformers")
+    warn_if_held(gpt2.obstacles(setup.model, list(request.parts)), "transformers")
     rows = (
         Generator._rows(corpus, tokenizer, length),
         Generator._rows(valid, tokenizer, length, setup.options.valid_size),

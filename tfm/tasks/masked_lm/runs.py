@@ -12,6 +12,7 @@ from tfm.data.spans import Examples
 from tfm.data.wordpiece import WordPiece
 from tfm.errors import UserError
 from tfm.interop import bert
+from tfm.interop.limits import warn_if_held
 from tfm.models.bert import HEADS, Bert, BertConfig, trained_heads
 from tfm.tasks.encoder import Encoder
 from tfm.tasks.jobs import Job, Request, Setup
@@ -46,8 +47,7 @@ def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request
     )
     examples, valid = (Examples(store, length, options.nsp) for store in stores)
     _check_objectives(examples, options, tokenizer)
-    if obstacles := bert.obstacles(setup.model, list(request.parts)):
-        warn(f"a model with {' and '.join(obstacles)} cannot be exported to transformers")
+    warn_if_held(bert.obstacles(setup.model, list(request.parts)), "transformers")
 
     rows = MaskedRows(examples, tokenizer, options.mask_rate, options.whole_word)
     valid_rows = MaskedRows(valid, tokenizer, most=options.valid_size)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from tfm.console import counted, say, warn
+from tfm.console import counted, say
 from tfm.data.demo import demo_pairs
 from tfm.data.pairs import Pair, open_pairs
 from tfm.data.parallel import PairRows, survey
@@ -15,6 +15,7 @@ from tfm.data.tokenizer import Tokenizer
 from tfm.errors import UserError
 from tfm.hardware import default_precision
 from tfm.interop import ctranslate2
+from tfm.interop.limits import warn_if_held
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.models.seq2seq import Seq2Seq
@@ -92,8 +93,7 @@ def open_corpora(
 def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: Request) -> Job[TranslationTask]:
     start = None if request.init is None else open_translator(Run(request.init), request.parts)
     setup = Setup(TASK, request, PRESETS, METRICS, start)
-    if obstacles := ctranslate2.obstacles(setup.model, list(request.parts)):
-        warn(f"a model with {' and '.join(obstacles)} cannot be exported to CTranslate2")
+    warn_if_held(ctranslate2.obstacles(setup.model, list(request.parts)), "CTranslate2")
     corpus = survey(pairs, setup.options.valid_size, valid_pairs is None, setup.cache)
     valid = corpus if valid_pairs is None else survey(valid_pairs, setup.options.valid_size)
     texts = (text for pair in corpus for text in pair)
