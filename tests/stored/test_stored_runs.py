@@ -11,13 +11,18 @@ from tests.toy import assert_close, records, toy_documents, toy_pairs, write_doc
 
 OPTIONS = {"width": 8, "layers": 1, "heads": 2, "ffn_width": 8, "vocab_size": 310, "max_length": 32}
 OPTIONS |= {"batch_tokens": 384, "dtype": "float32", "valid_size": 20}
+FORERUNNERS = ["gpt", "elmo", "word2vec", "glove"]
+
+
+def unpacked(name, folder):
+    with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
 
 
 @pytest.fixture
 def stored(tmp_path):
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
+    return unpacked("format-1", tmp_path)
 
 
 def test_stored_runs_give_the_outputs_that_they_gave(stored):
@@ -37,7 +42,19 @@ def test_stored_runs_resume(stored, capsys):
 
 
 def test_a_stored_fine_tuned_run_gives_the_output_that_it_gave(tmp_path):
-    with tarfile.open(Path(__file__).with_name("format-1-finetuned.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpacked("format-1-finetuned", tmp_path)
     (found,) = tfm.load(tmp_path / "regress").predict([("oak elm.", "ash")])
     assert found == pytest.approx(json.loads((tmp_path / "regress.json").read_text())[0], abs=1e-5)
+
+
+@pytest.mark.parametrize("kind", FORERUNNERS)
+def test_a_stored_forerunner_gives_the_output_that_it_gave(tmp_path, kind):
+    outputs = json.loads((unpacked("format-1-forerunners", tmp_path) / "outputs.json").read_text())
+    assert_close(tfm.load(tmp_path / kind).embed(["oak elm."])[0].tolist(), outputs[kind], 1e-4)
+
+
+def test_a_stored_skip_gram_run_resumes_with_its_adagrad(tmp_path, capsys):
+    text = write_documents(unpacked("format-1-forerunners", tmp_path) / "t.txt", toy_documents(60))
+    tfm.pretrain("word2vec", text, out=tmp_path / "word2vec", steps=6, width=8, batch_tokens=256)
+    assert "resumed from step 4" in capsys.readouterr().err
+    assert json.loads((tmp_path / "word2vec/config.json").read_text())["training"]["optimizer"] == "adagrad"

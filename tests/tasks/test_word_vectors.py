@@ -31,9 +31,11 @@ def test_words_of_a_topic_end_up_nearest(kind, options, tmp_path):
     assert_same((again.words, again.vectors), (vectors.words, vectors.vectors))
 
 
-def test_the_sparse_step_on_two_devices_is_adagrad_on_the_rows_that_are_read(tmp_path):
+@pytest.mark.parametrize("optimizer", ["adagrad", "sgd"])
+def test_the_sparse_step_on_two_devices_is_the_formula_on_the_rows_that_are_read(tmp_path, optimizer):
     text = Documents(write_documents(tmp_path / "t", toy_documents(40)))
-    job = prepare_word2vec(text, None, Request(tmp_path / "run", options={"width": 4, "batch_tokens": 192}))
+    options = {"width": 4, "batch_tokens": 192, "optimizer": optimizer}
+    job = prepare_word2vec(text, None, Request(tmp_path / "run", options=options))
     task, stepper = job.task, SparseStepper(job.task, job.training)
     tables = {name: np.random.default_rng(len(name)).normal(size=(22, 4)).astype("f") for name in ("words", "contexts")}
     batch = next(training_batches(task.train, 3, 2, 0))
@@ -46,7 +48,8 @@ def test_the_sparse_step_on_two_devices_is_adagrad_on_the_rows_that_are_read(tmp
         total, squares = np.zeros((22, 4)), np.zeros(22)
         np.add.at(total, rows[name], gradients[name])
         np.add.at(squares, rows[name], np.square(gradients[name]).mean(axis=-1))
-        assert_close(state["params"][name], table - 0.1 * total / np.sqrt(squares + 1e-30)[:, None], 1e-4)
+        rates = 0.1 / np.sqrt(squares + 1e-30) if optimizer == "adagrad" else 0.1 / 8 / np.sqrt(1 + squares / 1e4)
+        assert_close(state["params"][name], table - rates[:, None] * total, 1e-4)
 
     def scratch_bytes(words):
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((words, *x.shape[1:]) if x.ndim else (), x.dtype), state)

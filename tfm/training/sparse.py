@@ -21,11 +21,16 @@ UNUSED = (
     *("beta1", "beta2", "epsilon", "weight_decay", "clip_norm", "average"),
     *("remat", "attention", "accumulate", "best_metric"),
 )
+# SGD takes this share of the rate, so that one rate suits both optimizers: 0.2 gives word2vec's own 0.025.
+SGD_SHARE = 1 / 8
+# A batch adds up hundreds of steps for the commonest words, which would overshoot. Past this sum of squares, a row's
+# rate falls as AdaGrad's does.
+SGD_SQUARES = 1e4
 
 
 @dataclass(frozen=True, kw_only=True)
 class SparseConfig(TrainingConfig):
-    optimizer: Literal["adagrad"] = option("adagrad", "With one sum of squares for each row.")  # type: ignore[assignment]
+    optimizer: Literal["adagrad", "sgd"] = option("adagrad", "Both keep one sum of squares for each row.")  # type: ignore[assignment]
     dtype: Literal["float32"] = option("float32", "There are no large products to gain from less.")
 
 
@@ -35,25 +40,29 @@ class SparseStepper(Stepper):
     def gradients(self, params: Params, batch: Batch) -> Any:
         weights = jax.lax.psum(self.task.weights(batch), ROWS)
         loss, gradients = jax.value_and_grad(self._objective)(self._read(params, batch), batch, weights)
-        return jax.lax.psum(loss, ROWS), jax.lax.all_gather((self.task.rows_read(batch), gradients), ROWS, tiled=True)
+        everywhere = jax.lax.all_gather((self.task.rows_read(batch), gradients), ROWS, tiled=True)
+        return jax.lax.psum(loss, ROWS), weights[self.task.losses[0]], *everywhere
 
     def _new_optimizer(self, params: Params) -> Any:
         return jax.tree.map(lambda table: jnp.zeros(len(table)), params)
 
     def _apply(self, state: State, found: Any, rate: Float[Array, ""]) -> tuple[State, Sums]:
-        """AdaGrad (Duchi et al. 2011). A row that a batch reads several times gets each of those gradients."""
-        loss, (rows, gradients) = found
+        """AdaGrad (Duchi et al. 2011) or SGD. A row that a batch reads several times gets each of those gradients."""
+        loss, examples, rows, gradients = found
+        metrics, least = {"loss": loss, "gradient_norm": optax.tree.norm(gradients)}, 1e-30
+        if self.config.optimizer == "sgd":  # a step for each example, not for their mean
+            gradients, least = optax.tree.scale(examples, gradients), SGD_SQUARES
+            rate *= SGD_SHARE * SGD_SQUARES**0.5
 
         def add_squares(squares: Array, rows: Array, gradient: Array) -> Array:
             return squares.at[rows].add(jnp.square(gradient).mean(axis=-1))
 
         def move(table: Array, squares: Array, rows: Array, gradient: Array) -> Array:
-            return table.at[rows].add(-rate * jax.lax.rsqrt(squares[rows] + 1e-30)[..., None] * gradient)
+            return table.at[rows].add(-rate * jax.lax.rsqrt(squares[rows] + least)[..., None] * gradient)
 
         squares = jax.tree.map(add_squares, state["optimizer"], rows, gradients)
         params = jax.tree.map(move, state["params"], squares, rows, gradients)
-        new = {"step": state["step"] + 1, "params": params, "optimizer": squares}
-        return new, {"loss": loss, "gradient_norm": optax.tree.norm(gradients)}
+        return {"step": state["step"] + 1, "params": params, "optimizer": squares}, metrics
 
 
 def stepper_for(task: Any, config: TrainingConfig) -> Stepper:

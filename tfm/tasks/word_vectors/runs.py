@@ -13,10 +13,11 @@ from tfm.tasks.starts import open_start
 from tfm.tasks.texts import word_corpora
 from tfm.tasks.word_vectors.task import GloveConfig, GloveTask, Word2VecConfig, Word2VecTask
 from tfm.tasks.word_vectors.vectors import LENGTH, WordVectors
+from tfm.training.run import Run
 from tfm.training.sparse import SparseConfig
 
 _OFTEN = {"log_every": 500, "checkpoint_every": 5000, "eval_every": 5000, "warmup_steps": 0, "decay_fraction": 1.0}
-_WORD2VEC = SparseConfig(epochs=5, batch_tokens=8192, learning_rate=0.2).updated(_OFTEN)
+_WORD2VEC = SparseConfig(epochs=5, optimizer="sgd", batch_tokens=8192, learning_rate=0.2).updated(_OFTEN)
 _GLOVE = SparseConfig(epochs=10, batch_tokens=16_384, learning_rate=0.1, best_metric="correlation").updated(_OFTEN)
 WORD2VEC_PRESETS = {
     "tiny": Preset(VectorsConfig(), _WORD2VEC, Word2VecConfig()),
@@ -29,7 +30,7 @@ GLOVE_PRESETS = {
 
 
 def prepare_word2vec(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request) -> Job:
-    setup = _setup("word2vec", request, WORD2VEC_PRESETS)
+    setup = _setup("word2vec", _with_optimizer(request), WORD2VEC_PRESETS)
     tokenizer, settings, corpus, valid = word_corpora(setup, Lexicon, paragraphs, valid_paragraphs, LENGTH)
     draws = corpus.counts, setup.options.window, setup.options.subsample
     rows, valid_rows = ContextRows(corpus, *draws), ContextRows(valid, *draws, most=setup.options.valid_size)
@@ -45,6 +46,14 @@ def prepare_glove(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, r
     setup.notes.append(f"a token here is one of the {rows.tokens:,} pairs of words that stand near each other")
     task = GloveTask(setup.model, setup.options, rows, valid_rows)
     return Job(setup, task, settings, _first_params(setup, task), tokenizer.save)
+
+
+def _with_optimizer(request: Request) -> Request:
+    """Unless the user names one: a resumed run's own, or the paper's SGD for skip-gram, or AdaGrad for CBOW."""
+    earlier = Run(request.out or "").earlier_settings()
+    usual = "adagrad" if request.options.get("cbow") else "sgd"
+    own = earlier["training"]["optimizer"] if earlier and earlier["task"] == "word2vec" else usual
+    return request._replace(options={"optimizer": own, **request.options})
 
 
 def _setup(name: str, request: Request, presets: dict[str, Any]) -> Setup:
