@@ -16,7 +16,9 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
 
+from tfm.devices import ROWS, local_mesh, replicated
 from tfm.paths import user_cache
 
 Precision = Literal["float32", "bfloat16"]
@@ -50,10 +52,11 @@ def peak_flops(dtype: Precision | None) -> float | None:
     matrix = np.ones((768, 768), np.float32)
     seconds = _least_seconds(lambda: matrix @ matrix)
     if dtype == "bfloat16":  # which NumPy lacks
-        halves = [jax.device_put(matrix.astype(jnp.bfloat16), each) for each in jax.local_devices()]
+        times = 2 * jax.local_device_count()
+        half = replicated(matrix.astype(jnp.bfloat16))
+        rows = jax.device_put(np.tile(half, (times, 1)), NamedSharding(local_mesh(), PartitionSpec(ROWS)))
         multiply = jax.jit(partial(jnp.matmul, preferred_element_type=jnp.float32))
-        together = _least_seconds(lambda: jax.block_until_ready([multiply(half, half) for half in halves]))
-        seconds = min(seconds, together / len(halves))
+        seconds = min(seconds, _least_seconds(lambda: multiply(rows, half).block_until_ready()) / times)
     return 2 * len(matrix) ** 3 / seconds * jax.process_count()
 
 

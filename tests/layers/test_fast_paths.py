@@ -80,12 +80,12 @@ def test_linear_equals_flaxs(dtype, tolerance):
 
 
 @pytest.mark.parametrize("cpu", [True, False])
-@pytest.mark.parametrize(("chunk", "smoothing"), [(1, 0.1), (200, 0.0), (10**6, 0.3)])
+@pytest.mark.parametrize(("chunk", "smoothing"), [(1, 0.1), (600, 0.0), (10**6, 0.3)])
 def test_the_chunked_loss_equals_optaxs_on_one_hot_labels(monkeypatch, chunk, smoothing, cpu):
     monkeypatch.setattr(loss_module, "on_cpu", lambda: cpu)
-    monkeypatch.setattr(loss_module, "CPU_CHUNK", chunk)
-    labels = np.random.default_rng(0).integers(30, size=(3, 12))
-    weights = np.float32(normal(3, 12) > -0.5)
+    monkeypatch.setattr(loss_module, "CPU_CHUNK" if cpu else "ACCELERATOR_CHUNK", chunk)
+    labels = np.random.default_rng(0).integers(30, size=(3, 13))
+    weights = np.float32(normal(3, 13) > -0.5)
 
     def plain(states, table, bias):
         wanted = optax.smooth_labels(jax.nn.one_hot(labels, 30), smoothing)
@@ -95,7 +95,7 @@ def test_the_chunked_loss_equals_optaxs_on_one_hot_labels(monkeypatch, chunk, sm
     def chunked(states, table, bias):
         return 0.5 * loss_module.vocabulary_loss(states, table, labels, weights, smoothing, bias=bias)
 
-    inputs = normal(3, 12, 8), normal(30, 8), None if chunk == 1 else normal(30)
+    inputs = normal(3, 13, 8), normal(30, 8), None if chunk == 1 else normal(30)
     actual, expected = (jax.jit(jax.value_and_grad(f, (0, 1, 2)))(*inputs) for f in (chunked, plain))
     assert_close(actual[0], expected[0])
     assert_close(actual[1], expected[1])

@@ -34,7 +34,7 @@ def vocabulary_loss(
     weights = jax.lax.stop_gradient(weights)
 
     def smoothed(entries: Array) -> Array:
-        return (1 - smoothing) * entries[labels] + smoothing * entries.mean(axis=0)
+        return (1 - smoothing) * entries[labels] + (smoothing and smoothing * entries.mean(axis=0))
 
     wanted = jnp.sum(states * smoothed(table), axis=-1) + (0 if bias is None else smoothed(bias))
     if not on_cpu() and (spare := -len(table) % ALIGNED):
@@ -52,13 +52,13 @@ def _with_gradients(
     states: Array, table: Array, bias: Array | None, weights: Array, dtype: DTypeLike
 ) -> tuple[Array, Any]:
     """The result is a scalar, so its gradients can be taken while a chunk's softmax is at hand, not recomputed."""
-    batch, length, width = states.shape
-    most = CPU_CHUNK if on_cpu() else ACCELERATOR_CHUNK
-    size = max(n for n in range(1, length + 1) if length % n == 0 and (n == 1 or n * batch * len(table) <= most))
+    tokens = weights.size
+    # Each chunk also adds to the whole table's gradient, which must not cost more than its logits do.
+    most = max(CPU_CHUNK if on_cpu() else ACCELERATOR_CHUNK, 2 * table.size)
+    count = min(tokens, -(-tokens * len(table) // most))
 
     def chunks(x: Array) -> Array:
-        """Cut within rows, so that no token leaves its device."""
-        return x.reshape(batch, -1, size, x.shape[-1]).swapaxes(0, 1).reshape(-1, batch * size, x.shape[-1])
+        return jnp.pad(x.reshape(tokens, -1), ((0, -tokens % count), (0, 0))).reshape(count, -(-tokens // count), -1)
 
     def add(gradients: Any, chunk: tuple[Array, Array]) -> tuple[Any, tuple[Array, Array]]:
         (d_table, d_bias), (x, weight) = gradients, chunk
@@ -72,9 +72,9 @@ def _with_gradients(
         d_bias = None if bias is None else d_bias + product("ot,tv->ov", scale.T, exps, dtype)[0]
         return (d_table, d_bias), (weight * (top + jnp.log(total)), scale * product("tv,vw->tw", exps, table, dtype))
 
-    zeros, parts = jax.tree.map(jnp.zeros_like, (table.T, bias)), (chunks(states), chunks(weights[..., None]))
+    zeros, parts = jax.tree.map(jnp.zeros_like, (table.T, bias)), (chunks(states), chunks(weights))
     (d_table, d_bias), (values, d_states) = jax.lax.scan(add, zeros, parts)
-    d_states = d_states.reshape(-1, batch, size, width).swapaxes(0, 1).reshape(states.shape)
+    d_states = d_states.reshape(-1, states.shape[-1])[:tokens].reshape(states.shape)
     return values.sum(), (d_states, d_table.T, d_bias)
 
 

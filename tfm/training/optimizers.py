@@ -3,6 +3,7 @@
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -16,10 +17,15 @@ def make_optimizer(config: TrainingConfig) -> optax.GradientTransformation:
     if config.optimizer == "muon":
         direction = optax.partition({"muon": _muon(), "adam": direction}, _labels)
     return optax.chain(
-        optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
+        _clip(config.clip_norm) if config.clip_norm else optax.identity(),
         direction,
         optax.add_decayed_weights(config.weight_decay, lambda params: jax.tree.map(lambda p: p.ndim > 1, params)),
     )
+
+
+def _clip(most: float) -> optax.GradientTransformation:
+    """Optax's own divides each gradient, which XLA makes a pass of its own. A factor joins the optimizer's passes."""
+    return optax.stateless(lambda found, _: optax.tree.scale(most / jnp.maximum(optax.tree.norm(found), most), found))
 
 
 def _labels(params: Params) -> Params:
