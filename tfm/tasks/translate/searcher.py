@@ -26,6 +26,7 @@ from tfm.tokens import Tokens
 from tfm.training.task import Params
 
 QUEUE = 1024  # sentences for each device in one call
+SHORT_QUEUE = 32  # so few would leave a whole pool idle while the last of them ends, and get a small one
 SPARE_STEPS = 10
 WIDEST_POOLED_BEAM = 16  # in a pool, attention costs the square of the beam
 
@@ -68,7 +69,7 @@ class Searcher:
         while waiting:
             length = min(waiting)
             indices = waiting.pop(length)
-            few = len(indices) <= jax.local_device_count() * (2 * SMALL_BATCH if self._pools(config) else SMALL_BATCH)
+            few = len(indices) <= jax.local_device_count() * (SHORT_QUEUE if self._pools(config) else SMALL_BATCH)
             # Each step reads the whole cache, so it is kept short. A search that outlasts it joins the longer sources.
             steps = self._limit(length)
             if self._pools(config) and not few and length < self.module.config.max_length:
@@ -85,7 +86,7 @@ class Searcher:
     ) -> list[Hypotheses]:
         devices, found = jax.local_device_count(), list[Hypotheses]()
         slots = min(config.batch_size, SMALL_BATCH) if few else config.batch_size
-        queue = max(slots, 2 * SMALL_BATCH if few else QUEUE) if self._pools(config) else slots
+        queue = max(slots, SHORT_QUEUE if few else QUEUE) if self._pools(config) else slots
         # The longest go first, so that the pool empties at once. They are dealt to the devices in turn.
         for members in chunked(sources[::-1], devices * queue):
             places = [n % devices * queue + n // devices for n in range(len(members))]
