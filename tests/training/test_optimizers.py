@@ -1,8 +1,9 @@
 import jax
 import numpy as np
+import optax
 import pytest
 
-from tests.toy import random_model
+from tests.toy import assert_close, random_model
 from tfm.tasks.translate.presets import PRESETS
 from tfm.training.config import TrainingConfig
 from tfm.training.optimizers import learning_rate, make_optimizer
@@ -41,3 +42,15 @@ def test_the_linear_schedule_rises_holds_and_falls():
     rates = [learning_rate(config, step, 1000) for step in (50, 100, 500, 750, 1000)]
     assert rates == pytest.approx([1, 2, 2, 1, 0], abs=0.005)
     assert learning_rate(config, 10, 40) == 2  # a short run shortens the warm-up
+
+
+def test_adamw_with_clipping_equals_optaxs():
+    ours = make_optimizer(TrainingConfig(steps=1, clip_norm=2.0))
+    theirs = optax.chain(optax.clip_by_global_norm(2.0), optax.scale_by_adam(0.9, 0.98, 1e-9))
+    params, found = {"a": np.ones(3, "f"), "b": np.ones(2, "f")}, []
+    for optimizer in (ours, theirs):
+        state = optimizer.init(params)
+        for size in (0, 0.1, 5):
+            direction, state = optimizer.update({"a": size * params["a"], "b": np.float32([0, size])}, state, params)
+        found.append(direction)
+    assert_close(*found)

@@ -9,6 +9,7 @@ from tfm.data.batches import EMPTY_ROW
 from tfm.devices import ROWS
 from tfm.tasks.jobs import Request
 from tfm.tasks.translate.runs import prepare
+from tfm.training import parallel
 from tfm.training.step import Stepper
 
 
@@ -55,3 +56,14 @@ def test_a_step_donates_its_state_and_averages_the_weights(job):
         state, _ = averaging.update(old, batch, np.float32(0.1))
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(old["params"]))
     assert_close(state["average"], jax.tree.map(lambda a, b: 0.01 * a + 0.99 * b, before, state["params"]))
+
+
+def test_cores_that_share_an_update_make_the_one_that_each_would(job, monkeypatch):
+    batch, states = job.task.train.batch(np.arange(8), np.arange(8, dtype=np.uint32)), []
+    for fewest in (2000, np.inf):
+        monkeypatch.setattr(parallel, "FEWEST_SHARED", fewest)
+        some = stepper(job, epsilon=1e-3)  # so that rounding in a gradient near 0 is not blown up
+        state, _ = some.update(some.new_state(), batch, 0.1)
+        assert state["params"]["params"]["embedding"]["table"].is_fully_replicated == (fewest > 2000)
+        states.append(some.layout.to_host(state))
+    assert_close(*states)

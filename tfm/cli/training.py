@@ -35,7 +35,7 @@ def request(a: argparse.Namespace, presets: Mapping[str, Preset]) -> Request:
 
 
 def finish(prepare: Callable[[Request], Job], asked: Request, a: argparse.Namespace, each_core: bool = False) -> None:
-    """`each_core` suits a step that costs far more than its update, which every device repeats."""
+    """`each_core` suits a step that costs far more than its update, which devices repeat or exchange."""
     hosts = given(a, ClusterConfig)
     if each_core and joining_arguments(ClusterConfig(**hosts)) is None:
         use_each_core()

@@ -17,7 +17,9 @@ from tfm.training.run import Run
 from tfm.training.sparse import SparseConfig
 
 _OFTEN = {"log_every": 500, "checkpoint_every": 5000, "eval_every": 5000, "warmup_steps": 0, "decay_fraction": 1.0}
-_WORD2VEC = SparseConfig(epochs=5, optimizer="sgd", batch_tokens=8192, learning_rate=0.2).updated(_OFTEN)
+# SGD takes all of a batch's steps from the same weights, so a larger batch overshoots.
+_WORD2VEC = SparseConfig(epochs=5, optimizer="sgd", batch_tokens=2048, learning_rate=0.2).updated(_OFTEN)
+_CBOW: dict[str, Any] = {"optimizer": "adagrad", "batch_tokens": 8192}
 _GLOVE = SparseConfig(epochs=10, batch_tokens=16_384, learning_rate=0.1, best_metric="correlation").updated(_OFTEN)
 WORD2VEC_PRESETS = {
     "tiny": Preset(VectorsConfig(), _WORD2VEC, Word2VecConfig()),
@@ -30,7 +32,7 @@ GLOVE_PRESETS = {
 
 
 def prepare_word2vec(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request) -> Job:
-    setup = _setup("word2vec", _with_optimizer(request), WORD2VEC_PRESETS)
+    setup = _setup("word2vec", _with_recipe(request), WORD2VEC_PRESETS)
     tokenizer, settings, corpus, valid = word_corpora(setup, Lexicon, paragraphs, valid_paragraphs, LENGTH)
     draws = corpus.counts, setup.options.window, setup.options.subsample
     rows, valid_rows = ContextRows(corpus, *draws), ContextRows(valid, *draws, most=setup.options.valid_size)
@@ -48,12 +50,12 @@ def prepare_glove(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, r
     return Job(setup, task, settings, _first_params(setup, task), tokenizer.save)
 
 
-def _with_optimizer(request: Request) -> Request:
-    """Unless the user names one: a resumed run's own, or the paper's SGD for skip-gram, or AdaGrad for CBOW."""
-    earlier = Run(request.out or "").earlier_settings()
-    usual = "adagrad" if request.options.get("cbow") else "sgd"
-    own = earlier["training"]["optimizer"] if earlier and earlier["task"] == "word2vec" else usual
-    return request._replace(options={"optimizer": own, **request.options})
+def _with_recipe(request: Request) -> Request:
+    """Under the user's own flags: the recipe of the run that is resumed, or else skip-gram's or CBOW's."""
+    earlier, recipe = Run(request.out or "").earlier_settings(), _CBOW if request.options.get("cbow") else {}
+    if earlier and earlier["task"] == "word2vec":
+        recipe = {name: earlier["training"][name] for name in _CBOW}
+    return request._replace(options={**recipe, **request.options})
 
 
 def _setup(name: str, request: Request, presets: dict[str, Any]) -> Setup:
