@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 ROWS = "rows"
-# XLA would compile and time many Triton kernels for each product, which takes minutes and does not beat cuBLAS. And it
+# XLA would compile and time many Triton kernels for each product, which is slow and does not beat cuBLAS. And it
 # would copy the operands of a layer's products side by side, to multiply them at once.
 GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_dot_merger_threshold_mb": 0}
 

@@ -136,8 +136,9 @@ def test_a_folder_that_does_not_fit_its_config_never_gives_fresh_weights(finishe
 
 
 def test_a_damaged_checkpoint_is_an_error(finished):
-    largest = max((finished / "checkpoints").rglob("*"), key=lambda path: path.is_file() * path.stat().st_size)
-    largest.write_bytes(b"")
+    # Which of these files holds the weights, and which the optimizer's state, varies from save to save.
+    for path in finished.glob("checkpoints/*/ocdbt.process_0/d/*"):
+        path.write_bytes(b"")
     with pytest.raises(tfm.UserError, match="damaged"):
         tfm.load(finished)
 
