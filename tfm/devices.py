@@ -15,6 +15,10 @@ ROWS = "rows"
 GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_dot_merger_threshold_mb": 0}
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def jit(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit` for a whole program, with the compiler's options for this device. One that is in XLA_FLAGS stands."""
     wanted = GPU_OPTIONS if jax.default_backend() == "gpu" else {}

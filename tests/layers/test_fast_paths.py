@@ -101,6 +101,18 @@ def test_the_chunked_loss_equals_optaxs_on_one_hot_labels(monkeypatch, chunk, sm
     assert_close(actual[1], expected[1])
 
 
+def test_the_loss_rounds_to_the_nearest_bfloat16():
+    exps = np.exp(8 * normal(1000) - 30, dtype=np.float32)
+    assert np.array_equal(loss_module._narrowed(jnp.asarray(exps), "bfloat16"), exps.astype(jnp.bfloat16))
+
+
+@pytest.mark.parametrize("bits", [0x7FC00000, 0xFFFFFFFF, 0x7F800000])
+def test_a_state_that_is_not_finite_spoils_the_bfloat16_loss(bits):
+    states, labels = np.array(normal(1, 4, 8), np.float32), np.zeros((1, 4), int)
+    states.view(np.uint32)[0, 1, 2] = bits
+    assert not np.isfinite(loss_module.vocabulary_loss(states, normal(30, 8), labels, labels + 1.0, dtype="bfloat16"))
+
+
 @pytest.mark.parametrize("shape", [(1, 1, 8, 1), (1, 64, 128, 2), (3, 1, 1, 64), (2, 40, 96, 32), (2, 40, 32, 96)])
 def test_bfloat16_gradients_run_at_any_shape_and_may_be_transposed(shape):
     """XLA picks a kernel by the shape, and has none for a bfloat16 product that it has folded a transposition into."""

@@ -49,7 +49,7 @@ def attend(
     if bias is not None:
         scores += bias
     weights = jax.nn.softmax(jnp.where(mask.dense(), scores, MASKED))
-    return product("bhqk,bkhd->bqhd", weights, v, v.dtype)
+    return product("bhqk,bhkd->bhqd", weights, v.swapaxes(1, 2), v.dtype).swapaxes(1, 2)
 
 
 Attend = Callable[[Array, Array, Array, Mask, Array | None], Array]

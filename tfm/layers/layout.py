@@ -5,9 +5,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+from tfm.devices import on_cpu
 
 
 def state_dtype(dtype: DTypeLike) -> DTypeLike:

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from tfm.devices import on_cpu
 from tfm.layers.attention import MASKED
-from tfm.layers.layout import on_cpu
 from tfm.layers.linear import over_tokens, product
 
 # Logits in one chunk, on each device: a CPU's should stay in its cache, and an accelerator's keep it busy.
@@ -64,7 +64,7 @@ def _with_gradients(
         (d_table, d_bias), (x, weight) = gradients, chunk
         logits = product("tw,vw->tv", x, table, dtype) + (0 if bias is None else bias)
         top = logits.max(axis=-1, keepdims=True)
-        exps = jax.lax.optimization_barrier(jnp.exp(logits - top).astype(dtype))
+        exps = jax.lax.optimization_barrier(_narrowed(jnp.exp(logits - top), dtype))
         total = exps.sum(axis=-1, keepdims=True, dtype=jnp.float32)
         # The softmax's division is done on the narrow side of each product.
         scale = weight / total
@@ -76,6 +76,13 @@ def _with_gradients(
     (d_table, d_bias), (values, d_states) = jax.lax.scan(add, zeros, parts)
     d_states = d_states.reshape(-1, states.shape[-1])[:tokens].reshape(states.shape)
     return values.sum(), (d_states, d_table.T, d_bias)
+
+
+def _narrowed(exps: Array, dtype: DTypeLike) -> Array:
+    """On a CPU, XLA rounds to bfloat16 as slowly as it exponentiates. This may lose a NaN, but `top` has it."""
+    if not on_cpu() or jnp.dtype(dtype) != jnp.bfloat16:
+        return exps.astype(dtype)
+    return ((exps.view(jnp.uint32) + 2**15) >> 16).astype(jnp.uint16).view(jnp.bfloat16)
 
 
 def _backward(_: DTypeLike, gradients: Any, cotangent: Array) -> tuple[Array | None, ...]:

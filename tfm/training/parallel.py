@@ -1,14 +1,15 @@
 """Ways to spread a step over devices. Each runs the same per-device function, which sums over the axis `ROWS`."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 
 from tfm.data.batches import Batch
-from tfm.devices import ROWS, global_mesh, jit, over_rows
+from tfm.devices import ROWS, global_mesh, jit, on_cpu, over_rows
 from tfm.training.config import TrainingConfig
 from tfm.training.task import Params
 
@@ -17,13 +18,13 @@ State = dict[str, Any]  # step, params, optimizer, and average if the weights ar
 Gather = Callable[[Params, Batch], Any]
 # (state, what was gathered, rate) -> (new state, metrics)
 Apply = Callable[[State, Any, jax.Array], tuple[State, Any]]
-FEWEST_SHARED = 10_000  # numbers in an array; a smaller one is updated sooner than its slices are exchanged
 
 
 class DataParallel:
     """Rows are sharded, and every device has the whole state."""
 
     name = "data"
+    fewest_sliced = math.inf  # numbers in an array of the state
 
     def __init__(self, gather: Gather, apply: Apply, shapes: State) -> None:
         self.mesh = global_mesh()
@@ -54,7 +55,11 @@ class DataParallel:
         )
 
     def _sharding(self, shape: jax.ShapeDtypeStruct) -> NamedSharding:
-        return self.replicated
+        """Along the longest side that divides by the devices, if any does."""
+        sizes = [size if size % self.mesh.size == 0 else 0 for size in shape.shape]
+        if shape.size < self.fewest_sliced or not any(sizes):
+            return self.replicated
+        return NamedSharding(self.mesh, PartitionSpec(*[None] * int(np.argmax(sizes)), ROWS))
 
     def _compile(self, gather: Gather, apply: Apply) -> Any:
         # Under shard_map a fused kernel sees one device's rows, and gradients cross devices once a step.
@@ -70,17 +75,14 @@ class DataParallel:
 class SharedUpdate(DataParallel):
     """The cores of one CPU would all make the same update. Here each keeps and updates a slice of a large array."""
 
-    def _sharding(self, shape: jax.ShapeDtypeStruct) -> NamedSharding:
-        return _sliced(shape, self.mesh) if shape.size >= FEWEST_SHARED else self.replicated
+    fewest_sliced = 10_000  # a smaller one is updated sooner than its slices are exchanged
 
 
 class FullySharded(DataParallel):
     """Each device keeps a slice of each array of the state. A step gathers the parameters for as long as it runs."""
 
     name = "fsdp"
-
-    def _sharding(self, shape: jax.ShapeDtypeStruct) -> NamedSharding:
-        return _sliced(shape, self.mesh)
+    fewest_sliced = 0
 
 
 class Pmapped(DataParallel):
@@ -109,15 +111,9 @@ class Pmapped(DataParallel):
         )
 
 
-def _sliced(shape: jax.ShapeDtypeStruct, mesh: Mesh) -> NamedSharding:
-    """Along the longest side that divides by the devices, if any does."""
-    sizes = [size if size % mesh.size == 0 else 0 for size in shape.shape]
-    return NamedSharding(mesh, PartitionSpec(*[None] * int(np.argmax(sizes)), ROWS) if any(sizes) else PartitionSpec())
-
-
 def parallelism(config: TrainingConfig) -> type[DataParallel]:
     if config.fsdp or config.pmap:
         return FullySharded if config.fsdp else Pmapped
-    one_cpu = jax.default_backend() == "cpu" and jax.process_count() == 1
+    one_cpu = on_cpu() and jax.process_count() == 1
     # Muon multiplies whole matrices, and a sparse update reads rows from anywhere in a table.
     return SharedUpdate if one_cpu and config.optimizer == "adamw" else DataParallel

@@ -15,7 +15,7 @@ from tfm.data.text import chunked
 from tfm.data.tokenizer import Tokenizer
 from tfm.decoding.pool import Reading, pooled_search
 from tfm.decoding.search import CUT, Hypotheses, Search, beam_search
-from tfm.devices import ByRows, replicated
+from tfm.devices import ByRows, on_cpu, replicated
 from tfm.errors import UserError
 from tfm.layers.block import Cache, Memory
 from tfm.layers.fast_cache import Ancestry, HeadsFirst
@@ -85,7 +85,9 @@ class Searcher:
         self, params: Params, sources: list[list[int]], config: SearchConfig, length: int, steps: int, few: bool
     ) -> list[Hypotheses]:
         devices, found = jax.local_device_count(), list[Hypotheses]()
-        slots = min(config.batch_size, SMALL_BATCH) if few else config.batch_size
+        slots = config.batch_size
+        if few:  # an accelerator's idle slots cost next to nothing
+            slots = min(slots, SHORT_QUEUE if self._pools(config) and not on_cpu() else SMALL_BATCH)
         queue = max(slots, SHORT_QUEUE if few else QUEUE) if self._pools(config) else slots
         # The longest go first, so that the pool empties at once. They are dealt to the devices in turn.
         for members in chunked(sources[::-1], devices * queue):
