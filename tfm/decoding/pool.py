@@ -94,7 +94,7 @@ def likeliest(
     tops = blocks.max(axis=-1)
     _, chosen = jax.lax.top_k(tops, min(k + banned.any(axis=1).sum(), len(banned)))
     top = tops.max(axis=-1, keepdims=True)  # a slice of top_k's result would make XLA sort whole rows
-    log_total = jnp.log(jnp.exp(blocks.reshape(len(rows), -1) - top).sum(axis=-1, keepdims=True))
+    log_total = jnp.log(jnp.exp(rows - top).sum(axis=-1, keepdims=True))
     near = jnp.where(jnp.asarray(banned)[chosen], -jnp.inf, take(blocks, chosen)).reshape(len(rows), -1)
     best, places = jax.lax.top_k(near, min(k, len(never)))
     tokens = jnp.minimum(take(chosen, places // BLOCK) * BLOCK + places % BLOCK, len(never) - 1)
