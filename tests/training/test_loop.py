@@ -10,6 +10,7 @@ import pytest
 
 import tfm
 from tests.toy import QUICK, assert_same, records, toy_pairs
+from tests.training.processes import finish, start
 from tfm.data.batches import evaluation_batches
 from tfm.tasks.jobs import Request
 from tfm.tasks.translate.runs import prepare
@@ -168,3 +169,14 @@ def test_the_counted_flops_are_those_of_the_compiled_products(tmp_path):
     batch, params = next(evaluation_batches(job.task.train, 2, 1)), jax.eval_shape(job.task.init, jax.random.key(0))
     forward = jax.jit(job.task.module.apply).lower(params, batch.source, batch.target).cost_analysis()["flops"]
     assert 2 * job.task.row_flops == pytest.approx(3 * forward, rel=0.03)
+
+
+def test_grain_is_imported_before_the_reporter_imports_in_its_thread(tmp_path):
+    program = f"""
+import sys, tfm
+from tfm.training import loop
+loop.Reporter = lambda *_: sys.exit(f"grain is imported: {{'grain' in sys.modules}}")
+tfm.train(pairs={PAIRS!r}, out={str(tmp_path)!r}, **{OPTIONS!r})
+"""
+    (output,) = finish(start(["-c", program], devices=1), status=1)
+    assert output.endswith("grain is imported: True\n")

@@ -47,6 +47,9 @@ class Trainer:
 
     def fit(self, params: Params | None = None, *notes: str) -> None:
         """`params` are the first weights of a fresh run; without them, the task draws its own."""
+        # Grain replaces `__import__` for every thread while it loads, which would break the reporter's imports.
+        import grain  # noqa: F401
+
         self._describe(notes)
         self._peak_flops = peak_flops(self.config.dtype)
         if self.progress.step:
