@@ -17,7 +17,7 @@ from tfm.data.batches import evaluation_batches
 from tfm.data.corpus import Corpus
 from tfm.data.documents import Documents
 from tfm.data.passages import survey
-from tfm.paths import as_path
+from tfm.runtime.paths import as_path
 
 
 def bigrams(model, files, cache) -> list[np.ndarray]:

@@ -37,7 +37,7 @@ def serve(job: str, side: str, data: Path, scratch: Path) -> None:
     """Warms up, then times one turn for each line of input."""
     started = time.perf_counter()
     if side.startswith(OURS):
-        hardware = importlib.import_module("tfm.hardware")  # as the `tfm` command does
+        hardware = importlib.import_module("tfm.runtime.hardware")  # as the `tfm` command does
         hardware.keep_freed_memory()
         hardware.use_each_core()
     turn = importlib.import_module(f"benchmarks.{job}").make(side, data, scratch)

@@ -39,8 +39,8 @@ def make(side: str, data: Path, scratch: Path) -> Turn:
 
 def ours(lines: list[str], tokens: int) -> tuple:
     import tfm
-    from tfm.hardware import peak_flops
     from tfm.layers.flops import stack_flops
+    from tfm.runtime.hardware import peak_flops
 
     encoder = tfm.load(MODEL, dtype="float32")
     config, length = encoder.module.config, tokens / len(lines)

@@ -40,8 +40,8 @@ def make(side: str, data: Path, scratch: Path) -> Turn:
 
 def ours(side: str, run: Path, lines: list[str], tokens: int) -> tuple:
     import tfm
-    from tfm.hardware import peak_flops
     from tfm.layers.flops import stack_flops, vocabulary_flops
+    from tfm.runtime.hardware import peak_flops
 
     translator = tfm.load(run, dtype="float32")
     config, length = translator.module.config, tokens / len(lines)

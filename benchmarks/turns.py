@@ -7,7 +7,7 @@ import jax
 
 from benchmarks.sides import Turn
 from tfm.data.batches import training_batches
-from tfm.hardware import default_precision, peak_flops
+from tfm.runtime.hardware import default_precision, peak_flops
 from tfm.training.step import Stepper
 
 RATE = 1e-4

@@ -13,7 +13,7 @@ from tfm.errors import UserError
 from tfm.layers.attention import Mask
 from tfm.layers.config import TransformerConfig
 from tfm.layers.positions import alibi, rotate, sinusoids
-from tfm.paths import PathLike, as_path
+from tfm.runtime.paths import PathLike, as_path
 from tfm.tasks.attention import padded
 from tfm.tasks.translate.searcher import SearchConfig
 from tfm.tasks.translate.translator import Translator

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from tfm.errors import UserError
-from tfm.extras import require
+from tfm.runtime.extras import require
 
 require("sklearn", "sklearn", "tfm.sklearn")
 

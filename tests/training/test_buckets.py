@@ -10,8 +10,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import tfm
 from tests.toy import QUICK, assert_same, random_encoder, toy_pairs
-from tfm.paths import as_path, files_in
-from tfm.training import sharing
+from tfm.runtime.paths import as_path, files_in
+from tfm.training import locks
 from tfm.training.reporting import read_metrics
 
 
@@ -43,7 +43,7 @@ def _bucket(monkeypatch):
         "_get_filesystem",
         lambda _, name: Bucket() if name == "gcs" else LocalFileSystem(),
     )
-    monkeypatch.setattr(sharing, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(locks, "HEARTBEAT_SECONDS", 0.05)
 
 
 @pytest.mark.slow
@@ -72,12 +72,12 @@ def test_a_published_model_goes_to_a_bucket_and_comes_back(tmp_path):
 
 @pytest.mark.parametrize("remote", [False, True])
 def test_a_living_run_holds_its_folder_and_a_dead_one_does_not(tmp_path, monkeypatch, remote):
-    monkeypatch.setattr(sharing, "HEARTBEAT_SECONDS", 0.3)
+    monkeypatch.setattr(locks, "HEARTBEAT_SECONDS", 0.3)
     folder = as_path("gs://bucket/run" if remote else tmp_path)
-    (folder / sharing.LOCK).write_text(f"left by a killed run at {time.time()}")
+    (folder / locks.LOCK).write_text(f"left by a killed run at {time.time()}")
     with (
-        sharing.exclusive(folder),
+        locks.exclusive(folder),
         pytest.raises(tfm.UserError, match="another run is using"),
-        sharing.exclusive(folder),
+        locks.exclusive(folder),
     ):
         pass

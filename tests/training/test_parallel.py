@@ -12,9 +12,9 @@ import tfm
 from benchmarks.kills import trial
 from tests.toy import QUICK, flags, records, toy_documents, toy_pairs, write_documents
 from tests.training.processes import finish, start, start_pair
-from tfm import cluster
 from tfm.data.batches import evaluation_batches
 from tfm.layers.fused_attention import splash_attend
+from tfm.runtime import cluster
 from tfm.tasks.jobs import Request
 from tfm.tasks.masked_lm import runs as masked_lm
 from tfm.tasks.translate import runs as translate

@@ -6,10 +6,10 @@ import pytest
 
 from tests.toy import QUICK, assert_close, toy_pairs
 from tfm.data.batches import EMPTY_ROW
-from tfm.devices import ROWS
+from tfm.runtime.devices import ROWS
 from tfm.tasks.jobs import Request
 from tfm.tasks.translate.runs import prepare
-from tfm.training import parallel
+from tfm.training import sharding
 from tfm.training.step import Stepper
 
 
@@ -61,7 +61,7 @@ def test_a_step_donates_its_state_and_averages_the_weights(job):
 def test_cores_that_share_an_update_make_the_one_that_each_would(job, monkeypatch):
     batch, states = job.task.train.batch(np.arange(8), np.arange(8, dtype=np.uint32)), []
     for fewest in (2000, np.inf):
-        monkeypatch.setattr(parallel.SharedUpdate, "fewest_sliced", fewest)
+        monkeypatch.setattr(sharding.SharedUpdate, "fewest_sliced", fewest)
         some = stepper(job, epsilon=1e-3)  # so that rounding in a gradient near 0 is not blown up
         state, _ = some.update(some.new_state(), batch, 0.1)
         assert state["params"]["params"]["embedding"]["table"].is_fully_replicated == (fewest > 2000)

@@ -66,7 +66,7 @@ def add_model(parser: argparse.ArgumentParser, runs_it: bool = True) -> None:
 
 
 def load_model(arguments: argparse.Namespace, method: str) -> Any:
-    from tfm.hardware import keep_freed_memory, use_each_core  # JAX, which --help does without
+    from tfm.runtime.hardware import keep_freed_memory, use_each_core  # JAX, which --help does without
 
     keep_freed_memory()
     if method in ("translate", "embed", "evaluate", "predict"):

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from tfm.cli.arguments import add_batch_size, add_input, add_model, input_chunks, load_model
-from tfm.console import counted, say
 from tfm.errors import UserError
+from tfm.runtime.console import counted, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

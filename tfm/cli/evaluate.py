@@ -14,11 +14,11 @@ from tfm.cli.arguments import (
 )
 from tfm.cli.predict import add_window_options, window_options
 from tfm.config import flag
-from tfm.console import json_line
 from tfm.data.documents import Documents
 from tfm.data.pairs import PairsFile
 from tfm.data.tfds import open_tfds
 from tfm.errors import UserError
+from tfm.runtime.console import json_line
 from tfm.tasks.finetune.predictor import Predictor
 from tfm.tasks.translate.searcher import SearchConfig
 from tfm.tasks.translate.translator import Translator

@@ -3,7 +3,7 @@
 import argparse
 
 from tfm.cli.arguments import add_model, load_model
-from tfm.console import say
+from tfm.runtime.console import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 
 from tfm.cli.arguments import add_batch_size, add_input, add_model, input_chunks, load_model
-from tfm.console import json_line, printable
+from tfm.runtime.console import json_line, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 
 from tfm.cli.arguments import add_config, add_input, add_model, given, input_chunks, load_model
-from tfm.console import json_line, printable
+from tfm.runtime.console import json_line, printable
 from tfm.tasks.language_model.sampler import SamplingConfig
 
 

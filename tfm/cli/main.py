@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from tfm.cli.arguments import Parser
-from tfm.console import say
 from tfm.errors import UserError
+from tfm.runtime.console import say
 
 COMMANDS = {
     "train": "train a translator from raw text",

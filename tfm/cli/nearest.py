@@ -3,7 +3,7 @@
 import argparse
 
 from tfm.cli.arguments import add_input, add_model, input_chunks, load_model
-from tfm.console import json_line, printable, warn
+from tfm.runtime.console import json_line, printable, warn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from tfm.cli.arguments import add_batch_size, add_config, add_input, add_model, given, input_chunks, load_model
-from tfm.console import json_line
+from tfm.runtime.console import json_line
 from tfm.tasks.finetune.qa import Answering, AnsweringConfig
 
 

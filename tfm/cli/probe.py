@@ -5,8 +5,8 @@ import dataclasses
 from pathlib import Path
 
 from tfm.cli.arguments import add_labelled
-from tfm.console import json_line, say
 from tfm.errors import UserError
+from tfm.runtime.console import json_line, say
 from tfm.tasks.finetune.probe import KINDS, probe
 
 

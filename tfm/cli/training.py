@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Callable, Mapping
 
 from tfm.cli.arguments import add_config, given
-from tfm.cluster import ClusterConfig, joining_arguments
-from tfm.hardware import use_each_core
+from tfm.runtime.cluster import ClusterConfig, joining_arguments
+from tfm.runtime.hardware import use_each_core
 from tfm.tasks.jobs import Job, Preset, Request
 from tfm.tasks.launch import launch
 

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 
 from tfm.cli.arguments import add_config, add_input, add_model, given, input_chunks, load_model
-from tfm.console import json_line
+from tfm.runtime.console import json_line
 from tfm.tasks.translate.searcher import SearchConfig
 
 

@@ -14,7 +14,7 @@ from tfm.data.sentences import UNSPACED
 from tfm.data.text import read_json
 from tfm.data.windows import Encoded, Frame
 from tfm.errors import UserError, first_line
-from tfm.paths import Path, PathLike, as_path, on_disk
+from tfm.runtime.paths import Path, PathLike, as_path, on_disk
 
 END = "<|endoftext|>"
 # The input transformations of Radford et al. 2018, section 3.3.

@@ -9,7 +9,7 @@ from tfm.data.examples import Columns
 from tfm.data.sentences import HAN
 from tfm.data.tables import KEYS_LINE, Row, column_numbers, describe_columns
 from tfm.errors import UserError
-from tfm.paths import PathLike
+from tfm.runtime.paths import PathLike
 
 # Rows in which a header is looked for, and the most that describe a column.
 TOP_ROWS, SAMPLE = 8, 2000

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from tfm.console import say
 from tfm.data.examples import Columns, Example
 from tfm.data.tables import Row, column_numbers, describe_columns, read_rows, usual_width
 from tfm.data.text import first_lines, is_json, require_rereadable
 from tfm.errors import UserError
-from tfm.paths import PathLike
+from tfm.runtime.console import say
+from tfm.runtime.paths import PathLike
 
 _CONLL_U = Row(0, ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"])
 _WORD_NAME = re.compile(r"words?|tokens?|form|text|char|字|词", re.IGNORECASE)

@@ -12,7 +12,7 @@ from tfm.data.lots import Lots
 from tfm.data.store import cached
 from tfm.data.streams import StreamRows
 from tfm.errors import UserError
-from tfm.paths import Path
+from tfm.runtime.paths import Path
 
 ROW_WORDS, NOISE_WORDS = 64, 32
 ROW_CELLS = 256

@@ -6,13 +6,13 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from tfm.console import counted, say, warn
 from tfm.data.passages import Text
 from tfm.data.store import Sequences, SequenceWriter, cached
 from tfm.data.text import chunked
 from tfm.data.windows import Encoding
 from tfm.errors import UserError
-from tfm.paths import Path
+from tfm.runtime.console import counted, say, warn
+from tfm.runtime.paths import Path
 
 Unit = Literal["sentences", "lines", "documents"]
 MARKERS = 2  # in a stream, one stands before each unit and one after it

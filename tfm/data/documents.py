@@ -10,7 +10,7 @@ from typing import Literal, get_args
 
 from tfm.data.text import fingerprint, first_lines, is_json, read_json_lines, read_lines, require_rereadable
 from tfm.errors import UserError
-from tfm.paths import PathLike
+from tfm.runtime.paths import PathLike
 
 Split = Literal["blank", "line", "file"]
 Paths = PathLike | Sequence[PathLike]

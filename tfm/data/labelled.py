@@ -5,13 +5,13 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from tfm.console import counted, say, warn
 from tfm.data.columns import as_number, choose_columns, find_header
 from tfm.data.examples import Columns, Example
 from tfm.data.tables import KEYS_LINE, Row, read_rows, refuse_extra_cells, usual_width
 from tfm.data.text import require_rereadable
 from tfm.errors import UserError
-from tfm.paths import PathLike
+from tfm.runtime.console import counted, say, warn
+from tfm.runtime.paths import PathLike
 
 # Where a training file had its columns, as JSON: `width`, `numbers` and `names`, the label's last.
 Layout = dict[str, Any]

@@ -11,13 +11,13 @@ from typing import Any, Self
 
 import regex
 
-from tfm.console import say
 from tfm.data.sentences import HAN, LONGEST_MEAN_WORD
 from tfm.data.text import read_json
 from tfm.data.windows import Frame
 from tfm.errors import UserError
-from tfm.extras import require
-from tfm.paths import Path, PathLike, as_path
+from tfm.runtime.console import say
+from tfm.runtime.extras import require
+from tfm.runtime.paths import Path, PathLike, as_path
 
 FILE = "words.json"
 SPELLING_BYTES = 24

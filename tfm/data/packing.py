@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Int
 
 from tfm.data.store import SequenceWriter
-from tfm.paths import Path
+from tfm.runtime.paths import Path
 
 CHUNK = 4096
 Lengths = Int[np.ndarray, "examples sides"]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import islice, zip_longest
 from os import PathLike as FileName
 
-from tfm.console import say
 from tfm.data.tables import (
     KEYS_LINE,
     SAMPLE_ROWS,
@@ -19,7 +18,8 @@ from tfm.data.tables import (
 )
 from tfm.data.text import fingerprint, read_lines, require_rereadable
 from tfm.errors import UserError
-from tfm.paths import PathLike
+from tfm.runtime.console import say
+from tfm.runtime.paths import PathLike
 
 Pair = tuple[str, str]
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int, UInt32
 
-from tfm.console import counted, say, warn
 from tfm.data.batches import EMPTY_ROW
 from tfm.data.packing import write_plan
 from tfm.data.pairs import Pair
@@ -18,7 +17,8 @@ from tfm.data.store import Sequences, SequenceWriter, cached, remembered
 from tfm.data.text import chunked, text_hash
 from tfm.data.tokenizer import Tokenizer
 from tfm.errors import UserError
-from tfm.paths import Path
+from tfm.runtime.console import counted, say, warn
+from tfm.runtime.paths import Path
 from tfm.tokens import Tokens
 
 HELD_OUT_SHARE = 20  # at most one source sentence in this many

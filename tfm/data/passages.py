@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tfm.data.sentences import cut_sentences
 from tfm.data.store import remembered
 from tfm.errors import UserError
-from tfm.paths import Path
+from tfm.runtime.paths import Path
 
 Paragraphs = Iterable[tuple[int, str]]  # each with the number of its document
 # A long document is handled in passages of about this many characters, so that part of it can be held out.

@@ -7,7 +7,7 @@ import numpy as np
 from tfm.data.corpus import Corpus
 from tfm.data.packing import write_plan
 from tfm.data.store import Sequences, SequenceWriter, cached
-from tfm.paths import Path
+from tfm.runtime.paths import Path
 
 PASSAGES_AT_ONCE = 256
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tfm.console import counted, warn
 from tfm.data.examples import Example
 from tfm.data.text import read_json_lines, read_lines
 from tfm.errors import UserError
-from tfm.paths import PathLike
+from tfm.runtime.console import counted, warn
+from tfm.runtime.paths import PathLike
 
 Record = dict[str, Any]
 

@@ -11,7 +11,7 @@ import filelock
 import numpy as np
 from jaxtyping import Int
 
-from tfm.paths import Path, as_path, copy_files, files_in, is_remote, user_cache
+from tfm.runtime.paths import Path, as_path, copy_files, files_in, is_remote, user_cache
 
 # Part of every key, so that a store in an older layout is built again rather than misread.
 LAYOUT = 2

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tfm.data.text import first_lines, is_json, read_json_lines, read_lines
 from tfm.errors import UserError
-from tfm.paths import PathLike
+from tfm.runtime.paths import PathLike
 
 SAMPLE_ROWS, LONGEST_CELL = 200, 2**24
 # The line number of the header that the keys of JSON Lines make.

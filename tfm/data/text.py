@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tfm.errors import UserError
-from tfm.paths import PathLike, as_path
+from tfm.runtime.paths import PathLike, as_path
 
 T = TypeVar("T")
 _JSON_START = re.compile(r'\s*(\{\s*("[^"]*"\s*:|$)|\[\s*(\{|$))')

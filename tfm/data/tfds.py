@@ -8,7 +8,7 @@ from typing import Any
 
 from tfm.data.text import chunked, fingerprint
 from tfm.errors import UserError, first_line
-from tfm.extras import require
+from tfm.runtime.extras import require
 
 VALIDATION_SPLITS = ("validation", "valid", "dev")
 

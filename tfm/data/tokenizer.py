@@ -9,7 +9,7 @@ from jaxtyping import Bool
 
 from tfm.data import vocabulary
 from tfm.errors import UserError
-from tfm.paths import Path, PathLike, as_path
+from tfm.runtime.paths import Path, PathLike, as_path
 
 FILE = "tokenizer.model"
 # SentencePiece writes a space as U+2581, so a real U+2581 travels as a code point that Unicode keeps out of text.

@@ -8,8 +8,8 @@ from typing import Any
 
 import sentencepiece
 
-from tfm.console import say
 from tfm.errors import UserError
+from tfm.runtime.console import say
 
 # The most characters in the sample. A line counts for this many more, which is what it costs to hold.
 SAMPLE_CHARACTERS, PER_LINE = 32_000_000, 32

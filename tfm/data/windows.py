@@ -10,7 +10,7 @@ from jaxtyping import Bool, Int, Shaped, UInt32
 from tfm.data.batches import EMPTY_ROW
 from tfm.data.packing import plan_chunks, write_plan
 from tfm.data.store import Sequences, cached
-from tfm.paths import Path
+from tfm.runtime.paths import Path
 from tfm.tokens import Tokens
 
 SHORTEST_ROW = 64

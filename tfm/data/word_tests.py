@@ -8,7 +8,7 @@ from tfm.data.examples import Columns, Example
 from tfm.data.labelled import read_labelled
 from tfm.data.text import first_lines, read_lines
 from tfm.errors import UserError
-from tfm.paths import PathLike
+from tfm.runtime.paths import PathLike
 
 
 def is_analogies(path: PathLike) -> bool:

@@ -17,7 +17,7 @@ from tfm.data.sentences import HAN
 from tfm.data.text import read_json, read_lines
 from tfm.data.windows import Frame
 from tfm.errors import UserError
-from tfm.paths import Path, PathLike, as_path
+from tfm.runtime.paths import Path, PathLike, as_path
 
 SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 FILES = ("tokenizer.json", "vocab.txt", "tokenizer_config.json")

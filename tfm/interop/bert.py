@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from tfm.console import say
 from tfm.data import wordpiece
 from tfm.data.text import read_json
 from tfm.errors import UserError
@@ -18,7 +17,8 @@ from tfm.interop.limits import outside
 from tfm.layers.positions import sinusoids
 from tfm.models.bert import HEADS, Bert, BertConfig, init_bert
 from tfm.models.heads import HEAD
-from tfm.paths import Path
+from tfm.runtime.console import say
+from tfm.runtime.paths import Path
 
 # Config fields that change what a model computes, with the only value that we compute.
 _PLAIN = {

@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from tfm import extras
 from tfm.data.tokenizer import Tokenizer
 from tfm.interop.limits import outside
 from tfm.layers.positions import sinusoids
 from tfm.models.seq2seq import Seq2SeqConfig
-from tfm.paths import Path, new_folder
+from tfm.runtime import extras
+from tfm.runtime.paths import Path, new_folder
 from tfm.training.task import Params
 
 ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_new": "GELUTanh"}

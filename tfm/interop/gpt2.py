@@ -12,7 +12,7 @@ from tfm.data.text import read_json
 from tfm.interop import huggingface
 from tfm.interop.limits import outside
 from tfm.models.gpt import Gpt, GptConfig
-from tfm.paths import Path
+from tfm.runtime.paths import Path
 
 _FIELDS = {
     "vocab_size": "vocab_size",

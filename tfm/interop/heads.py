@@ -8,7 +8,7 @@ import safetensors
 from tfm.data.text import read_json
 from tfm.errors import UserError
 from tfm.interop.huggingface import WEIGHTS
-from tfm.paths import Path
+from tfm.runtime.paths import Path
 
 Kind = Literal["text", "token", "span"]
 SUFFIXES: dict[Kind, str] = {

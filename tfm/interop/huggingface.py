@@ -11,7 +11,7 @@ import safetensors.numpy
 from tfm.config import Config
 from tfm.data import byte_pairs, wordpiece
 from tfm.errors import UserError
-from tfm.paths import Path, PathLike, as_path, new_folder
+from tfm.runtime.paths import Path, PathLike, as_path, new_folder
 
 WEIGHTS = "model.safetensors"
 FILES = ("config.json", WEIGHTS, *wordpiece.FILES, *byte_pairs.FILES[1:])

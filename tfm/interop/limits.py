@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfm.config import Config, flag
-from tfm.console import warn
 from tfm.errors import UserError
-from tfm.paths import PathLike
+from tfm.runtime.console import warn
+from tfm.runtime.paths import PathLike
 
 
 def outside(config: Config, allowed: Mapping[str, tuple[Any, ...]], parts: list[str]) -> list[str]:

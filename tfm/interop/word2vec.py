@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfm.console import counted, warn
 from tfm.data.text import first_lines, read_lines
 from tfm.errors import UserError
-from tfm.paths import Path, PathLike
+from tfm.runtime.console import counted, warn
+from tfm.runtime.paths import Path, PathLike
 
 
 def read(path: PathLike) -> tuple[list[str], np.ndarray]:

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tfm.devices import jit
 from tfm.errors import UserError, first_line
 from tfm.layers.attention import Attend, Mask, attend
 from tfm.layers.config import TransformerConfig
 from tfm.layers.fast_attention import cpu_attend
 from tfm.layers.fused_attention import SPLASH_MULTIPLE, cudnn_attend, splash_attend
+from tfm.runtime.devices import jit
 
 FUSED: dict[str, tuple[Attend, str]] = {"cudnn": (cudnn_attend, "gpu"), "splash": (splash_attend, "tpu")}
 TOLERANCE = 0.05  # of the largest value: wide enough for bfloat16, and far below what a wrong mask gives

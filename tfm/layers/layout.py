@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from tfm.devices import on_cpu
+from tfm.runtime.devices import on_cpu
 
 
 def state_dtype(dtype: DTypeLike) -> DTypeLike:

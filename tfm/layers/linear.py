@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from tfm.devices import on_cpu
 from tfm.layers import int8
 from tfm.layers.config import TransformerConfig
 from tfm.layers.layout import laid_out
+from tfm.runtime.devices import on_cpu
 
 
 def product(subscripts: str, a: Array, b: Array, dtype: DTypeLike | None = None, out: DTypeLike = jnp.float32) -> Array:

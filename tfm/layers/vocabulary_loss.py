@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from tfm.devices import on_cpu
 from tfm.layers.attention import MASKED
 from tfm.layers.linear import over_tokens, product
+from tfm.runtime.devices import on_cpu
 
 # Logits in one chunk, on each device: a CPU's should stay in its cache, and an accelerator's keep it busy.
 CPU_CHUNK, ACCELERATOR_CHUNK = 2**22, 2**28

@@ -4,10 +4,10 @@ import jax
 
 from tfm.data.text import read_json
 from tfm.errors import UserError
-from tfm.hardware import Precision, default_precision
 from tfm.interop import bert, gpt2, huggingface
 from tfm.interop.heads import PublishedHead, read_head
-from tfm.paths import PathLike, as_path, for_users, on_disk
+from tfm.runtime.hardware import Precision, default_precision
+from tfm.runtime.paths import PathLike, as_path, for_users, on_disk
 from tfm.tasks.encoder import Encoder
 from tfm.tasks.language_model.models import BothWays, Generator
 from tfm.tasks.parts import Parts, run_tokenizer

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tfm.console import warn
 from tfm.data.buckets import length_buckets
 from tfm.data.corpus import Corpus
 from tfm.data.documents import Documents, Paths, Split
@@ -19,12 +18,13 @@ from tfm.data.spans import Examples
 from tfm.data.text import as_lines
 from tfm.data.windows import room
 from tfm.data.wordpiece import WordPiece
-from tfm.devices import ByRows, replicated
 from tfm.errors import UserError
 from tfm.interop import bert
 from tfm.interop.heads import PublishedHead
 from tfm.models.bert import Bert, BertConfig, init_bert, trained_heads
-from tfm.paths import PathLike, as_path, scratch_folder
+from tfm.runtime.console import warn
+from tfm.runtime.devices import ByRows, replicated
+from tfm.runtime.paths import PathLike, as_path, scratch_folder
 from tfm.tasks.masked_lm.examples import draw_examples
 from tfm.tasks.masked_lm.task import MaskedLMTask
 from tfm.tasks.pretrained import Pretrained

@@ -4,15 +4,15 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
-from tfm import cluster
 from tfm.config import Config, flag, refuse_unknown
-from tfm.console import say
 from tfm.data.store import cached
 from tfm.errors import UserError
-from tfm.hardware import default_precision
 from tfm.layers.config import TransformerConfig
 from tfm.layers.kernels import choose_kernel, require_kernel
-from tfm.paths import Path, PathLike, as_path
+from tfm.runtime import cluster
+from tfm.runtime.console import say
+from tfm.runtime.hardware import default_precision
+from tfm.runtime.paths import Path, PathLike, as_path
 from tfm.tasks.parts import Parts
 from tfm.training.config import TrainingConfig
 from tfm.training.loop import Trainer

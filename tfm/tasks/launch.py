@@ -6,11 +6,11 @@ import json
 import tempfile
 from collections.abc import Callable
 
-from tfm import cluster, console
 from tfm.errors import UserError
-from tfm.hardware import keep_compiled_programs, keep_freed_memory
+from tfm.runtime import cluster, console
+from tfm.runtime.hardware import keep_compiled_programs, keep_freed_memory
 from tfm.tasks.jobs import Job, Request
-from tfm.training import sharing
+from tfm.training import locks
 from tfm.training.run import Run
 
 
@@ -28,10 +28,10 @@ def launch(prepare: Callable[[Request], Job], request: Request, started: float, 
         def claim() -> None:
             if cluster.is_leader():
                 run.require_usable(request.cache)
-                held.enter_context(sharing.exclusive(run.folder))
+                held.enter_context(locks.exclusive(run.folder))
 
         cluster.together(claim)
-        job = sharing.leader_first(run.folder, lambda: prepare(request))
+        job = locks.leader_first(run.folder, lambda: prepare(request))
         if len(set(cluster.gather(hashlib.sha256(json.dumps(job.settings).encode()).hexdigest()))) > 1:
             raise UserError("the processes were given different flags or data; start all with the same command")
         if prepare_only:

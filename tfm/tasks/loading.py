@@ -3,10 +3,10 @@
 from typing import Any
 
 from tfm.errors import UserError
-from tfm.hardware import Precision, keep_compiled_programs
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
-from tfm.paths import PathLike
+from tfm.runtime.hardware import Precision, keep_compiled_programs
+from tfm.runtime.paths import PathLike
 from tfm.tasks.parts import own_parts
 from tfm.tasks.translate.translator import TASK, open_translator
 from tfm.training.run import Checkpoint, Run

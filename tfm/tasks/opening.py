@@ -6,9 +6,9 @@ from typing import Any
 import jax
 
 from tfm.errors import UserError
-from tfm.hardware import Precision
 from tfm.models.heads import HEAD
-from tfm.paths import PathLike
+from tfm.runtime.hardware import Precision
+from tfm.runtime.paths import PathLike
 from tfm.tasks import backbones
 from tfm.tasks.finetune.classify import Classification
 from tfm.tasks.finetune.kinds import PROBLEMS

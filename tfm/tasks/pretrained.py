@@ -9,19 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from tfm.console import counted, warn
 from tfm.data.documents import Documents, Paths, Split
 from tfm.data.passages import Paragraphs
 from tfm.data.text import as_lines
 from tfm.data.windows import Window, WindowBatch, centred_windows, room
 from tfm.data.words import encode_sentences
-from tfm.devices import ByRows
 from tfm.errors import UserError
 from tfm.interop.limits import require_format
 from tfm.layers.block import at_places
 from tfm.layers.config import TransformerConfig
 from tfm.layers.pooling import segment_means
-from tfm.paths import PathLike
+from tfm.runtime.console import counted, warn
+from tfm.runtime.devices import ByRows
+from tfm.runtime.paths import PathLike
 from tfm.tasks.attention import framed_attention
 from tfm.tasks.parts import parts_of
 from tfm.tasks.windows import run_windows

@@ -10,7 +10,7 @@ from tfm.data.passages import Paragraphs
 from tfm.errors import UserError
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
-from tfm.paths import PathLike
+from tfm.runtime.paths import PathLike
 from tfm.tasks.jobs import Job, Preset, Request
 from tfm.tasks.language_model import presets as language_presets
 from tfm.tasks.language_model.runs import prepare_elmo, prepare_gpt

@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any
 
 from tfm.config import Config, flag, option
-from tfm.console import say, warn
 from tfm.data.corpus import Corpus
 from tfm.data.demo import demo_documents
 from tfm.data.documents import Documents, Paths, Split
@@ -15,6 +14,7 @@ from tfm.data.lexicon import Lexicon, needs_segmenter
 from tfm.data.passages import Paragraphs, Text, survey
 from tfm.data.tfds import open_tfds
 from tfm.errors import UserError
+from tfm.runtime.console import say, warn
 from tfm.tasks.jobs import Setup
 from tfm.training.run import Settings
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from tfm.data.batches import evaluation_batches
 from tfm.data.windows import SHORTEST_ROW, Window, WindowBatch, WindowRows, power_of_two
-from tfm.devices import replicated
 from tfm.errors import UserError
+from tfm.runtime.devices import replicated
 from tfm.training.task import Params
 
 Start = Callable[[Params, WindowBatch], Callable[[], np.ndarray]]  # as `ByRows.start`

@@ -15,7 +15,7 @@ import tensorstore
 
 from tfm.data.text import read_json
 from tfm.errors import UserError, first_line
-from tfm.paths import Path, copy_files, is_remote, on_disk, scratch_folder
+from tfm.runtime.paths import Path, copy_files, is_remote, on_disk, scratch_folder
 
 # A bucket cannot rename a folder, so there a checkpoint is whole when it has this file.
 WHOLE = "commit_success.txt"

@@ -7,7 +7,7 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
-from tfm.paths import Path
+from tfm.runtime.paths import Path
 
 
 class Events:

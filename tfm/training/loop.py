@@ -7,18 +7,18 @@ import time
 import jax
 import numpy as np
 
-from tfm import cluster
-from tfm.console import counted, say
 from tfm.data.batches import training_batches
 from tfm.errors import UserError
-from tfm.hardware import peak_flops
+from tfm.runtime import cluster
+from tfm.runtime.console import counted, say
+from tfm.runtime.hardware import peak_flops
 from tfm.training.budget import UNKNOWN, Budget
 from tfm.training.config import TrainingConfig
 from tfm.training.optimizers import learning_rate
-from tfm.training.parallel import State
 from tfm.training.profiling import Profiler
 from tfm.training.reporting import Record, Reporter, Silent
 from tfm.training.run import Run
+from tfm.training.sharding import State
 from tfm.training.signals import deferred_signals
 from tfm.training.sparse import stepper_for
 from tfm.training.step import final_params

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
-from tfm.console import say
-from tfm.paths import Path, copy_files, scratch_folder
+from tfm.runtime.console import say
+from tfm.runtime.paths import Path, copy_files, scratch_folder
 
 # Steps to let pass, so that compiling is over, and steps to trace.
 SKIPPED, TRACED = 3, 5

@@ -12,8 +12,8 @@ from typing import Any
 import rich.console
 import rich.progress
 
-from tfm.console import say
-from tfm.paths import Path, copy_files, is_remote, scratch_folder, write_whole
+from tfm.runtime.console import say
+from tfm.runtime.paths import Path, copy_files, is_remote, scratch_folder, write_whole
 from tfm.training.budget import UNKNOWN
 
 METRICS = "metrics.jsonl"

@@ -13,7 +13,7 @@ import numpy as np
 from tfm.config import flag
 from tfm.data.text import read_json
 from tfm.errors import UserError
-from tfm.paths import Path, PathLike, as_path, write_whole
+from tfm.runtime.paths import Path, PathLike, as_path, write_whole
 from tfm.training.checkpoints import Checkpoints
 from tfm.training.config import MAY_CHANGE
 from tfm.training.task import Params

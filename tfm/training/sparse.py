@@ -10,9 +10,9 @@ from jaxtyping import Array, Float
 
 from tfm.config import option
 from tfm.data.batches import Batch
-from tfm.devices import ROWS
+from tfm.runtime.devices import ROWS
 from tfm.training.config import TrainingConfig
-from tfm.training.parallel import State
+from tfm.training.sharding import State
 from tfm.training.step import Stepper
 from tfm.training.task import Params, Sums
 

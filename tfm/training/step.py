@@ -9,10 +9,10 @@ import optax
 from jaxtyping import Array, Float
 
 from tfm.data.batches import Batch, Rows, evaluation_batches
-from tfm.devices import ROWS, jit, local_mesh, over_rows, replicated
+from tfm.runtime.devices import ROWS, jit, local_mesh, over_rows, replicated
 from tfm.training.config import TrainingConfig
 from tfm.training.optimizers import make_optimizer
-from tfm.training.parallel import State, parallelism
+from tfm.training.sharding import State, parallelism
 from tfm.training.task import Params, Sums, Task
 
 

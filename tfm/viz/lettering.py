@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib import font_manager
 
-from tfm.console import warn
+from tfm.runtime.console import warn
 
 # Tried before any other, since a Japanese or Korean font has Han characters too, in other shapes.
 CHINESE_FONTS = ("Noto Sans CJK SC", "Source Han Sans SC", "PingFang SC", "Microsoft YaHei", "WenQuanYi Micro Hei")

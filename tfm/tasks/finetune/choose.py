@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import softmax
 
-from tfm.console import counted, say, warn
 from tfm.data.examples import Columns, Example, from_python
 from tfm.data.labelled import read_labelled
 from tfm.data.windows import Window, WindowBatch
 from tfm.errors import UserError
 from tfm.layers.attention import MASKED
+from tfm.runtime.console import counted, say, warn
 from tfm.tasks.finetune.labels import spelling
 from tfm.tasks.finetune.problem import Data, Facts, Logits, Prediction, Problem, Reading
 from tfm.tasks.finetune.texts import framed

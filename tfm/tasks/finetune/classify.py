@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import softmax
 
-from tfm.console import counted, say, warn
 from tfm.data.examples import Columns, Example
 from tfm.data.windows import WindowBatch
 from tfm.errors import UserError
+from tfm.runtime.console import counted, say, warn
 from tfm.tasks.finetune.labels import Labels, class_scores, respelled, spelling
 from tfm.tasks.finetune.problem import Data, Facts, Logits, Prediction, Reading
 from tfm.tasks.finetune.texts import TextProblem

@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from matplotlib.figure import Figure
 
-from tfm.console import counted, say
 from tfm.data.examples import Columns, Example
 from tfm.errors import UserError
-from tfm.extras import require
+from tfm.runtime.console import counted, say
+from tfm.runtime.extras import require
 from tfm.tasks.finetune.kinds import problem_named
 from tfm.tasks.finetune.problem import Data, Problem
 from tfm.tasks.finetune.runs import split

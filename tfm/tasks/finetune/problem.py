@@ -14,7 +14,7 @@ from tfm.config import Config, option
 from tfm.data.examples import Columns, Example
 from tfm.data.windows import FramingTokenizer, Window, WindowBatch
 from tfm.errors import UserError
-from tfm.paths import PathLike
+from tfm.runtime.paths import PathLike
 
 Data = PathLike | Iterable[Sequence[Any]]
 Facts = dict[str, Any]  # what the training file showed, such as its labels; saved with the model, as JSON

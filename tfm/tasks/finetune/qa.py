@@ -13,7 +13,6 @@ from jaxtyping import Array, Float
 from scipy.special import logsumexp
 
 from tfm.config import option
-from tfm.console import counted, warn
 from tfm.data.answers import answer_scores
 from tfm.data.examples import Columns, Example, from_python
 from tfm.data.sentences import is_chinese
@@ -21,6 +20,7 @@ from tfm.data.squad import locate, read_squad
 from tfm.data.windows import Window, WindowBatch, room, sliding
 from tfm.errors import UserError
 from tfm.layers.attention import MASKED
+from tfm.runtime.console import counted, warn
 from tfm.tasks.finetune.problem import Data, Facts, FinetuningConfig, Logits, Prediction, Problem, Reading
 
 DEFAULT_LENGTH = 384

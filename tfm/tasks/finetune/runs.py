@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 import jax
 
-from tfm.console import counted, say, warn
 from tfm.data.examples import Columns, Example, digest_examples, hold_out
 from tfm.data.windows import WindowRows
 from tfm.errors import UserError
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.models.heads import HEAD
-from tfm.paths import PathLike
+from tfm.runtime.console import counted, say, warn
+from tfm.runtime.paths import PathLike
 from tfm.tasks import backbones
 from tfm.tasks.finetune import presets
 from tfm.tasks.finetune.kinds import problem_named

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import softmax
 from seqscore.scoring import ClassificationScore, score_label_sequences
 
-from tfm.console import counted, say, warn
 from tfm.data.conll import read_conll
 from tfm.data.examples import Columns, Example, from_python
 from tfm.data.sentences import word_spans
@@ -17,6 +16,7 @@ from tfm.data.tags import OUTSIDE, entities, iob2, is_entity_tag, marks_entities
 from tfm.data.windows import centred_windows
 from tfm.data.words import Words, encode_sentences
 from tfm.errors import UserError
+from tfm.runtime.console import counted, say, warn
 from tfm.tasks.finetune.labels import Labels, class_scores, rates, respelled
 from tfm.tasks.finetune.problem import Data, Facts, Prediction, Problem, Reading
 

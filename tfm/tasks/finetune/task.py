@@ -11,11 +11,11 @@ from jaxtyping import Array
 
 from tfm.data.examples import Example
 from tfm.data.windows import WindowBatch, WindowRows
-from tfm.devices import ByRows
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds
 from tfm.layers.flops import stack_flops
 from tfm.models.heads import HEAD, TABLE, Backbone, Head
+from tfm.runtime.devices import ByRows
 from tfm.tasks.finetune.problem import Logits, Prediction, Problem, Reading
 from tfm.tasks.windows import run_rows
 from tfm.tokens import Tokens

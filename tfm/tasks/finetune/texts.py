@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 
 from tfm.config import option
-from tfm.console import counted, warn
 from tfm.data.examples import Columns, Example, from_python
 from tfm.data.labelled import read_labelled
 from tfm.data.windows import Frame, Window, room
 from tfm.errors import UserError
+from tfm.runtime.console import counted, warn
 from tfm.tasks.finetune.problem import Data, Facts, FinetuningConfig, Logits, Problem, Reading
 
 

@@ -17,7 +17,7 @@ from tfm.errors import UserError
 from tfm.interop import gpt2
 from tfm.models.elmo import Elmo, ElmoConfig
 from tfm.models.gpt import Gpt, GptConfig
-from tfm.paths import PathLike, as_path, scratch_folder
+from tfm.runtime.paths import PathLike, as_path, scratch_folder
 from tfm.tasks.language_model.sampler import SamplingConfig, continuations
 from tfm.tasks.language_model.task import BothWaysTask, NextTokenTask
 from tfm.tasks.pretrained import Pretrained

@@ -14,8 +14,8 @@ from tfm.data.buckets import length_buckets
 from tfm.data.byte_pairs import BytePairs
 from tfm.data.windows import power_of_two
 from tfm.decoding.sampling import sample
-from tfm.devices import ByRows, replicated
 from tfm.models.gpt import Gpt
+from tfm.runtime.devices import ByRows, replicated
 from tfm.training.task import Params
 
 

@@ -13,7 +13,7 @@ from tfm.data.passages import survey
 from tfm.data.spans import Examples
 from tfm.data.wordpiece import WordPiece
 from tfm.errors import UserError
-from tfm.paths import PathLike, scratch_folder
+from tfm.runtime.paths import PathLike, scratch_folder
 from tfm.tasks.masked_lm.presets import PretrainingConfig
 from tfm.training.run import Run
 

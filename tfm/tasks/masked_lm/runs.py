@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 
-from tfm.console import counted, say, warn
 from tfm.data.batches import evaluation_batches
 from tfm.data.masking import MaskedRows
 from tfm.data.passages import Paragraphs, Text, survey
@@ -14,6 +13,7 @@ from tfm.errors import UserError
 from tfm.interop import bert
 from tfm.interop.limits import warn_if_held
 from tfm.models.bert import HEADS, Bert, BertConfig, trained_heads
+from tfm.runtime.console import counted, say, warn
 from tfm.tasks.encoder import Encoder
 from tfm.tasks.jobs import Job, Request, Setup
 from tfm.tasks.masked_lm.presets import PRESETS, PUBLISHED, PretrainingConfig

@@ -6,20 +6,20 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from tfm.console import counted, say
 from tfm.data.demo import demo_pairs
 from tfm.data.pairs import Pair, open_pairs
 from tfm.data.parallel import PairRows, survey
 from tfm.data.tfds import TfdsPairs, open_tfds
 from tfm.data.tokenizer import Tokenizer
 from tfm.errors import UserError
-from tfm.hardware import default_precision
 from tfm.interop import ctranslate2
 from tfm.interop.limits import warn_if_held
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.models.seq2seq import Seq2Seq
-from tfm.paths import Path, PathLike
+from tfm.runtime.console import counted, say
+from tfm.runtime.hardware import default_precision
+from tfm.runtime.paths import Path, PathLike
 from tfm.tasks.jobs import Job, Request, Setup
 from tfm.tasks.launch import launch
 from tfm.tasks.parts import own_parts

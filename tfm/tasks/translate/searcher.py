@@ -15,12 +15,12 @@ from tfm.data.text import chunked
 from tfm.data.tokenizer import Tokenizer
 from tfm.decoding.pool import Reading, pooled_search
 from tfm.decoding.search import CUT, Hypotheses, Search, beam_search
-from tfm.devices import ByRows, on_cpu, replicated
 from tfm.errors import UserError
 from tfm.layers.block import Cache, Memory
 from tfm.layers.fast_cache import Ancestry, HeadsFirst
 from tfm.layers.int8 import with_int8
 from tfm.models.seq2seq import Seq2Seq
+from tfm.runtime.devices import ByRows, on_cpu, replicated
 from tfm.tasks.parts import parts_of
 from tfm.tokens import Tokens
 from tfm.training.task import Params

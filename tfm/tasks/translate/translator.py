@@ -10,18 +10,18 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from tfm.console import counted, warn
 from tfm.data import sentences
 from tfm.data.pairs import Pair, open_pairs
 from tfm.data.text import as_lines
 from tfm.data.tokenizer import Tokenizer
 from tfm.decoding.search import Hypotheses
 from tfm.errors import UserError
-from tfm.hardware import Precision, default_precision
 from tfm.interop import ctranslate2
 from tfm.interop.limits import require_format
 from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig, init_seq2seq
-from tfm.paths import PathLike, as_path, for_users
+from tfm.runtime.console import counted, warn
+from tfm.runtime.hardware import Precision, default_precision
+from tfm.runtime.paths import PathLike, as_path, for_users
 from tfm.tasks.attention import encode, padded, require_length, translation_attention
 from tfm.tasks.parts import Parts, parts_of, run_tokenizer
 from tfm.tasks.translate.scoring import score

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from tfm.console import counted, warn
 from tfm.data.documents import Paths, expand
 from tfm.data.examples import Columns, Example
 from tfm.data.lexicon import Lexicon, are_chinese
@@ -16,7 +15,8 @@ from tfm.data.word_tests import is_analogies, read_analogies, read_similarities
 from tfm.errors import UserError
 from tfm.interop import word2vec
 from tfm.models.word_vectors import Vectors, VectorsConfig
-from tfm.paths import PathLike, as_path, for_users
+from tfm.runtime.console import counted, warn
+from tfm.runtime.paths import PathLike, as_path, for_users
 from tfm.tasks.finetune.regress import correlations
 from tfm.tasks.pretrained import Pretrained
 from tfm.training.run import Checkpoint, Run

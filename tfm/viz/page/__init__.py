@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from tfm.console import printable
+from tfm.runtime.console import printable
 
 
 class View(NamedTuple):

@@ -13,8 +13,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 
 from tfm.config import Config, option
-from tfm.devices import ROWS, global_mesh
 from tfm.errors import UserError, first_line
+from tfm.runtime.devices import ROWS, global_mesh
 
 T = TypeVar("T")
 LONGEST_MESSAGE = 2000

@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from tfm.data.batches import Batch
-from tfm.devices import ROWS, global_mesh, jit, on_cpu, over_rows
+from tfm.runtime.devices import ROWS, global_mesh, jit, on_cpu, over_rows
 from tfm.training.config import TrainingConfig
 from tfm.training.task import Params
 

@@ -18,8 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from tfm.devices import ROWS, local_mesh, replicated
-from tfm.paths import user_cache
+from tfm.runtime.devices import ROWS, local_mesh, replicated
+from tfm.runtime.paths import user_cache
 
 Precision = Literal["float32", "bfloat16"]
 # Dense bfloat16 TFLOP/s of one JAX device, as its maker states them. The first name that matches counts.

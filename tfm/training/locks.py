@@ -11,9 +11,9 @@ from typing import TypeVar
 import filelock
 import jax
 
-from tfm import cluster
 from tfm.errors import UserError
-from tfm.paths import Path, files_in, is_remote, write_whole
+from tfm.runtime import cluster
+from tfm.runtime.paths import Path, files_in, is_remote, write_whole
 
 T = TypeVar("T")
 LOCK, NOTE = ".lock", ".hosts"
