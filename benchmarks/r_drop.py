@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from tfm.cli.main import main
-from tfm.layers.linear import affine
 from tfm.tasks.translate import runs
 from tfm.tasks.translate.task import TranslationTask
 
@@ -26,7 +25,9 @@ class RDropTask(TranslationTask):
 
         def log_probs(seeds):
             states = model.decode(batch.target, model.encode(batch.source, seeds), seeds)
-            logits = affine(states.reshape(-1, states.shape[-1]), model.embedding.table.T, None, model.dtype)
+            logits = model.operations.affine(
+                states.reshape(-1, states.shape[-1]), model.embedding.table.T, None, model.dtype
+            )
             return jax.nn.log_softmax(logits)
 
         def entropy(found):

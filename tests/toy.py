@@ -8,8 +8,7 @@ import numpy as np
 
 import tfm
 from tfm.data.wordpiece import WordPiece
-from tfm.models.bert import HEADS, init_bert
-from tfm.tasks.masked_lm.presets import CLASSIC
+from tfm.models.bert import CLASSIC, HEADS, init_bert
 
 WORDS = {"red": "红", "blue": "蓝", "cat": "猫", "dog": "狗", "sees": "看", "big": "大", "fish": "鱼", "one": "一"}
 SMALL = {"width": 32, "layers": 1, "heads": 2, "ffn_width": 64, "vocab_size": 310, "max_length": 32}

@@ -7,7 +7,8 @@ import pytest
 import tfm
 from tests import toy
 from tests.toy import QUICK, assert_close, records, toy_documents, toy_pairs, write_documents
-from tfm.layers.kernels import FUSED, TOLERANCE, mismatch
+from tfm.kernels.checks import TOLERANCE, mismatch
+from tfm.kernels.choice import FUSED
 
 pytestmark = pytest.mark.accelerator
 

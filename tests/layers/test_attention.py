@@ -5,7 +5,7 @@ import pytest
 
 import tfm
 from tests.toy import assert_close
-from tfm.layers.fast_attention import cpu_attend
+from tfm.kernels.cpu_attention import cpu_attend
 
 QUERY_SEGMENTS = np.array([[1, 1, 2, 2, 2, 0], [1, 1, 1, 1, 1, 1], [0, 0, 0, 0, 0, 0]])
 KEY_SEGMENTS = np.array([[1, 2, 2, 2, 2], [1, 1, 1, 0, 0], [0, 0, 0, 0, 0]])
@@ -36,7 +36,7 @@ def test_the_fast_path_equals_the_plain_one_with_its_gradients(causal):
     q, k, v, mask, bias = inputs(causal)
 
     def outcome(attend):
-        result, pull = jax.vjp(lambda q, k, v: attend(q, k, v, mask, bias), q, k, v)
+        result, pull = jax.vjp(lambda q, k, v, bias: attend(q, k, v, mask, bias), q, k, v, bias)
         return result, pull(jnp.cos(q))
 
     assert_close(jax.jit(lambda: outcome(cpu_attend))(), jax.jit(lambda: outcome(tfm.attend))())

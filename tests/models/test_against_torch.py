@@ -1,14 +1,15 @@
 import math
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from tests.toy import assert_close, random_model
-from tfm import Tokens, attend
-from tfm.layers.fast_attention import cpu_attend
-from tfm.layers.vocabulary_loss import vocabulary_loss
+from tfm import Tokens
+from tfm.kernels.choice import operations_for
+from tfm.kernels.cpu_attention import cpu_attend
+from tfm.layers.operations import PLAIN
+from tfm.runtime.target import Target
 
 pytestmark = pytest.mark.peers
 
@@ -41,20 +42,18 @@ def torch_names(params):
 
 
 @pytest.mark.filterwarnings("ignore:enable_nested_tensor")
-@pytest.mark.parametrize("attention", [attend, cpu_attend])
+@pytest.mark.parametrize("fast", [False, True])
 @pytest.mark.parametrize(("norm", "activation"), [("post", "relu"), ("pre", "gelu")])
-def test_logits_loss_and_gradients_equal_torchs(norm, activation, attention):
+def test_logits_loss_and_gradients_equal_torchs(norm, activation, fast):
     import torch
 
     model, params = random_model(norm=norm, activation=activation)
-    model = model.clone(attend=attention)
+    model = model.clone(operations=operations_for(Target.here(), cpu_attend) if fast else PLAIN)
     source, target = Tokens.pad([[4, 5, 6, 7, 3], [8, 3]]), Tokens.pad([[2, 9, 10], [2, 11, 12, 13]])
     labels, real = Tokens.pad([[9, 10, 3], [11, 12, 13, 3]]).ids, target.segment_ids > 0
 
     def loss(params):
-        bound = model.bind(params)
-        states = bound.decode(target, bound.encode(source))
-        return vocabulary_loss(states, bound.embedding.table, labels, jnp.float32(real), 0.1)
+        return model.bind(params).loss(source, target, labels, 0.1, None)
 
     peer = torch.nn.Transformer(16, 2, 2, 2, 24, 0.0, activation, batch_first=True, norm_first=norm == "pre")
     if norm == "post":  # the paper has no norm after a stack

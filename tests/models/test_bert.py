@@ -7,11 +7,10 @@ import pytest
 import tfm
 from tests.toy import assert_close, random_encoder
 from tfm.models.bert import init_bert
-from tfm.tasks.masked_lm.presets import PRESETS
 
 
 def count(preset, heads):
-    shapes = jax.eval_shape(lambda: init_bert(tfm.Bert(PRESETS[preset].model), jax.random.key(0), heads))
+    shapes = jax.eval_shape(lambda: init_bert(tfm.Bert(tfm.BertConfig.preset(preset)), jax.random.key(0), heads))
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
 
 

@@ -5,7 +5,8 @@ import pytest
 import tfm
 from tests.toy import assert_close, random_params
 from tfm.data.lexicon import Speller
-from tfm.layers.recurrent import Lstm
+from tfm.decoding.cache import empty_cache, following
+from tfm.layers.lstm import Lstm
 from tfm.models.elmo import Elmo, ElmoConfig, Filters
 from tfm.models.word_vectors import cbow_loss, glove_loss, skip_gram_loss
 
@@ -18,8 +19,8 @@ def test_gpt_cached_equals_uncached_and_sees_neither_ahead_nor_its_neighbour(pos
     params, ids = random_params(model.init_body), np.array([[5, 6, 7, 8, 9, 10]])
 
     def cached(gpt):
-        first, cache = gpt.read(ids[:, :3], 0, gpt.empty_cache(1, 8))
-        return gpt.logits(jax.numpy.hstack([first, gpt.read(ids[:, 3:4], 3, cache)[0]]))
+        first, cache = gpt.read(*following(empty_cache(gpt.config, 2, 1, 8, gpt.dtype), ids[:, :3], 0))
+        return jax.numpy.hstack([first, gpt.read(*following(cache, ids[:, 3:4], 3))[0]])
 
     packed = jax.jit(model.apply)(params, tfm.Tokens.pack([[[1, 2], ids[0]]], 9))
     assert_close(jax.jit(lambda p: model.apply(p, method=cached))(params), packed[:, 2:6])

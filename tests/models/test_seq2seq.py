@@ -8,9 +8,10 @@ import pytest
 import tfm
 from tests.toy import assert_close, random_model
 from tfm import Tokens
-from tfm.layers.fast_attention import cpu_attend
-from tfm.layers.vocabulary_loss import vocabulary_loss
-from tfm.tasks.translate.presets import PRESETS
+from tfm.decoding.cache import empty_cache, following, with_beams
+from tfm.kernels.choice import operations_for
+from tfm.kernels.cpu_attention import cpu_attend
+from tfm.runtime.target import Target
 
 SOURCES = [[4, 5, 6, 3], [7, 3], [8, 9, 10, 11, 3], [12, 3]]
 TARGETS = [[2, 13, 14], [2, 15, 16, 17, 18], [2, 19], [2, 20, 21]]
@@ -50,12 +51,13 @@ def test_cached_equals_uncached_with_two_beams_on_each_memory(variant):
     model, params, apply = variant
     memory = jax.jit(lambda: model.apply(params, Tokens.pad(SOURCES[:2], 5), method="encode"))()
     expected = np.asarray(apply(params, Tokens.pad([SOURCES[i] for i in (0, 0, 1, 1)], 5), TARGET))
-    step = jax.jit(lambda *arguments: model.apply(params, *arguments, memory, method="step"))
-    cache = model.apply(params, 4, 7, method="empty_cache")
+    decoder = model.clone(attend=with_beams(tfm.attend))
+    step = jax.jit(lambda *arguments: decoder.apply(params, *following(*arguments), memory, method="read"))
+    cache = empty_cache(model.config, model.config.layers, 4, 7, model.dtype)
     for position in range(5):
-        logits, cache = step(TARGET.ids[:, position], position, cache)
+        logits, cache = step(cache, TARGET.ids[:, position, None], position)
         real = TARGET.segment_ids[:, position] > 0
-        assert_close(np.asarray(logits)[real], expected[real, position])
+        assert_close(np.asarray(logits)[real, 0], expected[real, position])
 
 
 def test_a_users_jit_grad_vmap_and_pmap_work():
@@ -73,6 +75,12 @@ def test_a_users_jit_grad_vmap_and_pmap_work():
     ahead, behind = (jax.tree.map(lambda p, d, h=h: p + h * d, params, direction) for h in (1e-5, -1e-5))
     slope = (jax.jit(loss)(ahead, SOURCE, TARGET) - jax.jit(loss)(behind, SOURCE, TARGET)) / 2e-5
     assert slope == pytest.approx(sum(np.abs(leaf).sum() for leaf in jax.tree.leaves(whole)), rel=0.02)
+
+
+def test_rows_of_sources_and_targets_must_pair_up():
+    model, params = random_model(layers=1)
+    with pytest.raises(tfm.UserError, match="2 rows of sources and 4 of targets"):
+        jax.eval_shape(model.apply, params, Tokens.pad(SOURCES[:2]), TARGET)
 
 
 def test_weights_and_states_come_only_when_asked_for():
@@ -115,9 +123,9 @@ def test_rows_of_padding_give_a_finite_loss_and_gradients(dtype, attend):
     @jax.jit
     @jax.value_and_grad
     def loss(params, weights):
-        bound = model.clone(attend=attend).bind(params)
+        bound = model.clone(operations=operations_for(Target.here(), attend)).bind(params)
         states = bound.decode(target, bound.encode(source))
-        return vocabulary_loss(states, bound.embedding.table, target.ids, weights, 0.1, dtype)
+        return bound.operations.vocabulary_loss(states, bound.embedding.table, target.ids, weights, 0.1, dtype)
 
     for weights in (target.segment_ids, 0 * target.segment_ids):
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(loss(params, np.float32(weights))))
@@ -125,5 +133,5 @@ def test_rows_of_padding_give_a_finite_loss_and_gradients(dtype, attend):
 
 @pytest.mark.parametrize(("preset", "least", "most"), [("tiny", 1, 3), ("base", 62, 66), ("big", 211, 216)])
 def test_presets_have_their_millions_of_parameters(preset, least, most):
-    shapes = jax.eval_shape(tfm.Seq2Seq(PRESETS[preset].model).init, jax.random.key(0), SOURCE, TARGET)
+    shapes = jax.eval_shape(tfm.Seq2Seq(tfm.Seq2SeqConfig.preset(preset)).init, jax.random.key(0), SOURCE, TARGET)
     assert least < sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes)) / 1e6 <= most

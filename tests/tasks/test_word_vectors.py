@@ -36,7 +36,7 @@ def test_the_sparse_step_on_two_devices_is_the_formula_on_the_rows_that_are_read
     text = Documents(write_documents(tmp_path / "t", toy_documents(40)))
     options = {"width": 4, "batch_tokens": 192, "optimizer": optimizer}
     job = prepare_word2vec(text, None, Request(tmp_path / "run", options=options))
-    task, stepper = job.task, SparseStepper(job.task, job.training)
+    task, stepper = job.task, SparseStepper(job.task, job.training, job.setup.target)
     tables = {name: np.random.default_rng(len(name)).normal(size=(22, 4)).astype("f") for name in ("words", "contexts")}
     batch = next(training_batches(task.train, 3, 2, 0))
     state, _ = stepper.update(stepper.new_state(tables), batch, 0.1)

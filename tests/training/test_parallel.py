@@ -1,5 +1,5 @@
-import dataclasses
 import json
+import re
 import signal
 import time
 from functools import partial
@@ -8,13 +8,12 @@ import jax
 import numpy as np
 import pytest
 
-import tfm
 from benchmarks.kills import trial
 from tests.toy import QUICK, flags, records, toy_documents, toy_pairs, write_documents
 from tests.training.processes import finish, start, start_pair
 from tfm.data.batches import evaluation_batches
-from tfm.layers.fused_attention import splash_attend
 from tfm.runtime import cluster
+from tfm.runtime.target import Target
 from tfm.tasks.jobs import Request
 from tfm.tasks.masked_lm import runs as masked_lm
 from tfm.tasks.translate import runs as translate
@@ -97,7 +96,7 @@ from tfm.tasks.translate.runs import prepare
 from tfm.training.step import Stepper
 
 job = prepare(toy_pairs(200), None, Request({str(tmp_path)!r}, options={QUICK} | {{"fsdp": True}}))
-stepper = Stepper(job.task, job.training)
+stepper = Stepper(job.task, job.training, job.setup.target)
 state, _ = stepper.update(stepper.new_state(), next(training_batches(job.task.train, 8, 8, 0)), 0.1)
 leaves = jax.tree.leaves(state)
 print(max(sum(x.addressable_data(n).nbytes for x in leaves) for n in range(8)) / sum(x.nbytes for x in leaves))
@@ -106,21 +105,28 @@ print(max(sum(x.addressable_data(n).nbytes for x in leaves) for n in range(8)) /
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("platform", "kernel"), [("tpu", splash_attend), ("cuda", tfm.attend)])
-@pytest.mark.parametrize("kind", ["translate", "bert"])
-def test_the_papers_models_lower_for_accelerators(tmp_path, kind, platform, kernel):
-    request = partial(Request, tmp_path, options={"dtype": "bfloat16", "fsdp": True, "remat": platform == "cuda"})
+@pytest.mark.parametrize(
+    ("platform", "kind"), [("tpu", "translate"), ("tpu", "bert"), ("gpu", "translate"), ("gpu", "bert")]
+)
+def test_the_papers_models_lower_for_accelerators(tmp_path, platform, kind):
+    target = Target(platform, "any", tuple(jax.devices()), present=False)
+    # cuDNN's kernel lowers only where its library is installed.
+    options = {"dtype": "bfloat16", "fsdp": True, "accumulate": 1, "remat": platform == "gpu"}
+    options["attention"] = "splash" if platform == "tpu" else "plain"
+    request = partial(Request, tmp_path, options=options, target=target)
     if kind == "bert":
         text = [(n, sentence) for n, sentences in enumerate(toy_documents(900)) for sentence in sentences]
         job = masked_lm.prepare(text, None, request("large"))
     else:
         job = translate.prepare(toy_pairs(200), None, request("base"))
-    task = dataclasses.replace(job.task, module=job.task.module.clone(attend=kernel))
-    stepper = Stepper(task, job.training)
+    stepper = Stepper(job.task, job.training, target)
     assert sum(x.size for x in jax.tree.leaves(stepper.shapes["params"])) > (300e6 if kind == "bert" else 44e6)
-    batch = next(evaluation_batches(task.train, 4, 2))
-    exported = jax.export.export(stepper.layout.step, platforms=[platform])(stepper.shapes, batch, np.float32(0))
-    assert ("tpu_custom_call" in exported.mlir_module()) == (platform == "tpu")
+    batch = next(evaluation_batches(job.task.train, 4, 2))
+    export = jax.export.export(stepper.layout.step, platforms=["cuda" if platform == "gpu" else platform])
+    program = export(stepper.shapes, batch, np.float32(0)).mlir_module()
+    assert ("tpu_custom_call" in program) == (platform == "tpu")
+    # Only an accelerator's program adds the residual in bfloat16.
+    assert re.search(rf"stablehlo.add .* tensor<2x\d+x{job.setup.model.width}xbf16>", program)
 
 
 @pytest.mark.parametrize(("nodes", "visible", "ids"), [(2, "0,1,2,3", []), (1, "0,1", None), (1, "0", [])])

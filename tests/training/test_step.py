@@ -6,7 +6,7 @@ import pytest
 
 from tests.toy import QUICK, assert_close, toy_pairs
 from tfm.data.batches import EMPTY_ROW
-from tfm.runtime.devices import ROWS
+from tfm.runtime.target import ROWS
 from tfm.tasks.jobs import Request
 from tfm.tasks.translate.runs import prepare
 from tfm.training import sharding
@@ -20,7 +20,7 @@ def job(tmp_path_factory):
 
 
 def stepper(job, **options):
-    return Stepper(job.task, dataclasses.replace(job.training, **options))
+    return Stepper(job.task, dataclasses.replace(job.training, **options), job.setup.target)
 
 
 def test_very_unequal_micro_batches_on_two_devices_equal_one_batch_on_one(job):

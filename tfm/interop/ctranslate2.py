@@ -33,7 +33,7 @@ def write(out: Path, config: Seq2SeqConfig, params: Params, tokenizer: Tokenizer
         "rotary_dim": 0 if config.positions == "rope" else None,  # 0 turns all of a head's features
     }
     encoder = specs.TransformerEncoderSpec(config.layers, **shared)
-    decoder = specs.TransformerDecoderSpec(config.decoder_layers or config.layers, **shared)
+    decoder = specs.TransformerDecoderSpec(config.decoder_depth, **shared)
     table = params["embedding"]["table"]
     encoder.embeddings[0].weight = decoder.embeddings.weight = decoder.projection.weight = table
     for stack, name in ((encoder, "encoder"), (decoder, "decoder")):

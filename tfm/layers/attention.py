@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -12,7 +13,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from tfm.layers.config import TransformerConfig
-from tfm.layers.linear import linear, product
+from tfm.layers.linear import Affine, Linear, affine, einsum
 from tfm.layers.positions import rotate
 
 # Finite, so that a padding query with no key to see gives numbers and not NaN.
@@ -45,11 +46,11 @@ def attend(
     bias: Float[Array, "#batch heads queries keys"] | None = None,
 ) -> Float[Array, "batch queries heads depth"]:
     """softmax(QKᵀ / √d + bias) V."""
-    scores = product("bqhd,bkhd->bhqk", q, k) / math.sqrt(q.shape[-1])
+    scores = einsum("bqhd,bkhd->bhqk", q, k) / math.sqrt(q.shape[-1])
     if bias is not None:
         scores += bias
     weights = jax.nn.softmax(jnp.where(mask.dense(), scores, MASKED))
-    return product("bhqk,bhkd->bhqd", weights, v.swapaxes(1, 2), v.dtype).swapaxes(1, 2)
+    return einsum("bhqk,bhkd->bhqd", weights, v.swapaxes(1, 2), v.dtype).swapaxes(1, 2)
 
 
 Attend = Callable[[Array, Array, Array, Mask, Array | None], Array]
@@ -59,50 +60,54 @@ class KeyValues(NamedTuple):
     keys: Float[Array, "batch keys heads depth"]
     values: Float[Array, "batch keys heads depth"]
 
-    def write(self, new: "KeyValues", offset: Int[Array, ""] | int) -> "KeyValues":
-        return jax.tree.map(lambda old, part: jax.lax.dynamic_update_slice_in_dim(old, part, offset, 1), self, new)
-
 
 class MultiHeadAttention(nn.Module):
-    """Keys and values are projected apart from the queries, so that a decoder can keep them."""
+    """Section 3.2.2. Keys and values are projected apart from the queries, so that a decoder can keep them."""
 
     config: TransformerConfig
     dtype: DTypeLike = jnp.float32
     attend: Attend = attend
+    affine: Affine = affine
 
     def setup(self) -> None:
-        self.query, self.key, self.value, self.output = (
-            linear(self.config, self.config.width, self.dtype) for _ in range(4)
-        )
+        projection = partial(Linear, self.config.width, self.dtype, self.config.init_deviation, self.affine)
+        self.query = projection()
+        self.key = projection()
+        self.value = projection()
+        self.output = projection()
 
     def key_values(
         self, x: Float[Array, "batch keys width"], positions: Int[Array, "batch keys"] | None = None
     ) -> KeyValues:
-        return KeyValues(self._heads(self.key(x), positions), self._heads(self.value(x)))
+        k = self._split_heads(self.key(x), positions)
+        v = self._split_heads(self.value(x))
+        return KeyValues(k, v)
 
     def __call__(
         self,
         x: Float[Array, "batch queries width"],
-        memory: KeyValues,
+        key_values: KeyValues,
         mask: Mask,
         positions: Int[Array, "batch queries"] | None = None,
         bias: Float[Array, "#batch heads queries keys"] | None = None,
     ) -> Float[Array, "batch queries width"]:
-        q = self._heads(self.query(x), positions)
+        q = self._split_heads(self.query(x), positions)
+        heads = self.attend(q, key_values.keys, key_values.values, mask, bias)
         if self.is_mutable_collection("intermediates"):
-            self.sow("intermediates", "weights", self._weights(q, memory.keys, mask, bias))
-        return self.output(self.attend(q, memory.keys, memory.values, mask, bias).reshape(x.shape).astype(x.dtype))
+            self.sow("intermediates", "weights", self._weights(q, key_values.keys, mask, bias))
+        return self.output(heads.reshape(x.shape).astype(x.dtype))
+
+    def _split_heads(
+        self, x: Float[Array, "batch length width"], positions: Int[Array, "batch length"] | None = None
+    ) -> Float[Array, "batch length heads depth"]:
+        """With RoPE, queries and keys are also turned by their `positions`."""
+        x = x.reshape(*x.shape[:2], self.config.heads, self.config.head_width)
+        if positions is not None and self.config.positions == "rope":
+            x = rotate(x, positions, self.config.max_length)
+        return x.astype(self.dtype)
 
     def _weights(self, q: Array, k: Array, mask: Mask, bias: Array | None) -> Float[Array, "batch heads queries keys"]:
         """Attends to one-hot values, which reads the weights out of any attention function, a user's too."""
         batch, keys, heads, _ = k.shape
         one_hot = jnp.broadcast_to(jnp.eye(keys)[:, None], (batch, keys, heads, keys))
         return self.attend(q, k, one_hot, mask, bias).swapaxes(1, 2)
-
-    def _heads(
-        self, x: Float[Array, "batch length width"], positions: Int[Array, "batch length"] | None = None
-    ) -> Float[Array, "batch length heads depth"]:
-        x = x.reshape(*x.shape[:2], self.config.heads, self.config.head_width)
-        if positions is not None and self.config.positions == "rope":
-            x = rotate(x, positions, self.config.max_length)
-        return x.astype(self.dtype)

@@ -1,7 +1,8 @@
 """The sizes and choices that every Transformer here shares."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, ClassVar, Literal, Self
 
 from tfm.config import Config, option
 from tfm.errors import UserError
@@ -23,6 +24,15 @@ class TransformerConfig(Config):
     )
     dropout: float = option(0.1, "On embeddings and on each sublayer's output.", least=0, below=1)
     init_deviation: float | None = option(None, "Of the first weights; by each one's size if not set.", above=0)
+
+    _presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    @classmethod
+    def preset(cls, name: str) -> Self:
+        """The model of the command's `--preset`, such as "tiny" or "base"."""
+        if name not in cls._presets:
+            raise UserError(f"the preset must be one of {', '.join(cls._presets)}, not {name!r}")
+        return cls(**cls._presets[name])
 
     def __post_init__(self) -> None:
         super().__post_init__()

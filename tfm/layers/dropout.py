@@ -8,7 +8,7 @@ import zlib
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Bool, Float, UInt32
 
 Seeds = UInt32[Array, " batch"]
 
@@ -17,10 +17,17 @@ def dropout(x: Float[Array, "batch ..."], rate: float, seeds: Seeds | None, site
     """`site` names the place in the model. With no seeds, `x` passes unchanged."""
     if seeds is None or rate == 0:
         return x
-    keys = _mix(seeds.astype(jnp.uint32) ^ np.uint32(zlib.crc32("/".join(site).encode())))
     offsets = jnp.arange(math.prod(x.shape[1:]), dtype=jnp.uint32).reshape(x.shape[1:])
-    bits = _mix(keys.reshape(-1, *[1] * offsets.ndim) ^ offsets * np.uint32(0x9E3779B9))
-    return jnp.where(bits >= np.uint32(rate * 2**32), x * (1 / (1 - rate)), 0)
+    keys = row_keys(seeds, site).reshape(-1, *[1] * offsets.ndim)
+    return jnp.where(is_kept(keys, offsets, rate), x * (1 / (1 - rate)), 0)
+
+
+def row_keys(seeds: Seeds, site: tuple[str, ...]) -> UInt32[Array, " batch"]:
+    return _mix(seeds.astype(jnp.uint32) ^ np.uint32(zlib.crc32("/".join(site).encode())))
+
+
+def is_kept(keys: UInt32[Array, "..."], offsets: UInt32[Array, "..."], rate: float) -> Bool[Array, "..."]:
+    return _mix(keys ^ offsets * np.uint32(0x9E3779B9)) >= np.uint32(rate * 2**32)
 
 
 def _mix(bits: Array) -> Array:

@@ -4,10 +4,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from tfm.errors import UserError
 from tfm.layers.config import TransformerConfig
+from tfm.layers.linear import einsum
 from tfm.layers.positions import sinusoids
 from tfm.tokens import Tokens
 
@@ -29,7 +31,10 @@ def check_range(indices: Int[Array, "*batch"], size: int, what: str) -> None:
 
 
 class Embedding(nn.Module):
+    """One table embeds the tokens, and turns states into logits."""
+
     config: TransformerConfig
+    dtype: DTypeLike = jnp.float32
     scale: float = 1.0
 
     def setup(self) -> None:
@@ -48,3 +53,6 @@ class Embedding(nn.Module):
         elif config.positions == "sinusoidal":
             x += look_up(jnp.asarray(sinusoids(config.max_length, config.width)), tokens.positions, "position")
         return x
+
+    def logits(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
+        return einsum("...w,vw->...v", states, self.table, self.dtype)

@@ -10,37 +10,52 @@ from jaxtyping import Array, Float, Int
 
 from tfm.config import option
 from tfm.layers.attention import Attend, attend
-from tfm.layers.block import ACTIVATIONS, Block, Stack, States
+from tfm.layers.block import Block, States
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds, dropout
 from tfm.layers.embedding import Embedding, look_up
-from tfm.layers.linear import linear, product
+from tfm.layers.linear import Linear
 from tfm.layers.norm import LayerNorm
+from tfm.layers.operations import PLAIN, Operations
+from tfm.layers.stack import Stack
 from tfm.tokens import Tokens
 
 Vectors = Float[Array, "*batch width"]
+TypeIds = Int[Any, "batch length"]
+
+# The paper's architecture, at any size.
+CLASSIC = {"positions": "learned", "norm": "post", "activation": "gelu"}
+_PAPER = CLASSIC | {"vocab_size": 30_522, "max_length": 512, "norm_epsilon": 1e-12, "init_deviation": 0.02}
+# Post-norm with RoPE learns far sooner than with learned positions, and is transformers' RoFormer.
+_QUICK = CLASSIC | {"positions": "rope", "layers": 4, "norm_epsilon": 1e-12, "dropout": 0.0, "init_deviation": 0.03}
 
 
 @dataclass(frozen=True, kw_only=True)
 class BertConfig(TransformerConfig):
     types: int = option(2, "Type embeddings, which tell text A from text B.", least=0)
 
-
-# The parts that a checkpoint may lack. Each has parameters only once it has been called in `init`.
-HEADS = ("masked_lm", "pooler", "next_sentence")
+    _presets = {
+        "tiny": _QUICK | {"width": 128, "heads": 4, "ffn_width": 512, "activation": "relu"},
+        "mini": _QUICK | {"width": 256, "heads": 4, "ffn_width": 1024, "vocab_size": 16_000},
+        "small": _QUICK | {"width": 512, "heads": 8, "ffn_width": 2048, "vocab_size": 30_522, "max_length": 256},
+        "base": _PAPER | {"width": 768, "layers": 12, "heads": 12, "ffn_width": 3072},
+        "large": _PAPER | {"width": 1024, "layers": 24, "heads": 16, "ffn_width": 4096},
+    }
 
 
 class MaskedLMHead(nn.Module):
-    """All but the last product, which is with the embedding table."""
+    """The states to multiply by the embedding table, and the bias to add to those logits."""
 
     config: BertConfig
     dtype: DTypeLike
+    operations: Operations
 
     @nn.compact
     def __call__(self, x: Vectors) -> tuple[Vectors, Float[Array, " vocab"]]:
-        config = self.config
-        x = ACTIVATIONS[config.activation](linear(config, config.width, self.dtype, name="transform")(x))
-        x = LayerNorm(config.norm_epsilon, name="norm")(x)
+        config, operations = self.config, self.operations
+        x = Linear(config.width, self.dtype, config.init_deviation, operations.affine, name="transform")(x)
+        x = operations.activate(config.activation, x)
+        x = LayerNorm(config.norm_epsilon, operations.layer_norm, name="norm")(x)
         return x, self.param("bias", nn.initializers.zeros, (config.vocab_size,))
 
 
@@ -52,42 +67,68 @@ class Bert(nn.Module):
     attend: Attend = attend
     block: type[Block] = Block
     remat: bool = False
+    operations: Operations = PLAIN
 
     def setup(self) -> None:
-        config = self.config
-        self.embedding = Embedding(config)
+        config, operations = self.config, self.operations
+        self.embedding = Embedding(config, self.dtype)
         if config.types:
             self.types = self.param("types", nn.initializers.normal(0.02), (config.types, config.width))
-        self.embedding_norm = LayerNorm(config.norm_epsilon)
-        self.encoder = Stack(config, config.layers, False, self.dtype, self.attend, self.block, self.remat)
-        self.masked_lm = MaskedLMHead(config, self.dtype)
-        self.pooler = linear(config, config.width, self.dtype)
-        self.next_sentence = linear(config, 2, self.dtype)
+        self.embedding_norm = LayerNorm(config.norm_epsilon, operations.layer_norm)
+        self.encoder = Stack(
+            config,
+            config.layers,
+            causal=False,
+            dtype=self.dtype,
+            attend=self.attend,
+            block=self.block,
+            remat=self.remat,
+            operations=operations,
+        )
+        self.masked_lm = MaskedLMHead(config, self.dtype, operations)
+        self.pooler = Linear(config.width, self.dtype, config.init_deviation, operations.affine)
+        self.next_sentence = Linear(2, self.dtype, config.init_deviation, operations.affine)
 
-    def __call__(
-        self, tokens: Tokens, type_ids: Int[Array, "batch length"] | None = None, seeds: Seeds | None = None
-    ) -> States:
+    def __call__(self, tokens: Tokens, type_ids: TypeIds | None = None, seeds: Seeds | None = None) -> States:
         """The last layer's state of each token."""
-        return self._encode(tokens, type_ids, seeds)
+        x = self._embed(tokens, type_ids, seeds)
+        states, _ = self.encoder(x, tokens, seeds)
+        return states
 
-    def features(
-        self,
-        tokens: Tokens,
-        type_ids: Int[Array, "batch length"],
-        seeds: Seeds | None,
-        places: Int[Array, "batch places"],
-    ) -> Float[Array, "batch places width"]:
-        return self._encode(tokens, type_ids if self.config.types > 1 else None, seeds, places)
-
-    def _encode(
-        self, tokens: Tokens, type_ids: Array | None, seeds: Seeds | None, places: Array | None = None
-    ) -> Array:
+    def _embed(self, tokens: Tokens, type_ids: TypeIds | None, seeds: Seeds | None) -> States:
+        """Figure 2: the sum of the token's, the position's and the type's embeddings."""
         x = self.embedding(tokens)
         if self.config.types:
             x += self.types[0] if type_ids is None else look_up(self.types, type_ids, "type id")
-        x = dropout(self.embedding_norm(x), self.config.dropout, seeds, ("embedding",))
-        states, _ = self.encoder(x, tokens, seeds, places=places)
-        return states
+        return dropout(self.embedding_norm(x), self.config.dropout, seeds, ("embedding",))
+
+    def token_logits(self, states: Vectors) -> Float[Array, "*batch vocab"]:
+        """Task 1 of section 3.1: which token was masked."""
+        x, bias = self.masked_lm(states)
+        return self.embedding.logits(x) + bias
+
+    def token_loss(
+        self, states: States, labels: Int[Any, "batch length"], weights: Float[Any, "batch length"]
+    ) -> Float[Array, ""]:
+        """The weighted sum of the cross-entropies of `token_logits`."""
+        x, bias = self.masked_lm(states)
+        return self.operations.vocabulary_loss(x, self.embedding.table, labels, weights, dtype=self.dtype, bias=bias)
+
+    def pool(self, cls_states: Vectors) -> Vectors:
+        return jnp.tanh(self.pooler(cls_states))
+
+    def next_sentence_logits(self, cls_states: Vectors) -> Float[Array, "*batch 2"]:
+        """Task 2. Class 0: B follows A. Class 1: B is from another document."""
+        return self.next_sentence(self.pool(cls_states))
+
+    # The rest is the `Backbone` of `heads.py`.
+
+    def features(
+        self, tokens: Tokens, type_ids: TypeIds, seeds: Seeds | None, indices: Int[Any, "batch indices"]
+    ) -> Float[Array, "batch indices width"]:
+        """The last states at `indices`. A model with one type of text reads a pair as one text."""
+        x = self._embed(tokens, type_ids if self.config.types > 1 else None, seeds)
+        return self.encoder.at(x, tokens, seeds, indices)
 
     @property
     def feature_shape(self) -> tuple[int, ...]:
@@ -95,8 +136,10 @@ class Bert(nn.Module):
 
     @property
     def summary_activation(self) -> str:
-        """That of the classifier in the transformers class for this model: RoFormer, BERT or DistilBERT."""
-        return self.config.activation if self.config.positions == "rope" else "tanh" if self.config.types else "relu"
+        """That of the classifier in the transformers class for this model."""
+        if self.config.positions == "rope":  # RoFormer
+            return self.config.activation
+        return "tanh" if self.config.types else "relu"  # BERT, or DistilBERT
 
     @nn.nowrap
     def init_body(self, key: Array) -> dict[str, Any]:
@@ -104,23 +147,12 @@ class Bert(nn.Module):
 
     @nn.nowrap
     def layer_states(self, params: Any, tokens: Tokens) -> list[States]:
-        return self.apply(params, tokens, mutable="intermediates")[1]["intermediates"]["encoder"]["states"]
+        _, sown = self.apply(params, tokens, mutable="intermediates")
+        return sown["intermediates"]["encoder"]["states"]
 
-    def token_logits(self, states: Vectors) -> Float[Array, "*batch vocab"]:
-        x, bias = self.masked_lm(states)
-        return product("...w,vw->...v", x, self.embedding.table, self.dtype) + bias
 
-    def pool(self, cls_states: Vectors) -> Vectors:
-        return jnp.tanh(self.pooler(cls_states))
-
-    def next_sentence_logits(self, cls_states: Vectors) -> Float[Array, "*batch 2"]:
-        """Class 0: B follows A. Class 1: B is from another document."""
-        return self.next_sentence(self.pool(cls_states))
-
-    def with_heads(self, tokens: Tokens) -> tuple[Array, Array]:
-        """Calls every part, so that `init(key, tokens, method="with_heads")` makes all parameters."""
-        states = self(tokens)
-        return self.token_logits(states), self.next_sentence_logits(states[:, 0])
+# The parts that a checkpoint may lack.
+HEADS = ("masked_lm", "pooler", "next_sentence")
 
 
 def trained_heads(nsp: bool) -> tuple[str, ...]:
@@ -129,5 +161,10 @@ def trained_heads(nsp: bool) -> tuple[str, ...]:
 
 
 def init_bert(module: Bert, key: Array, heads: tuple[str, ...] = HEADS) -> dict[str, Any]:
-    params = module.init(key, Tokens.pad([[0]]), method="with_heads")["params"]
+    def call_every_part(model: Bert) -> None:
+        states = model(Tokens.pad([[0]]))
+        model.token_logits(states)
+        model.next_sentence_logits(states[:, 0])
+
+    params = module.init(key, method=call_every_part)["params"]
     return {"params": {name: part for name, part in params.items() if name in heads or name not in HEADS}}

@@ -1,6 +1,7 @@
 """ELMo (Peters et al. 2018): words read from their characters, and an LSTM language model in each direction."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -14,10 +15,10 @@ from tfm.errors import UserError
 from tfm.layers.block import States
 from tfm.layers.dropout import Seeds, dropout
 from tfm.layers.linear import Linear
+from tfm.layers.lstm import Lstm
 from tfm.layers.norm import LayerNorm
+from tfm.layers.operations import PLAIN, Operations
 from tfm.layers.pooling import summarised_at
-from tfm.layers.recurrent import Lstm
-from tfm.layers.vocabulary_loss import vocabulary_loss
 from tfm.tokens import Tokens
 
 CHARACTER_WIDTH = 16
@@ -58,8 +59,8 @@ class Filters(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.count,))
         # There are so few characters that a filter's response to each, at each of its offsets, is a small table.
         responses = list(enumerate(table @ kernel.reshape(self.size, CHARACTER_WIDTH, self.count)))
-        places = characters.shape[-1] - self.size + 1
-        everywhere: Any = sum(response[characters[..., n : n + places]] for n, response in responses)
+        starts = characters.shape[-1] - self.size + 1
+        everywhere: Any = sum(response[characters[..., n : n + starts]] for n, response in responses)
         best = everywhere.argmax(axis=-2)
         # Looked up again, so that the gradient goes through the best place alone.
         filters = jnp.arange(self.count)
@@ -71,6 +72,7 @@ class CharacterCnn(nn.Module):
 
     config: ElmoConfig
     dtype: DTypeLike
+    operations: Operations
 
     @nn.compact
     def __call__(self, spellings: Int[Array, "*batch numbers"]) -> Float[Array, "*batch half"]:
@@ -80,10 +82,12 @@ class CharacterCnn(nn.Module):
         sizes = enumerate(config.filters_by_size, 1)
         found = [Filters(size, count, name=f"filters_{size}")(characters, table) for size, count in sizes]
         x = nn.relu(jnp.concatenate(found, axis=-1))
+        linear = partial(Linear, dtype=self.dtype, affine=self.operations.affine)
         for n in range(config.highways):
-            new, gate = jnp.split(Linear(2 * config.filters, self.dtype, name=f"highway_{n}")(x), 2, axis=-1)
+            new, gate = jnp.split(linear(2 * config.filters, name=f"highway_{n}")(x), 2, axis=-1)
             x += nn.sigmoid(gate - 2) * (nn.relu(new) - x)  # the gate starts mostly shut
-        return LayerNorm(1e-5, name="norm")(Linear(config.width // 2, self.dtype, name="projection")(x))
+        x = linear(config.width // 2, name="projection")(x)
+        return LayerNorm(1e-5, self.operations.layer_norm, name="norm")(x)
 
 
 class Elmo(nn.Module):
@@ -91,46 +95,49 @@ class Elmo(nn.Module):
 
     config: ElmoConfig
     dtype: DTypeLike = jnp.float32
+    operations: Operations = PLAIN
 
     summary_activation = "relu"
 
     def setup(self) -> None:
         config = self.config
-        self.cnn = CharacterCnn(config, self.dtype)
-        self.forward, self.backward = (
-            [Lstm(config.cells, backward, self.dtype) for _ in range(config.layers)] for backward in (False, True)
-        )
+        self.cnn = CharacterCnn(config, self.dtype, self.operations)
+        lstm = partial(Lstm, config.cells, dtype=self.dtype, affine=self.operations.affine)
+        self.forward = [lstm(backward=False) for _ in range(config.layers)]
+        self.backward = [lstm(backward=True) for _ in range(config.layers)]
         self.words = self.param("words", nn.initializers.normal(0.05), (config.vocab_size, config.width // 2))
         self.bias = self.param("bias", nn.initializers.zeros, (config.vocab_size,))
 
     def __call__(self, tokens: Tokens, seeds: Seeds | None = None) -> list[States]:
         """The CNN's vectors, twice over, and then each layer's states: the forward half, and the backward half."""
-        halves = [self.cnn(jnp.asarray(tokens.ids)[..., 1:])] * 2
-        layers = [jnp.concatenate(halves, axis=-1)]
-        for depth, pair in enumerate(zip(self.forward, self.backward, strict=True)):
-            halves = [
-                lstm(dropout(x, self.config.dropout, seeds, lstm.path), jnp.asarray(tokens.segment_ids))
-                + x * (depth > 0)
-                for lstm, x in zip(pair, halves, strict=True)
-            ]
-            layers.append(jnp.concatenate(halves, axis=-1))
+        forward = backward = self.cnn(jnp.asarray(tokens.ids)[..., 1:])
+        layers = [jnp.concatenate([forward, backward], axis=-1)]
+        for depth in range(self.config.layers):
+            forward = self._read(self.forward[depth], forward, tokens, seeds, residual=depth > 0)
+            backward = self._read(self.backward[depth], backward, tokens, seeds, residual=depth > 0)
+            layers.append(jnp.concatenate([forward, backward], axis=-1))
         return layers
+
+    def _read(self, lstm: Lstm, x: Array, tokens: Tokens, seeds: Seeds | None, residual: bool) -> Array:
+        y = lstm(dropout(x, self.config.dropout, seeds, lstm.path), jnp.asarray(tokens.segment_ids))
+        return x + y if residual else y
 
     def losses(self, tokens: Tokens, following: Array, preceding: Array, seeds: Seeds | None = None) -> list[Array]:
         """The sum of each direction's cross-entropies, where the label is not negative."""
-        halves = jnp.split(dropout(self(tokens, seeds)[-1], self.config.dropout, seeds, ("last",)), 2, axis=-1)
-        return [
-            vocabulary_loss(
-                x, self.words, jnp.maximum(labels, 0), 1.0 * (labels >= 0), dtype=self.dtype, bias=self.bias
-            )
-            for x, labels in zip(halves, (following, preceding), strict=True)
-        ]
+        states = dropout(self(tokens, seeds)[-1], self.config.dropout, seeds, ("last",))
+        forward, backward = jnp.split(states, 2, axis=-1)
+        return [self._loss(forward, following), self._loss(backward, preceding)]
+
+    def _loss(self, states: Array, labels: Array) -> Array:
+        weights = (labels >= 0).astype(jnp.float32)
+        labels = jnp.maximum(labels, 0)
+        return self.operations.vocabulary_loss(states, self.words, labels, weights, dtype=self.dtype, bias=self.bias)
 
     def features(
-        self, tokens: Tokens, type_ids: Array, seeds: Seeds | None, places: Array
-    ) -> Float[Array, "batch places layers width"]:
+        self, tokens: Tokens, type_ids: Array, seeds: Seeds | None, indices: Array
+    ) -> Float[Array, "batch indices layers width"]:
         """All layers, for a head to weigh."""
-        return jnp.stack([summarised_at(x, tokens, places) for x in self(tokens, seeds)], axis=2)
+        return jnp.stack([summarised_at(x, tokens, indices) for x in self(tokens, seeds)], axis=2)
 
     @property
     def feature_shape(self) -> tuple[int, ...]:

@@ -9,18 +9,30 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from tfm.layers.attention import Attend, KeyValues, attend
-from tfm.layers.block import Block, Cache, Stack, States, at_places
+from tfm.layers.block import Block, States
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds, dropout
 from tfm.layers.embedding import Embedding
-from tfm.layers.linear import product
-from tfm.layers.vocabulary_loss import vocabulary_loss
+from tfm.layers.operations import PLAIN, Operations
+from tfm.layers.pooling import gather
+from tfm.layers.stack import Cache, Stack
 from tfm.tokens import Tokens
+
+_GPT2 = {"positions": "learned", "activation": "gelu_new", "init_deviation": 0.02}
+_QUICK = _GPT2 | {"layers": 4, "heads": 4, "dropout": 0.0}
 
 
 @dataclass(frozen=True, kw_only=True)
 class GptConfig(TransformerConfig):
     """With `positions="learned"` and `norm="pre"`, the model is GPT-2."""
+
+    _presets = {
+        "tiny": _QUICK | {"width": 128, "ffn_width": 512, "activation": "relu", "init_deviation": 0.04},
+        "mini": _QUICK | {"width": 256, "ffn_width": 1024, "vocab_size": 16_000, "max_length": 256},
+        # Section 4.1.
+        "base": _GPT2
+        | {"width": 768, "layers": 12, "heads": 12, "ffn_width": 3072, "vocab_size": 40_000, "max_length": 512},
+    }
 
 
 class Gpt(nn.Module):
@@ -31,53 +43,58 @@ class Gpt(nn.Module):
     attend: Attend = attend
     block: type[Block] = Block
     remat: bool = False
-
-    summary_activation = None
+    operations: Operations = PLAIN
 
     def setup(self) -> None:
-        self.embedding = Embedding(self.config)
-        self.decoder = Stack(self.config, self.config.layers, True, self.dtype, self.attend, self.block, self.remat)
+        self.embedding = Embedding(self.config, self.dtype)
+        self.decoder = Stack(
+            self.config,
+            self.config.layers,
+            causal=True,
+            dtype=self.dtype,
+            attend=self.attend,
+            block=self.block,
+            remat=self.remat,
+            operations=self.operations,
+        )
 
     def __call__(self, tokens: Tokens, seeds: Seeds | None = None) -> Float[Array, "batch length vocab"]:
         """Logits of the token that follows each token."""
-        return self.logits(self.decode(tokens, seeds))
+        return self.embedding.logits(self.decode(tokens, seeds))
 
     def decode(self, tokens: Tokens, seeds: Seeds | None = None) -> States:
         x = dropout(self.embedding(tokens), self.config.dropout, seeds, ("embedding",))
         states, _ = self.decoder(x, tokens, seeds)
         return states
 
-    def logits(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
-        return product("...w,vw->...v", states, self.embedding.table, self.dtype)
-
     def loss(self, states: States, labels: Int[Array, "batch length"]) -> Float[Array, ""]:
         """The sum of the cross-entropies, where the label is not negative."""
         weights = (labels >= 0).astype(jnp.float32)
-        return vocabulary_loss(states, self.embedding.table, jnp.maximum(labels, 0), weights, dtype=self.dtype)
+        labels = jnp.maximum(labels, 0)
+        return self.operations.vocabulary_loss(states, self.embedding.table, labels, weights, dtype=self.dtype)
 
     def losses(self, tokens: Tokens, following: Array, seeds: Seeds | None = None) -> list[Array]:
+        """One for each direction that the model reads in."""
         return [self.loss(self.decode(tokens, seeds), following)]
 
-    def empty_cache(self, batch: int, length: int) -> list[KeyValues]:
-        return self.decoder.empty_cache(batch, length)
+    def read(self, tokens: Tokens, cache: Cache) -> tuple[Float[Array, "batch new vocab"], list[KeyValues]]:
+        """A step of decoding: the logits after each new token, and the cache's keys and values with theirs added."""
+        states, key_values = self.decoder(self.embedding(tokens), tokens, cache=cache)
+        return self.embedding.logits(states), key_values
 
-    def read(
-        self, ids: Int[Array, "batch new"], position: Int[Array, ""] | int, cache: list[KeyValues]
-    ) -> tuple[States, list[KeyValues]]:
-        """Reads more tokens in each row, from `position` on: their states, and the cache with them in it."""
-        ones = jnp.ones_like(ids)
-        tokens = Tokens(ids, ones, position + jnp.arange(ids.shape[1]) * ones)
-        return self.decoder(self.embedding(tokens), tokens, cache=Cache(cache, position))
+    # The rest is the `Backbone` of `heads.py`.
 
-    def features(self, tokens: Tokens, type_ids: Array, seeds: Seeds | None, places: Array) -> Array:
-        return at_places(self.decode(tokens, seeds), places)
+    summary_activation = None
+
+    def features(self, tokens: Tokens, type_ids: Array, seeds: Seeds | None, indices: Array) -> Array:
+        return gather(self.decode(tokens, seeds), indices)
 
     def features_and_loss(
-        self, tokens: Tokens, labels: Array, seeds: Seeds | None, places: Array
+        self, tokens: Tokens, labels: Array, seeds: Seeds | None, indices: Array
     ) -> tuple[Array, Array]:
         """For fine-tuning's auxiliary objective (section 3.2)."""
         states = self.decode(tokens, seeds)
-        return at_places(states, places), self.loss(states, labels)
+        return gather(states, indices), self.loss(states, labels)
 
     @property
     def feature_shape(self) -> tuple[int, ...]:
@@ -89,6 +106,5 @@ class Gpt(nn.Module):
 
     @nn.nowrap
     def layer_states(self, params: Any, tokens: Tokens) -> list[States]:
-        return self.apply(params, tokens, method="decode", mutable="intermediates")[1]["intermediates"]["decoder"][
-            "states"
-        ]
+        _, sown = self.apply(params, tokens, method="decode", mutable="intermediates")
+        return sown["intermediates"]["decoder"]["states"]

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from tfm.layers.block import ACTIVATIONS
 from tfm.layers.dropout import Seeds, dropout
-from tfm.layers.linear import Linear, product
+from tfm.layers.feed_forward import activate
+from tfm.layers.linear import Affine, Linear, affine, einsum
+from tfm.layers.operations import Operations
 from tfm.tokens import Tokens
 
 HEAD = "head"  # its key among the backbone's parameters
@@ -25,6 +26,7 @@ class Backbone(Protocol):
 
     config: Any
     dtype: DTypeLike
+    operations: Operations
 
     @property
     def summary_activation(self) -> str | None:
@@ -39,8 +41,8 @@ class Backbone(Protocol):
         tokens: Tokens,
         type_ids: Int[Array, "batch length"],
         seeds: Seeds | None,
-        places: Int[Array, "batch places"],
-    ) -> Float[Array, "batch places ..."]:
+        indices: Int[Array, "batch indices"],
+    ) -> Float[Array, "batch indices ..."]:
         """What a head reads."""
 
     def init_body(self, key: Array) -> dict[str, Any]:
@@ -51,7 +53,7 @@ class Backbone(Protocol):
 
     def apply(self, *arguments: Any, **options: Any) -> Any: ...
 
-    def clone(self, *, config: Any) -> "Backbone": ...
+    def clone(self, *, config: Any = ..., operations: Operations = ...) -> "Backbone": ...
 
 
 class Head(nn.Module):
@@ -61,15 +63,17 @@ class Head(nn.Module):
     activation: str | None = None
     dropout: float = 0.0
     dtype: DTypeLike = jnp.float32
+    affine: Affine = affine
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "batch places *layers width"], seeds: Seeds | None = None
-    ) -> Float[Array, "batch places outputs"]:
+        self, x: Float[Array, "batch indices *layers width"], seeds: Seeds | None = None
+    ) -> Float[Array, "batch indices outputs"]:
         if x.ndim == 4:  # equation 1 of Peters et al. 2018, with each layer normalised
             weights = nn.softmax(self.param("layer_weights", nn.initializers.zeros, (x.shape[2],)))
-            x = self.param("scale", nn.initializers.ones, ()) * product("l,bplw->bpw", weights, nn.standardize(x))
+            x = self.param("scale", nn.initializers.ones, ()) * einsum("l,bplw->bpw", weights, nn.standardize(x))
         if self.activation:
-            x = Linear(x.shape[-1], self.dtype, name="hidden")(x)
-            x = (ACTIVATIONS | {"tanh": jnp.tanh})[self.activation](x)
-        return Linear(self.outputs, jnp.float32, 0.02, name="output")(dropout(x, self.dropout, seeds, (HEAD,)))
+            x = Linear(x.shape[-1], self.dtype, affine=self.affine, name="hidden")(x)
+            x = activate(self.activation, x)
+        x = dropout(x, self.dropout, seeds, (HEAD,))
+        return Linear(self.outputs, jnp.float32, 0.02, self.affine, name="output")(x)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -10,23 +11,39 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from tfm.config import option
-from tfm.layers import int8
+from tfm.errors import UserError
 from tfm.layers.attention import Attend, KeyValues, attend
-from tfm.layers.block import Block, Cache, Memory, Stack, States
+from tfm.layers.block import Block, States
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds, dropout
 from tfm.layers.embedding import Embedding
-from tfm.layers.linear import product
+from tfm.layers.operations import PLAIN, Operations
+from tfm.layers.stack import Cache, Memory, Stack
 from tfm.tokens import Tokens
+
+# Table 3.
+_PAPER = {"vocab_size": 37_000, "layers": 6, "max_length": 256, "norm": "post"}
+_SMALL = {"vocab_size": 16_000, "layers": 4, "max_length": 256, "positions": "rope"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Seq2SeqConfig(TransformerConfig):
     decoder_layers: int | None = option(None, "Blocks in the decoder; as many as --layers if not set.", least=1)
 
+    _presets = {
+        "tiny": {"positions": "rope", "dropout": 0.15},
+        "small": _SMALL | {"width": 256, "heads": 4, "ffn_width": 1024, "dropout": 0.2},
+        "base": _PAPER | {"width": 512, "heads": 8, "ffn_width": 2048, "dropout": 0.1},
+        "big": _PAPER | {"width": 1024, "heads": 16, "ffn_width": 4096, "dropout": 0.3},
+    }
+
+    @property
+    def decoder_depth(self) -> int:
+        return self.decoder_layers or self.layers
+
 
 class Seq2Seq(nn.Module):
-    """One table embeds the source, embeds the target, and turns the decoder's states into logits.
+    """One table embeds the source, embeds the target, and turns the decoder's states into logits (section 3.4).
 
     Dropout is on when `seeds`, one for each row, are given.
     """
@@ -36,53 +53,52 @@ class Seq2Seq(nn.Module):
     attend: Attend = attend
     block: type[Block] = Block
     remat: bool = False
+    operations: Operations = PLAIN
 
     def setup(self) -> None:
         config = self.config
-        self.embedding = Embedding(config, scale=math.sqrt(config.width))
-        self.encoder = Stack(config, config.layers, False, self.dtype, self.attend, self.block, self.remat)
-        self.decoder = Stack(
-            config, config.decoder_layers or config.layers, True, self.dtype, self.attend, self.block, self.remat
+        stack = partial(
+            Stack, dtype=self.dtype, attend=self.attend, block=self.block, remat=self.remat, operations=self.operations
         )
+        self.embedding = Embedding(config, self.dtype, scale=math.sqrt(config.width))
+        self.encoder = stack(config, config.layers, causal=False)
+        self.decoder = stack(config, config.decoder_depth, causal=True)
 
     def __call__(
         self, source: Tokens, target: Tokens, seeds: Seeds | None = None
     ) -> Float[Array, "batch length vocab"]:
         """Logits of the token that follows each target token."""
-        return self.logits(self.decode(target, self.encode(source, seeds), seeds))
+        memory = self.encode(source, seeds)
+        states = self.decode(target, memory, seeds)
+        return self.embedding.logits(states)
 
     def encode(self, source: Tokens, seeds: Seeds | None = None) -> Memory:
         x = dropout(self.embedding(source), self.config.dropout, seeds, ("source",))
         states, _ = self.encoder(x, source, seeds)
-        return self.decoder.remember(states, source.segment_ids)
+        return self.decoder.memory(states, source.segment_ids)
 
     def decode(self, target: Tokens, memory: Memory, seeds: Seeds | None = None) -> States:
+        sources, targets = len(memory.segment_ids), len(target.ids)
+        if sources != targets:
+            raise UserError(f"there are {sources} rows of sources and {targets} of targets; give one of each a row")
         x = dropout(self.embedding(target), self.config.dropout, seeds, ("target",))
         states, _ = self.decoder(x, target, seeds, memory)
         return states
 
-    def logits(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
-        if rounded := int8.rounded(self.embedding, "table"):
-            return rounded.after(states)
-        return product("...w,vw->...v", states, self.embedding.table, self.dtype)
-
-    def empty_cache(self, batch: int, length: int) -> list[KeyValues]:
-        return self.decoder.empty_cache(batch, length)
+    def loss(
+        self, source: Tokens, target: Tokens, labels: Int[Any, "batch length"], smoothing: float, seeds: Seeds | None
+    ) -> Float[Array, ""]:
+        """The sum of the cross-entropies of the `labels` that follow the target's tokens."""
+        states = self.decode(target, self.encode(source, seeds), seeds)
+        weights = (target.segment_ids > 0).astype(jnp.float32)
+        return self.operations.vocabulary_loss(states, self.embedding.table, labels, weights, smoothing, self.dtype)
 
     def read(
-        self, tokens: Tokens, cache: Cache, memory: Memory
+        self, target: Tokens, cache: Cache, memory: Memory
     ) -> tuple[Float[Array, "batch new vocab"], list[KeyValues]]:
-        """Reads more target tokens in each row: the logits after each, and the cache's layers with them in it."""
-        states, layers = self.decoder(self.embedding(tokens), tokens, None, memory, cache)
-        return self.logits(states), layers
-
-    def step(
-        self, ids: Int[Array, " batch"], position: Int[Array, ""], cache: list[KeyValues], memory: Memory
-    ) -> tuple[Float[Array, "batch vocab"], list[KeyValues]]:
-        """Reads one token in each row, all at the same position."""
-        ones = jnp.ones_like(ids)[:, None]
-        logits, cache = self.read(Tokens(ids[:, None], ones, position * ones), Cache(cache, position), memory)
-        return logits[:, 0], cache
+        """A step of decoding: the logits after each new token, and the cache's keys and values with theirs added."""
+        states, key_values = self.decoder(self.embedding(target), target, None, memory, cache)
+        return self.embedding.logits(states), key_values
 
 
 def init_seq2seq(module: Seq2Seq, key: Array) -> Any:

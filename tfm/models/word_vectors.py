@@ -11,7 +11,8 @@ from jaxtyping import Array, Bool, Float
 from tfm.config import Config, option
 from tfm.layers.dropout import Seeds
 from tfm.layers.embedding import look_up
-from tfm.layers.linear import product
+from tfm.layers.linear import einsum
+from tfm.layers.operations import PLAIN, Operations
 from tfm.layers.pooling import summarised_at
 from tfm.tokens import Tokens
 
@@ -30,6 +31,7 @@ class Vectors(nn.Module):
 
     config: VectorsConfig
     dtype: DTypeLike = jnp.float32
+    operations: Operations = PLAIN  # for a head on it
 
     summary_activation = "relu"
 
@@ -39,8 +41,8 @@ class Vectors(nn.Module):
         table = self.param("embedding", lambda key: {"table": nn.initializers.normal(0.1)(key, shape)})["table"]
         return look_up(table, tokens.ids, "word id") * (tokens.ids > 0)[..., None]
 
-    def features(self, tokens: Tokens, type_ids: Array, seeds: Seeds | None, places: Array) -> Array:
-        return summarised_at(self(tokens), tokens, places, self.counted(tokens))
+    def features(self, tokens: Tokens, type_ids: Array, seeds: Seeds | None, indices: Array) -> Array:
+        return summarised_at(self(tokens), tokens, indices, self.counted(tokens))
 
     @property
     def feature_shape(self) -> tuple[int, ...]:
@@ -70,21 +72,21 @@ def skip_gram_loss(
 
     The pairs of a row share its noise words, each of which so counts for a part of a pair's `negatives`.
     """
-    seen = nn.softplus(-product("bid,bjd->bij", words, contexts))
+    seen = nn.softplus(-einsum("bid,bjd->bij", words, contexts))
     return jnp.sum(seen * near) + jnp.sum(near.sum(axis=-1) * _noise_loss(words, noise, negatives))
 
 
 def cbow_loss(words: Array, contexts: Array, noise: Array, near: Array, negatives: int) -> Float[Array, ""]:
     """The same, with the mean of a word's neighbours predicting it."""
     counts = near.sum(axis=-1)
-    means = product("bij,bjd->bid", near / jnp.maximum(counts, 1)[..., None], words)
+    means = einsum("bij,bjd->bid", near / jnp.maximum(counts, 1)[..., None], words)
     return jnp.sum(
         (counts > 0) * (nn.softplus(-jnp.sum(means * contexts, axis=-1)) + _noise_loss(means, noise, negatives))
     )
 
 
 def _noise_loss(x: Array, noise: Array, negatives: int) -> Float[Array, "batch length"]:
-    return negatives * nn.softplus(product("bid,bkd->bik", x, noise)).mean(axis=-1)
+    return negatives * nn.softplus(einsum("bid,bkd->bik", x, noise)).mean(axis=-1)
 
 
 def glove_logs(

@@ -1,0 +1,1 @@
+"""The machine around a model: devices, hosts, paths, the console and caches."""

@@ -14,7 +14,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from tfm.config import Config, option
 from tfm.errors import UserError, first_line
-from tfm.runtime.devices import ROWS, global_mesh
+from tfm.runtime.target import ROWS, Target
 
 T = TypeVar("T")
 LONGEST_MESSAGE = 2000
@@ -109,7 +109,7 @@ class Agreement:
     """The largest of each number that the processes propose, read one step late so that no device waits for it."""
 
     def __init__(self, *first: int) -> None:
-        mesh = global_mesh()
+        mesh = Target.everywhere().mesh
         self._by_device, self._pending = NamedSharding(mesh, PartitionSpec(ROWS)), np.array(first)
         self._largest = jax.jit(lambda x: x.max(axis=0), out_shardings=NamedSharding(mesh, PartitionSpec()))
 

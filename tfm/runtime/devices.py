@@ -1,6 +1,5 @@
-"""Meshes with one axis, of rows; and inference on all of this host's devices, each taking a share of the rows."""
+"""Inference on all of this host's devices, each taking a share of the rows."""
 
-import os
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -9,34 +8,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-ROWS = "rows"
-# XLA would compile and time many Triton kernels for each product, which is slow and does not beat cuBLAS. And it
-# would copy the operands of a layer's products side by side, to multiply them at once.
-GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_dot_merger_threshold_mb": 0}
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
-
-
-def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` for a whole program, with the compiler's options for this device. One that is in XLA_FLAGS stands."""
-    wanted = GPU_OPTIONS if jax.default_backend() == "gpu" else {}
-    chosen = {name: value for name, value in wanted.items() if name not in os.environ.get("XLA_FLAGS", "")}
-    return jax.jit(function, compiler_options=chosen, **options)
-
-
-def local_mesh() -> Mesh:
-    return Mesh(np.array(jax.local_devices()), (ROWS,))
-
-
-def global_mesh() -> Mesh:
-    """Each process's devices are consecutive, so that it holds one slice of a batch."""
-    return Mesh(np.array(sorted(jax.devices(), key=lambda device: device.process_index)), (ROWS,))
+from tfm.runtime.target import ROWS, Target
 
 
 def replicated(params: Any) -> Any:
-    return jax.device_put(params, NamedSharding(local_mesh(), PartitionSpec()))
+    return jax.device_put(params, NamedSharding(Target.here().mesh, PartitionSpec()))
 
 
 def over_rows(function: Callable[[Any, Any], Any], mesh: Mesh, summed: bool = False) -> Callable[..., Any]:
@@ -62,9 +38,9 @@ class ByRows:
         function, fixed = self._function, self._fixed
 
         def spread(*arguments: Any) -> Any:
-            return over_rows(partial(function, *arguments[:fixed]), local_mesh())(*arguments[fixed:])
+            return over_rows(partial(function, *arguments[:fixed]), Target.here().mesh)(*arguments[fixed:])
 
-        return jit(spread, static_argnums=range(fixed))
+        return Target.here().jit(spread, static_argnums=range(fixed))
 
     def __call__(self, *arguments: Any) -> Any:
         return self.start(*arguments)()

@@ -18,8 +18,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from tfm.runtime.devices import ROWS, local_mesh, replicated
+from tfm.runtime.devices import replicated
 from tfm.runtime.paths import user_cache
+from tfm.runtime.target import ROWS, Target
 
 Precision = Literal["float32", "bfloat16"]
 # Dense bfloat16 TFLOP/s of one JAX device, as its maker states them. The first name that matches counts.
@@ -32,14 +33,14 @@ COMPILED_BYTES = 2**31
 MOST_CPU_DEVICES = 4
 
 
-def default_precision(training: bool) -> Precision:
+def default_precision(training: bool, target: Target | None = None) -> Precision:
     """bfloat16 where the hardware multiplies in it. Inference on a CPU gains too little to give up float32."""
-    device = jax.local_devices()[0]
-    if device.platform == "cpu":
+    target = target or Target.here()
+    if target.platform == "cpu":
         native = training and "avx512_bf16" in _cpu_features()
     else:
-        capability = str(getattr(device, "compute_capability", ""))
-        native = device.platform == "tpu" or (capability[:1].isdigit() and float(capability) >= 8)
+        capability = str(getattr(target.devices[0], "compute_capability", ""))
+        native = target.platform == "tpu" or (capability[:1].isdigit() and float(capability) >= 8)
     return "bfloat16" if native else "float32"
 
 
@@ -54,7 +55,7 @@ def peak_flops(dtype: Precision | None) -> float | None:
     if dtype == "bfloat16":  # which NumPy lacks
         times = 2 * jax.local_device_count()
         half = replicated(matrix.astype(jnp.bfloat16))
-        rows = jax.device_put(np.tile(half, (times, 1)), NamedSharding(local_mesh(), PartitionSpec(ROWS)))
+        rows = jax.device_put(np.tile(half, (times, 1)), NamedSharding(Target.here().mesh, PartitionSpec(ROWS)))
         multiply = jax.jit(partial(jnp.matmul, preferred_element_type=jnp.float32))
         seconds = min(seconds, _least_seconds(lambda: multiply(rows, half).block_until_ready()) / times)
     return 2 * len(matrix) ** 3 / seconds * jax.process_count()

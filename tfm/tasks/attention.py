@@ -45,7 +45,7 @@ def translation_attention(
     A query of cross attention is named for the token that it writes, which is what it searches the source for.
     """
     config, read = module.config, [tokenizer.start_id, *target[:-1]]
-    depth = config.decoder_layers or config.layers
+    depth = config.decoder_depth
     kinds = {
         "encoder": ("encoder", "self_attention", config.layers, source, source),
         "decoder": ("decoder", "self_attention", depth, read, read),

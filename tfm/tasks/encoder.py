@@ -70,7 +70,7 @@ class Encoder(Pretrained):
         guesses, params = {}, replicated(self.params)
         for members, tokens in length_buckets(windows, batch_size * jax.local_device_count(), self._length):
             at = np.pad([places[member] for member in members], (0, len(tokens.ids) - len(members)))
-            found = _guess(self.module, len(self.tokenizer), top_k, params, (tokens, at))
+            found = _guess(self._fast, len(self.tokenizer), top_k, params, (tokens, at))
             for member, scores, ids in zip(members, *found, strict=False):
                 pieces = zip(self.tokenizer.pieces(ids), scores.tolist(), strict=True)
                 guesses[member] = [{"token": token, "score": score} for token, score in pieces]
@@ -88,7 +88,7 @@ class Encoder(Pretrained):
             examples = Examples(Corpus(text, self.tokenizer, cache), min(self._length, EVALUATION_LENGTH), nsp)
             examples.corpus.report("evaluation")
             rows = MaskedRows(examples, self.tokenizer)
-            task = MaskedLMTask(self.module, rows, rows, nsp)
+            task = MaskedLMTask(self._fast, rows, rows, nsp)
             scores = task.validate(self.params, lambda: Evaluator(task).means(self.params, rows, EVALUATION_ROWS))
             if "mlm_loss" not in scores:
                 raise UserError(f"there is too little text in {text.paragraphs} to mask any")

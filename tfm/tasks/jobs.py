@@ -7,12 +7,13 @@ from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 from tfm.config import Config, flag, refuse_unknown
 from tfm.data.store import cached
 from tfm.errors import UserError
+from tfm.kernels.choice import choose_kernel, operations_for, require_kernel
 from tfm.layers.config import TransformerConfig
-from tfm.layers.kernels import choose_kernel, require_kernel
 from tfm.runtime import cluster
 from tfm.runtime.console import say
 from tfm.runtime.hardware import default_precision
 from tfm.runtime.paths import Path, PathLike, as_path
+from tfm.runtime.target import Target
 from tfm.tasks.parts import Parts
 from tfm.training.config import TrainingConfig
 from tfm.training.loop import Trainer
@@ -57,6 +58,7 @@ class Request(NamedTuple):
     cache: PathLike | None = None
     options: Mapping[str, Any] = {}
     parts: Parts = {}
+    target: Target | None = None  # the devices at hand if not set
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,13 +77,13 @@ class Job(Generic[AnyTask]):
 
     def fit(self, started: float) -> None:
         setup, run = self.setup, self.setup.run
-        trainer = Trainer(self.task, setup.training, run, started)
+        trainer = Trainer(self.task, setup.training, setup.target, run, started)
         if trainer.finished:
             say(f"{run.folder} is already finished, at step {trainer.progress.step}; a larger budget extends it")
             return
 
         def begin() -> None:
-            require_kernel(setup.training.attention, setup.model, setup.training.dtype)
+            require_kernel(setup.training.attention, setup.target, setup.model, setup.training.dtype)
             if cluster.is_leader():
                 run.write_settings(self.settings)
                 if not setup.earlier:
@@ -104,6 +106,7 @@ class Setup(Generic[Model, Options]):
         continues: bool = True,
     ) -> None:
         self.task, self.request, self.start = task, request, start
+        self.target = request.target or Target.everywhere()
         if start and request.tokenizer is not None:
             raise UserError("--init brings its own vocabulary; leave out --tokenizer")
         self.preset = request.preset or (start._preset if start else "tiny")
@@ -167,14 +170,21 @@ class Setup(Generic[Model, Options]):
                 raise UserError(
                     "this model has no attention or blocks; leave out --remat, --attention, attend and block"
                 )
-            return {"config": self.model, "dtype": training.dtype}
+            return {"config": self.model, "dtype": training.dtype, "operations": operations_for(self.target)}
         if "attend" in parts and training.attention != "auto":
             raise UserError("--attention picks a stock kernel, and this run has its own attend; leave it out")
-        arguments = {"config": self.model, "dtype": training.dtype, "remat": training.remat, **parts}
+        operations = operations_for(self.target)
         if "attend" not in parts:
-            arguments["attend"], description = choose_kernel(training.attention, self.model, training.dtype, length)
-            self.notes.append(f"attention: {description}")
-        return arguments
+            kernel = choose_kernel(training.attention, self.target, self.model, training.dtype, length)
+            operations = operations_for(self.target, kernel.attend)
+            self.notes.append(f"attention: {kernel.name}" + (f", {kernel.reason}" if kernel.reason else ""))
+        return {
+            "config": self.model,
+            "dtype": training.dtype,
+            "remat": training.remat,
+            "operations": operations,
+            **parts,
+        }
 
     def _configs(self, preset: Preset[Model, Options], continues: bool) -> Preset[Model, Options]:
         given = self.request.options
@@ -188,5 +198,7 @@ class Setup(Generic[Model, Options]):
         if self.start and continues:
             training = dataclasses.replace(training, learning_rate=training.learning_rate / INIT_RATE_DIVISOR)
         training = training.updated(given)
-        training = dataclasses.replace(training, dtype=training.dtype or default_precision(training=True))
+        training = dataclasses.replace(
+            training, dtype=training.dtype or default_precision(training=True, target=self.target)
+        )
         return Preset(model.updated(given), training, options.updated(given))

@@ -16,12 +16,13 @@ from tfm.data.windows import Window, WindowBatch, centred_windows, room
 from tfm.data.words import encode_sentences
 from tfm.errors import UserError
 from tfm.interop.limits import require_format
-from tfm.layers.block import at_places
+from tfm.kernels.choice import for_inference
 from tfm.layers.config import TransformerConfig
-from tfm.layers.pooling import segment_means
+from tfm.layers.pooling import gather, segment_means
 from tfm.runtime.console import counted, warn
 from tfm.runtime.devices import ByRows
 from tfm.runtime.paths import PathLike
+from tfm.runtime.target import Target
 from tfm.tasks.attention import framed_attention
 from tfm.tasks.parts import parts_of
 from tfm.tasks.windows import run_windows
@@ -72,7 +73,7 @@ class Pretrained:
                 owners.append(line)
                 shares.append((end - start) / len(ids) if ids else 1.0)
         vectors = np.zeros((len(encoded), len(layers) * self.module.config.width), np.float32)
-        states = partial(_states.start, self.module, layers, pooling == "mean")
+        states = partial(_states.start, self._fast, layers, pooling == "mean")
         found = run_windows(states, self.params, windows, batch_size)
         for owner, share, (vector,) in zip(owners, shares, found, strict=True):
             vectors[owner] += share * vector
@@ -98,7 +99,7 @@ class Pretrained:
             centred_windows(self.tokenizer, w.ids, at, self._length) for w, at in zip(encoded, places, strict=True)
         ]
         flat = [window for some in windows for window in some]
-        states = iter(run_windows(partial(_states.start, self.module, layers, False), self.params, flat, batch_size))
+        states = iter(run_windows(partial(_states.start, self._fast, layers, False), self.params, flat, batch_size))
         vectors, empty = [], np.zeros((0, len(layers) * self.module.config.width), np.float32)
         for words, some in zip(encoded, windows, strict=True):
             found = np.concatenate([empty, *(next(states) for _ in some)])
@@ -126,6 +127,11 @@ class Pretrained:
 
     def _for_finetuning(self) -> Self:
         return self
+
+    @property
+    def _fast(self) -> Any:
+        """The module with this host's operations. `module` itself stays plain, for any transformation."""
+        return for_inference(self.module, Target.here(), self._length)
 
     @property
     def _parts(self) -> dict[str, Any]:
@@ -165,6 +171,6 @@ def _states(module: Any, layers: tuple[int, ...], mean: bool, params: Params, ba
     every, segments = module.layer_states(params, batch.tokens), batch.tokens.segment_ids
     states = jnp.concatenate([every[layer] for layer in layers], axis=-1)
     if not mean:
-        return at_places(states, batch.places)
+        return gather(states, batch.places)
     counted = module.counted(batch.tokens) if hasattr(module, "counted") else True
-    return segment_means(states, segments * counted, at_places(segments, batch.places))
+    return segment_means(states, segments * counted, gather(segments, batch.places))

@@ -10,6 +10,7 @@ from tfm.data.passages import Paragraphs
 from tfm.errors import UserError
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
+from tfm.models.bert import CLASSIC
 from tfm.runtime.paths import PathLike
 from tfm.tasks.jobs import Job, Preset, Request
 from tfm.tasks.language_model import presets as language_presets
@@ -34,7 +35,7 @@ class Kind(NamedTuple):
 
 _NO_BLOCKS = ("remat", "attention")
 KINDS = {
-    "bert": Kind("masked LM and next-sentence prediction", bert_presets.PRESETS, prepare_bert, bert_presets.CLASSIC),
+    "bert": Kind("masked LM and next-sentence prediction", bert_presets.PRESETS, prepare_bert, CLASSIC),
     "gpt": Kind("a decoder that predicts the next token", language_presets.GPT_PRESETS, prepare_gpt),
     "elmo": Kind("LSTMs that predict words both ways", language_presets.ELMO_PRESETS, prepare_elmo, {}, _NO_BLOCKS),
     "word2vec": Kind("word vectors by skip-gram or CBOW", WORD2VEC_PRESETS, prepare_word2vec, {}, (*UNUSED, "dropout")),

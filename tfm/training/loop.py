@@ -12,6 +12,7 @@ from tfm.errors import UserError
 from tfm.runtime import cluster
 from tfm.runtime.console import counted, say
 from tfm.runtime.hardware import peak_flops
+from tfm.runtime.target import Target
 from tfm.training.budget import UNKNOWN, Budget
 from tfm.training.config import TrainingConfig
 from tfm.training.optimizers import learning_rate
@@ -32,9 +33,9 @@ class Trainer:
     decisions at the same steps; the first alone writes.
     """
 
-    def __init__(self, task: Task, config: TrainingConfig, run: Run, started: float) -> None:
+    def __init__(self, task: Task, config: TrainingConfig, target: Target, run: Run, started: float) -> None:
         self.task, self.config, self.run = task, config, run
-        self.stepper = stepper_for(task, config)
+        self.stepper = stepper_for(task, config, target)
         self.progress = run.checkpoints.progress()
         self.steps_per_epoch = len(task.train) / self.stepper.batch_rows
         self.step_tokens = task.train.tokens / self.steps_per_epoch

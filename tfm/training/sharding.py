@@ -9,7 +9,8 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from tfm.data.batches import Batch
-from tfm.runtime.devices import ROWS, global_mesh, jit, on_cpu, over_rows
+from tfm.runtime.devices import over_rows
+from tfm.runtime.target import ROWS, Target
 from tfm.training.config import TrainingConfig
 from tfm.training.task import Params
 
@@ -26,8 +27,9 @@ class DataParallel:
     name = "data"
     fewest_sliced = math.inf  # numbers in an array of the state
 
-    def __init__(self, gather: Gather, apply: Apply, shapes: State) -> None:
-        self.mesh = global_mesh()
+    def __init__(self, gather: Gather, apply: Apply, shapes: State, target: Target) -> None:
+        self.target = target
+        self.mesh = target.mesh
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
         self.by_row = NamedSharding(self.mesh, PartitionSpec(ROWS))
         self.shardings = jax.tree.map(self._sharding, shapes)
@@ -64,7 +66,7 @@ class DataParallel:
     def _compile(self, gather: Gather, apply: Apply) -> Any:
         # Under shard_map a fused kernel sees one device's rows, and gradients cross devices once a step.
         spread = over_rows(gather, self.mesh, summed=True)
-        return jit(
+        return self.target.jit(
             lambda state, batch, rate: apply(state, spread(state["params"], batch), rate),
             in_shardings=(self.shardings, self.by_row, self.replicated),
             out_shardings=(self.shardings, self.replicated),
@@ -111,9 +113,9 @@ class Pmapped(DataParallel):
         )
 
 
-def parallelism(config: TrainingConfig) -> type[DataParallel]:
+def parallelism(config: TrainingConfig, target: Target) -> type[DataParallel]:
     if config.fsdp or config.pmap:
         return FullySharded if config.fsdp else Pmapped
-    one_cpu = on_cpu() and jax.process_count() == 1
+    one_cpu = target.platform == "cpu" and jax.process_count() == 1
     # Muon multiplies whole matrices, and a sparse update reads rows from anywhere in a table.
     return SharedUpdate if one_cpu and config.optimizer == "adamw" else DataParallel

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from tfm.config import option
 from tfm.data.batches import Batch
-from tfm.runtime.devices import ROWS
+from tfm.runtime.target import ROWS, Target
 from tfm.training.config import TrainingConfig
 from tfm.training.sharding import State
 from tfm.training.step import Stepper
@@ -65,5 +65,5 @@ class SparseStepper(Stepper):
         return {"step": state["step"] + 1, "params": params, "optimizer": squares}, metrics
 
 
-def stepper_for(task: Any, config: TrainingConfig) -> Stepper:
-    return (SparseStepper if isinstance(config, SparseConfig) else Stepper)(task, config)
+def stepper_for(task: Any, config: TrainingConfig, target: Target) -> Stepper:
+    return (SparseStepper if isinstance(config, SparseConfig) else Stepper)(task, config, target)

@@ -9,7 +9,8 @@ import optax
 from jaxtyping import Array, Float
 
 from tfm.data.batches import Batch, Rows, evaluation_batches
-from tfm.runtime.devices import ROWS, jit, local_mesh, over_rows, replicated
+from tfm.runtime.devices import over_rows, replicated
+from tfm.runtime.target import ROWS, Target
 from tfm.training.config import TrainingConfig
 from tfm.training.optimizers import make_optimizer
 from tfm.training.sharding import State, parallelism
@@ -25,7 +26,9 @@ class Evaluator:
         def measure(params: Params, batch: Batch) -> tuple[Sums, Sums]:
             return jax.lax.psum((task.sums(self._read(params, batch), batch, False), task.weights(batch)), ROWS)
 
-        self.task, self._measure = task, jit(over_rows(measure, local_mesh(), summed=True))
+        here = Target.here()
+        self.task = task
+        self._measure = here.jit(over_rows(measure, here.mesh, summed=True))
 
     def means(self, params: Params, rows: Rows, size: int) -> dict[str, float]:
         """Each of the task's sums over `rows`, divided by its weight. A sum of no weight is left out."""
@@ -44,13 +47,13 @@ class Evaluator:
 
 
 class Stepper(Evaluator):
-    def __init__(self, task: Task, config: TrainingConfig) -> None:
+    def __init__(self, task: Task, config: TrainingConfig, target: Target) -> None:
         super().__init__(task)
         self.config, self.optimizer = config, make_optimizer(config)
         self.batch_rows = batch_rows(task.train, config.batch_tokens)
-        self.row_multiple = jax.device_count() * config.accumulate
+        self.row_multiple = target.count * config.accumulate
         self.shapes = jax.eval_shape(self._new_state, None)
-        self.layout = parallelism(config)(self.gradients, self._apply, self.shapes)
+        self.layout = parallelism(config, target)(self.gradients, self._apply, self.shapes, target)
         self.update = self.layout.update
 
     def new_state(self, params: Params | None = None) -> State:

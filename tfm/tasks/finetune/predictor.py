@@ -65,7 +65,7 @@ class Predictor(Encoder):
 
     def _run(self, problem: Problem, examples: list[Example], batch_size: int) -> list[Prediction]:
         encoded = Encoded.of(examples, problem.encode(examples))
-        return encoded.predict(problem, make_network(self.module, problem), self.params, batch_size)
+        return encoded.predict(problem, make_network(self._fast, problem), self.params, batch_size)
 
     def _adjusted(self, options: dict[str, Any]) -> Problem:
         old = self._problem

@@ -10,6 +10,7 @@ import jax
 from tfm.data.examples import Columns, Example, digest_examples, hold_out
 from tfm.data.windows import WindowRows
 from tfm.errors import UserError
+from tfm.kernels.choice import for_inference
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.models.heads import HEAD
@@ -103,7 +104,9 @@ def prepare(
     settings |= {"backbone": backbones.name_of(start), "facts": facts, "limits": {"length": start._length}}
 
     network = make_network(start.module.clone(**setup.module_arguments(rows.row_tokens)), problem, options.freeze)
-    scorer = make_network(start.module.clone(config=setup.model), problem)
+    scorer = make_network(
+        for_inference(start.module.clone(config=setup.model, **request.parts), setup.target, start._length), problem
+    )
     task = FinetuningTask(problem, network, scorer, rows, encoded)
     params = None if options.from_scratch else _first_params(start, task, setup.training.seed)
     return Job(setup, task, settings, params, start.tokenizer.save)

@@ -13,7 +13,7 @@ from tfm.data.examples import Example
 from tfm.data.windows import WindowBatch, WindowRows
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds
-from tfm.layers.flops import stack_flops
+from tfm.models.flops import stack_flops
 from tfm.models.heads import HEAD, TABLE, Backbone, Head
 from tfm.runtime.devices import ByRows
 from tfm.tasks.finetune.problem import Logits, Prediction, Problem, Reading
@@ -60,7 +60,8 @@ def _following(tokens: Tokens) -> Array:
 
 def make_network(backbone: Backbone, problem: Problem, frozen: bool = False) -> Network:
     activation = backbone.summary_activation if problem.head == "text" else None
-    return Network(backbone, Head(problem.outputs, activation, backbone.config.dropout, backbone.dtype), frozen)
+    head = Head(problem.outputs, activation, backbone.config.dropout, backbone.dtype, backbone.operations.affine)
+    return Network(backbone, head, frozen)
 
 
 class Encoded(NamedTuple):

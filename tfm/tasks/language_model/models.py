@@ -15,9 +15,11 @@ from tfm.data.streams import StreamRows
 from tfm.data.text import as_lines
 from tfm.errors import UserError
 from tfm.interop import gpt2
+from tfm.kernels.choice import for_inference
 from tfm.models.elmo import Elmo, ElmoConfig
 from tfm.models.gpt import Gpt, GptConfig
 from tfm.runtime.paths import PathLike, as_path, scratch_folder
+from tfm.runtime.target import Target
 from tfm.tasks.language_model.sampler import SamplingConfig, continuations
 from tfm.tasks.language_model.task import BothWaysTask, NextTokenTask
 from tfm.tasks.pretrained import Pretrained
@@ -39,7 +41,7 @@ class LanguageModel(Pretrained):
             corpus = Corpus(survey(paragraphs), self.tokenizer, cache)
             corpus.report("evaluation", tolerated=0.4)
             rows = self._rows(corpus, self.tokenizer, self._length)
-            task, size = self._Task(self.module, rows, rows), max(1, EVALUATION_TOKENS // self._length)
+            task, size = self._Task(self._fast, rows, rows), max(1, EVALUATION_TOKENS // self._length)
             scores = task.validate(self.params, lambda: Evaluator(task).means(self.params, rows, size))
             return scores | {"tokens": rows.tokens, "examples": rows.units}
 
@@ -79,7 +81,8 @@ class Generator(LanguageModel):
 
     def _generate_from(self, first: int, prompts: list[str], config: SamplingConfig) -> list[str]:
         encoded = self._encode(prompts, "only the end of each is read")
-        found = continuations(self.module, self.params, self.tokenizer, self._length, encoded, first, config)
+        module = for_inference(self.module, Target.here())  # a step has too few queries for fused attention
+        found = continuations(module, self.params, self.tokenizer, self._length, encoded, first, config)
         return [self.tokenizer.decode(ids) for ids in found]
 
     def _for_finetuning(self) -> Self:

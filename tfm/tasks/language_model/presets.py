@@ -36,17 +36,12 @@ def _muon(steps: int, batch_tokens: int, rate: float) -> TrainingConfig:
     )
 
 
-def _gpt(width: int, layers: int, heads: int, **options: object) -> GptConfig:
-    gpt2 = GptConfig(positions="learned", activation="gelu_new", init_deviation=0.02, dropout=0.0)
-    return gpt2.updated({"width": width, "layers": layers, "heads": heads, "ffn_width": 4 * width} | options)
-
-
 GPT_PRESETS = {
-    "tiny": Preset(_gpt(128, 4, 4, activation="relu", init_deviation=0.04), _muon(1000, 4096, 8e-3), NextTokenConfig()),
-    "mini": Preset(_gpt(256, 4, 4, vocab_size=16_000, max_length=256), _muon(10_000, 8192, 3e-3), NextTokenConfig()),
+    "tiny": Preset(GptConfig.preset("tiny"), _muon(1000, 4096, 8e-3), NextTokenConfig()),
+    "mini": Preset(GptConfig.preset("mini"), _muon(10_000, 8192, 3e-3), NextTokenConfig()),
     # Section 4.1 of Radford et al. 2018.
     "base": Preset(
-        _gpt(768, 12, 12, vocab_size=40_000, max_length=512, dropout=0.1),
+        GptConfig.preset("base"),
         TrainingConfig(
             epochs=100,
             batch_tokens=64 * 512,

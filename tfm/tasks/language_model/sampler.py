@@ -13,6 +13,7 @@ from tfm.config import Config, option
 from tfm.data.buckets import length_buckets
 from tfm.data.byte_pairs import BytePairs
 from tfm.data.windows import power_of_two
+from tfm.decoding.cache import empty_cache, following
 from tfm.decoding.sampling import sample
 from tfm.models.gpt import Gpt
 from tfm.runtime.devices import ByRows, replicated
@@ -65,17 +66,15 @@ def continuations(
 @partial(ByRows, fixed=5)
 def _sample(module: Gpt, pieces: int, end_id: int, room: int, choice: Any, params: Params, rows: Any) -> Any:
     def step(ids: Array, position: Array, cache: Any) -> tuple[Array, Any]:
-        model = module.bind(params)
-        states, cache = model.read(ids[:, None], position, cache)
-        return model.logits(states[:, 0])[:, :pieces], cache
+        logits, cache = module.bind(params).read(*following(cache, ids[:, None], position))
+        return logits[:, 0, :pieces], cache
 
     def key(numbers: Array) -> Array:
         return jax.random.fold_in(jax.random.fold_in(jax.random.key(numbers[0]), numbers[1]), numbers[2])
 
-    model, (ids, given, limits, numbers) = module.bind(params), rows
-    _, cache = model.read(ids, 0, model.empty_cache(len(ids), room))
-    ids, options = (
-        jnp.pad(ids, ((0, 0), (0, room - ids.shape[1]))),
-        dict(zip(("temperature", "top_k", "top_p"), choice, strict=True)),
-    )
+    ids, given, limits, numbers = rows
+    empty = empty_cache(module.config, module.config.layers, len(ids), room, module.dtype)
+    _, cache = module.bind(params).read(*following(empty, ids, 0))
+    ids = jnp.pad(ids, ((0, 0), (0, room - ids.shape[1])))
+    options = dict(zip(("temperature", "top_k", "top_p"), choice, strict=True))
     return sample(step, cache, ids, given, limits, jax.vmap(key)(numbers), end_id=end_id, **options)

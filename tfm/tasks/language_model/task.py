@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from tfm.data.streams import NO_TOKEN, StreamBatch, StreamRows
-from tfm.layers.flops import stack_flops, vocabulary_flops
+from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.training.task import Measure, Params, Sums, Task
 
 

@@ -19,17 +19,7 @@ class PretrainingConfig(Config):
     valid_size: int = option(256, "The most rows to validate on.", least=1)
 
 
-# What --classic sets, in any preset.
-CLASSIC = {"positions": "learned", "norm": "post", "activation": "gelu"}
-
-
-def _model(width: int, layers: int, heads: int, **options: object) -> BertConfig:
-    sizes = {"width": width, "layers": layers, "heads": heads, "ffn_width": 4 * width}
-    return BertConfig(norm_epsilon=1e-12).updated(CLASSIC | sizes | options)
-
-
-def _quick(model: BertConfig, steps: int, batch_tokens: int, rate: float) -> Preset[BertConfig, PretrainingConfig]:
-    """Post-norm with RoPE learns far sooner than with learned positions, and is transformers' RoFormer."""
+def _quick(name: str, steps: int, batch_tokens: int, rate: float) -> Preset[BertConfig, PretrainingConfig]:
     training = TrainingConfig(
         steps=steps,
         batch_tokens=batch_tokens,
@@ -41,14 +31,11 @@ def _quick(model: BertConfig, steps: int, batch_tokens: int, rate: float) -> Pre
         eval_every=500,
         best_metric="mlm_loss",
     )
-    return Preset(
-        dataclasses.replace(model, positions="rope", dropout=0.0, init_deviation=0.03), training, PretrainingConfig()
-    )
+    return Preset(BertConfig.preset(name), training, PretrainingConfig())
 
 
-def _paper(width: int, layers: int, heads: int) -> Preset[BertConfig, PretrainingConfig]:
+def _paper(name: str) -> Preset[BertConfig, PretrainingConfig]:
     """Appendix A.2."""
-    model = _model(width, layers, heads, vocab_size=30_522, max_length=512, init_deviation=0.02)
     training = TrainingConfig(
         steps=1_000_000,
         batch_tokens=256 * 512,
@@ -63,15 +50,15 @@ def _paper(width: int, layers: int, heads: int) -> Preset[BertConfig, Pretrainin
         checkpoint_every=1000,
         best_metric="mlm_loss",
     )
-    return Preset(model, training, PretrainingConfig())
+    return Preset(BertConfig.preset(name), training, PretrainingConfig())
 
 
 PRESETS = {
-    "tiny": _quick(_model(128, 4, 4, activation="relu"), 1000, 4096, 4e-3),
-    "mini": _quick(_model(256, 4, 4, vocab_size=16_000), 10_000, 8192, 2e-3),
-    "small": _quick(_model(512, 4, 8, vocab_size=30_522, max_length=256), 50_000, 32_768, 1e-3),
-    "base": _paper(768, 12, 12),
-    "large": _paper(1024, 24, 16),
+    "tiny": _quick("tiny", 1000, 4096, 4e-3),
+    "mini": _quick("mini", 10_000, 8192, 2e-3),
+    "small": _quick("small", 50_000, 32_768, 1e-3),
+    "base": _paper("base"),
+    "large": _paper("large"),
 }
 # For --init with a published model, which brings its own sizes and names no preset.
 PUBLISHED = Preset(

@@ -8,10 +8,9 @@ import optax
 from jaxtyping import Array
 
 from tfm.data.masking import MaskedBatch, MaskedRows, Questions
-from tfm.layers.flops import stack_flops, vocabulary_flops
 from tfm.layers.positions import neighbour_biases
-from tfm.layers.vocabulary_loss import vocabulary_loss
 from tfm.models.bert import Bert, init_bert, trained_heads
+from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.training.task import Measure, Params, Sums, Task
 
 METRICS = ("mlm_loss", "mlm_accuracy", "nsp_loss", "nsp_accuracy")
@@ -58,9 +57,7 @@ class MaskedLMTask(Task):
         states = model.features(batch.tokens, jnp.asarray(batch.type_ids), seeds, places)
         masked, summaries = jnp.split(states, [masks.places.shape[1]], axis=1)
         if training:
-            x, bias = model.masked_lm(masked)
-            labels, real = jnp.asarray(masks.labels), jnp.asarray(masks.real, jnp.float32)
-            sums = {"mlm_loss": vocabulary_loss(x, model.embedding.table, labels, real, dtype=model.dtype, bias=bias)}
+            sums = {"mlm_loss": model.token_loss(masked, masks.labels, jnp.asarray(masks.real, jnp.float32))}
         else:
             sums = _scores("mlm", model.token_logits(masked), masks)
         return sums | (_scores("nsp", model.next_sentence_logits(summaries), pairs) if self.nsp else {})

@@ -14,24 +14,15 @@ class TranslationConfig(Config):
     valid_size: int = option(1000, "The most source sentences to validate on, or to hold out.", least=1)
 
 
-def _paper(width: int, heads: int, dropout: float, steps: int) -> Preset[Seq2SeqConfig, TranslationConfig]:
-    """Table 3 and section 5. The moving average stands for the mean of the last checkpoints."""
-    model = Seq2SeqConfig(
-        vocab_size=37_000,
-        width=width,
-        layers=6,
-        heads=heads,
-        ffn_width=4 * width,
-        max_length=256,
-        norm="post",
-        dropout=dropout,
-    )
+def _paper(name: str, steps: int) -> Preset[Seq2SeqConfig, TranslationConfig]:
+    """Section 5. The moving average stands for the mean of the last checkpoints."""
+    model = Seq2SeqConfig.preset(name)
     training = TrainingConfig(
         steps=steps,
         batch_tokens=25_000,
         schedule="inverse-sqrt",
         warmup_steps=4000,
-        learning_rate=(width * 4000) ** -0.5,
+        learning_rate=(model.width * 4000) ** -0.5,
         clip_norm=0,
         average=0.9998,
         log_every=100,
@@ -44,7 +35,7 @@ def _paper(width: int, heads: int, dropout: float, steps: int) -> Preset[Seq2Seq
 
 PRESETS = {
     "tiny": Preset(
-        Seq2SeqConfig(positions="rope", dropout=0.15),
+        Seq2SeqConfig.preset("tiny"),
         TrainingConfig(
             epochs=10,
             optimizer="muon",
@@ -57,9 +48,7 @@ PRESETS = {
         TranslationConfig(),
     ),
     "small": Preset(
-        Seq2SeqConfig(
-            positions="rope", vocab_size=16_000, width=256, layers=4, ffn_width=1024, max_length=256, dropout=0.2
-        ),
+        Seq2SeqConfig.preset("small"),
         TrainingConfig(
             epochs=20,
             batch_tokens=4096,
@@ -71,6 +60,6 @@ PRESETS = {
         ),
         TranslationConfig(),
     ),
-    "base": _paper(width=512, heads=8, dropout=0.1, steps=100_000),
-    "big": _paper(width=1024, heads=16, dropout=0.3, steps=300_000),
+    "base": _paper("base", steps=100_000),
+    "big": _paper("big", steps=300_000),
 }

@@ -1,5 +1,6 @@
 """Runs a search over a translator's token ids, compiled for a few shapes only."""
 
+import contextlib
 import math
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -13,14 +14,16 @@ from tfm.config import Config, option
 from tfm.data.buckets import SMALL_BATCH, by_length
 from tfm.data.text import chunked
 from tfm.data.tokenizer import Tokenizer
+from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side, with_beams
 from tfm.decoding.pool import Reading, pooled_search
 from tfm.decoding.search import CUT, Hypotheses, Search, beam_search
 from tfm.errors import UserError
-from tfm.layers.block import Cache, Memory
-from tfm.layers.fast_cache import Ancestry, HeadsFirst
-from tfm.layers.int8 import with_int8
+from tfm.kernels.choice import for_inference
+from tfm.kernels.int8 import int8_products
+from tfm.layers.stack import Memory
 from tfm.models.seq2seq import Seq2Seq
-from tfm.runtime.devices import ByRows, on_cpu, replicated
+from tfm.runtime.devices import ByRows, replicated
+from tfm.runtime.target import Target
 from tfm.tasks.parts import parts_of
 from tfm.tokens import Tokens
 from tfm.training.task import Params
@@ -56,7 +59,10 @@ class Limits(NamedTuple):
 
 class Searcher:
     def __init__(self, module: Seq2Seq, tokenizer: Tokenizer, limits: Limits) -> None:
-        self.module, self.tokenizer, self.limits = module, tokenizer, limits
+        self.target = Target.here()
+        # A step has too few queries to gain from fused attention.
+        self.module = for_inference(module, self.target)
+        self.tokenizer, self.limits = tokenizer, limits
         self._never = tokenizer.never_written()
         # A user's own parts and ALiBi may take a key's place in the cache for its position, as a pool's ring does not.
         self.pooled = not parts_of(module) and module.config.positions != "alibi"
@@ -87,7 +93,7 @@ class Searcher:
         devices, found = jax.local_device_count(), list[Hypotheses]()
         slots = config.batch_size
         if few:  # an accelerator's idle slots cost next to nothing
-            slots = min(slots, SHORT_QUEUE if self._pools(config) and not on_cpu() else SMALL_BATCH)
+            slots = min(slots, SHORT_QUEUE if self._pools(config) and self.target.platform != "cpu" else SMALL_BATCH)
         queue = max(slots, SHORT_QUEUE if few else QUEUE) if self._pools(config) else slots
         # The longest go first, so that the pool empties at once. They are dealt to the devices in turn.
         for members in chunked(sources[::-1], devices * queue):
@@ -103,10 +109,10 @@ class Searcher:
     def _search_rows(
         self, config: SearchConfig, slots: int, steps: int, params: Params, rows: tuple[Tokens, Array]
     ) -> Hypotheses:
-        params = with_int8(params) if config.quantize else params
-        if self._pools(config):
-            return self._pooled(params, *rows, self._rules(steps, config), slots)
-        return self._plain(params, *rows, config)
+        with int8_products(params) if config.quantize else contextlib.nullcontext():
+            if self._pools(config):
+                return self._pooled(params, *rows, self._rules(steps, config), slots)
+            return self._plain(params, *rows, config)
 
     def _pools(self, config: SearchConfig) -> bool:
         return self.pooled and config.beam <= WIDEST_POOLED_BEAM
@@ -129,14 +135,15 @@ class Searcher:
     def _plain(
         self, params: Params, source: Tokens, limits: Int[Array, " batch"], config: SearchConfig, watch: Any = None
     ) -> Hypotheses:
-        model, search = self.module.bind(params), self._rules(self._limit(source.ids.shape[1]), config)
-        memory = model.encode(source)
+        search = self._rules(self._limit(source.ids.shape[1]), config)
+        memory = self.module.bind(params).encode(source)
+        decoder = self.module.clone(attend=with_beams(self.module.attend))
 
-        def step(ids: Array, position: Array, cache: Any) -> tuple[Array, Any]:
-            logits, cache = self.module.bind(params).step(ids, position, cache, memory)
-            return jnp.where(self._never, -jnp.inf, jax.nn.log_softmax(logits)), cache
+        def step(ids: Array, position: Array, layers: Any) -> tuple[Array, Any]:
+            logits, layers = decoder.bind(params).read(*following(layers, ids[:, None], position), memory)
+            return jnp.where(self._never, -jnp.inf, jax.nn.log_softmax(logits[:, 0])), layers
 
-        return beam_search(search, step, model.empty_cache(len(limits) * search.beam, search.length), limits, watch)
+        return beam_search(search, step, self._empty_cache(len(limits) * search.beam, search.length), limits, watch)
 
     def _pooled(
         self, params: Params, source: Tokens, limits: Int[Array, " queue"], search: Search, slots: int
@@ -145,13 +152,15 @@ class Searcher:
             memory = self.module.bind(params).encode(jax.tree.map(lambda x: x.at[numbers].get(mode="clip"), source))
             return list(map(HeadsFirst.of, memory.layers)), memory.segment_ids
 
-        def step(reading: Reading, cache: Any, memory: Any) -> tuple[Array, Any]:
-            ones = jnp.ones_like(reading.ids)
+        def step(reading: Reading, layers: Any, memory: Any) -> tuple[Array, Any]:
             # A slot that has stopped at the longest limit stands one past the last position.
-            positions = jnp.minimum(reading.positions, search.length - 1)[:, None] * ones
-            mask = Ancestry(ones, ones, offset=reading.offset, visible=reading.visible)
-            tokens = Tokens(reading.ids, ones, positions)
-            return self.module.bind(params).read(tokens, Cache(cache, reading.offset, mask), Memory(*memory))
+            positions = jnp.minimum(reading.positions, search.length - 1)
+            tokens, cache = side_by_side(layers, reading.ids, positions, reading.visible, reading.offset)
+            return self.module.bind(params).read(tokens, cache, Memory(*memory))
 
-        cache = self.module.bind(params).empty_cache(slots, search.length * search.beam)
-        return pooled_search(search, encode, step, list(map(HeadsFirst.of, cache)), limits, slots, self._never)
+        layers = self._empty_cache(slots, search.length * search.beam)
+        return pooled_search(search, encode, step, layers, limits, slots, self._never)
+
+    def _empty_cache(self, batch: int, capacity: int) -> list[HeadsFirst]:
+        config = self.module.config
+        return empty_cache(config, config.decoder_depth, batch, capacity, self.module.dtype)

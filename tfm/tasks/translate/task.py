@@ -7,8 +7,7 @@ from jaxtyping import Array
 
 from tfm.data.pairs import Pair
 from tfm.data.parallel import PairBatch, PairRows
-from tfm.layers.flops import stack_flops, vocabulary_flops
-from tfm.layers.vocabulary_loss import vocabulary_loss
+from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.models.seq2seq import Seq2Seq, init_seq2seq
 from tfm.tasks.translate.translator import Translator
 from tfm.training.task import Measure, Params, Sums, Task
@@ -28,7 +27,7 @@ class TranslationTask(Task):
     @property
     def row_flops(self) -> float:
         config, source, target = self.module.config, self.train.source_length, self.train.row_tokens
-        decoder = stack_flops(config, config.decoder_layers or config.layers, target, source)
+        decoder = stack_flops(config, config.decoder_depth, target, source)
         return stack_flops(config, config.layers, source) + decoder + vocabulary_flops(config, target)
 
     def init(self, key: Array) -> Params:
@@ -39,16 +38,9 @@ class TranslationTask(Task):
 
     def sums(self, params: Params, batch: PairBatch, training: bool) -> Sums:
         seeds = jnp.asarray(batch.seeds) if training else None
-
-        def loss(model: Seq2Seq) -> Array:
-            states = model.decode(batch.target, model.encode(batch.source, seeds), seeds)
-            real = (batch.target.segment_ids > 0).astype(jnp.float32)
-            smoothing = self.label_smoothing if training else 0.0
-            return vocabulary_loss(
-                states, model.embedding.table, jnp.asarray(batch.labels), real, smoothing, model.dtype
-            )
-
-        return {"loss": jnp.asarray(self.module.apply(params, method=loss))}
+        smoothing = self.label_smoothing if training else 0.0
+        model = self.module.bind(params)
+        return {"loss": model.loss(batch.source, batch.target, jnp.asarray(batch.labels), smoothing, seeds)}
 
     def validate(self, params: Params, measure: Measure) -> dict[str, float]:
         scores = self.translator._validate(params, self.valid_pairs)

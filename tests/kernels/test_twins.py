@@ -1,5 +1,6 @@
-"""Each hand-written gradient against autodiff of the plain formula."""
+"""Each fast twin against autodiff of the plain function, and the plain function against another library's."""
 
+import dataclasses
 from functools import partial
 
 import flax.linen as nn
@@ -11,10 +12,18 @@ import pytest
 
 from tests.toy import assert_close, random_model
 from tfm import Tokens
-from tfm.layers import block, linear
-from tfm.layers import vocabulary_loss as loss_module
+from tfm.kernels.choice import ACCELERATOR, CPU
+from tfm.kernels.vocabulary_loss import ACCELERATOR_LOSS, CPU_LOSS
 from tfm.layers.linear import Linear
 from tfm.layers.norm import LayerNorm
+from tfm.layers.operations import PLAIN
+
+OPERATIONS = {"plain": PLAIN, "cpu": CPU, "accelerator": ACCELERATOR}
+
+
+@pytest.fixture(params=OPERATIONS)
+def operations(request):
+    return OPERATIONS[request.param]
 
 
 def normal(*shape):
@@ -25,9 +34,10 @@ def outcome(module, params, x):
     return jax.jit(jax.value_and_grad(lambda p, x: jnp.sin(module.apply({"params": p}, x)).sum(), (0, 1)))(params, x)
 
 
-def test_layer_norm_equals_flaxs():
+def test_layer_norm_equals_flaxs(operations):
     params, x = {"scale": normal(8), "bias": normal(8)[::-1]}, 3 * normal(2, 5, 8) + 20
-    assert_close(outcome(LayerNorm(1e-5), params, x), outcome(nn.LayerNorm(1e-5, use_fast_variance=False), params, x))
+    expected = outcome(nn.LayerNorm(1e-5, use_fast_variance=False), params, x)
+    assert_close(outcome(LayerNorm(1e-5, operations.layer_norm), params, x), expected)
 
 
 def test_layer_norm_of_bfloat16_states_equals_flaxs_in_float32():
@@ -39,33 +49,31 @@ def test_layer_norm_of_bfloat16_states_equals_flaxs_in_float32():
         return jax.tree.leaves((y, backward(normal(5, 2, 8).reshape(x.shape).astype(y.dtype))))
 
     plain = with_gradients(nn.LayerNorm(1e-5, use_fast_variance=False), np.float32(x))
-    for actual, expected in zip(with_gradients(LayerNorm(1e-5), x), plain, strict=True):
+    for actual, expected in zip(with_gradients(LayerNorm(1e-5, ACCELERATOR.layer_norm), x), plain, strict=True):
         assert_close(np.float32(actual), expected, 1e-2)
 
 
-@pytest.mark.parametrize("norm", ["pre", "post"])
-def test_an_accelerators_narrow_states_give_the_same_logits_and_gradients(monkeypatch, norm):
+@pytest.mark.parametrize("norm", [pytest.param("pre", marks=pytest.mark.slow), "post"])
+def test_an_accelerators_operations_give_the_plain_logits_and_gradients(norm):
     tokens = Tokens.pack([[[3, 4, 5], [6, 7]], [range(1, 9)]], 8)
 
-    def with_gradients(dtype):
+    def with_gradients(dtype, operations):
         model, params = random_model(dtype, norm=norm, activation="gelu", layers=1)
-        logits = partial(model.apply, source=tokens, target=tokens, seeds=np.uint32([1, 2]))
+        logits = partial(
+            model.clone(operations=operations).apply, source=tokens, target=tokens, seeds=np.uint32([1, 2])
+        )
         return jax.jit(lambda p: (logits(p), jax.grad(lambda p: jnp.square(logits(p)).sum())(p)))(params)
 
-    wide = with_gradients("bfloat16")
-    monkeypatch.setattr(block, "state_dtype", lambda dtype: dtype)
-    narrow = with_gradients("bfloat16")
-    assert narrow[0].dtype == np.float32
-    assert (narrow[0] != wide[0]).any()
-    for actual, expected in zip(narrow, with_gradients("float32"), strict=True):
+    fast = with_gradients("bfloat16", ACCELERATOR)
+    assert fast[0].dtype == np.float32
+    for actual, expected in zip(fast, with_gradients("float32", PLAIN), strict=True):
         assert_close(actual, expected, 4e-2)
 
 
 @pytest.mark.parametrize(("dtype", "chosen", "whole"), [("float32", None, 1), ("bfloat16", None, 0), ("f", "high", 0)])
-def test_an_accelerator_is_told_not_to_round_float32(monkeypatch, dtype, chosen, whole):
-    monkeypatch.setattr(linear, "on_cpu", lambda: False)
+def test_an_accelerator_is_told_not_to_round_float32(dtype, chosen, whole):
     model, params = random_model(dtype, layers=1)
-    tokens = Tokens.pad([[3, 4]])
+    model, tokens = model.clone(operations=ACCELERATOR), Tokens.pad([[3, 4]])
     with jax.default_matmul_precision(chosen):
         program = jax.jit(jax.grad(lambda p: model.apply(p, tokens, tokens).sum())).lower(params).as_text()
     # LayerNorm's gradient has products with a vector, in float32 whatever the precision.
@@ -74,56 +82,59 @@ def test_an_accelerator_is_told_not_to_round_float32(monkeypatch, dtype, chosen,
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 3e-2)])
-def test_linear_equals_flaxs(dtype, tolerance):
+def test_linear_equals_flaxs(operations, dtype, tolerance):
     params, x = {"kernel": 0.3 * normal(8, 6), "bias": normal(6)}, normal(2, 5, 8)
-    assert_close(outcome(Linear(6, dtype), params, x), outcome(nn.Dense(6), params, x), tolerance)
+    actual = outcome(Linear(6, dtype, affine=operations.affine), params, x)
+    assert_close(actual, outcome(nn.Dense(6), params, x), tolerance)
 
 
-@pytest.mark.parametrize("cpu", [True, False])
 @pytest.mark.parametrize(("chunk", "smoothing"), [(1, 0.1), (600, 0.0), (10**6, 0.3)])
-def test_the_chunked_loss_equals_optaxs_on_one_hot_labels(monkeypatch, chunk, smoothing, cpu):
-    monkeypatch.setattr(loss_module, "on_cpu", lambda: cpu)
-    monkeypatch.setattr(loss_module, "CPU_CHUNK" if cpu else "ACCELERATOR_CHUNK", chunk)
+def test_the_vocabulary_loss_equals_optaxs_on_one_hot_labels(operations, chunk, smoothing):
+    loss = operations.vocabulary_loss
+    if operations is not PLAIN:
+        loss = dataclasses.replace(loss, chunk=chunk)
     labels = np.random.default_rng(0).integers(30, size=(3, 13))
     weights = np.float32(normal(3, 13) > -0.5)
 
-    def plain(states, table, bias):
+    def optaxs(states, table, bias):
         wanted = optax.smooth_labels(jax.nn.one_hot(labels, 30), smoothing)
         logits = states @ table.T + (0 if bias is None else bias)
         return 0.5 * jnp.sum(weights * optax.softmax_cross_entropy(logits, wanted))
 
-    def chunked(states, table, bias):
-        return 0.5 * loss_module.vocabulary_loss(states, table, labels, weights, smoothing, bias=bias)
+    def ours(states, table, bias):
+        return 0.5 * loss(states, table, labels, weights, smoothing, bias=bias)
 
     inputs = normal(3, 13, 8), normal(30, 8), None if chunk == 1 else normal(30)
-    actual, expected = (jax.jit(jax.value_and_grad(f, (0, 1, 2)))(*inputs) for f in (chunked, plain))
+    actual, expected = (jax.jit(jax.value_and_grad(f, (0, 1, 2)))(*inputs) for f in (ours, optaxs))
     assert_close(actual[0], expected[0])
     assert_close(actual[1], expected[1])
 
 
 def test_the_loss_rounds_to_the_nearest_bfloat16():
     exps = np.exp(8 * normal(1000) - 30, dtype=np.float32)
-    assert np.array_equal(loss_module._narrowed(jnp.asarray(exps), "bfloat16"), exps.astype(jnp.bfloat16))
+    assert np.array_equal(CPU_LOSS.rounded(jnp.asarray(exps), "bfloat16"), exps.astype(jnp.bfloat16))
 
 
+@pytest.mark.parametrize("loss", [CPU_LOSS, ACCELERATOR_LOSS])
 @pytest.mark.parametrize("bits", [0x7FC00000, 0xFFFFFFFF, 0x7F800000])
-def test_a_state_that_is_not_finite_spoils_the_bfloat16_loss(bits):
+def test_a_state_that_is_not_finite_spoils_the_bfloat16_loss(loss, bits):
     states, labels = np.array(normal(1, 4, 8), np.float32), np.zeros((1, 4), int)
     states.view(np.uint32)[0, 1, 2] = bits
-    assert not np.isfinite(loss_module.vocabulary_loss(states, normal(30, 8), labels, labels + 1.0, dtype="bfloat16"))
+    assert not np.isfinite(jax.jit(partial(loss, dtype="bfloat16"))(states, normal(30, 8), labels, labels + 1.0))
 
 
+@pytest.mark.parametrize("operations", ["plain", "cpu"], indirect=True)
 @pytest.mark.parametrize("shape", [(1, 1, 8, 1), (1, 64, 128, 2), (3, 1, 1, 64), (2, 40, 96, 32), (2, 40, 32, 96)])
-def test_bfloat16_gradients_run_at_any_shape_and_may_be_transposed(shape):
+def test_bfloat16_gradients_run_at_any_shape_and_may_be_transposed(operations, shape):
     """XLA picks a kernel by the shape, and has none for a bfloat16 product that it has folded a transposition into."""
     *rows, width, features = shape
     x, kernel, table = normal(*rows, width), 0.1 * normal(width, features), 0.1 * normal(width + 1, features)
 
     def gradients(dtype):
         def loss(x, kernel, table):
-            states = Linear(features, dtype).apply({"params": {"kernel": kernel, "bias": table[0]}}, x)
+            states = operations.affine(x, kernel, table[0], dtype)
             labels, weights = np.zeros(rows, int), np.ones(rows, np.float32)
-            return loss_module.vocabulary_loss(states, table, labels, weights, dtype=dtype, bias=table[:, 0])
+            return operations.vocabulary_loss(states, table, labels, weights, dtype=dtype, bias=table[:, 0])
 
         return jax.jit(lambda *inputs: [d.T for d in jax.grad(loss, (0, 1, 2))(*inputs)])(x, kernel, table)
 

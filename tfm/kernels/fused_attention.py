@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from tfm.layers.attention import Mask
+from tfm.layers.attention import Mask, attend
 
 CUDNN_MULTIPLE, SPLASH_MULTIPLE = 8, 128
 # Of the queries and keys that are added to make a kernel's lengths. No real token has it.
@@ -22,12 +22,15 @@ def cudnn_attend(
     implementation: Literal["cudnn", "xla"] = "cudnn",
 ) -> Float[Array, "batch queries heads depth"]:
     """cuDNN has no segment ids, so packing goes in as a dense mask."""
-    queries, (q, k, v, mask) = q.shape[1], _padded(q, k, v, mask, CUDNN_MULTIPLE)
+    if v.shape[-1] != q.shape[-1]:  # the one-hot values that read out attention's weights
+        return attend(q, k, v, mask, bias)
+    queries = q.shape[1]
+    q, k, v, mask = _padded(q, k, v, mask, CUDNN_MULTIPLE)
     if bias is not None:
         spare = (0, q.shape[1] - bias.shape[2]), (0, k.shape[1] - bias.shape[3])
         bias = jnp.pad(bias, ((0, 0), (0, 0), *spare)).astype(q.dtype)
     result = jax.nn.dot_product_attention(q, k, v, bias, mask.dense(), implementation=implementation)
-    return result[:, :queries].astype(jnp.float32)
+    return result[:, :queries]
 
 
 def splash_attend(
@@ -43,7 +46,10 @@ def splash_attend(
 
     if bias is not None or (mask.causal and q.shape[1] != k.shape[1]):
         raise ValueError("splash attention takes neither a bias, as --positions alibi has, nor a cache")
-    queries, (q, k, v, mask) = q.shape[1], _padded(q, k, v, mask, SPLASH_MULTIPLE)
+    if v.shape[-1] != q.shape[-1]:
+        return attend(q, k, v, mask, bias)
+    queries = q.shape[1]
+    q, k, v, mask = _padded(q, k, v, mask, SPLASH_MULTIPLE)
     shape = q.shape[1], k.shape[1]
     seen: Any = splash.CausalMask(shape) if mask.causal else splash.FullMask(shape)
     block_q, block_k = (next(size for size in (512, 256, 128) if length % size == 0) for length in shape)
@@ -55,7 +61,7 @@ def splash_attend(
     scaled = (q.astype(jnp.float32) * q.shape[-1] ** -0.5).astype(q.dtype)
     segments = splash.SegmentIds(mask.query_segments, mask.key_segments)
     result = jax.vmap(kernel)(*(x.swapaxes(1, 2) for x in (scaled, k, v)), segments)
-    return result.swapaxes(1, 2)[:, :queries].astype(jnp.float32)
+    return result.swapaxes(1, 2)[:, :queries]
 
 
 def _padded(q: Array, k: Array, v: Array, mask: Mask, multiple: int) -> tuple[Array, Array, Array, Mask]:

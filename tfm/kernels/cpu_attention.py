@@ -4,12 +4,14 @@ Each pass over the queries × keys matrix costs about as much there as a product
 softmax's sum on the narrow side, and never transposes that matrix.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from tfm.kernels.linear import cpu_over_tokens
 from tfm.layers.attention import MASKED, Mask
-from tfm.layers.linear import over_tokens
 
 
 def cpu_attend(
@@ -19,8 +21,10 @@ def cpu_attend(
     mask: Mask,
     bias: Float[Array, "#batch heads queries keys"] | None = None,
 ) -> Float[Array, "batch queries heads depth"]:
-    """Always in float32: these products are too small to gain from bfloat16. `bias` gets no gradient."""
+    """Always in float32: these products are too small to gain from bfloat16."""
     q, k, v = (x.astype(jnp.float32).swapaxes(1, 2) for x in (q, k, v))
+    if bias is not None:
+        bias = jnp.broadcast_to(bias, (*q.shape[:3], k.shape[2])).astype(jnp.float32)
     return _attend(q * q.shape[-1] ** -0.5, k, v, mask.dense(), bias).swapaxes(1, 2)
 
 
@@ -29,25 +33,26 @@ def _attend(q: Array, k: Array, v: Array, allowed: Array, bias: Array | None) ->
     return _forward(q, k, v, allowed, bias)[0]
 
 
-def _forward(q: Array, k: Array, v: Array, allowed: Array, bias: Array | None) -> tuple[Array, tuple[Array, ...]]:
+def _forward(q: Array, k: Array, v: Array, allowed: Array, bias: Array | None) -> tuple[Array, Any]:
     scores = jnp.einsum("bhqd,bhkd->bhqk", q, k)
     scores = jnp.where(allowed, scores if bias is None else scores + bias, MASKED)
     # The barriers stop XLA from computing a matrix again for each of its users.
     exps = jax.lax.optimization_barrier(jnp.exp(scores - scores.max(axis=-1, keepdims=True)))
     scale = 1 / exps.sum(axis=-1, keepdims=True)
     result = (exps @ v) * scale
-    return result, (q, k, v, exps, scale, result, allowed.any(axis=-1, keepdims=True))
+    return result, (q, k, v, bias, exps, scale, result, allowed.any(axis=-1, keepdims=True))
 
 
-def _backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array | None, ...]:
-    q, k, v, exps, scale, result, sees_a_key = saved
+def _backward(saved: Any, cotangent: Array) -> tuple[Array | None, ...]:
+    q, k, v, bias, exps, scale, result, sees_a_key = saved
     d_result = cotangent * scale
     # A query that sees no key takes the mean of the values, whatever the scores are.
     d_seen = d_result * sees_a_key
     d_weights = jnp.einsum("bhqd,bhkd->bhqk", d_seen, v) - (d_seen * result).sum(axis=-1, keepdims=True)
     d_scores = jax.lax.optimization_barrier(exps * d_weights)
-    d_k, d_v = (over_tokens(a, b, jnp.float32).swapaxes(2, 3) for a, b in ((q, d_scores), (d_result, exps)))
-    return d_scores @ k, d_k, d_v, None, None
+    d_k = cpu_over_tokens(q, d_scores, jnp.float32).swapaxes(2, 3)
+    d_v = cpu_over_tokens(d_result, exps, jnp.float32).swapaxes(2, 3)
+    return d_scores @ k, d_k, d_v, None, None if bias is None else d_scores
 
 
 _attend.defvjp(_forward, _backward)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from tfm.layers.linear import Linear, affine
+from tfm.layers.linear import Affine, Linear, affine
 
 
 class Lstm(nn.Module):
@@ -17,6 +17,7 @@ class Lstm(nn.Module):
     cells: int
     backward: bool = False
     dtype: DTypeLike = jnp.float32
+    affine: Affine = affine
 
     @nn.compact
     def __call__(
@@ -27,18 +28,20 @@ class Lstm(nn.Module):
         projection = self.param("projection", _matrix, self.cells, width)
 
         def step(carry: Any, inputs: tuple[Array, Array]) -> tuple[Any, Array]:
-            (cell, state, last_segment), (from_input, segment) = carry, inputs
-            goes_on = (segment == last_segment)[:, None]
-            gates = from_input + affine(state * goes_on, recurrent["kernel"], None, self.dtype)
-            remember, forget, show, new = jnp.split(gates, 4, axis=-1)
+            cell, state, last_segment = carry
+            from_input, segment = inputs
+            same_segment = (segment == last_segment)[:, None]
+            gates = from_input + self.affine(state * same_segment, recurrent["kernel"], None, self.dtype)
+            input_gate, forget_gate, output_gate, candidate = jnp.split(gates, 4, axis=-1)
             # The added 1 makes a fresh model keep its memory (Jozefowicz et al. 2015).
-            cell = nn.sigmoid(forget + 1) * cell * goes_on + nn.sigmoid(remember) * jnp.tanh(new)
-            state = affine(nn.sigmoid(show) * jnp.tanh(cell), projection["kernel"], None, self.dtype)
+            cell = nn.sigmoid(forget_gate + 1) * cell * same_segment + nn.sigmoid(input_gate) * jnp.tanh(candidate)
+            state = self.affine(nn.sigmoid(output_gate) * jnp.tanh(cell), projection["kernel"], None, self.dtype)
             return (cell, state, segment), state
 
         empty = jnp.zeros((batch, self.cells)), jnp.zeros((batch, width)), jnp.zeros(batch, int)
-        inputs = Linear(4 * self.cells, self.dtype, name="input")(x.swapaxes(0, 1)), segment_ids.T
-        return jax.lax.scan(step, empty, inputs, reverse=self.backward)[1].swapaxes(0, 1)
+        from_inputs = Linear(4 * self.cells, self.dtype, affine=self.affine, name="input")(x.swapaxes(0, 1))
+        _, states = jax.lax.scan(step, empty, (from_inputs, segment_ids.T), reverse=self.backward)
+        return states.swapaxes(0, 1)
 
 
 def _matrix(key: Array, *shape: int) -> dict[str, Array]:

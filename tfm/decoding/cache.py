@@ -1,0 +1,104 @@
+"""The key/value cache of a decoder: where the new tokens' keys go, and which keys each token sees."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+from tfm.layers.attention import Attend, KeyValues, Mask
+from tfm.layers.config import TransformerConfig
+from tfm.layers.stack import Cache
+from tfm.tokens import Tokens
+
+Offset = Int[Array, ""] | int
+
+
+class HeadsFirst(NamedTuple):
+    """Stands in for `KeyValues`. XLA cancels these transposes against those in `attend`, so a step copies nothing."""
+
+    stored_keys: Float[Array, "batch heads depth keys"]
+    stored_values: Float[Array, "batch heads keys depth"]
+
+    @classmethod
+    def of(cls, plain: KeyValues) -> "HeadsFirst":
+        return cls(plain.keys.transpose(0, 2, 3, 1), plain.values.swapaxes(1, 2))
+
+    @property
+    def keys(self) -> Float[Array, "batch keys heads depth"]:
+        return self.stored_keys.transpose(0, 3, 1, 2)
+
+    @property
+    def values(self) -> Float[Array, "batch keys heads depth"]:
+        return self.stored_values.swapaxes(1, 2)
+
+
+class Writer(NamedTuple):
+    """One block's keys and values, and where the next ones go."""
+
+    stored: HeadsFirst
+    offset: Offset
+
+    def extended(self, new: KeyValues) -> Any:
+        new_keys, new_values = HeadsFirst.of(new)
+        keys = jax.lax.dynamic_update_slice_in_dim(self.stored.stored_keys, new_keys, self.offset, 3)
+        values = jax.lax.dynamic_update_slice_in_dim(self.stored.stored_values, new_values, self.offset, 2)
+        return HeadsFirst(keys, values)
+
+
+@struct.dataclass
+class Ancestry(Mask):
+    """Each query is a beam, and sees the keys that it and its ancestors wrote."""
+
+    visible: Bool[Array, "batch queries keys"] = struct.field(kw_only=True)
+
+    def dense(self) -> Bool[Array, "batch 1 queries keys"]:
+        return self.visible[:, None]
+
+
+def empty_cache(config: TransformerConfig, depth: int, batch: int, capacity: int, dtype: DTypeLike) -> list[HeadsFirst]:
+    zeros = jnp.zeros((batch, capacity, config.heads, config.head_width), dtype)
+    return [HeadsFirst.of(KeyValues(zeros, zeros))] * depth
+
+
+def following(layers: Sequence[HeadsFirst], ids: Int[Array, "batch new"], position: Offset) -> tuple[Tokens, Cache]:
+    """What a model's `read` takes for `ids` that follow the first `position` tokens of each row."""
+    ones = jnp.ones_like(ids)
+    tokens = Tokens(ids, ones, position + jnp.arange(ids.shape[1]) * ones)
+    key_positions = _places(layers)
+    mask = Mask(ones, jnp.ones_like(key_positions), causal=True, offset=position)
+    return tokens, Cache([Writer(layer, position) for layer in layers], mask, key_positions)
+
+
+def side_by_side(
+    layers: Sequence[HeadsFirst],
+    ids: Int[Array, "batch beam"],
+    positions: Int[Array, " batch"],
+    visible: Bool[Array, "batch beam keys"],
+    offset: Offset,
+) -> tuple[Tokens, Cache]:
+    """The same for one token of each beam, where a sentence's beams share a row. A key's place is not its position."""
+    ones = jnp.ones_like(ids)
+    tokens = Tokens(ids, ones, positions[:, None] * ones)
+    mask = Ancestry(ones, ones, visible=visible)
+    return tokens, Cache([Writer(layer, offset) for layer in layers], mask, _places(layers))
+
+
+def _places(layers: Sequence[HeadsFirst]) -> Int[Array, "1 keys"]:
+    return jnp.arange(layers[0].keys.shape[1])[None]
+
+
+def with_beams(attend: Attend) -> Attend:
+    """For beams that are consecutive rows. In cross-attention they become queries on one copy of their memory."""
+
+    def attend_with_beams(q: Array, k: Array, v: Array, mask: Mask, bias: Array | None = None) -> Array:
+        if len(q) == len(k):
+            return attend(q, k, v, mask, bias)
+        mask = Mask(mask.query_segments.reshape(len(k), -1), mask.key_segments)
+        grouped = attend(q.reshape(len(k), -1, *q.shape[2:]), k, v, mask, bias)
+        return grouped.reshape(*q.shape[:3], -1)
+
+    return attend_with_beams

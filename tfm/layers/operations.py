@@ -1,0 +1,22 @@
+"""The functions that a module computes with. They are the plain ones, unless a caller passes in faster twins."""
+
+from dataclasses import dataclass
+
+from tfm.layers.attention import Attend, attend
+from tfm.layers.feed_forward import Activate, activate
+from tfm.layers.linear import Affine, affine
+from tfm.layers.loss import VocabularyLoss, vocabulary_loss
+from tfm.layers.norm import Normalise, layer_norm
+
+
+@dataclass(frozen=True)
+class Operations:
+    attend: Attend = attend
+    affine: Affine = affine
+    layer_norm: Normalise = layer_norm
+    activate: Activate = activate
+    vocabulary_loss: VocabularyLoss = vocabulary_loss
+    low_precision_states: bool = False  # a stack keeps its states in the model's `dtype`, and not in float32
+
+
+PLAIN = Operations()

@@ -1,0 +1,112 @@
+"""A stack of blocks: an encoder, or with a causal mask a decoder (section 3.1)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from tfm.layers.attention import Attend, KeyValues, Mask, attend
+from tfm.layers.block import Block, BlockCache, Context, States
+from tfm.layers.config import TransformerConfig
+from tfm.layers.dropout import Seeds
+from tfm.layers.norm import LayerNorm
+from tfm.layers.operations import PLAIN, Operations
+from tfm.layers.pooling import gather
+from tfm.layers.positions import alibi
+from tfm.tokens import Tokens
+
+
+class Memory(NamedTuple):
+    """An encoder's output, as the keys and values of each of a decoder's blocks."""
+
+    layers: Sequence[KeyValues]
+    segment_ids: Int[Array, "batch length"]
+
+
+class Cache(NamedTuple):
+    """What a decoder has read before, and which of it the new tokens see. `decoding/cache.py` makes it."""
+
+    layers: Sequence[BlockCache]
+    mask: Mask
+    key_positions: Int[Array, "#batch keys"]
+
+
+class Stack(nn.Module):
+    config: TransformerConfig
+    depth: int
+    causal: bool = False
+    dtype: DTypeLike = jnp.float32
+    attend: Attend = attend
+    block: type[Block] = Block
+    remat: bool = False  # compute each block again in the backward pass, and keep only its input
+    operations: Operations = PLAIN
+
+    def setup(self) -> None:
+        block = nn.remat(self.block, methods=("__call__", "at")) if self.remat else self.block
+        self.layer = [
+            block(self.config, self.dtype, self.attend, operations=self.operations) for _ in range(self.depth)
+        ]
+        self.norm = LayerNorm(self.config.norm_epsilon, self.operations.layer_norm)
+
+    def __call__(
+        self,
+        x: States,
+        tokens: Tokens,
+        seeds: Seeds | None = None,
+        memory: Memory | None = None,
+        cache: Cache | None = None,
+    ) -> tuple[States, list[KeyValues]]:
+        """The last states, and the keys and values that each block's self-attention saw."""
+        context = self._context(tokens, seeds, memory, cache)
+        x = x.astype(self._state_dtype)
+        all_key_values = []
+        for n, block in enumerate(self.layer):
+            self.sow("intermediates", "states", x.astype(jnp.float32))
+            block_memory = memory.layers[n] if memory else None
+            block_cache = cache.layers[n] if cache else None
+            x, key_values = block(x, context, block_memory, block_cache)
+            all_key_values.append(key_values)
+        x = self._output(x)
+        self.sow("intermediates", "states", x)
+        return x, all_key_values
+
+    def memory(self, states: States, segment_ids: Int[Array, "batch length"]) -> Memory:
+        """Projects an encoder's `states` for this decoder, once for all the tokens that it will read."""
+        states = states.astype(self._state_dtype)
+        return Memory([block.cross_attention.key_values(states) for block in self.layer], segment_ids)
+
+    def _context(self, tokens: Tokens, seeds: Seeds | None, memory: Memory | None, cache: Cache | None) -> Context:
+        mask = cache.mask if cache else Mask(tokens.segment_ids, tokens.segment_ids, self.causal)
+        memory_mask = Mask(tokens.segment_ids, memory.segment_ids) if memory else None
+        bias = None
+        if self.config.positions == "alibi":
+            key_positions = cache.key_positions if cache else tokens.positions
+            bias = alibi(tokens.positions, key_positions, self.config.heads)
+        return Context(mask, tokens.positions, bias, memory_mask, seeds)
+
+    def _output(self, x: States) -> States:
+        """Pre-norm blocks leave their last sum as it is, so it is normalised here."""
+        x = x.astype(jnp.float32)
+        return self.norm(x) if self.config.norm == "pre" else x
+
+    @property
+    def _state_dtype(self) -> DTypeLike:
+        return self.dtype if self.operations.low_precision_states else jnp.float32
+
+    def at(
+        self, x: States, tokens: Tokens, seeds: Seeds | None, indices: Int[Array, "batch indices"]
+    ) -> Float[Array, "batch indices width"]:
+        """The last states at some tokens, such as the masked ones. If they are few, the last block skips the rest."""
+        stock = self.block is Block and self.attend is attend  # a user's own parts always get whole rows
+        few = indices.shape[1] < 0.75 * x.shape[1]
+        if not (stock and few) or self.causal or self.config.positions == "alibi":
+            states, _ = self(x, tokens, seeds)
+            return gather(states, indices)
+        context = self._context(tokens, seeds, None, None)
+        x = x.astype(self._state_dtype)
+        for block in self.layer[:-1]:
+            x, _ = block(x, context)
+        return self._output(self.layer[-1].at(x, context, indices))

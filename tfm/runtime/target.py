@@ -1,0 +1,49 @@
+"""The devices that a program is built for. They are an argument, so that a CPU can build a GPU's program."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+ROWS = "rows"  # the axis of a mesh
+# XLA would compile and time many Triton kernels for each product, which is slow and does not beat cuBLAS. And it
+# would copy the operands of a layer's products side by side, to multiply them at once.
+GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_dot_merger_threshold_mb": 0}
+
+
+@dataclass(frozen=True)
+class Target:
+    platform: str  # cpu, gpu or tpu
+    kind: str  # such as "NVIDIA H100 80GB HBM3"
+    devices: tuple[Any, ...]  # each process's are consecutive, so that it holds one slice of a batch
+    present: bool = True  # or else programs can be compiled for it, and not run
+
+    @classmethod
+    def everywhere(cls) -> Self:
+        """The devices of all processes."""
+        devices = sorted(jax.devices(), key=lambda device: device.process_index)
+        return cls(devices[0].platform, devices[0].device_kind, tuple(devices))
+
+    @classmethod
+    def here(cls) -> Self:
+        """The devices of this process."""
+        devices = jax.local_devices()
+        return cls(devices[0].platform, devices[0].device_kind, tuple(devices))
+
+    @property
+    def count(self) -> int:
+        return len(self.devices)
+
+    @property
+    def mesh(self) -> Mesh:
+        return Mesh(np.array(self.devices), (ROWS,))
+
+    def jit(self, function: Callable[..., Any], **options: Any) -> Any:
+        """`jax.jit` for a whole program, with the compiler's options for this target. One in XLA_FLAGS stands."""
+        wanted = GPU_OPTIONS if self.platform == "gpu" else {}
+        chosen = {name: value for name, value in wanted.items() if name not in os.environ.get("XLA_FLAGS", "")}
+        return jax.jit(function, compiler_options=chosen, **options)
