@@ -1,6 +1,7 @@
 """Masked LM and NSP at BERT-mini's size, against transformers' `BertForPreTraining`, in real tokens a second.
 
-Both sides use the paper's architecture, 30,522 pieces, dropout 0.1 (none on attention weights) and AdamW.
+Both sides use the paper's architecture, 30,522 pieces, dropout 0.1 (none on attention weights) and AdamW. Both
+compute logits at the masked positions alone.
 """
 
 from pathlib import Path
@@ -11,8 +12,8 @@ from benchmarks.turns import our_turn, torch_setups, torch_turn
 from tfm.data.batches import evaluation_batches
 from tfm.data.documents import Documents
 from tfm.interop.bert_names import FIELDS
+from tfm.models.bert import CLASSIC
 from tfm.tasks.jobs import Request
-from tfm.tasks.masked_lm.presets import CLASSIC
 from tfm.tasks.masked_lm.runs import prepare
 from tfm.tokens import Tokens
 
@@ -26,7 +27,7 @@ def make(side: str, data: Path, scratch: Path):
     job = prepare(documents, None, Request(scratch / "bert", "mini", options=OPTIONS))
     if side == "tfm":
         return our_turn(job, lambda batch: (batch.tokens.segment_ids > 0).sum(), STEPS)
-    return torch_turn(side, torch_model(job), sorted_batches(job), STEPS)
+    return torch_turn(side, torch_model(job.task.module.config), sorted_batches(job), STEPS)
 
 
 def sorted_batches(job) -> list:
@@ -51,24 +52,30 @@ def sorted_batches(job) -> list:
         ids, types, labels, is_random = (
             torch.tensor(Tokens.pad(part).ids).long() for part in zip(*members, strict=True)
         )
-        inputs = [ids, (ids > 0).long(), types, labels.masked_fill(labels == 0, -100), is_random[:, 0].contiguous()]
+        masked = labels.flatten().nonzero()[:, 0]
+        inputs = [ids, types, masked, labels.flatten()[masked], is_random[:, 0].contiguous(), (ids > 0)[:, None, None]]
         batches.append((inputs, int((ids > 0).sum())))
     return batches
 
 
-def torch_model(job):
+def torch_model(ours):
     import torch
     import transformers
 
-    fields = {theirs: getattr(job.task.module.config, ours) for ours, theirs in FIELDS["bert"].items()}
+    fields = {theirs: getattr(ours, name) for name, theirs in FIELDS["bert"].items()}
+    fields["hidden_act"] = ours.activation.replace("gelu_new", "gelu_pytorch_tanh")
     config = transformers.BertConfig(**fields, attention_probs_dropout_prob=0.0, attn_implementation="sdpa")
 
     class Model(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.bert = transformers.BertForPreTraining(config)
+            self.stock = transformers.BertForPreTraining(config)
 
-        def forward(self, ids, mask, types, labels, is_random):
-            return self.bert(ids, mask, types, labels=labels, next_sentence_label=is_random).loss
+        def forward(self, ids, types, masked, labels, is_random, attention_mask=None):
+            """It calls the model's parts, since the whole makes a mask even where none is needed."""
+            bert, loss = self.stock.bert, torch.nn.functional.cross_entropy
+            states = bert.encoder(bert.embeddings(ids, types), attention_mask).last_hidden_state
+            words, pairs = self.stock.cls(states.flatten(0, 1)[masked], bert.pooler(states))
+            return loss(words, labels) + loss(pairs, is_random)
 
     return Model().train()

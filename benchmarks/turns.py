@@ -8,7 +8,6 @@ import jax
 from benchmarks.sides import Turn
 from tfm.data.batches import training_batches
 from tfm.runtime.hardware import default_precision, peak_flops
-from tfm.training.step import Stepper
 
 RATE = 1e-4
 
@@ -21,7 +20,7 @@ def torch_setups() -> list[str]:
 
 def our_turn(job, real_tokens: Callable, steps: int) -> Turn:
     """The trainer's own step and data loader."""
-    stepper = Stepper(job.task, job.training)
+    stepper = job.plan().stepper
     state = stepper.new_state()
     batches = training_batches(job.task.train, stepper.batch_rows, stepper.row_multiple, seed=0)
 
@@ -35,10 +34,11 @@ def our_turn(job, real_tokens: Callable, steps: int) -> Turn:
         return tokens
 
     flops = job.task.row_flops * len(job.task.train) / job.task.train.tokens
-    return Turn(turn, {"flops_per_token": flops, "peak_flops": peak_flops(job.training.dtype)})
+    facts = {"flops_per_token": flops, "peak_flops": peak_flops(job.training.dtype), "notes": job.setup.notes}
+    return Turn(turn, facts)
 
 
-def torch_turn(setup: str, model, batches: list, steps: int) -> Turn:
+def torch_turn(setup: str, model, batches: list, steps: int, dynamic: bool = True, clip: float = 1.0) -> Turn:
     """`model(*inputs)` is the loss, and `batches` are (inputs, real tokens), made ahead so that loading is free.
 
     They are sorted by length. Every turn takes the same even sample of them, so that the kernels which PyTorch makes
@@ -50,7 +50,7 @@ def torch_turn(setup: str, model, batches: list, steps: int) -> Turn:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model, batches = model.to(device), [([x.to(device) for x in inputs], real) for inputs, real in batches]
     optimizer = torch.optim.AdamW(model.parameters(), RATE, fused=True)
-    loss_of = torch.compile(model, dynamic=True) if "compiled" in setup else model
+    loss_of = torch.compile(model, dynamic=dynamic) if "compiled" in setup else model
 
     def turn() -> int:
         tokens = 0
@@ -58,7 +58,8 @@ def torch_turn(setup: str, model, batches: list, steps: int) -> Turn:
             with torch.autocast(device, torch.bfloat16, enabled="bfloat16" in setup):
                 loss = loss_of(*inputs)
             loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            if clip:
+                torch.nn.utils.clip_grad_norm_(model.parameters(), clip)
             optimizer.step()
             optimizer.zero_grad()
             tokens += real
