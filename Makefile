@@ -1,13 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
-REPORT ?= runs/bench.json
 DEMO := runs/demo
 # Compiling every file of every package would double the time of an install; Python compiles what it imports.
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 # The tests spend their time compiling, on one core each.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-slow test-all check bench notebooks test-gpu bench-gpu
+.PHONY: install demo test test-slow test-all check bench notebooks test-gpu bench-gpu gpu-report
 
 install: .venv/installed
 
@@ -43,11 +42,14 @@ notebooks: install
 	$(BIN)/python -m notebooks.run
 
 bench: .venv/peers
-	$(BIN)/python -m benchmarks.compare --data '$(DATA)' --report '$(REPORT)' $(JOBS)
+	$(BIN)/python -m benchmarks.compare --data '$(DATA)' $(if $(REPORT),--report '$(REPORT)') $(JOBS)
 
-# These two install nothing: PYTHON has JAX for its accelerator, this project's dependencies, and pytest or the peers.
+# These install nothing: PYTHON has JAX for its accelerator, this project's dependencies, and pytest or the peers.
 test-gpu:
 	TFM_TEST_ACCELERATOR=1 $(PYTHON) -m pytest -m accelerator tests/accelerator
 
 bench-gpu:
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m benchmarks.compare train_bert_base $(if $(DATA),--data '$(DATA)') --report '$(REPORT)'
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m benchmarks.compare train_bert_base train_transformer_base $(if $(REPORT),--report '$(REPORT)')
+
+gpu-report:
+	$(PYTHON) -m benchmarks.gpu_report $(if $(REPORT),--report '$(REPORT)')

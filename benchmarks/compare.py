@@ -4,6 +4,7 @@ Every side has a process of its own, so that it has its own allocator settings a
 
 A job is a module with `peers()`, the names of the other sides, and `make(side, data, scratch)`, which gives a `Turn`.
 It may have `agreement(ours, theirs)`, and `ASIDE`: further contests by name, each one of our sides and its peers.
+With `START_TOGETHER` its sides compile at the same time, which suits a host with cores to spare.
 """
 
 import argparse
@@ -55,7 +56,7 @@ def serve(job: str, side: str, data: Path, scratch: Path) -> None:
 
 
 class Side:
-    def __init__(self, job: str, name: str, data: Path, scratch: Path) -> None:
+    def __init__(self, job: str, name: str, data: Path, scratch: Path, wait: bool) -> None:
         print(f"{job}: starting {name}", file=sys.stderr)
         command = [sys.executable, "-m", "benchmarks.compare", job, "--data", data, "--serve", name, scratch]
         # An empty compilation cache, so that the first turn shows what compiling costs.
@@ -64,7 +65,8 @@ class Side:
         )
         self.process = subprocess.Popen(command, stdin=-1, stdout=-1, text=True, env=os.environ | own)
         self.name, self.speeds, self.facts = name, [], {}
-        self.read()
+        if wait:
+            self.read()
 
     def read(self) -> None:
         line = self.process.stdout.readline()
@@ -90,7 +92,11 @@ def compare(name: str, data: Path, scratch: Path, rounds: int) -> dict:
     job = importlib.import_module(f"benchmarks.{name}")
     main, aside = (OURS, job.peers()), getattr(job, "ASIDE", {})
     names = dict.fromkeys(side for ours, peers in (main, *aside.values()) for side in (ours, *peers))
-    sides = {side: Side(name, side, data, scratch) for side in names}
+    together = getattr(job, "START_TOGETHER", False)
+    sides = {side: Side(name, side, data, scratch, wait=not together) for side in names}
+    if together:
+        for side in sides.values():
+            side.read()
     for _ in range(rounds):
         for side in sides.values():
             side.take_turn()
@@ -106,10 +112,13 @@ def compare(name: str, data: Path, scratch: Path, rounds: int) -> dict:
         return found | {"peak_megabytes": peak, "memory_ratio": peak / best.facts["peak_megabytes"]}
 
     flops, peak = sides[OURS].facts["flops_per_token"], sides[OURS].facts["peak_flops"]
+    share = peak and sides[OURS].speed * flops / peak
+    if share and share > 1:  # a CPU was busy while its peak was measured
+        peak = share = None
     return {
         **contest(*main),
         "matrix_product_gflops": peak and peak / 1e9,
-        "matrix_product_share": peak and sides[OURS].speed * flops / peak,
+        "matrix_product_share": share,
         "cpu": cpu_name(),
         **{title: contest(*pair) for title, pair in aside.items()},
         "sides": {side.name: {"tokens_per_second": side.speed, **side.facts} for side in sides.values()},

@@ -39,7 +39,7 @@ def make(side: str, data: Path, scratch: Path) -> Turn:
 
 def ours(lines: list[str], tokens: int) -> tuple:
     import tfm
-    from tfm.layers.flops import stack_flops
+    from tfm.models.flops import stack_flops
     from tfm.runtime.hardware import peak_flops
 
     encoder = tfm.load(MODEL, dtype="float32")

@@ -1,36 +1,40 @@
 """BERT-base on one GPU in bfloat16, against transformers under `torch.compile`, in real tokens a second.
 
-The text is made of random words, since speed does not depend on what it says, so no data is needed.
+Speed does not depend on what a text says, so it is made up. Its documents are long, which leaves our attention little
+to skip. The peer has the best case: full rows of one shape with no mask, logits at the masked positions alone, and
+GELU by tanh.
 """
 
-import subprocess
-import sys
 from pathlib import Path
 
-import numpy as np
-
-from benchmarks.train_bert import sorted_batches, torch_model
+from benchmarks import made_up, on_gpu
+from benchmarks.train_bert import torch_model
 from benchmarks.turns import our_turn, torch_turn
-from tfm.data.wordpiece import SPECIAL, WordPiece
+from tfm.data.documents import Documents
+from tfm.data.masking import PAPER_RATE
+from tfm.models.bert import BertConfig
 from tfm.tasks.jobs import Request
 from tfm.tasks.masked_lm.runs import prepare
 
-STEPS, PIECES = 20, 30_522
-
-
-def peers() -> list[str]:
-    if subprocess.run([sys.executable, "-c", "import jax, sys; sys.exit(jax.default_backend() != 'gpu')"]).returncode:
-        sys.exit("this benchmark needs JAX with a GPU")
-    return ["torch bfloat16 compiled"]
+peers = on_gpu.peers
+START_TOGETHER = True
+ROWS, CONFIG = 64, BertConfig.preset("base").updated(on_gpu.SIZES)
 
 
 def make(side: str, data: Path, scratch: Path):
-    chance, words = np.random.default_rng(0), np.array([f"w{n}" for n in range(PIECES - len(SPECIAL) - 1)])
-    WordPiece([*SPECIAL, ".", *words.tolist()], lowercase=True).save(scratch)
-    sentences = [(n // 100, " ".join(chance.choice(words, chance.integers(8, 40))) + ".") for n in range(40_000)]
-    options = {"batch_tokens": 64 * 512, "dtype": "bfloat16"}
-    job = prepare(sentences, None, Request(scratch / "bert", "base", tokenizer=scratch, options=options))
-    if side == "tfm":
-        print(*job.setup.notes, file=sys.stderr)
-        return our_turn(job, lambda batch: (batch.tokens.segment_ids > 0).sum(), STEPS)
-    return torch_turn(side, torch_model(job), sorted_batches(job), STEPS)
+    if side != "tfm":
+        config = CONFIG.updated({"vocab_size": on_gpu.aligned(CONFIG.vocab_size), "activation": "gelu_new"})
+        turn = torch_turn(side, torch_model(config), [random_batch()], on_gpu.STEPS, dynamic=False)
+        return on_gpu.with_kernel(side, turn)
+    text = Documents(made_up.write_documents(scratch / "text", 400, CONFIG.vocab_size))
+    options = on_gpu.SIZES | {"batch_tokens": ROWS * CONFIG.max_length}
+    job = prepare(text, None, Request(scratch / "bert", "base", tokenizer=scratch / "text", options=options))
+    return our_turn(job, lambda batch: (batch.tokens.segment_ids > 0).sum(), on_gpu.STEPS)
+
+
+def random_batch() -> tuple:
+    import torch
+
+    ids = torch.randint(CONFIG.vocab_size, (ROWS, CONFIG.max_length))
+    masked = torch.randperm(ids.numel())[: round(PAPER_RATE * ids.numel())].sort().values
+    return [ids, ids % 2, masked, ids.flatten()[masked], ids[:, 0] % 2], ids.numel()

@@ -25,7 +25,8 @@ def make(side: str, data: Path, scratch: Path):
     )
     if side == "tfm":
         return our_turn(job, lambda batch: (batch.target.segment_ids > 0).sum(), STEPS)
-    return torch_turn(side, torch_model(job), sorted_batches(job), STEPS)
+    model = torch_model(job.task.module.config, job.task.label_smoothing)
+    return torch_turn(side, model, sorted_batches(job), STEPS)
 
 
 def sorted_batches(job) -> list:
@@ -44,11 +45,9 @@ def sorted_batches(job) -> list:
     return batches
 
 
-def torch_model(job):
+def torch_model(config, smoothing: float, padded: bool = True):
     import torch
     from torch import nn
-
-    config = job.task.module.config
 
     class Model(nn.Module):
         def __init__(self):
@@ -69,16 +68,16 @@ def torch_model(job):
             return nn.functional.dropout(x, config.dropout)
 
         def forward(self, source, target, labels):
+            padding = source == 0 if padded else None
             states = self.body(
                 self.embed(source),
                 self.embed(target),
-                tgt_mask=nn.Transformer.generate_square_subsequent_mask(target.shape[1]),
+                tgt_mask=nn.Transformer.generate_square_subsequent_mask(target.shape[1], target.device),
                 tgt_is_causal=True,
-                src_key_padding_mask=source == 0,
-                memory_key_padding_mask=source == 0,
+                src_key_padding_mask=padding,
+                memory_key_padding_mask=padding,
             )
             logits = states.flatten(0, 1) @ self.table.T
-            smoothing = job.task.label_smoothing
             return nn.functional.cross_entropy(logits, labels.flatten(), ignore_index=0, label_smoothing=smoothing)
 
     return Model()

@@ -40,7 +40,7 @@ def make(side: str, data: Path, scratch: Path) -> Turn:
 
 def ours(side: str, run: Path, lines: list[str], tokens: int) -> tuple:
     import tfm
-    from tfm.layers.flops import stack_flops, vocabulary_flops
+    from tfm.models.flops import stack_flops, vocabulary_flops
     from tfm.runtime.hardware import peak_flops
 
     translator = tfm.load(run, dtype="float32")

@@ -7,8 +7,9 @@ import pytest
 import tfm
 from tests import toy
 from tests.toy import QUICK, assert_close, records, toy_documents, toy_pairs, write_documents
-from tfm.kernels.checks import TOLERANCE, mismatch
-from tfm.kernels.choice import FUSED
+from tfm.kernels.checks import TOLERANCE, attention_mismatch, norm_mismatch
+from tfm.kernels.choice import FUSED, HOPPER, for_training
+from tfm.runtime.target import Target
 
 pytestmark = pytest.mark.accelerator
 
@@ -16,7 +17,9 @@ pytestmark = pytest.mark.accelerator
 @pytest.fixture(scope="module", autouse=True)
 def fused():
     assert jax.default_backend() != "cpu", "JAX has found no GPU or TPU"
-    return "cudnn" if jax.default_backend() == "gpu" else "splash"
+    if jax.default_backend() == "tpu":
+        return "splash"
+    return "hopper" if Target.here().generation == HOPPER else "cudnn"
 
 
 def test_float32_gives_what_the_cpu_does_with_its_gradients():
@@ -59,14 +62,23 @@ def test_each_forerunner_learns(tmp_path, kind):
 
 @pytest.mark.parametrize("depth", [32, 64, 128])
 def test_the_fused_kernel_matches_the_plain_core(fused, depth):
-    assert mismatch(FUSED[fused][0], 4, depth, "bfloat16") < TOLERANCE
+    for name in {fused, fused.replace("hopper", "cudnn")}:
+        assert attention_mismatch(FUSED[name].attend, 4, depth, "bfloat16") < TOLERANCE
+
+
+@pytest.mark.parametrize(("width", "rate"), [(512, 0.0), (768, 0.1), (1024, 0.3)])
+def test_the_norm_that_training_gets_matches_the_plain_one(fused, width, rate):
+    config = tfm.BertConfig(width=width, norm="post", dropout=rate)
+    chosen = for_training(fused, Target.here(), config, "bfloat16", 512)
+    assert norm_mismatch(chosen.operations.add_and_norm, width, rate) < TOLERANCE
+    assert ("norm: fused" in chosen.notes[-1]) == (fused == "hopper"), chosen.notes
 
 
 @pytest.mark.parametrize("extra", [{}, {"remat": True, "fsdp": True}, {"pmap": True, "accumulate": 2}])
 @pytest.mark.parametrize("kind", ["translate", "bert"])
 def test_fused_bfloat16_training_follows_plain_float32(fused, tmp_path, kind, extra):
     def losses(**options):
-        options = QUICK | {"steps": 20, "learning_rate": 1e-3, "width": 128} | options
+        options = QUICK | {"steps": 20, "learning_rate": 3e-4, "width": 512, "heads": 8, "norm": "post"} | options
         if kind == "bert":
             model = tfm.pretrain("bert", write_documents(tmp_path / "text", toy_documents(300)), **options)
         else:

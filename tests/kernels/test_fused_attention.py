@@ -5,7 +5,7 @@ import pytest
 
 import tfm
 from tfm.kernels import choice
-from tfm.kernels.checks import mismatch
+from tfm.kernels.checks import attention_mismatch
 from tfm.kernels.fused_attention import cudnn_attend, splash_attend
 from tfm.runtime.target import Target
 
@@ -14,11 +14,11 @@ CONFIG = tfm.BertConfig(width=16, heads=2)
 
 @pytest.mark.slow
 def test_splash_matches_the_plain_core_with_its_gradients():
-    assert mismatch(partial(splash_attend, interpret=True), 2, 16, "float32") < 1e-5
+    assert attention_mismatch(partial(splash_attend, interpret=True), 2, 16, "float32") < 1e-5
 
 
 def test_what_cudnn_is_handed_gives_the_plain_core_under_xla():
-    assert mismatch(partial(cudnn_attend, implementation="xla"), 2, 8, "float32", biased=True) < 1e-5
+    assert attention_mismatch(partial(cudnn_attend, implementation="xla"), 2, 8, "float32", biased=True) < 1e-5
 
 
 def test_a_kernel_that_cannot_run_is_an_error_if_asked_for():
@@ -27,7 +27,8 @@ def test_a_kernel_that_cannot_run_is_an_error_if_asked_for():
 
 
 def test_a_kernel_that_ignores_the_mask_is_never_chosen(monkeypatch):
-    monkeypatch.setattr(choice, "FUSED", {"bad": (lambda q, k, v, *_: jax.nn.dot_product_attention(q, k, v), "cpu")})
-    kernel = choice.choose_kernel("auto", Target.here(), CONFIG, "float32", 512)
-    assert kernel.attend is tfm.attend
-    assert "bad differs from plain attention" in kernel.reason
+    bad = choice.Fused(lambda q, k, v, *_: jax.nn.dot_product_attention(q, k, v), "tpu", 0)
+    monkeypatch.setattr(choice, "FUSED", {"bad": bad})
+    chosen = choice.for_training("auto", Target("tpu", "any", tuple(jax.devices())), CONFIG, "float32", 512)
+    assert chosen.operations.attend is tfm.attend
+    assert "bad differs from the plain version" in chosen.notes[0]

@@ -12,13 +12,13 @@ import pytest
 
 from tests.toy import assert_close, random_model
 from tfm import Tokens
-from tfm.kernels.choice import ACCELERATOR, CPU
+from tfm.kernels.choice import CPU, GPU
 from tfm.kernels.vocabulary_loss import ACCELERATOR_LOSS, CPU_LOSS
 from tfm.layers.linear import Linear
 from tfm.layers.norm import LayerNorm
 from tfm.layers.operations import PLAIN
 
-OPERATIONS = {"plain": PLAIN, "cpu": CPU, "accelerator": ACCELERATOR}
+OPERATIONS = {"plain": PLAIN, "cpu": CPU, "accelerator": GPU}
 
 
 @pytest.fixture(params=OPERATIONS)
@@ -37,7 +37,7 @@ def outcome(module, params, x):
 def test_layer_norm_equals_flaxs(operations):
     params, x = {"scale": normal(8), "bias": normal(8)[::-1]}, 3 * normal(2, 5, 8) + 20
     expected = outcome(nn.LayerNorm(1e-5, use_fast_variance=False), params, x)
-    assert_close(outcome(LayerNorm(1e-5, operations.layer_norm), params, x), expected)
+    assert_close(outcome(LayerNorm(8, 1e-5, operations.layer_norm), params, x), expected)
 
 
 def test_layer_norm_of_bfloat16_states_equals_flaxs_in_float32():
@@ -49,7 +49,7 @@ def test_layer_norm_of_bfloat16_states_equals_flaxs_in_float32():
         return jax.tree.leaves((y, backward(normal(5, 2, 8).reshape(x.shape).astype(y.dtype))))
 
     plain = with_gradients(nn.LayerNorm(1e-5, use_fast_variance=False), np.float32(x))
-    for actual, expected in zip(with_gradients(LayerNorm(1e-5, ACCELERATOR.layer_norm), x), plain, strict=True):
+    for actual, expected in zip(with_gradients(LayerNorm(8, 1e-5, GPU.layer_norm), x), plain, strict=True):
         assert_close(np.float32(actual), expected, 1e-2)
 
 
@@ -64,7 +64,7 @@ def test_an_accelerators_operations_give_the_plain_logits_and_gradients(norm):
         )
         return jax.jit(lambda p: (logits(p), jax.grad(lambda p: jnp.square(logits(p)).sum())(p)))(params)
 
-    fast = with_gradients("bfloat16", ACCELERATOR)
+    fast = with_gradients("bfloat16", GPU)
     assert fast[0].dtype == np.float32
     for actual, expected in zip(fast, with_gradients("float32", PLAIN), strict=True):
         assert_close(actual, expected, 4e-2)
@@ -73,7 +73,7 @@ def test_an_accelerators_operations_give_the_plain_logits_and_gradients(norm):
 @pytest.mark.parametrize(("dtype", "chosen", "whole"), [("float32", None, 1), ("bfloat16", None, 0), ("f", "high", 0)])
 def test_an_accelerator_is_told_not_to_round_float32(dtype, chosen, whole):
     model, params = random_model(dtype, layers=1)
-    model, tokens = model.clone(operations=ACCELERATOR), Tokens.pad([[3, 4]])
+    model, tokens = model.clone(operations=GPU), Tokens.pad([[3, 4]])
     with jax.default_matmul_precision(chosen):
         program = jax.jit(jax.grad(lambda p: model.apply(p, tokens, tokens).sum())).lower(params).as_text()
     # LayerNorm's gradient has products with a vector, in float32 whatever the precision.

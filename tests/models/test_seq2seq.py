@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import jax
@@ -9,9 +10,8 @@ import tfm
 from tests.toy import assert_close, random_model
 from tfm import Tokens
 from tfm.decoding.cache import empty_cache, following, with_beams
-from tfm.kernels.choice import operations_for
+from tfm.kernels.choice import CPU
 from tfm.kernels.cpu_attention import cpu_attend
-from tfm.runtime.target import Target
 
 SOURCES = [[4, 5, 6, 3], [7, 3], [8, 9, 10, 11, 3], [12, 3]]
 TARGETS = [[2, 13, 14], [2, 15, 16, 17, 18], [2, 19], [2, 20, 21]]
@@ -123,7 +123,7 @@ def test_rows_of_padding_give_a_finite_loss_and_gradients(dtype, attend):
     @jax.jit
     @jax.value_and_grad
     def loss(params, weights):
-        bound = model.clone(operations=operations_for(Target.here(), attend)).bind(params)
+        bound = model.clone(operations=dataclasses.replace(CPU, attend=attend)).bind(params)
         states = bound.decode(target, bound.encode(source))
         return bound.operations.vocabulary_loss(states, bound.embedding.table, target.ids, weights, 0.1, dtype)
 

@@ -1,13 +1,16 @@
 """Flags that all training commands share."""
 
 import argparse
+import json
 from collections.abc import Callable, Mapping
 
 from tfm.cli.arguments import add_config, given
+from tfm.errors import UserError
+from tfm.runtime.absent import CARDS
 from tfm.runtime.cluster import ClusterConfig, joining_arguments
 from tfm.runtime.hardware import use_each_core
 from tfm.tasks.jobs import Job, Preset, Request
-from tfm.tasks.launch import launch
+from tfm.tasks.launch import dry_run, launch
 
 
 def add_run(parser: argparse.ArgumentParser, out: str) -> argparse._ArgumentGroup:
@@ -15,6 +18,12 @@ def add_run(parser: argparse.ArgumentParser, out: str) -> argparse._ArgumentGrou
     group.add_argument("--out", metavar="DIR", default=out, help="The run folder. [%(default)s]")
     group.add_argument("--cache", metavar="DIR", help="For prepared data, which runs can share. [OUT/cache]")
     group.add_argument("--prepare-only", action="store_true", help="Fill the cache, and stop.")
+    group.add_argument("--dry-run", action="store_true", help="Compile the step, print its memory as JSON, and stop.")
+    group.add_argument(
+        "--on",
+        metavar="KIND:COUNT",
+        help=f"Plan --dry-run for GPUs that are not here: {', '.join(CARDS)}; as in h100:8.",
+    )
     add_config(parser, "several hosts", ClusterConfig())
     return group
 
@@ -37,6 +46,11 @@ def request(a: argparse.Namespace, presets: Mapping[str, Preset]) -> Request:
 def finish(prepare: Callable[[Request], Job], asked: Request, a: argparse.Namespace, each_core: bool = False) -> None:
     """`each_core` suits a step that costs far more than its update, which devices repeat or exchange."""
     hosts = given(a, ClusterConfig)
+    if a.on is not None and not a.dry_run:
+        raise UserError("--on names the GPUs to plan for; give --dry-run too")
     if each_core and joining_arguments(ClusterConfig(**hosts)) is None:
         use_each_core()
-    launch(prepare, asked._replace(options={**asked.options, **hosts}), a.started, a.prepare_only)
+    if a.dry_run:
+        print(json.dumps(dry_run(prepare, asked, a.on)))
+    else:
+        launch(prepare, asked._replace(options={**asked.options, **hosts}), a.started, a.prepare_only)

@@ -1,5 +1,6 @@
 """`activate` for bfloat16 states, with no float32 array of their size kept for the gradient."""
 
+import math
 from functools import partial
 
 import jax
@@ -14,3 +15,32 @@ def recomputed_activate(name: str, x: Array) -> Array:
     if x.dtype == jnp.float32:
         return activate(name, x)
     return jax.checkpoint(partial(activate, name))(x)
+
+
+def epilogue_activate(name: str, x: Array) -> Array:
+    """cuBLAS applies GELU as it writes a product, which saves a pass over the widest states.
+
+    It has only the approximation by tanh. That is within 0.0005 of the exact one, where bfloat16 rounds 1 by 0.004.
+    """
+    if name in ("gelu", "gelu_new") and x.dtype == jnp.bfloat16:
+        return _tanh_gelu(x)
+    return recomputed_activate(name, x)
+
+
+@jax.custom_vjp
+def _tanh_gelu(x: Array) -> Array:
+    return jax.nn.gelu(x, approximate=True)  # XLA knows it by this very form
+
+
+def _backward(saved: Array, cotangent: Array) -> tuple[Array]:
+    """In float32, from GELU(x) = x σ(ax + bx³), which is the same function."""
+    saved, cotangent = jax.lax.optimization_barrier((saved, cotangent))
+    x = saved.astype(jnp.float32)
+    a = math.sqrt(8 / math.pi)
+    b = 0.044715 * a
+    gate = jax.nn.sigmoid(x * (a + b * x * x))
+    slope = gate + x * gate * (1 - gate) * (a + 3 * b * x * x)
+    return ((cotangent * slope).astype(saved.dtype),)
+
+
+_tanh_gelu.defvjp(lambda x: (_tanh_gelu(x), x), _backward)

@@ -1,5 +1,6 @@
-"""Compares an attention kernel with the plain core, on the device that it would run on."""
+"""Compares a kernel with its plain twin, on the device that it would run on."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,32 +9,54 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from tfm.layers.attention import Attend, Mask, attend
+from tfm.layers.dropout import Dropout
+from tfm.layers.norm import AddAndNorm, add_and_norm
 from tfm.runtime.target import Target
 
 TOLERANCE = 0.05  # of the largest value: wide enough for bfloat16, and far below what a wrong mask gives
 
 
-def mismatch(kernel: Attend, heads: int, depth: int, dtype: DTypeLike, biased: bool = False) -> float:
-    """The largest relative difference from the plain core, in results and gradients, on packed and padded rows."""
+def attention_mismatch(kernel: Attend, heads: int, depth: int, dtype: DTypeLike, biased: bool = False) -> float:
+    """On packed and padded rows: in self-attention, with and without a causal mask, and in cross-attention."""
     rng = np.random.default_rng(0)
-    queries = np.repeat([[1, 2, 0], [1, 1, 1], [0, 0, 0]], [20, 30, 10], axis=1)
-    other_keys = np.repeat([[1, 2], [1, 0], [0, 0]], [28, 100], axis=1)
+    queries = np.repeat([[1, 2, 0], [1, 1, 1], [0, 0, 0]], [70, 100, 10], axis=1)
+    other_keys = np.repeat([[1, 2], [1, 0], [0, 0]], [28, 162], axis=1)
     cases = []
     for keys, causal in ((queries, False), (queries, True), (other_keys, False)):
         qkv = [rng.normal(size=(*side.shape, heads, depth)).astype(dtype) for side in (queries, keys, keys)]
-        bias = np.float32(rng.normal(size=(3, heads, 60, keys.shape[1]))) if biased else None
+        bias = np.float32(rng.normal(size=(3, heads, queries.shape[1], keys.shape[1]))) if biased else None
         cotangent = np.float32(rng.normal(size=qkv[0].shape))
         cases.append((qkv, Mask(jnp.asarray(queries), jnp.asarray(keys), causal), bias, cotangent))
 
-    def outcomes(function: Attend) -> list[np.ndarray]:
-        compiled = Target.here().jit(lambda cases: [_with_gradients(function, *case) for case in cases])
+    def with_gradients(function: Attend, qkv: Any, mask: Mask, bias: Any, cotangent: jax.Array) -> Any:
+        valid = (mask.query_segments > 0)[..., None, None]
+        result, backward = jax.vjp(lambda q, k, v: function(q, k, v, mask, bias).astype(jnp.float32) * valid, *qkv)
+        return result, backward(cotangent)
+
+    return _mismatch(with_gradients, kernel, attend, cases)
+
+
+def norm_mismatch(kernel: AddAndNorm, width: int, rate: float) -> float:
+    rng = np.random.default_rng(0)
+    x, y, cotangent = rng.normal(0.5, size=(3, 2, 136, width)).astype(jnp.bfloat16)
+    scale, bias = rng.normal(size=(2, width)).astype(np.float32)
+
+    def with_gradients(function: AddAndNorm, inputs: Any, seeds: jax.Array, cotangent: jax.Array) -> Any:
+        dropout = Dropout(rate, seeds, ("check",))
+        result, backward = jax.vjp(lambda x, y, scale, bias: function(x, y, dropout, scale, bias, 1e-5), *inputs)
+        return result, backward(cotangent)
+
+    return _mismatch(
+        with_gradients, kernel, add_and_norm, [((x, y, scale, bias), np.array([1, 2], np.uint32), cotangent)]
+    )
+
+
+def _mismatch(with_gradients: Callable[..., Any], kernel: Any, plain: Any, cases: list[Any]) -> float:
+    """The largest relative difference, in results and gradients."""
+
+    def outcomes(function: Any) -> list[np.ndarray]:
+        compiled = Target.here().jit(lambda cases: [with_gradients(function, *case) for case in cases])
         return [np.asarray(x, np.float32) for x in jax.tree.leaves(compiled(cases))]
 
-    errors = [np.abs(a - b).max() / np.abs(b).max() for a, b in zip(outcomes(kernel), outcomes(attend), strict=True)]
+    errors = [np.abs(a - b).max() / np.abs(b).max() for a, b in zip(outcomes(kernel), outcomes(plain), strict=True)]
     return float(np.nan_to_num(errors, nan=np.inf).max())
-
-
-def _with_gradients(kernel: Attend, qkv: list[jax.Array], mask: Mask, bias: Any, cotangent: jax.Array) -> Any:
-    valid = (mask.query_segments > 0)[..., None, None]
-    result, backward = jax.vjp(lambda q, k, v: kernel(q, k, v, mask, bias).astype(jnp.float32) * valid, *qkv)
-    return result, backward(cotangent)

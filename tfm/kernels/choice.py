@@ -1,18 +1,19 @@
-"""Which operations a target gets. A fused attention kernel has to match the plain core there before it is used."""
+"""Which operations a target gets. A fused kernel has to match its plain twin on the device before it is used."""
 
-import dataclasses
 import functools
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
 from tfm.errors import UserError, first_line
-from tfm.kernels.activation import recomputed_activate
-from tfm.kernels.checks import TOLERANCE, mismatch
+from tfm.kernels.activation import epilogue_activate, recomputed_activate
+from tfm.kernels.checks import TOLERANCE, attention_mismatch, norm_mismatch
 from tfm.kernels.cpu_attention import cpu_attend
-from tfm.kernels.fused_attention import SPLASH_MULTIPLE, cudnn_attend, splash_attend
+from tfm.kernels.fused_attention import cudnn_attend, hopper_attend, splash_attend
 from tfm.kernels.linear import accelerator_affine, cpu_affine
-from tfm.kernels.norm import fast_layer_norm
+from tfm.kernels.norm import fast_add_and_norm, fast_layer_norm
 from tfm.kernels.vocabulary_loss import ACCELERATOR_LOSS, CPU_LOSS
 from tfm.layers.attention import Attend, attend
 from tfm.layers.config import TransformerConfig
@@ -20,49 +21,86 @@ from tfm.layers.operations import Operations
 from tfm.runtime.target import Target
 
 # A CPU would wait for the conversions of low-precision states, where an accelerator waits for memory.
-CPU = Operations(affine=cpu_affine, layer_norm=fast_layer_norm, vocabulary_loss=CPU_LOSS)
-ACCELERATOR = Operations(
+CPU = Operations(
+    affine=cpu_affine, layer_norm=fast_layer_norm, add_and_norm=fast_add_and_norm, vocabulary_loss=CPU_LOSS
+)
+TPU = replace(
+    CPU,
     affine=accelerator_affine,
-    layer_norm=fast_layer_norm,
     activate=recomputed_activate,
     vocabulary_loss=ACCELERATOR_LOSS,
     low_precision_states=True,
 )
-OPERATIONS = {"cpu": CPU, "gpu": ACCELERATOR, "tpu": ACCELERATOR}
-FUSED: dict[str, tuple[Attend, str]] = {"cudnn": (cudnn_attend, "gpu"), "splash": (splash_attend, "tpu")}
+GPU = replace(TPU, activate=epilogue_activate)
+HOPPER = 9
 
 
-class Kernel(NamedTuple):
+class Fused(NamedTuple):
     attend: Attend
-    name: str  # as --attention has it
-    reason: str = ""
+    platform: str
+    shortest_row: int  # that gains from it
 
 
-def operations_for(target: Target, attention: Attend = attend) -> Operations:
-    return dataclasses.replace(OPERATIONS.get(target.platform, ACCELERATOR), attend=attention)
+# In order of preference.
+FUSED = {
+    "hopper": Fused(hopper_attend, "gpu", 192),
+    "cudnn": Fused(cudnn_attend, "gpu", 0),
+    "splash": Fused(splash_attend, "tpu", 512),
+}
+
+
+class Choice(NamedTuple):
+    operations: Operations
+    attention: str  # the kernel, as --attention names it
+    notes: list[str]  # for the log
+
+
+def operations_for(target: Target) -> Operations:
+    """Those that need no check. Attention is plain."""
+    return {"cpu": CPU, "gpu": GPU}.get(target.platform, TPU)
 
 
 def for_inference(module: Any, target: Target, length: int = 0) -> Any:
-    """A copy of a module with the target's operations. Given the `length` of its rows, its attention is fused too."""
-    attention: Attend = attend
-    if length and target.platform != "cpu" and getattr(module, "attend", None) is attend:
-        attention = choose_kernel("auto", target, module.config, module.dtype, length).attend
-    return module.clone(operations=operations_for(target, attention))
+    """A copy of a module with the target's operations. Given the `length` of its rows, its attention may be fused.
+
+    Our own kernels are left out, since each new shape would take seconds to build.
+    """
+    operations = operations_for(target)
+    if length and getattr(module, "attend", None) is attend:
+        name, _ = _first_usable(("cudnn", "splash"), target, module.config, module.dtype, length)
+        if name:
+            operations = replace(operations, attend=FUSED[name].attend)
+    return module.clone(operations=operations)
 
 
-def choose_kernel(asked: str, target: Target, config: TransformerConfig, dtype: Any, length: int) -> Kernel:
-    """`length` is that of a row. A kernel that was asked for is not checked until `require_kernel`."""
-    if asked != "auto":
-        return Kernel(FUSED[asked][0] if asked in FUSED else attend, asked)
-    name = next((name for name, (_, platform) in FUSED.items() if platform == target.platform), None)
-    if not name:
-        return Kernel(cpu_attend, "plain", "with its gradient written out for a CPU")
-    if name == "splash" and length < 4 * SPLASH_MULTIPLE:
-        return Kernel(attend, "plain", f"since rows of {length} tokens are too short to gain from splash")
-    if fault := _obstacle(name, target, config, dtype):
-        return Kernel(attend, "plain", f"since {name} {fault}")
+def for_training(asked: str, target: Target, config: TransformerConfig, dtype: Any, length: int) -> Choice:
+    """`asked` is --attention, or "own" for a user's function. `length` is that of a row.
+
+    A kernel that was asked for is not checked until `require_kernel`, so that any machine can prepare the data.
+    """
+    operations, name, notes = operations_for(target), asked, []
     checked = "checked on this device" if target.present else "assumed to pass its check on the device"
-    return Kernel(FUSED[name][0], name, checked)
+    if asked == "auto" and target.platform == "cpu":
+        operations, name = replace(operations, attend=cpu_attend), "plain"
+        notes.append("attention: plain, with its gradient written out for a CPU")
+    elif asked == "auto":
+        found, reasons = _first_usable(("cudnn", "splash"), target, config, dtype, length)
+        name = found or "plain"
+        notes.append("; ".join([f"attention: {name}, {checked}" if found else "attention: plain", *reasons]))
+    elif asked != "own":
+        notes.append(f"attention: {asked}")
+    if name in FUSED:
+        operations = replace(operations, attend=FUSED[name].attend)
+
+    if name == "hopper" and _suits_hopper_norm(target, config, dtype):
+        from tfm.kernels.hopper_norm import hopper_add_and_norm  # slow to import
+
+        if target.present and (fault := _failure(norm_mismatch, hopper_add_and_norm, config.width, config.dropout)):
+            notes.append(f"norm: XLA's, since the fused one {fault}")
+        else:
+            operations = replace(operations, add_and_norm=hopper_add_and_norm)
+            notes.append(f"norm: fused with dropout and the residual sum, {checked}")
+    return Choice(operations, name, notes)
 
 
 def require_kernel(asked: str, target: Target, config: TransformerConfig, dtype: Any) -> None:
@@ -70,22 +108,51 @@ def require_kernel(asked: str, target: Target, config: TransformerConfig, dtype:
         raise UserError(f"--attention {asked} {fault}; use --attention auto")
 
 
+def _suits_hopper_norm(target: Target, config: TransformerConfig, dtype: Any) -> bool:
+    """A narrower model gains too little, and a wider one's token does not fit in a warp's registers."""
+    suitable = config.norm == "post" and config.width in range(512, 1025, 128)
+    return suitable and target.generation == HOPPER and jnp.dtype(dtype) == jnp.bfloat16
+
+
+def _first_usable(
+    names: tuple[str, ...], target: Target, config: TransformerConfig, dtype: Any, length: int
+) -> tuple[str | None, list[str]]:
+    """Also gives the reasons against the kernels before it."""
+    reasons = []
+    for name in names:
+        if FUSED[name].platform != target.platform:
+            continue
+        if length < FUSED[name].shortest_row:
+            reasons.append(f"{name} gains nothing on rows of {length} tokens")
+        elif fault := _obstacle(name, target, config, dtype):
+            reasons.append(f"{name} {fault}")
+        else:
+            return name, reasons
+    return None, reasons
+
+
 def _obstacle(name: str, target: Target, config: TransformerConfig, dtype: Any) -> str | None:
-    kernel, platform = FUSED[name]
+    kernel, platform, _ = FUSED[name]
     biased = config.positions == "alibi"
     if target.platform != platform:
         return f"needs a {platform.upper()}, and this run is on a {target.platform.upper()}"
-    if name == "cudnn" and jnp.dtype(dtype) != jnp.bfloat16:
+    if platform == "gpu" and jnp.dtype(dtype) != jnp.bfloat16:
         return "needs --dtype bfloat16"
-    if name == "splash" and biased:
+    if name == "hopper" and target.generation != HOPPER:
+        return "needs a GPU such as the H100 or H200"
+    if name == "hopper" and config.head_width not in (32, 64, 128):
+        return "needs heads of 32, 64 or 128 features"
+    if name != "cudnn" and biased:
         return "cannot go with --positions alibi"
-    return _failed_check(kernel, config.heads, config.head_width, dtype, biased) if target.present else None
+    if not target.present:
+        return None
+    return _failure(attention_mismatch, kernel, config.heads, config.head_width, dtype, biased)
 
 
 @functools.cache
-def _failed_check(kernel: Attend, heads: int, depth: int, dtype: Any, biased: bool) -> str | None:
+def _failure(mismatch: Callable[..., float], *arguments: Any) -> str | None:
     try:
-        error = mismatch(kernel, heads, depth, dtype, biased)
+        error = mismatch(*arguments)
     except Exception as failure:  # a compiler's or a driver's, of any kind
         return f"cannot run this model ({first_line(failure)})"
-    return None if error < TOLERANCE else f"differs from plain attention by {error:.0%} on this device"
+    return None if error < TOLERANCE else f"differs from the plain version by {error:.0%} on this device"

@@ -1,4 +1,4 @@
-"""`attend` as one kernel that never stores the queries × keys matrix: cuDNN on NVIDIA GPUs, and splash on TPUs."""
+"""`attend` as one kernel that never stores the queries × keys matrix: ours or cuDNN's on GPUs, and splash on TPUs."""
 
 from typing import Any, Literal
 
@@ -31,6 +31,26 @@ def cudnn_attend(
         bias = jnp.pad(bias, ((0, 0), (0, 0), *spare)).astype(q.dtype)
     result = jax.nn.dot_product_attention(q, k, v, bias, mask.dense(), implementation=implementation)
     return result[:, :queries]
+
+
+def hopper_attend(
+    q: Float[Array, "batch queries heads depth"],
+    k: Float[Array, "batch keys heads depth"],
+    v: Float[Array, "batch keys heads depth"],
+    mask: Mask,
+    bias: Float[Array, "#batch heads queries keys"] | None = None,
+    interpret: Any = None,
+) -> Float[Array, "batch queries heads depth"]:
+    """With the settings of Pallas's interpreter in `interpret`, it runs slowly on any device."""
+    from tfm.kernels.hopper_attention import BLOCK, Tiles, flash_attend  # slow to import
+
+    if bias is not None or (mask.causal and q.shape[1] != k.shape[1]):
+        raise ValueError("this kernel takes neither a bias, as --positions alibi has, nor a cache")
+    if v.shape[-1] != q.shape[-1]:
+        return attend(q, k, v, mask, bias)
+    queries = q.shape[1]
+    q, k, v, mask = _padded(q, k, v, mask, BLOCK)
+    return flash_attend(q, k, v, Tiles.of(mask), mask.causal, interpret)[:, :queries]
 
 
 def splash_attend(

@@ -1,5 +1,6 @@
 """`layer_norm` with its gradient written out, which takes half of autodiff's passes over memory."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from jax.lax import optimization_barrier
 from jaxtyping import Array
 
+from tfm.layers.dropout import Dropout
 from tfm.layers.linear import einsum
 
 
@@ -14,6 +16,14 @@ def fast_layer_norm(x: Array, scale: Array, bias: Array, epsilon: float) -> Arra
     if x.dtype == jnp.bfloat16:
         return _bfloat16_norm(x, scale, bias, epsilon)
     return _float32_norm(x, scale, epsilon) + bias
+
+
+def fast_add_and_norm(x: Array, y: Array, dropout: Dropout, scale: Array, bias: Array, epsilon: float) -> Array:
+    if x.dtype == jnp.float32:
+        return fast_layer_norm(x + dropout(y), scale, bias, epsilon)
+    # The gradient hashes the mask again, which costs an accelerator less than storing it.
+    dropped = jax.checkpoint(lambda y, seeds: replace(dropout, seeds=seeds)(y))(y, dropout.seeds)
+    return fast_layer_norm(x + dropped, scale, bias, epsilon)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))

@@ -1,5 +1,6 @@
 """The Transformer block (section 3.1 and figure 1)."""
 
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import flax.linen as nn
@@ -9,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from tfm.layers.attention import Attend, KeyValues, Mask, MultiHeadAttention, attend
 from tfm.layers.config import TransformerConfig
-from tfm.layers.dropout import Seeds, dropout
+from tfm.layers.dropout import Dropout, Seeds
 from tfm.layers.feed_forward import FeedForward
 from tfm.layers.norm import LayerNorm
 from tfm.layers.operations import PLAIN, Operations
@@ -49,7 +50,8 @@ class Block(nn.Module):
         self.self_attention = MultiHeadAttention(config, self.dtype, own_or_stock, operations.affine)
         self.cross_attention = MultiHeadAttention(config, self.dtype, own_or_stock, operations.affine)
         self.feed_forward = FeedForward(config, self.dtype, operations.affine, operations.activate)
-        self.norm = {name: LayerNorm(config.norm_epsilon, operations.layer_norm) for name in SUBLAYERS}
+        norm = partial(LayerNorm, config.width, config.norm_epsilon, operations.layer_norm, operations.add_and_norm)
+        self.norm = {name: norm() for name in SUBLAYERS}
 
     def __call__(
         self, x: States, context: Context, memory: KeyValues | None = None, cache: BlockCache | None = None
@@ -85,9 +87,11 @@ class Block(nn.Module):
         return self.norm[sublayer](x) if self.config.norm == "pre" else x
 
     def _add_and_norm(self, sublayer: str, x: States, y: States, context: Context) -> States:
-        """LayerNorm(x + Dropout(Sublayer(x))), where `y` is the sublayer's output."""
-        x += dropout(y, self.config.dropout, context.seeds, (*self.path, sublayer))
-        return self.norm[sublayer](x) if self.config.norm == "post" else x
+        """The residual connection around a sublayer, whose output is `y`."""
+        dropout = Dropout(self.config.dropout, context.seeds, (*self.path, sublayer))
+        if self.config.norm == "pre":
+            return x + dropout(y)
+        return self.norm[sublayer].of_sum(x, y, dropout)
 
     def at(
         self, x: States, context: Context, indices: Int[Array, "batch indices"]

@@ -5,6 +5,7 @@ A row gets the same mask on any device and in any micro-batch, and the hash cost
 
 import math
 import zlib
+from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +21,18 @@ def dropout(x: Float[Array, "batch ..."], rate: float, seeds: Seeds | None, site
     offsets = jnp.arange(math.prod(x.shape[1:]), dtype=jnp.uint32).reshape(x.shape[1:])
     keys = row_keys(seeds, site).reshape(-1, *[1] * offsets.ndim)
     return jnp.where(is_kept(keys, offsets, rate), x * (1 / (1 - rate)), 0)
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """`dropout` at one site."""
+
+    rate: float
+    seeds: Seeds | None
+    site: tuple[str, ...]
+
+    def __call__(self, x: Array) -> Array:
+        return dropout(x, self.rate, self.seeds, self.site)
 
 
 def row_keys(seeds: Seeds, site: tuple[str, ...]) -> UInt32[Array, " batch"]:

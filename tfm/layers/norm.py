@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from tfm.layers.dropout import Dropout
+
 
 def layer_norm(
     x: Float[Array, "*batch width"], scale: Float[Array, " width"], bias: Float[Array, " width"], epsilon: float
@@ -18,15 +20,27 @@ def layer_norm(
     return y.astype(x.dtype)
 
 
+def add_and_norm(x: Array, y: Array, dropout: Dropout, scale: Array, bias: Array, epsilon: float) -> Array:
+    """LayerNorm(x + Dropout(y)), where y is a sublayer's output (Vaswani et al. 2017, sections 3.1 and 5.4)."""
+    return layer_norm(x + dropout(y), scale, bias, epsilon)
+
+
 Normalise = Callable[[Array, Array, Array, float], Array]
+AddAndNorm = Callable[[Array, Array, Dropout, Array, Array, float], Array]
 
 
 class LayerNorm(nn.Module):
+    width: int
     epsilon: float
     layer_norm: Normalise = layer_norm
+    add_and_norm: AddAndNorm = add_and_norm
 
-    @nn.compact
+    def setup(self) -> None:
+        self.scale = self.param("scale", nn.initializers.ones, (self.width,))
+        self.bias = self.param("bias", nn.initializers.zeros, (self.width,))
+
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
-        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        return self.layer_norm(x, scale, bias, self.epsilon)
+        return self.layer_norm(x, self.scale, self.bias, self.epsilon)
+
+    def of_sum(self, x: Array, y: Array, dropout: Dropout) -> Array:
+        return self.add_and_norm(x, y, dropout, self.scale, self.bias, self.epsilon)

@@ -6,7 +6,7 @@ from tfm.layers.attention import Attend, attend
 from tfm.layers.feed_forward import Activate, activate
 from tfm.layers.linear import Affine, affine
 from tfm.layers.loss import VocabularyLoss, vocabulary_loss
-from tfm.layers.norm import Normalise, layer_norm
+from tfm.layers.norm import AddAndNorm, Normalise, add_and_norm, layer_norm
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,7 @@ class Operations:
     attend: Attend = attend
     affine: Affine = affine
     layer_norm: Normalise = layer_norm
+    add_and_norm: AddAndNorm = add_and_norm
     activate: Activate = activate
     vocabulary_loss: VocabularyLoss = vocabulary_loss
     low_precision_states: bool = False  # a stack keeps its states in the model's `dtype`, and not in float32

@@ -49,7 +49,7 @@ class Stack(nn.Module):
         self.layer = [
             block(self.config, self.dtype, self.attend, operations=self.operations) for _ in range(self.depth)
         ]
-        self.norm = LayerNorm(self.config.norm_epsilon, self.operations.layer_norm)
+        self.norm = LayerNorm(self.config.width, self.config.norm_epsilon, self.operations.layer_norm)
 
     def __call__(
         self,

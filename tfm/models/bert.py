@@ -55,7 +55,7 @@ class MaskedLMHead(nn.Module):
         config, operations = self.config, self.operations
         x = Linear(config.width, self.dtype, config.init_deviation, operations.affine, name="transform")(x)
         x = operations.activate(config.activation, x)
-        x = LayerNorm(config.norm_epsilon, operations.layer_norm, name="norm")(x)
+        x = LayerNorm(config.width, config.norm_epsilon, operations.layer_norm, name="norm")(x)
         return x, self.param("bias", nn.initializers.zeros, (config.vocab_size,))
 
 
@@ -74,7 +74,7 @@ class Bert(nn.Module):
         self.embedding = Embedding(config, self.dtype)
         if config.types:
             self.types = self.param("types", nn.initializers.normal(0.02), (config.types, config.width))
-        self.embedding_norm = LayerNorm(config.norm_epsilon, operations.layer_norm)
+        self.embedding_norm = LayerNorm(config.width, config.norm_epsilon, operations.layer_norm)
         self.encoder = Stack(
             config,
             config.layers,

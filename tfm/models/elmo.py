@@ -87,7 +87,7 @@ class CharacterCnn(nn.Module):
             new, gate = jnp.split(linear(2 * config.filters, name=f"highway_{n}")(x), 2, axis=-1)
             x += nn.sigmoid(gate - 2) * (nn.relu(new) - x)  # the gate starts mostly shut
         x = linear(config.width // 2, name="projection")(x)
-        return LayerNorm(1e-5, self.operations.layer_norm, name="norm")(x)
+        return LayerNorm(config.width // 2, 1e-5, self.operations.layer_norm, name="norm")(x)
 
 
 class Elmo(nn.Module):

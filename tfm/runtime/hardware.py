@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import importlib.util
+import math
 import os
 import platform
 import re
@@ -16,6 +17,7 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 from jax.sharding import NamedSharding, PartitionSpec
 
 from tfm.runtime.devices import replicated
@@ -39,8 +41,7 @@ def default_precision(training: bool, target: Target | None = None) -> Precision
     if target.platform == "cpu":
         native = training and "avx512_bf16" in _cpu_features()
     else:
-        capability = str(getattr(target.devices[0], "compute_capability", ""))
-        native = target.platform == "tpu" or (capability[:1].isdigit() and float(capability) >= 8)
+        native = target.platform == "tpu" or target.generation >= 8
     return "bfloat16" if native else "float32"
 
 
@@ -63,6 +64,20 @@ def peak_flops(dtype: Precision | None) -> float | None:
 
 def _least_seconds(action: Callable[[], object]) -> float:
     return min(timeit.repeat(action, number=1, repeat=8))
+
+
+def device_memory(target: Target) -> float:
+    """The bytes that JAX may use on each device."""
+    if target.platform == "cpu":
+        return psutil.virtual_memory().total / jax.local_device_count()
+    if not target.present:
+        return target.memory
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
+
+
+def peak_memory() -> int | None:
+    """The most bytes that an accelerator of this process has held."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
 
 
 def use_each_core() -> None:

@@ -1,5 +1,7 @@
 """The devices that a program is built for. They are an argument, so that a CPU can build a GPU's program."""
 
+import functools
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,9 +12,14 @@ import numpy as np
 from jax.sharding import Mesh
 
 ROWS = "rows"  # the axis of a mesh
-# XLA would compile and time many Triton kernels for each product, which is slow and does not beat cuBLAS. And it
-# would copy the operands of a layer's products side by side, to multiply them at once.
-GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_dot_merger_threshold_mb": 0}
+GPU_OPTIONS = {
+    # XLA would compile and time many Triton kernels for each product, which is slow and does not beat cuBLAS.
+    "xla_gpu_enable_triton_gemm": False,
+    # It would copy the operands of a layer's products side by side, to multiply them at once.
+    "xla_gpu_dot_merger_threshold_mb": 0,
+    # Hosts that share the timing of kernels would wait for one that has the program in its cache, and so times none.
+    "xla_gpu_shard_autotuning": False,
+}
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,7 @@ class Target:
     kind: str  # such as "NVIDIA H100 80GB HBM3"
     devices: tuple[Any, ...]  # each process's are consecutive, so that it holds one slice of a batch
     present: bool = True  # or else programs can be compiled for it, and not run
+    memory: float = math.inf  # of each device that is not present: the bytes that JAX would take
 
     @classmethod
     def everywhere(cls) -> Self:
@@ -39,6 +47,12 @@ class Target:
         return len(self.devices)
 
     @property
+    def generation(self) -> int:
+        """Of an NVIDIA GPU, the major number of its compute capability: 8 is Ampere and 9 Hopper. Otherwise 0."""
+        major = str(getattr(self.devices[0], "compute_capability", "")).partition(".")[0]
+        return int(major) if major.isdecimal() else 0
+
+    @property
     def mesh(self) -> Mesh:
         return Mesh(np.array(self.devices), (ROWS,))
 
@@ -46,4 +60,15 @@ class Target:
         """`jax.jit` for a whole program, with the compiler's options for this target. One in XLA_FLAGS stands."""
         wanted = GPU_OPTIONS if self.platform == "gpu" else {}
         chosen = {name: value for name, value in wanted.items() if name not in os.environ.get("XLA_FLAGS", "")}
-        return jax.jit(function, compiler_options=chosen, **options)
+        known = {name: value for name, value in chosen.items() if _is_known(name, value)}
+        return jax.jit(function, compiler_options=known, **options)
+
+
+@functools.cache
+def _is_known(option: str, value: Any) -> bool:
+    """XLA's options come and go, and none of ours changes a result."""
+    try:
+        jax.jit(lambda x: x, compiler_options={option: value}).lower(0).compile()
+    except (RuntimeError, ValueError):
+        return False
+    return True

@@ -7,17 +7,20 @@ from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 from tfm.config import Config, flag, refuse_unknown
 from tfm.data.store import cached
 from tfm.errors import UserError
-from tfm.kernels.choice import choose_kernel, operations_for, require_kernel
+from tfm.kernels.choice import for_training, operations_for, require_kernel
 from tfm.layers.config import TransformerConfig
 from tfm.runtime import cluster
 from tfm.runtime.console import say
-from tfm.runtime.hardware import default_precision
+from tfm.runtime.hardware import default_precision, device_memory
 from tfm.runtime.paths import Path, PathLike, as_path
 from tfm.runtime.target import Target
 from tfm.tasks.parts import Parts
+from tfm.training.budget import Budget, total_steps
 from tfm.training.config import TrainingConfig
 from tfm.training.loop import Trainer
+from tfm.training.planning import Plan, least_plan
 from tfm.training.run import Run, Settings, digest_params, name_parts, require_parts
+from tfm.training.step import steps_per_epoch
 from tfm.training.task import Params, Task
 
 # With --init, the preset's rate is divided by this: the full rate would undo what the weights have learned.
@@ -75,22 +78,44 @@ class Job(Generic[AnyTask]):
     def training(self) -> TrainingConfig:
         return self.setup.training
 
+    @property
+    def steps_per_epoch(self) -> float:
+        return steps_per_epoch(self.task.train, self.training.batch_tokens)
+
+    def plan(self) -> Plan:
+        """Compiles the step, in the form that fits the devices of every process."""
+        setup = self.setup
+        cluster.together(
+            lambda: require_kernel(self.training.attention, setup.target, setup.model, self.training.dtype)
+        )
+        memory = min(map(float, cluster.gather(str(device_memory(setup.target)))))
+        return least_plan(self.task, setup.training, setup.target, memory)
+
+    def dry_run(self) -> dict[str, Any]:
+        plan = self.plan()
+        for note in self.setup.notes:
+            say(note)
+        steps = total_steps(self.training, self.steps_per_epoch)
+        return {"steps": steps, "attention": self.setup.attention} | plan.summary()
+
     def fit(self, started: float) -> None:
         setup, run = self.setup, self.setup.run
-        trainer = Trainer(self.task, setup.training, setup.target, run, started)
-        if trainer.finished:
-            say(f"{run.folder} is already finished, at step {trainer.progress.step}; a larger budget extends it")
+        progress = run.checkpoints.progress()
+        if progress.step >= Budget(self.training, self.steps_per_epoch, progress, started).total:
+            say(f"{run.folder} is already finished, at step {progress.step}; a larger budget extends it")
             return
+        say("compiling the step")
+        plan = self.plan()
+        plan.require_fit()
 
         def begin() -> None:
-            require_kernel(setup.training.attention, setup.target, setup.model, setup.training.dtype)
             if cluster.is_leader():
                 run.write_settings(self.settings)
                 if not setup.earlier:
                     self.save_files(run.folder)
 
         cluster.together(begin)
-        trainer.fit(self.params, *setup.notes)
+        Trainer(plan.stepper, run, started).fit(self.params, *setup.notes, plan.describe(setup.training))
 
 
 class Setup(Generic[Model, Options]):
@@ -121,6 +146,7 @@ class Setup(Generic[Model, Options]):
         self.cache = as_path(request.cache or self.run.cache)
         self.earlier = self.run.earlier_settings()
         self.notes: list[str] = []  # for the first lines of the run
+        self.attention: str | None = None  # the kernel, once it is chosen
         if self.earlier:
             self.run.require_task(task)
             require_parts(self.run.folder, self.earlier["parts"], request.parts)
@@ -173,16 +199,15 @@ class Setup(Generic[Model, Options]):
             return {"config": self.model, "dtype": training.dtype, "operations": operations_for(self.target)}
         if "attend" in parts and training.attention != "auto":
             raise UserError("--attention picks a stock kernel, and this run has its own attend; leave it out")
-        operations = operations_for(self.target)
-        if "attend" not in parts:
-            kernel = choose_kernel(training.attention, self.target, self.model, training.dtype, length)
-            operations = operations_for(self.target, kernel.attend)
-            self.notes.append(f"attention: {kernel.name}" + (f", {kernel.reason}" if kernel.reason else ""))
+        asked = "own" if "attend" in parts else training.attention
+        choice = for_training(asked, self.target, self.model, training.dtype, length)
+        self.attention = choice.attention
+        self.notes += choice.notes
         return {
             "config": self.model,
             "dtype": training.dtype,
-            "remat": training.remat,
-            "operations": operations,
+            "remat": bool(training.remat),
+            "operations": choice.operations,
             **parts,
         }
 

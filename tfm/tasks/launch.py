@@ -5,9 +5,13 @@ import hashlib
 import json
 import tempfile
 from collections.abc import Callable
+from typing import Any
+
+import jax
 
 from tfm.errors import UserError
 from tfm.runtime import cluster, console
+from tfm.runtime.absent import absent_target
 from tfm.runtime.hardware import keep_compiled_programs, keep_freed_memory
 from tfm.tasks.jobs import Job, Request
 from tfm.training import locks
@@ -39,3 +43,14 @@ def launch(prepare: Callable[[Request], Job], request: Request, started: float, 
         else:
             job.fit(started)
     return Run(run.folder)
+
+
+def dry_run(prepare: Callable[[Request], Job], request: Request, on: str | None) -> dict[str, Any]:
+    """Prepares the data and compiles the step, for the GPUs that `on` names or else for this host's devices."""
+    if on is not None:
+        jax.config.update("jax_platforms", "cpu")
+        request = request._replace(target=absent_target(on))
+    else:
+        keep_compiled_programs()
+    Run(request.out or "").require_usable(request.cache)
+    return prepare(request).dry_run()

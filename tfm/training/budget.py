@@ -11,6 +11,11 @@ FIRST_STEPS = 5
 UNKNOWN = 10**9
 
 
+def total_steps(config: TrainingConfig, steps_per_epoch: float) -> int | None:
+    """None under --minutes, where it depends on the speed."""
+    return math.ceil(config.epochs * steps_per_epoch) if config.epochs else config.steps
+
+
 class Budget:
     """`total` is fixed for --steps and --epochs, and estimated from the speed so far for --minutes."""
 
@@ -19,10 +24,9 @@ class Budget:
         self._limit = config.minutes and 60 * config.minutes
         self._first: tuple[int, float] | None = None
         self._paused = self._last_validation = 0.0
-        if self._limit:
-            self.total = progress.step if progress.seconds >= self._limit else UNKNOWN
-        else:
-            self.total = config.steps or math.ceil((config.epochs or 0) * steps_per_epoch)
+        self.total = total_steps(config, steps_per_epoch) or UNKNOWN
+        if self._limit and progress.seconds >= self._limit:
+            self.total = progress.step
         self._eval_every = config.eval_every
 
     def seconds(self, finished: bool = False) -> float:

@@ -23,7 +23,9 @@ class TrainingConfig(Config):
     epochs: float | None = option(None, "Train for this many passes over the data in all.", above=0)
     minutes: float | None = option(None, "Train so that the whole command takes about this long.", above=0)
     batch_tokens: int = option(2048, "Tokens in one update over all devices, padding included.", least=1)
-    accumulate: int = option(1, "Split a batch into this many parts, to save memory. The update is the same.", least=1)
+    accumulate: int | None = option(
+        None, "Parts of a batch, to save memory; the fewest that fit if not set. The update is the same.", least=1
+    )
     optimizer: Literal["adamw", "muon"] = option("adamw", "Muon takes the blocks' matrices, and AdamW the rest.")
     learning_rate: float = option(1e-3, "The peak rate.", above=0)
     schedule: Literal["linear", "inverse-sqrt"] = option("linear", "How the rate falls after the warm-up.")
@@ -38,8 +40,10 @@ class TrainingConfig(Config):
     dtype: Literal["float32", "bfloat16"] | None = option(None, "Of matrix products; by the hardware if not set.")
     fsdp: bool = option(False, "Shard the parameters and the optimizer's state over the devices.")
     pmap: bool = option(False, "Run the same data-parallel step under jax.pmap.")
-    remat: bool = option(False, "Compute each block again in the backward pass, to save memory.")
-    attention: Literal["auto", "plain", "cudnn", "splash"] = option(
+    remat: bool | None = option(
+        None, "Compute each block again in the backward pass, to save memory; if not set, when nothing else fits."
+    )
+    attention: Literal["auto", "plain", "hopper", "cudnn", "splash"] = option(
         "auto", "The kernel. One that cannot run is an error."
     )
     profile: bool = option(False, "Trace a few steps into OUT/tensorboard.")
@@ -58,7 +62,9 @@ class TrainingConfig(Config):
             raise UserError(f"give one of --steps, --epochs and --minutes, not {' and '.join(given) or 'none'}")
 
     def updated(self, options: Mapping[str, Any]) -> Self:
-        """A budget among the options takes the place of this config's."""
+        """A budget among the options takes the place of this config's, and so does a layout."""
+        if options.get("fsdp") or options.get("pmap"):
+            options = {"fsdp": False, "pmap": False, **options}
         budgets = {name: options[name] for name in BUDGETS if options.get(name) is not None}
         others = {name: value for name, value in options.items() if name not in BUDGETS}
         return super().updated(others | (dict.fromkeys(BUDGETS) | budgets if budgets else {}))

@@ -1,7 +1,6 @@
 """The training loop, for every task."""
 
 import contextlib
-import math
 import time
 
 import jax
@@ -11,35 +10,32 @@ from tfm.data.batches import training_batches
 from tfm.errors import UserError
 from tfm.runtime import cluster
 from tfm.runtime.console import counted, say
-from tfm.runtime.hardware import peak_flops
-from tfm.runtime.target import Target
+from tfm.runtime.hardware import peak_flops, peak_memory
 from tfm.training.budget import UNKNOWN, Budget
-from tfm.training.config import TrainingConfig
 from tfm.training.optimizers import learning_rate
 from tfm.training.profiling import Profiler
 from tfm.training.reporting import Record, Reporter, Silent
 from tfm.training.run import Run
 from tfm.training.sharding import State
 from tfm.training.signals import deferred_signals
-from tfm.training.sparse import stepper_for
-from tfm.training.step import final_params
-from tfm.training.task import Params, Sums, Task
+from tfm.training.step import Stepper, final_params
+from tfm.training.task import Params, Sums
 
 
 class Trainer:
-    """Trains `task` in the folder of `run`, from its latest checkpoint if it has one.
+    """Trains the stepper's task in the folder of `run`, from its latest checkpoint if it has one.
 
     `started` is the `time.monotonic()` from which --minutes counts. Every process runs this, and takes the same
     decisions at the same steps; the first alone writes.
     """
 
-    def __init__(self, task: Task, config: TrainingConfig, target: Target, run: Run, started: float) -> None:
-        self.task, self.config, self.run = task, config, run
-        self.stepper = stepper_for(task, config, target)
+    def __init__(self, stepper: Stepper, run: Run, started: float) -> None:
+        self.stepper, self.run = stepper, run
+        self.task, self.config = stepper.task, stepper.config
         self.progress = run.checkpoints.progress()
-        self.steps_per_epoch = len(task.train) / self.stepper.batch_rows
-        self.step_tokens = task.train.tokens / self.steps_per_epoch
-        self.budget = Budget(config, self.steps_per_epoch, self.progress, started)
+        self.steps_per_epoch = len(self.task.train) / stepper.batch_rows
+        self.step_tokens = self.task.train.tokens / self.steps_per_epoch
+        self.budget = Budget(self.config, self.steps_per_epoch, self.progress, started)
         self._saved_step = self.progress.step
 
     @property
@@ -72,6 +68,8 @@ class Trainer:
                 say(f"stopped and saved at step {self.progress.step}; the same command resumes")
         if not self.finished:  # the signal's own handler let the program live
             raise KeyboardInterrupt
+        if peak := peak_memory():
+            say(f"peak memory: {peak / 1e9:.2f} GB a device")
         progress = self.progress
         best = f"the best {self.config.best_metric}, {progress.best_score:.2f}, was at step {progress.best_step}; "
         say(f"finished at step {progress.step}; {best * self.task.keeps_best}saved in {self.run.folder}")
@@ -127,7 +125,9 @@ class Trainer:
     def _pace(self, steps_per_second: float) -> Record:
         record = {"tokens_per_second": steps_per_second * self.step_tokens}
         if self._peak_flops and self.task.row_flops:
-            record["mfu"] = 100 * steps_per_second * self.stepper.batch_rows * self.task.row_flops / self._peak_flops
+            mfu = 100 * steps_per_second * self.stepper.batch_rows * self.task.row_flops / self._peak_flops
+            if mfu <= 100:  # or else a CPU was busy while its peak was measured
+                record["mfu"] = mfu
         return record | {"epoch": self.progress.step / self.steps_per_epoch, "seconds": self.budget.seconds()}
 
     def _checkpoint(self, state: State, reporter: Reporter | Silent, validate: bool) -> None:
@@ -144,7 +144,7 @@ class Trainer:
 
     def _validate(self, params: Params, reporter: Reporter | Silent) -> None:
         started, progress = time.monotonic(), self.progress
-        tokens = self.config.batch_tokens // self.config.accumulate // jax.process_count()
+        tokens = self.config.batch_tokens // self.stepper.accumulate // jax.process_count()
         size = max(1, tokens // self.task.valid.row_tokens)
 
         def measure() -> dict[str, float]:
@@ -177,12 +177,11 @@ class Trainer:
             f"{self.config.dtype}, {parameters:,} parameters"
         )
         if self.config.fsdp:
-            held = jax.tree.map(lambda x, sharding: math.prod(sharding.shard_shape(x.shape)), shapes, layout.shardings)
-            share = sum(jax.tree.leaves(held)) / sum(leaf.size for leaf in jax.tree.leaves(shapes))
+            share = layout.bytes_held(shapes) / sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
             say(f"each device holds {share:.1%} of the parameters and the optimizer's state")
         for note in notes:
             say(note)
-        parts = f", in {self.config.accumulate} parts" if self.config.accumulate > 1 else ""
+        parts = f", in {self.stepper.accumulate} parts" if self.stepper.accumulate > 1 else ""
         row_tokens = self.task.train.row_tokens
         say(f"global batch: {counted(rows, 'row')} of {row_tokens} tokens, {self.step_tokens:,.0f} of them real{parts}")
         if total == UNKNOWN:

@@ -36,10 +36,18 @@ class DataParallel:
         self.step = self._compile(gather, apply)
         self._whole = jax.jit(lambda x: x, out_shardings=self.replicated)
 
-    def update(self, state: State, batch: Batch, rate: float) -> tuple[State, Any]:
-        """`batch` is this process's rows. The old state is donated."""
-        batch = jax.tree.map(lambda x: jax.make_array_from_process_local_data(self.by_row, x), batch)
-        return self.step(state, batch, np.float32(rate))
+    def lower(self, shapes: State, batch: Batch) -> Any:
+        """`batch` has the shapes of all processes' rows."""
+        return self.step.lower(shapes, batch, np.float32(0))
+
+    def inputs(self, batch: Batch, rate: float) -> tuple[Batch, Any]:
+        """This process's rows and the rate, as the step takes them."""
+        return jax.tree.map(lambda x: jax.make_array_from_process_local_data(self.by_row, x), batch), np.float32(rate)
+
+    def bytes_held(self, shapes: State) -> int:
+        """By each device."""
+        held = jax.tree.map(lambda x, by: x.dtype.itemsize * math.prod(by.shard_shape(x.shape)), shapes, self.shardings)
+        return sum(jax.tree.leaves(held))
 
     def make(self, new_state: Callable[[Any], State], params: Params | None) -> State:
         return jax.jit(new_state, out_shardings=self.shardings)(jax.device_get(params))
@@ -92,9 +100,19 @@ class Pmapped(DataParallel):
 
     name = "pmap"
 
-    def update(self, state: State, batch: Batch, rate: float) -> tuple[State, Any]:
+    def lower(self, shapes: State, batch: Batch) -> Any:
+        local = self.target.count // jax.process_count()
+
+        def on_each(x: Any, *shape: int) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((local, *shape), x.dtype)
+
+        state = jax.tree.map(lambda x: on_each(x, *x.shape), shapes)
+        batch = jax.tree.map(lambda x: on_each(x, len(x) // self.target.count, *x.shape[1:]), batch)
+        return self.step.lower(state, batch, np.zeros(local, np.float32))
+
+    def inputs(self, batch: Batch, rate: float) -> tuple[Batch, Any]:
         batch = jax.tree.map(lambda x: x.reshape(jax.local_device_count(), -1, *x.shape[1:]), batch)
-        return self.step(state, batch, np.full(jax.local_device_count(), rate, np.float32))
+        return batch, np.full(jax.local_device_count(), rate, np.float32)
 
     def make(self, new_state: Callable[[Any], State], params: Params | None) -> State:
         return self.place(jax.device_get(jax.jit(new_state)(params)))

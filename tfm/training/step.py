@@ -1,6 +1,7 @@
 """The compiled steps: an update on all devices, and a measurement on this process's."""
 
 from collections import defaultdict
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -19,6 +20,10 @@ from tfm.training.task import Params, Sums, Task
 
 def batch_rows(rows: Rows, tokens: int) -> int:
     return min(max(1, tokens // rows.row_tokens), len(rows))
+
+
+def steps_per_epoch(rows: Rows, tokens: int) -> float:
+    return len(rows) / batch_rows(rows, tokens)
 
 
 class Evaluator:
@@ -51,10 +56,22 @@ class Stepper(Evaluator):
         super().__init__(task)
         self.config, self.optimizer = config, make_optimizer(config)
         self.batch_rows = batch_rows(task.train, config.batch_tokens)
-        self.row_multiple = target.count * config.accumulate
+        self.accumulate = config.accumulate or 1
+        self.row_multiple = target.count * self.accumulate
         self.shapes = jax.eval_shape(self._new_state, None)
         self.layout = parallelism(config, target)(self.gradients, self._apply, self.shapes, target)
-        self.update = self.layout.update
+
+    @cached_property
+    def compiled(self) -> Any:
+        """The program of `update`, which can be made with no state and no device."""
+        rows = self.batch_rows + -self.batch_rows % self.row_multiple
+        one_row = next(evaluation_batches(self.task.train, 1, 1))
+        batch = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), one_row)
+        return self.layout.lower(self.shapes, batch).compile()
+
+    def update(self, state: State, batch: Batch, rate: float) -> tuple[State, Sums]:
+        """`batch` is this process's rows. The old state is donated."""
+        return self.compiled(state, *self.layout.inputs(batch, rate))
 
     def new_state(self, params: Params | None = None) -> State:
         return self.layout.make(self._new_state, params)
@@ -70,9 +87,9 @@ class Stepper(Evaluator):
             return optax.tree.add(total, jax.value_and_grad(objective)(trained, part)), None
 
         trained = self._trained(params)
-        if self.config.accumulate == 1:
+        if self.accumulate == 1:
             return jax.lax.psum(jax.value_and_grad(objective)(trained, batch), ROWS)
-        parts = jax.tree.map(lambda x: x.reshape(self.config.accumulate, -1, *x.shape[1:]), batch)
+        parts = jax.tree.map(lambda x: x.reshape(self.accumulate, -1, *x.shape[1:]), batch)
         return jax.lax.psum(jax.lax.scan(add, (jnp.zeros(()), optax.tree.zeros_like(trained)), parts)[0], ROWS)
 
     def _objective(self, params: Params, part: Batch, weights: Sums) -> Array:

@@ -48,6 +48,10 @@ class Task(ABC):
         """
         return None
 
+    def rematerialised(self) -> "Task | None":
+        """The same task, computing each block again in the backward pass; or None if its model has no blocks."""
+        return None
+
     @abstractmethod
     def init(self, key: Array) -> Params: ...
 

@@ -1,6 +1,6 @@
 """Any problem on any backbone, as the training loop sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -112,6 +112,12 @@ class FinetuningTask(Task):
         config = self.network.backbone.config
         counted = isinstance(config, TransformerConfig) and not self.network.frozen
         return stack_flops(config, config.layers, self.train.row_tokens) if counted else 0
+
+    def rematerialised(self) -> Task | None:
+        backbone: Any = self.network.backbone
+        if self.network.frozen or not isinstance(backbone.config, TransformerConfig):
+            return None
+        return replace(self, network=self.network._replace(backbone=backbone.clone(remat=True)))
 
     @cached_property
     def _used_ids(self) -> np.ndarray | None:

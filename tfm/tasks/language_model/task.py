@@ -1,7 +1,7 @@
 """Predicting each token's neighbour, as the training loop sees it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -23,6 +23,9 @@ class NextTokenTask(Task):
     def row_flops(self) -> float:
         config, length = self.module.config, self.train.row_tokens
         return stack_flops(config, config.layers, length) + vocabulary_flops(config, length)
+
+    def rematerialised(self) -> Task | None:
+        return replace(self, module=self.module.clone(remat=True))
 
     def labels(self, batch: StreamBatch) -> list[Array]:
         """For each of the model's directions."""
@@ -48,6 +51,9 @@ class BothWaysTask(NextTokenTask):
     """The loss is the mean of the two directions'."""
 
     row_flops = 0
+
+    def rematerialised(self) -> None:
+        return None
 
     def labels(self, batch: StreamBatch) -> list[Array]:
         return [jnp.asarray(batch.following), jnp.asarray(batch.preceding)]

@@ -1,6 +1,6 @@
 """Masked LM and next-sentence prediction, as the training loop sees them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -31,6 +31,9 @@ class MaskedLMTask(Task):
     def row_flops(self) -> float:
         config, length = self.module.config, self.train.row_tokens
         return stack_flops(config, config.layers, length) + vocabulary_flops(config, self.train.rate * length)
+
+    def rematerialised(self) -> Task:
+        return replace(self, module=self.module.clone(remat=True))
 
     def init(self, key: Array) -> Params:
         config, params = self.module.config, init_bert(self.module, key, trained_heads(self.nsp))

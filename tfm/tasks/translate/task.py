@@ -1,6 +1,6 @@
 """Translation as the training loop sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -29,6 +29,9 @@ class TranslationTask(Task):
         config, source, target = self.module.config, self.train.source_length, self.train.row_tokens
         decoder = stack_flops(config, config.decoder_depth, target, source)
         return stack_flops(config, config.layers, source) + decoder + vocabulary_flops(config, target)
+
+    def rematerialised(self) -> Task:
+        return replace(self, module=self.module.clone(remat=True))
 
     def init(self, key: Array) -> Params:
         return init_seq2seq(self.module, key)

@@ -1,0 +1,111 @@
+"""Compiles a run's step before it starts, and picks the least accumulation and rematerialisation that fit in memory."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+
+from tfm.errors import UserError
+from tfm.runtime.target import Target
+from tfm.training.config import TrainingConfig
+from tfm.training.programs import count_collectives, fusion_bytes
+from tfm.training.sparse import stepper_for
+from tfm.training.task import Task
+
+USABLE = 0.95  # of a device's memory. The rest is for batches, and for the gaps between arrays
+
+
+class Plan:
+    """One way to run a step. Its config has both `accumulate` and `remat`. Sizes are in bytes, on each device."""
+
+    def __init__(self, task: Task, config: TrainingConfig, target: Target, memory: float) -> None:
+        self.task, self.config, self.target, self.memory = task, config, target, memory
+        self.stepper = stepper_for(task, config, target)
+        self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.stepper.shapes["params"]))
+        self.state = self.stepper.layout.bytes_held(self.stepper.shapes)
+        self.device_rows = -(-self.stepper.batch_rows // target.count)
+
+    @property
+    def working(self) -> int:
+        """What the step needs beside the state. The first use compiles it."""
+        return self.stepper.compiled.memory_analysis().temp_size_in_bytes
+
+    @property
+    def state_fits(self) -> bool:
+        return self.state < USABLE * self.memory
+
+    @property
+    def fits(self) -> bool:
+        return self.state_fits and self.state + self.working <= USABLE * self.memory
+
+    def with_more_parts(self) -> "Plan | None":
+        """With the fewest parts that may fit, if working memory is the gradients and a share for each row."""
+        rows = -(-self.device_rows // self.stepper.accumulate)
+        if rows == 1:
+            return None
+        gradients = min(4 * self.parameters, self.working / 2)
+        room = USABLE * self.memory - self.state - gradients
+        fitting_rows = max(1, min(rows - 1, math.floor(rows * room / (self.working - gradients))))
+        config = dataclasses.replace(self.config, accumulate=-(-self.device_rows // fitting_rows))
+        return Plan(self.task, config, self.target, self.memory)
+
+    def require_fit(self) -> None:
+        if self.fits:
+            return
+        config, remedies = self.config, []
+        need = f"{self.state / 1e9:,.1f} GB a device for the parameters and the optimizer's state"
+        if self.state_fits:
+            need += f", and {self.working / 1e9:,.1f} GB more in a step"
+            if self.stepper.accumulate < self.device_rows:
+                remedies.append("a larger --accumulate")
+            if not config.remat and self.task.rematerialised():
+                remedies.append("--remat")
+        if not config.fsdp and self.target.platform != "cpu":
+            remedies.append("--fsdp" if self.target.count > 1 else "--fsdp on several devices")
+        remedies.append("a smaller model (--width, --layers, --max-length)")
+        raise UserError(
+            f"this run needs {need}, and a device has {self.memory / 1e9:,.1f} GB; try {' or '.join(remedies)}"
+        )
+
+    def describe(self, asked: TrainingConfig) -> str:
+        line = f"memory: {self.state / 1e9:.2f} GB of state and {self.working / 1e9:.2f} GB in a step"
+        line += f", of {self.memory / 1e9:.1f} GB a device"
+        chosen = []
+        if asked.accumulate is None and self.stepper.accumulate > 1:
+            chosen.append(f"--accumulate {self.stepper.accumulate}")
+        if asked.remat is None and self.config.remat:
+            chosen.append("--remat")
+        return f"{line}; chose {' '.join(chosen)} to fit" if chosen else line
+
+    def summary(self) -> dict[str, Any]:
+        """What `--dry-run` prints of it."""
+        hlo = self.stepper.compiled.as_text()
+        return {
+            "parameters": self.parameters,
+            "accumulate": self.config.accumulate,
+            "remat": self.config.remat,
+            "state_gb": round(self.state / 1e9, 6),
+            "working_gb": round(self.working / 1e9, 6),
+            "fits": self.fits,
+            "fusion_gb": round(fusion_bytes(hlo) / 1e9, 6),
+            "collectives": count_collectives(hlo),
+        }
+
+
+def least_plan(task: Task, asked: TrainingConfig, target: Target, memory: float) -> Plan:
+    """The first plan that fits in `memory`, or else the last that was tried. A flag that was given stands.
+
+    Accumulation comes first, since it repeats no arithmetic.
+    """
+
+    def with_least_parts(task: Task, remat: bool) -> Plan:
+        plan = Plan(task, dataclasses.replace(asked, accumulate=asked.accumulate or 1, remat=remat), target, memory)
+        while asked.accumulate is None and plan.state_fits and not plan.fits and (smaller := plan.with_more_parts()):
+            plan = smaller
+        return plan
+
+    plan = with_least_parts(task, bool(asked.remat))
+    if asked.remat is None and plan.state_fits and not plan.fits and (rematerialised := task.rematerialised()):
+        plan = with_least_parts(rematerialised, True)
+    return plan
