@@ -13,10 +13,10 @@ from scipy import sparse
 
 import tfm
 from benchmarks.wiki import wiki_files
-from tfm.data.batches import evaluation_batches
-from tfm.data.corpus import Corpus
-from tfm.data.documents import Documents
-from tfm.data.passages import survey
+from tfm.data.datasets.batches import evaluation_batches
+from tfm.data.datasets.corpus import Corpus
+from tfm.data.datasets.passages import survey
+from tfm.data.readers.documents import Documents
 from tfm.runtime.paths import as_path
 
 

@@ -16,9 +16,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.compare import cpu_name
-from tfm.data.batches import training_batches
-from tfm.data.documents import Documents
-from tfm.data.pairs import AlignedFiles
+from tfm.data.datasets.batches import training_batches
+from tfm.data.readers.documents import Documents
+from tfm.data.readers.pairs import AlignedFiles
 from tfm.tasks.jobs import Request
 from tfm.tasks.masked_lm import runs as masked_lm
 from tfm.tasks.translate import runs as translate

@@ -11,11 +11,11 @@ import transformers
 from scipy.stats import spearmanr
 from seqscore.scoring import score_label_sequences
 
-from tfm.data.answers import answer_scores
-from tfm.data.conll import read_conll
-from tfm.data.examples import Columns
-from tfm.data.labelled import read_labelled
-from tfm.data.squad import read_squad
+from tfm.data.readers.conll import read_conll
+from tfm.data.readers.examples import Columns
+from tfm.data.readers.labelled import read_labelled
+from tfm.data.readers.squad import read_squad
+from tfm.metrics.answers import answer_scores
 
 EPOCHS, BATCH, RATE, IGNORED = 4, 32, 3e-4, -100
 
@@ -84,12 +84,15 @@ def questions(kind, name, tokenizer, *files):
         )
         windows, spans = [], []
         for number, owner in enumerate(found.pop("overflow_to_sample_mapping")):
-            places, offsets = np.flatnonzero(np.array(found.sequence_ids(number)) == 1), found["offset_mapping"][number]
+            indices, offsets = (
+                np.flatnonzero(np.array(found.sequence_ids(number)) == 1),
+                found["offset_mapping"][number],
+            )
             text, start = examples[owner].label[0]
-            inside = [place for place in places if offsets[place][1] > start and offsets[place][0] < start + len(text)]
+            inside = [place for place in indices if offsets[place][1] > start and offsets[place][0] < start + len(text)]
             whole = inside and offsets[inside[0]][0] <= start and offsets[inside[-1]][1] >= start + len(text)
             spans.append((inside[0], inside[-1]) if whole else (0, 0))
-            windows.append((owner, places, offsets))
+            windows.append((owner, indices, offsets))
         del found["offset_mapping"]
         return dict(
             found, **dict(zip(("start_positions", "end_positions"), zip(*spans, strict=True), strict=True))
@@ -97,12 +100,12 @@ def questions(kind, name, tokenizer, *files):
 
     model, (scored, windows) = load("QuestionAnswering", name, 2), encode(dev)
     best = {}
-    for (starts, ends), (owner, places, offsets) in zip(
+    for (starts, ends), (owner, indices, offsets) in zip(
         predict(fit(model, encode(train)[0]), scored), windows, strict=True
     ):
-        lengths = places[None] - places[:, None]
-        totals = np.where((lengths >= 0) & (lengths < 30), starts[places, None] + ends[None, places], -np.inf)
-        first, last = places[list(np.unravel_index(totals.argmax(), totals.shape))]
+        lengths = indices[None] - indices[:, None]
+        totals = np.where((lengths >= 0) & (lengths < 30), starts[indices, None] + ends[None, indices], -np.inf)
+        first, last = indices[list(np.unravel_index(totals.argmax(), totals.shape))]
         found = totals.max(), dev[owner].texts[1][offsets[first][0] : offsets[last][1]]
         best[owner] = max(best.get(owner, found), found)
     return {"f1": 100 * np.mean([answer_scores(best[n][1], [a.text for a in e.label])[1] for n, e in enumerate(dev)])}
@@ -129,11 +132,11 @@ def batches(columns):
 
 
 def fit(model, columns):
-    made, chance = batches(columns), random.Random(0)
+    made, rng = batches(columns), random.Random(0)
     optimizer = torch.optim.AdamW(model.train().parameters(), RATE, fused=True)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, EPOCHS * len(made) // 10, EPOCHS * len(made))
     for _ in range(EPOCHS):
-        for _, batch in chance.sample(made, len(made)):
+        for _, batch in rng.sample(made, len(made)):
             model(**batch).loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()

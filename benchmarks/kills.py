@@ -34,9 +34,9 @@ def names(folder: Path) -> set:
     return set(os.listdir(folder)) if folder.exists() else set()
 
 
-def kill_during(phase: str, process: subprocess.Popen, out: Path, chance: random.Random) -> str:
+def kill_during(phase: str, process: subprocess.Popen, out: Path, rng: random.Random) -> str:
     """The phase that the kill fell in. Past preparation, the run first gets to take a few steps."""
-    began, log, wanted = time.time(), out / "metrics.jsonl", last_saved(out) + chance.randint(4, 13)
+    began, log, wanted = time.time(), out / "metrics.jsonl", last_saved(out) + rng.randint(4, 13)
 
     def fresh(path: Path) -> bool:
         try:
@@ -55,7 +55,7 @@ def kill_during(phase: str, process: subprocess.Popen, out: Path, chance: random
 
     while process.poll() is None and not due():
         time.sleep(0.002)
-    time.sleep(chance.uniform(0, 0.5 if phase == "preparing" else 0.02))
+    time.sleep(rng.uniform(0, 0.5 if phase == "preparing" else 0.02))
     if process.poll() is not None:
         raise RuntimeError(f"the run ended with status {process.returncode} before it could be killed")
     process.kill()
@@ -68,15 +68,13 @@ def last_saved(out: Path) -> int:
 
 
 def trial(data: list, scratch: Path, kills: int, steps: int, device_counts: list, seed: int = 0) -> dict:
-    chance, out, whole = random.Random(seed), scratch / f"killed-{len(device_counts)}", scratch / "whole"
+    rng, out, whole = random.Random(seed), scratch / f"killed-{len(device_counts)}", scratch / "whole"
     phases = ["preparing"] * max(1, kills // 4)
     phases += [PHASES[1 + number % 2] for number in range(1, 1 + kills - len(phases))]
     assert start(data, whole, steps, device_counts[0]).wait() == 0
-    hit = Counter(
-        kill_during(phase, start(data, out, steps, chance.choice(device_counts)), out, chance) for phase in phases
-    )
+    hit = Counter(kill_during(phase, start(data, out, steps, rng.choice(device_counts)), out, rng) for phase in phases)
     reached = last_saved(out)
-    assert start(data, out, steps, chance.choice(device_counts)).wait() == 0
+    assert start(data, out, steps, rng.choice(device_counts)).wait() == 0
     weights = [np.concatenate([np.ravel(x) for x in jax.tree.leaves(tfm.load(run).params)]) for run in (whole, out)]
     logged = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
     return {

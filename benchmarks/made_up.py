@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfm.data.wordpiece import SPECIAL, WordPiece
+from tfm.data.tokenizers.wordpiece import SPECIAL, WordPiece
 
 
 def sentences(count: int, vocabulary: int) -> list[list[int]]:

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.turns import our_turn, torch_setups, torch_turn
-from tfm.data.batches import evaluation_batches
-from tfm.data.documents import Documents
+from tfm.data.datasets.batches import evaluation_batches
+from tfm.data.readers.documents import Documents
 from tfm.interop.bert_names import FIELDS
 from tfm.models.bert import CLASSIC
 from tfm.tasks.jobs import Request
@@ -38,8 +38,8 @@ def sorted_batches(job) -> list:
     for batch in evaluation_batches(job.task.train, 1, 1):
         tokens, masks, pairs = batch.tokens, batch.masks, batch.pairs
         labels, is_random = np.zeros((2, tokens.ids.shape[1]), int)
-        labels[masks.places[masks.real]] = masks.labels[masks.real]
-        is_random[pairs.places[pairs.real]] = pairs.labels[pairs.real]
+        labels[masks.indices[masks.valid]] = masks.labels[masks.valid]
+        is_random[pairs.indices[pairs.valid]] = pairs.labels[pairs.valid]
         for segment in range(1, tokens.segment_ids.max() + 1):
             examples.append(
                 [x[tokens.segment_ids[0] == segment] for x in (tokens.ids[0], batch.type_ids[0], labels, is_random)]

@@ -10,8 +10,8 @@ from pathlib import Path
 from benchmarks import made_up, on_gpu
 from benchmarks.train_bert import torch_model
 from benchmarks.turns import our_turn, torch_turn
-from tfm.data.documents import Documents
-from tfm.data.masking import PAPER_RATE
+from tfm.data.datasets.masking import PAPER_RATE
+from tfm.data.readers.documents import Documents
 from tfm.models.bert import BertConfig
 from tfm.tasks.jobs import Request
 from tfm.tasks.masked_lm.runs import prepare

@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks import made_up, on_gpu
 from benchmarks.train_translation import torch_model
 from benchmarks.turns import our_turn, torch_turn
-from tfm.data.pairs import open_pairs
+from tfm.data.readers.pairs import open_pairs
 from tfm.tasks.jobs import Request
 from tfm.tasks.translate.presets import PRESETS
 from tfm.tasks.translate.runs import prepare

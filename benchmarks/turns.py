@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 
 from benchmarks.sides import Turn
-from tfm.data.batches import training_batches
+from tfm.data.datasets.batches import training_batches
 from tfm.runtime.hardware import default_precision, peak_flops
 
 RATE = 1e-4
@@ -48,13 +48,13 @@ def torch_turn(setup: str, model, batches: list, steps: int, dynamic: bool = Tru
 
     batches = [batches[(2 * step + 1) * len(batches) // (2 * steps)] for step in range(steps)]
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    model, batches = model.to(device), [([x.to(device) for x in inputs], real) for inputs, real in batches]
+    model, batches = model.to(device), [([x.to(device) for x in inputs], valid) for inputs, valid in batches]
     optimizer = torch.optim.AdamW(model.parameters(), RATE, fused=True)
     loss_of = torch.compile(model, dynamic=dynamic) if "compiled" in setup else model
 
     def turn() -> int:
         tokens = 0
-        for inputs, real in batches:
+        for inputs, valid in batches:
             with torch.autocast(device, torch.bfloat16, enabled="bfloat16" in setup):
                 loss = loss_of(*inputs)
             loss.backward()
@@ -62,7 +62,7 @@ def torch_turn(setup: str, model, batches: list, steps: int, dynamic: bool = Tru
                 torch.nn.utils.clip_grad_norm_(model.parameters(), clip)
             optimizer.step()
             optimizer.zero_grad()
-            tokens += real
+            tokens += valid
         loss.item()  # waits for the device
         return tokens
 

@@ -18,8 +18,8 @@ from gensim.test.utils import datapath
 
 import tfm
 from benchmarks.wiki import wiki_files
-from tfm.data.documents import Documents
-from tfm.data.lexicon import split_words
+from tfm.data.readers.documents import Documents
+from tfm.data.tokenizers.lexicon import split_words
 
 GENSIM = """
 import sys, gensim

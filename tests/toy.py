@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import tfm
-from tfm.data.wordpiece import WordPiece
+from tfm.data.tokenizers.wordpiece import WordPiece
 from tfm.models.bert import CLASSIC, HEADS, init_bert
 
 WORDS = {"red": "红", "blue": "蓝", "cat": "猫", "dog": "狗", "sees": "看", "big": "大", "fish": "鱼", "one": "一"}
@@ -16,8 +16,8 @@ QUICK = SMALL | {"batch_tokens": 384, "optimizer": "adamw", "dtype": "float32", 
 
 
 def toy_pairs(count, seed=0):
-    chance = random.Random(seed)
-    sentences = [chance.sample(list(WORDS), chance.randint(2, 5)) for _ in range(count)]
+    rng = random.Random(seed)
+    sentences = [rng.sample(list(WORDS), rng.randint(2, 5)) for _ in range(count)]
     return [(" ".join(words) + ".", "".join(WORDS[word] for word in words) + "。") for words in sentences]
 
 
@@ -31,10 +31,10 @@ def records(folder):
 
 def random_params(init):
     """No weight is 0 or 1, so that a misplaced bias or scale shows."""
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
 
     def draw(path, shape):
-        return np.float32((path[-1].key == "scale") + 0.3 * chance.normal(size=shape.shape))
+        return np.float32((path[-1].key == "scale") + 0.3 * rng.normal(size=shape.shape))
 
     return jax.tree.map_with_path(draw, jax.eval_shape(init, jax.random.key(0)))
 
@@ -61,13 +61,13 @@ TOPICS = ["ant bee moth wasp fly", "oak elm pine birch ash", "red blue green pin
 
 def toy_documents(count, seed=0):
     """Lists of sentences. A document keeps to one topic, and a sentence counts on through its topic's words."""
-    chance = random.Random(seed)
+    rng = random.Random(seed)
 
     def sentence(words):
-        start = chance.randrange(5)
-        return " ".join((words * 3)[start : start + chance.randint(3, 7)]) + "."
+        start = rng.randrange(5)
+        return " ".join((words * 3)[start : start + rng.randint(3, 7)]) + "."
 
-    return [[sentence(TOPICS[n % 4].split()) for _ in range(chance.randint(2, 9))] for n in range(count)]
+    return [[sentence(TOPICS[n % 4].split()) for _ in range(rng.randint(2, 9))] for n in range(count)]
 
 
 def write_documents(path, documents):

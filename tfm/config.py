@@ -9,6 +9,8 @@ import typing
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
+import numpy as np
+
 from tfm.errors import UserError
 
 
@@ -53,6 +55,12 @@ def without_none(hint: Any) -> Any:
     return typing.get_args(hint)[0] if typing.get_origin(hint) in (types.UnionType, typing.Union) else hint
 
 
+def as_boolean(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise UserError(f"{flag(name)} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def _typed(name: str, value: Any, hint: Any) -> Any:
     """Checks numbers and choices, and turns NumPy's numbers into Python's, which JSON can hold."""
     if value is None and hint != without_none(hint):
@@ -60,6 +68,8 @@ def _typed(name: str, value: Any, hint: Any) -> Any:
     hint = without_none(hint)
     if typing.get_origin(hint) is Literal and value not in typing.get_args(hint):
         raise UserError(f"{flag(name)} must be one of {', '.join(typing.get_args(hint))}, not {value!r}")
+    if hint is bool:
+        return as_boolean(name, value)
     if hint is int and not isinstance(value, numbers.Integral):
         raise UserError(f"{flag(name)} must be a whole number, not {value!r}")
     if hint is float and not (isinstance(value, numbers.Real) and math.isfinite(value)):

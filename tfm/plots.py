@@ -64,15 +64,15 @@ def positions(module: Any, params: Params | None = None, *, length: int | None =
     length, most = config.max_length if length is None else length, min(config.max_length, MOST_POSITIONS)
     if not 2 <= length <= most:
         raise UserError(f"cannot draw {length} positions of this model; give a length from 2 to {most}")
-    places = jnp.arange(length)[None]
+    indices = jnp.arange(length)[None]
     if config.positions == "alibi":
-        by_distance = np.asarray(alibi(places[:, :1], places, config.heads))[0, :, 0]
-        first_head = by_distance[0][np.abs(np.asarray(places - places.T))]
+        by_distance = np.asarray(alibi(indices[:, :1], indices, config.heads))[0, :, 0]
+        first_head = by_distance[0][np.abs(np.asarray(indices - indices.T))]
         return plot_positions(
             Panel(by_distance, "ALiBi: added to the score", "head", "distance"), Panel(first_head, "in head 0")
         )
     if config.positions == "rope":
-        table = np.asarray(rotate(jnp.ones((1, length, 1, config.head_width)), places, length))[0, :, 0]
+        table = np.asarray(rotate(jnp.ones((1, length, 1, config.head_width)), indices, length))[0, :, 0]
         title = "RoPE: a query or key of ones, turned"
     elif config.positions == "sinusoidal":
         table, title = sinusoids(length, config.width), "sinusoids: added to the embedding"

@@ -4,7 +4,7 @@ import grain
 import numpy as np
 import pytest
 
-from tfm.data.batches import EMPTY_ROW, training_batches
+from tfm.data.datasets.batches import EMPTY_ROW, training_batches
 
 
 class Numbers:

@@ -1,10 +1,10 @@
 import pytest
 
 from tfm import UserError
-from tfm.data.conll import read_conll
-from tfm.data.examples import Columns
+from tfm.data.readers.conll import read_conll
+from tfm.data.readers.examples import Columns
+from tfm.data.readers.tags import iob2, marks_entities
 from tfm.data.sentences import word_spans
-from tfm.data.tags import iob2, marks_entities
 
 SENTENCES = [(("#", "Ann", "Lee", '"', ","), ("O", "B-PER", "I-PER", "O", "O")), (("#tag", "北京"), ("O", "B-LOC"))]
 

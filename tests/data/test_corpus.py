@@ -5,14 +5,14 @@ import pytest
 
 from tests.toy import toy_documents
 from tfm import UserError
-from tfm.data import cooccurrence
-from tfm.data.batches import evaluation_batches
-from tfm.data.byte_pairs import BytePairs
-from tfm.data.cooccurrence import CellRows, ContextRows
-from tfm.data.corpus import Corpus
-from tfm.data.lexicon import Lexicon, Speller, needs_segmenter, split_words
-from tfm.data.passages import survey
-from tfm.data.streams import NO_TOKEN, StreamRows
+from tfm.data.datasets import cooccurrence
+from tfm.data.datasets.batches import evaluation_batches
+from tfm.data.datasets.cooccurrence import CellRows, ContextRows
+from tfm.data.datasets.corpus import Corpus
+from tfm.data.datasets.passages import survey
+from tfm.data.datasets.streams import NO_TOKEN, StreamRows
+from tfm.data.tokenizers.byte_pairs import BytePairs
+from tfm.data.tokenizers.lexicon import CharacterEncoder, Lexicon, needs_segmenter, split_words
 
 DOCUMENTS = ["One. Two  too.\nA new line <|endoftext|> 🐈", "猫看鱼。狗看猫！\n第二段。", "x" * 90]
 PARAGRAPHS = [(n, line) for n, text in enumerate(DOCUMENTS) for line in text.split("\n")]
@@ -29,8 +29,8 @@ def test_the_stream_spells_every_document_exactly_and_its_labels_cross_rows(tmp_
     tokenizer = BytePairs.train(DOCUMENTS, 300)
     rows = StreamRows(Corpus(survey(PARAGRAPHS), tokenizer, tmp_path), "documents", [tokenizer.end_id] * 2, length)
     (batch,) = evaluation_batches(rows, len(rows), 4)
-    real = batch.tokens.segment_ids > 0
-    ids, following, preceding = batch.tokens.ids[real], batch.following[real], batch.preceding[real]
+    valid = batch.tokens.segment_ids > 0
+    ids, following, preceding = batch.tokens.ids[valid], batch.following[valid], batch.preceding[valid]
     ends = np.flatnonzero(following == NO_TOKEN)
     assert [tokenizer.decode(part[1:-1]) for part in np.split(ids, ends + 1)[:-1]] == DOCUMENTS
     assert (ids == tokenizer.end_id).sum() == 2 * len(DOCUMENTS)
@@ -38,7 +38,7 @@ def test_the_stream_spells_every_document_exactly_and_its_labels_cross_rows(tmp_
     assert np.delete(np.roll(preceding, -1), ends).tolist() == np.delete(ids, ends).tolist()
     assert (batch.following != NO_TOKEN).sum() == (batch.preceding != NO_TOKEN).sum() == rows.tokens
     opens = np.diff(batch.tokens.segment_ids, prepend=0) > 0
-    assert ((batch.tokens.positions == 0) & real == opens).all()
+    assert ((batch.tokens.positions == 0) & valid == opens).all()
 
 
 def test_text_that_differs_only_in_its_line_breaks_has_its_own_store():
@@ -50,7 +50,7 @@ def test_byte_pairs_are_the_same_twice_and_survive_saving(tmp_path):
     tokenizer = BytePairs.train(LINES, 320).with_task_tokens()
     tokenizer.save(tmp_path)
     assert BytePairs.load(tmp_path).digest == BytePairs.train(LINES, 320).with_task_tokens().digest
-    assert tokenizer.pieces(tokenizer.frame(*tokenizer.encode_all(["é", " oak"])).ids) == [
+    assert tokenizer.pieces(tokenizer.add_special_tokens(*tokenizer.encode_all(["é", " oak"])).ids) == [
         *("<|start|>", "<0xC3>", "<0xA9>", "<|delimiter|>", " oak", "<|extract|>")
     ]
     (tmp_path / "tokenizer.json").write_text('{"model": {}}')
@@ -96,7 +96,7 @@ def test_chinese_words_come_from_spaces_or_from_jieba():
 
 
 def test_a_speller_tells_unknown_words_apart():
-    speller = Speller(["oak"], False, False)
+    speller = CharacterEncoder(["oak"], False, False)
     (found,) = speller.encode_corpus(["oak  Oak 橡树, " + "a" * 30 + "ness"])
     assert [token[0] for token in found.ids] == [3, 0, 0, 0, 0]
     assert speller.pieces(found.ids) == ["oak", "Oak", "橡树", ",", "a" * 18 + "ness"]

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from tfm import UserError
-from tfm.data.documents import Documents
+from tfm.data.readers.documents import Documents
 from tfm.data.sentences import cut_sentences
 
 EXPECTED = [(0, "One. Two."), (0, "Three."), (1, "猫。")]

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from tfm import UserError
-from tfm.data.examples import Columns, Example, hold_out
-from tfm.data.labelled import read_labelled
+from tfm.data.readers.examples import Columns, Example, hold_out
+from tfm.data.readers.labelled import read_labelled
 
 ROWS = [
     ("A fine film, well made", "good"),

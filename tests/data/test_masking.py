@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tfm.data.corpus import Corpus
-from tfm.data.masking import MaskedRows
-from tfm.data.passages import survey
-from tfm.data.spans import Examples
-from tfm.data.wordpiece import SPECIAL, WordPiece
+from tfm.data.datasets.corpus import Corpus
+from tfm.data.datasets.masking import MaskedRows
+from tfm.data.datasets.passages import survey
+from tfm.data.datasets.spans import Examples
+from tfm.data.tokenizers.wordpiece import SPECIAL, WordPiece
 
-chance = random.Random(0)
+rng = random.Random(0)
 DOCUMENTS = [
-    [" ".join([f"d{d}p{s}", *["w"] * chance.randint(0, 6), "ww", "."]) for s in range(chance.randint(1, 12))]
+    [" ".join([f"d{d}p{s}", *["w"] * rng.randint(0, 6), "ww", "."]) for s in range(rng.randint(1, 12))]
     for d in range(300)
 ]
 PIECES = [*SPECIAL, ".", "w", "##w", "猫", "狗", *(f"d{d}" for d in range(300)), *(f"##p{s}" for s in range(12))]
@@ -31,7 +31,9 @@ def epoch(rows, seed):
     """All rows, and their ids before masking."""
     batch = rows.batch(np.arange(len(rows)), np.arange(len(rows), dtype=np.uint32) + 10_000 * seed)
     ids = batch.tokens.ids.copy()
-    ids[np.nonzero(batch.masks.real)[0], batch.masks.places[batch.masks.real]] = batch.masks.labels[batch.masks.real]
+    ids[np.nonzero(batch.masks.valid)[0], batch.masks.indices[batch.masks.valid]] = batch.masks.labels[
+        batch.masks.valid
+    ]
     return batch, ids
 
 
@@ -50,8 +52,8 @@ def pairs(epochs):
     """(A, B, label), each text as pieces."""
     found = []
     for batch, ids in epochs:
-        for row, slot in np.argwhere(batch.pairs.real):
-            start = batch.pairs.places[row, slot]
+        for row, slot in np.argwhere(batch.pairs.valid):
+            start = batch.pairs.indices[row, slot]
             inside = batch.tokens.segment_ids[row] == batch.tokens.segment_ids[row, start]
             a, b = (TOKENIZER.pieces(ids[row][inside & (batch.type_ids[row] == kind)]) for kind in (0, 1))
             assert (a[0], a[-1], b[-1], ids[row, start]) == ("[CLS]", "[SEP]", "[SEP]", TOKENIZER.cls_id)
@@ -62,8 +64,8 @@ def pairs(epochs):
 
 def test_fifteen_percent_are_chosen_and_then_80_10_10(epochs):
     ordinary = sum((ids >= len(SPECIAL)).sum() for _, ids in epochs)
-    shown = np.concatenate([np.take_along_axis(b.tokens.ids, b.masks.places, 1)[b.masks.real] for b, _ in epochs])
-    labels = np.concatenate([b.masks.labels[b.masks.real] for b, _ in epochs])
+    shown = np.concatenate([np.take_along_axis(b.tokens.ids, b.masks.indices, 1)[b.masks.valid] for b, _ in epochs])
+    labels = np.concatenate([b.masks.labels[b.masks.valid] for b, _ in epochs])
     assert len(labels) / ordinary == pytest.approx(0.15, abs=0.002)
     assert (shown == TOKENIZER.mask_id).mean() == pytest.approx(0.8, abs=0.01)
     assert (shown == labels).mean() == pytest.approx(0.1, abs=0.008)
@@ -73,9 +75,9 @@ def test_fifteen_percent_are_chosen_and_then_80_10_10(epochs):
 
 def test_masks_follow_the_seed_and_the_rate_is_a_flag(examples, epochs):
     np.testing.assert_array_equal(epoch(MaskedRows(examples, TOKENIZER), 0)[0].tokens.ids, epochs[0][0].tokens.ids)
-    assert (epochs[0][0].masks.places != epochs[1][0].masks.places).mean() > 0.5
+    assert (epochs[0][0].masks.indices != epochs[1][0].masks.indices).mean() > 0.5
     batch, ids = epoch(MaskedRows(examples, TOKENIZER, rate=0.4), 0)
-    assert batch.masks.real.sum() / (ids >= len(SPECIAL)).sum() == pytest.approx(0.4, abs=0.01)
+    assert batch.masks.valid.sum() / (ids >= len(SPECIAL)).sum() == pytest.approx(0.4, abs=0.01)
 
 
 def test_half_of_the_pairs_go_on_and_half_are_from_another_document(pairs):
@@ -99,9 +101,9 @@ def test_whole_words_are_masked_together_in_spaced_chinese_too(tmp_path):
     words = (batch.tokens.positions - 1) // 11 * 6 + np.array([0, 0, 0, 1, 1, 2, 3, 3, 3, 4, 5])[
         (batch.tokens.positions - 1) % 11
     ]
-    assert batch.masks.real.sum() / (ids >= len(SPECIAL)).sum() == pytest.approx(0.3, abs=0.03)
-    for row, real in enumerate(batch.masks.real):
-        chosen = batch.masks.places[row][real]
+    assert batch.masks.valid.sum() / (ids >= len(SPECIAL)).sum() == pytest.approx(0.3, abs=0.03)
+    for row, valid in enumerate(batch.masks.valid):
+        chosen = batch.masks.indices[row][valid]
         whole = np.isin(words[row], words[row][chosen]) & (ids[row] >= len(SPECIAL))
         assert sorted(chosen) == np.flatnonzero(whole).tolist()
 

@@ -5,7 +5,7 @@ import io
 import pytest
 
 from tfm import UserError
-from tfm.data.pairs import AlignedFiles, PairsFile
+from tfm.data.readers.pairs import AlignedFiles, PairsFile
 
 PAIRS = [("Hi, Tom.", "你好，汤姆。"), ('He said "go"; I went.', "他说“走”。"), ("Yes", "是"), ("No", "不")]
 TSV = "".join(f"{a}\t{b}\n" for a, b in PAIRS)

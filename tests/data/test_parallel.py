@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.toy import assert_same, toy_pairs
-from tfm.data import packing
-from tfm.data.batches import evaluation_batches, training_batches
-from tfm.data.parallel import PairRows, survey
-from tfm.data.store import cached
-from tfm.data.tokenizer import Tokenizer
+from tfm.data.datasets import packing
+from tfm.data.datasets.batches import evaluation_batches, training_batches
+from tfm.data.datasets.bitext import PairRows, survey
+from tfm.data.datasets.store import cached
+from tfm.data.tokenizers.sentence_piece import SentencePiece
 
 PAIRS = toy_pairs(300)
-TOKENIZER = Tokenizer.train((text for pair in PAIRS for text in pair), 310)
+TOKENIZER = SentencePiece.train((text for pair in PAIRS for text in pair), 310)
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from tfm import UserError
-from tfm.data.answers import answer_scores
-from tfm.data.squad import read_squad
+from tfm.data.readers.squad import read_squad
+from tfm.metrics.answers import answer_scores
 
 CONTEXT = "A cat saw the cat in Paris."
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tfm.data.store import MANIFEST, cached
+from tfm.data.datasets.store import MANIFEST, cached
 
 
 @pytest.mark.parametrize("damage", [lambda at: (at / MANIFEST).unlink(), lambda at: (at / "tokens").write_text("ab")])

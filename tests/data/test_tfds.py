@@ -6,7 +6,7 @@ import pytest
 
 import tfm
 from tests.toy import QUICK, flags, toy_documents, toy_pairs
-from tfm.data.tfds import find_builder, open_tfds
+from tfm.data.readers.tfds import find_builder, open_tfds
 
 pytestmark = pytest.mark.slow
 SPLITS = {"train": toy_pairs(200), "validation": sorted(set(toy_pairs(50, 1)))[:11], "test": toy_pairs(7, 2)}

@@ -2,7 +2,7 @@ import pytest
 
 from tests.toy import TOPICS
 from tfm import UserError
-from tfm.data.wordpiece import WordPiece
+from tfm.data.tokenizers.wordpiece import WordPiece
 
 LINES = [*TOPICS * 3, "The Café is playing, played; plays. 猫狗"]
 

@@ -14,8 +14,8 @@ def test_watch_sees_the_kept_and_the_ended_hypotheses_of_each_step_until_a_sente
     jax.effects_barrier()
 
     def seen(row):
-        places = ((step, n) for step in steps for n in np.flatnonzero(np.isfinite(np.asarray(step.scores)[row])))
-        return sorted(np.asarray(step.ids)[row, n, : np.asarray(step.lengths)[row, n]].tolist() for step, n in places)
+        indices = ((step, n) for step in steps for n in np.flatnonzero(np.isfinite(np.asarray(step.scores)[row])))
+        return sorted(np.asarray(step.ids)[row, n, : np.asarray(step.lengths)[row, n]].tolist() for step, n in indices)
 
     assert seen(0) == [[1], [1, 0], [1, 1], [2], [2, 2]]
     assert seen(1) == [[1], [2]]

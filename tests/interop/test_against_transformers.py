@@ -5,11 +5,11 @@ from flax.traverse_util import flatten_dict
 
 import tfm
 from tests.toy import assert_close, random_encoder, toy_documents
-from tfm.data.batches import evaluation_batches
-from tfm.data.corpus import Corpus
-from tfm.data.masking import MaskedRows
-from tfm.data.passages import survey
-from tfm.data.spans import Examples
+from tfm.data.datasets.batches import evaluation_batches
+from tfm.data.datasets.corpus import Corpus
+from tfm.data.datasets.masking import MaskedRows
+from tfm.data.datasets.passages import survey
+from tfm.data.datasets.spans import Examples
 from tfm.interop.bert_names import tensor_name
 from tfm.tasks.masked_lm.presets import PRESETS
 from tfm.tasks.masked_lm.task import MaskedLMTask
@@ -32,13 +32,13 @@ def assert_same_outputs(encoder, name):
     tokenizer = encoder.tokenizer
     tokens = tfm.Tokens.pad([[tokenizer.cls_id, *tokenizer.encode(text), tokenizer.sep_id] for text in TEXTS])
     np.testing.assert_array_equal(tokens.ids, inputs["input_ids"])
-    real = tokens.segment_ids > 0
+    valid = tokens.segment_ids > 0
 
     with torch.no_grad():
         expected = transformers.AutoModel.from_pretrained(name)(**inputs, output_hidden_states=True)
     last, extras = jax.jit(lambda p: encoder.module.apply(p, tokens, mutable="intermediates"))(encoder.params)
     for ours, theirs in zip(extras["intermediates"]["encoder"]["states"], expected.hidden_states, strict=True):
-        assert_close(np.asarray(ours)[real], theirs.numpy()[real], 1e-4)
+        assert_close(np.asarray(ours)[valid], theirs.numpy()[valid], 1e-4)
     if "pooler" in encoder.params["params"] and encoder.module.config.positions != "rope":
         assert_close(
             encoder.module.apply(encoder.params, last[:, 0], method="pool"), expected.pooler_output.numpy(), 1e-4
@@ -47,7 +47,7 @@ def assert_same_outputs(encoder, name):
         with torch.no_grad():
             logits = transformers.AutoModelForMaskedLM.from_pretrained(name)(**inputs).logits
         ours = encoder.module.apply(encoder.params, last, method="token_logits")
-        assert_close(np.asarray(ours)[real], logits.numpy()[real], 1e-4)
+        assert_close(np.asarray(ours)[valid], logits.numpy()[valid], 1e-4)
         best = logits[inputs["input_ids"] == tokenizer.mask_id].softmax(-1).max(-1).values
         assert [masks[0][0]["score"] for masks in encoder.fill_mask(TEXTS)] == pytest.approx(best.tolist(), rel=1e-3)
 
@@ -94,7 +94,7 @@ def test_the_loss_and_its_gradients_on_packed_rows_equal_transformers_on_single_
     for row, segments in enumerate(batch.tokens.segment_ids):
         answers = np.full((2, 32), -100)
         for answer, asked in zip(answers, (batch.masks, batch.pairs), strict=True):
-            answer[asked.places[row][asked.real[row]]] = asked.labels[row][asked.real[row]]
+            answer[asked.indices[row][asked.valid[row]]] = asked.labels[row][asked.valid[row]]
         for segment in range(1, segments.max() + 1):
             parts = (batch.tokens.ids[row], batch.type_ids[row], *answers)
             ids, types, labels, pair = (torch.tensor(part[segments == segment]).long() for part in parts)

@@ -28,7 +28,7 @@ def test_a_kernel_that_cannot_run_is_an_error_if_asked_for():
 
 def test_a_kernel_that_ignores_the_mask_is_never_chosen(monkeypatch):
     bad = choice.Fused(lambda q, k, v, *_: jax.nn.dot_product_attention(q, k, v), "tpu", 0)
-    monkeypatch.setattr(choice, "FUSED", {"bad": bad})
+    monkeypatch.setitem(choice.FUSED, "splash", bad)
     chosen = choice.for_training("auto", Target("tpu", "any", tuple(jax.devices())), CONFIG, "float32", 512)
     assert chosen.operations.attend is tfm.attend
-    assert "bad differs from the plain version" in chosen.notes[0]
+    assert "splash differs from the plain version" in chosen.notes[0]

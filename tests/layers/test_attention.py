@@ -12,10 +12,10 @@ KEY_SEGMENTS = np.array([[1, 2, 2, 2, 2], [1, 1, 1, 0, 0], [0, 0, 0, 0, 0]])
 
 
 def inputs(causal):
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     keys = QUERY_SEGMENTS if causal else KEY_SEGMENTS
-    q, k, v = (chance.normal(size=(*side.shape, 2, 8)).astype(np.float32) for side in (QUERY_SEGMENTS, keys, keys))
-    bias = chance.normal(size=(1, 2, 6, keys.shape[1])).astype(np.float32)
+    q, k, v = (rng.normal(size=(*side.shape, 2, 8)).astype(np.float32) for side in (QUERY_SEGMENTS, keys, keys))
+    bias = rng.normal(size=(1, 2, 6, keys.shape[1])).astype(np.float32)
     return q, k, v, tfm.Mask(QUERY_SEGMENTS, keys, causal), bias
 
 

@@ -50,7 +50,7 @@ def test_logits_loss_and_gradients_equal_torchs(norm, activation, fast):
     model, params = random_model(norm=norm, activation=activation)
     model = model.clone(operations=dataclasses.replace(CPU, attend=cpu_attend) if fast else PLAIN)
     source, target = Tokens.pad([[4, 5, 6, 7, 3], [8, 3]]), Tokens.pad([[2, 9, 10], [2, 11, 12, 13]])
-    labels, real = Tokens.pad([[9, 10, 3], [11, 12, 13, 3]]).ids, target.segment_ids > 0
+    labels, valid = Tokens.pad([[9, 10, 3], [11, 12, 13, 3]]).ids, target.segment_ids > 0
 
     def loss(params):
         return model.bind(params).loss(source, target, labels, 0.1, None)
@@ -68,13 +68,13 @@ def test_logits_loss_and_gradients_equal_torchs(norm, activation, fast):
     padding = torch.tensor(source.segment_ids == 0)
     masks = {"src_key_padding_mask": padding, "memory_key_padding_mask": padding}
     logits = peer(embed(source.ids), embed(target.ids), tgt_mask=torch.ones(4, 4).triu(1) > 0, **masks) @ peer.table.T
-    logits = logits[torch.tensor(real)]
+    logits = logits[torch.tensor(valid)]
     expected = torch.nn.functional.cross_entropy(
-        logits, torch.tensor(labels[real]).long(), label_smoothing=0.1, reduction="sum"
+        logits, torch.tensor(labels[valid]).long(), label_smoothing=0.1, reduction="sum"
     )
     expected.backward()
 
     value, gradients = jax.jit(jax.value_and_grad(loss))(params)
-    assert_close(np.asarray(jax.jit(model.apply)(params, source, target))[real], logits.detach().numpy())
+    assert_close(np.asarray(jax.jit(model.apply)(params, source, target))[valid], logits.detach().numpy())
     assert value == pytest.approx(expected.item(), rel=1e-5)
     assert_close(torch_names(gradients["params"]), {k: v.grad.numpy() for k, v in peer.named_parameters()})

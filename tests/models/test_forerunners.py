@@ -4,13 +4,13 @@ import pytest
 
 import tfm
 from tests.toy import assert_close, random_params
-from tfm.data.lexicon import Speller
+from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.decoding.cache import empty_cache, following
 from tfm.layers.lstm import Lstm
 from tfm.models.elmo import Elmo, ElmoConfig, Filters
 from tfm.models.word_vectors import cbow_loss, glove_loss, skip_gram_loss
 
-SPELLER = Speller([], False, False)
+SPELLER = CharacterEncoder([], False, False)
 
 
 @pytest.mark.parametrize("positions", ["learned", "rope", "alibi"])
@@ -33,7 +33,7 @@ def elmo():
     params, apply = random_params(model.init_body), jax.jit(model.apply)
 
     def run(*sentences):
-        tokens = tfm.Tokens.pack([[SPELLER.frame(SPELLER.encode(text)).ids for text in sentences]], 16)
+        tokens = tfm.Tokens.pack([[SPELLER.add_special_tokens(SPELLER.encode(text)).ids for text in sentences]], 16)
         return np.split(np.asarray(apply(params, tokens)[-1][0]), 2, axis=-1)
 
     return run
@@ -63,11 +63,11 @@ def test_the_lstm_equals_its_equations():
 
 
 def test_the_word_vector_losses_equal_their_formulas():
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     (words, contexts), noise, near = (
-        chance.normal(size=(2, 6, 4)),
-        chance.normal(size=(3, 4)),
-        chance.random((6, 6)) < 0.4,
+        rng.normal(size=(2, 6, 4)),
+        rng.normal(size=(3, 4)),
+        rng.random((6, 6)) < 0.4,
     )
     near[2] = False
 
@@ -86,8 +86,8 @@ def test_the_word_vector_losses_equal_their_formulas():
 
 
 def test_character_filters_equal_a_convolution_and_its_maximum():
-    chance, filters = np.random.default_rng(0), Filters(3, 5)
-    characters, table = chance.integers(256, size=(4, 9)), chance.normal(size=(256, 16)).astype("f")
+    rng, filters = np.random.default_rng(0), Filters(3, 5)
+    characters, table = rng.integers(256, size=(4, 9)), rng.normal(size=(256, 16)).astype("f")
     params = random_params(lambda key: filters.init(key, characters, table))
 
     def plain(params, table):

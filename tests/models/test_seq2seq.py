@@ -56,8 +56,8 @@ def test_cached_equals_uncached_with_two_beams_on_each_memory(variant):
     cache = empty_cache(model.config, model.config.layers, 4, 7, model.dtype)
     for position in range(5):
         logits, cache = step(cache, TARGET.ids[:, position, None], position)
-        real = TARGET.segment_ids[:, position] > 0
-        assert_close(np.asarray(logits)[real, 0], expected[real, position])
+        valid = TARGET.segment_ids[:, position] > 0
+        assert_close(np.asarray(logits)[valid, 0], expected[valid, position])
 
 
 def test_a_users_jit_grad_vmap_and_pmap_work():

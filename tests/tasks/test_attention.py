@@ -5,7 +5,7 @@ import pytest
 
 import tfm
 from tests.toy import random_encoder, toy_documents, write_documents
-from tfm.tasks.attention import framed_attention
+from tfm.tasks.attention import stack_attention
 from tfm.viz.attention import require_showable
 
 
@@ -20,8 +20,8 @@ def test_a_pair_gives_the_weights_of_the_formula(encoder):
     assert seen.weights["encoder"].shape == (2, 2, 6, 6)
 
     params, ids = encoder.params["params"], encoder.tokenizer.encode("[CLS] ant bee [SEP] oak [SEP]")
-    table, places, types = map(np.float64, (*map(params["embedding"].get, ("table", "positions")), params["types"]))
-    x, norm = table[ids] + places[:6] + types[[0, 0, 0, 0, 1, 1]], params["embedding_norm"]
+    table, indices, types = map(np.float64, (*map(params["embedding"].get, ("table", "positions")), params["types"]))
+    x, norm = table[ids] + indices[:6] + types[[0, 0, 0, 0, 1, 1]], params["embedding_norm"]
     x = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True) * np.array(norm["scale"]) + np.array(norm["bias"])
     linears = map(params["encoder"]["layer_0"]["self_attention"].get, ("query", "key"))
     q, k = ((x @ np.array(linear["kernel"]) + np.array(linear["bias"])).reshape(6, 2, 8) for linear in linears)
@@ -49,7 +49,7 @@ def test_a_block_that_skips_attention_is_refused(encoder):
             return x, None
 
     with pytest.raises(tfm.UserError, match="does not call its self_attention exactly once"):
-        framed_attention(encoder.module.clone(block=Idle), encoder.params, encoder.tokenizer, 32, "ant")
+        stack_attention(encoder.module.clone(block=Idle), encoder.params, encoder.tokenizer, 32, "ant")
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_block_that_skips_attention_is_refused(encoder):
 )
 def test_a_text_that_cannot_be_shown_is_refused_before_the_model_runs(encoder, texts, message):
     with pytest.raises(tfm.UserError, match=message):
-        framed_attention(encoder.module, None, encoder.tokenizer, 32, *texts)
+        stack_attention(encoder.module, None, encoder.tokenizer, 32, *texts)
 
 
 def test_a_translator_cuts_neither_text_nor_target(translator):

@@ -9,8 +9,8 @@ import pytest
 
 import tfm
 from tests.toy import TOPICS, assert_close, assert_same, pretrain_toy, random_encoder, write_documents
-from tfm.data.batches import EMPTY_ROW
-from tfm.data.windows import Window, WindowRows
+from tfm.data.datasets.batches import EMPTY_ROW
+from tfm.data.datasets.windows import Window, WindowRows
 from tfm.sklearn import Embedder
 
 WORDS = [(word, topic) for topic, words in enumerate(TOPICS) for word in words.split()]
@@ -117,12 +117,12 @@ def test_gpt_scores_a_similarity_alike_both_ways_and_keeps_learning_its_language
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gpt", "bert"])
 def test_multiple_choice_is_learned_with_any_number_of_choices(kind, gpt, tmp_path, command):
-    chance, rows = random.Random(0), ["question,A,B,C,answer"]
+    rng, rows = random.Random(0), ["question,A,B,C,answer"]
     for _ in range(300):
-        choices = [chance.choice(words.split()) for words in TOPICS[: chance.randint(2, 3)]]
+        choices = [rng.choice(words.split()) for words in TOPICS[: rng.randint(2, 3)]]
         right = choices[1]
-        chance.shuffle(choices)
-        rows.append(",".join([f"tree {chance.randrange(99)}", *(choices + [""])[:3], str(choices.index(right) + 1)]))
+        rng.shuffle(choices)
+        rows.append(",".join([f"tree {rng.randrange(99)}", *(choices + [""])[:3], str(choices.index(right) + 1)]))
     (tmp_path / "t.csv").write_text("\n".join(rows))
     model = gpt if kind == "gpt" else random_encoder(tmp_path)
     tuned = tfm.finetune("choose", model, tmp_path / "t.csv", steps=150, learning_rate=0.005, dropout=0.0)
@@ -174,6 +174,6 @@ def test_a_question_that_would_be_taken_for_the_first_choice_is_noticed(gpt, tmp
 
 
 def test_elmos_rows_of_padding_have_the_shape_of_its_other_rows(elmo):
-    rows = WindowRows([Window.of_summaries([elmo.tokenizer.frame(elmo.tokenizer.encode("oak"))])])
-    real, padding = (rows.batch(np.array([row]), np.zeros(1, np.uint32)) for row in (0, EMPTY_ROW))
-    assert jax.tree.map(np.shape, padding) == jax.tree.map(np.shape, real)
+    rows = WindowRows([Window.of_summaries([elmo.tokenizer.add_special_tokens(elmo.tokenizer.encode("oak"))])])
+    valid, padding = (rows.batch(np.array([row]), np.zeros(1, np.uint32)) for row in (0, EMPTY_ROW))
+    assert jax.tree.map(np.shape, padding) == jax.tree.map(np.shape, valid)

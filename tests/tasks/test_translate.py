@@ -8,7 +8,7 @@ import sacrebleu
 
 import tfm
 from tests.toy import QUICK, WORDS, records, toy_pairs
-from tfm.tasks.translate.scoring import score
+from tfm.metrics.translation import score
 
 UNSEEN = sorted(set(toy_pairs(100, seed=1)) - set(toy_pairs(1500)))
 

@@ -11,7 +11,7 @@ import pytest
 import tfm
 from tests.toy import QUICK, assert_same, records, toy_pairs
 from tests.training.processes import finish, start
-from tfm.data.batches import evaluation_batches
+from tfm.data.datasets.batches import evaluation_batches
 from tfm.tasks.jobs import Request
 from tfm.tasks.translate.runs import prepare
 from tfm.tasks.translate.task import TranslationTask

@@ -11,7 +11,7 @@ import pytest
 from benchmarks.kills import trial
 from tests.toy import QUICK, flags, records, toy_documents, toy_pairs, write_documents
 from tests.training.processes import finish, start, start_pair
-from tfm.data.batches import evaluation_batches
+from tfm.data.datasets.batches import evaluation_batches
 from tfm.runtime import cluster
 from tfm.runtime.target import Target
 from tfm.tasks.jobs import Request
@@ -90,7 +90,7 @@ def test_under_fsdp_each_of_eight_devices_holds_a_sixth_at_most(tmp_path):
     script = f"""
 import jax
 from tests.toy import toy_pairs
-from tfm.data.batches import training_batches
+from tfm.data.datasets.batches import training_batches
 from tfm.tasks.jobs import Request
 from tfm.tasks.translate.runs import prepare
 from tfm.training.step import Stepper

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.toy import QUICK, assert_close, toy_pairs
-from tfm.data.batches import EMPTY_ROW
+from tfm.data.datasets.batches import EMPTY_ROW
 from tfm.runtime.target import ROWS
 from tfm.tasks.jobs import Request
 from tfm.tasks.translate.runs import prepare

@@ -9,8 +9,8 @@ from typing import Any, Literal, NoReturn
 
 import tfm
 from tfm.config import Config, flag, without_none
-from tfm.data.examples import Columns
-from tfm.data.text import chunked, decode_lines, read_lines
+from tfm.data.readers.examples import Columns
+from tfm.data.readers.text import chunked, decode_lines, read_lines
 from tfm.errors import UserError
 
 # Lines held at once: enough to sort into even batches, and memory does not grow with the input.

@@ -14,9 +14,9 @@ from tfm.cli.arguments import (
 )
 from tfm.cli.predict import add_window_options, window_options
 from tfm.config import flag
-from tfm.data.documents import Documents
-from tfm.data.pairs import PairsFile
-from tfm.data.tfds import open_tfds
+from tfm.data.readers.documents import Documents
+from tfm.data.readers.pairs import PairsFile
+from tfm.data.readers.tfds import open_tfds
 from tfm.errors import UserError
 from tfm.runtime.console import json_line
 from tfm.tasks.finetune.predictor import Predictor

@@ -1,0 +1,1 @@
+"""From files to batches: `readers`, then `tokenizers`, then `datasets`. It knows no model."""

@@ -96,6 +96,6 @@ def likeliest(
     top = tops.max(axis=-1, keepdims=True)  # a slice of top_k's result would make XLA sort whole rows
     log_total = jnp.log(jnp.exp(rows - top).sum(axis=-1, keepdims=True))
     near = jnp.where(jnp.asarray(banned)[chosen], -jnp.inf, take(blocks, chosen)).reshape(len(rows), -1)
-    best, places = jax.lax.top_k(near, min(k, len(never)))
-    tokens = jnp.minimum(take(chosen, places // BLOCK) * BLOCK + places % BLOCK, len(never) - 1)
+    best, indices = jax.lax.top_k(near, min(k, len(never)))
+    tokens = jnp.minimum(take(chosen, indices // BLOCK) * BLOCK + indices % BLOCK, len(never) - 1)
     return (best - top - log_total).reshape(*logits.shape[:-1], -1), tokens.reshape(*logits.shape[:-1], -1)

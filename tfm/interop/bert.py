@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from tfm.data import wordpiece
-from tfm.data.text import read_json
+from tfm.data.readers.text import read_json
+from tfm.data.tokenizers import wordpiece
 from tfm.errors import UserError
 from tfm.interop import huggingface
 from tfm.interop.bert_names import CLASSES, FIELDS, canonical, tensor_name

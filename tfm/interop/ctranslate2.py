@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tfm.data.tokenizer import Tokenizer
+from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.interop.limits import outside
 from tfm.layers.positions import sinusoids
 from tfm.models.seq2seq import Seq2SeqConfig
@@ -21,7 +21,7 @@ def obstacles(config: Seq2SeqConfig, parts: list[str]) -> list[str]:
     return outside(config, {"positions": ("sinusoidal", "learned", "rope")}, parts)
 
 
-def write(out: Path, config: Seq2SeqConfig, params: Params, tokenizer: Tokenizer) -> None:
+def write(out: Path, config: Seq2SeqConfig, params: Params, tokenizer: SentencePiece) -> None:
     extras.require("ctranslate2", "ctranslate2", "--format ctranslate2")
     from ctranslate2 import specs
 

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from tfm.data.byte_pairs import BytePairs
-from tfm.data.text import read_json
+from tfm.data.readers.text import read_json
+from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.interop import huggingface
 from tfm.interop.limits import outside
 from tfm.models.gpt import Gpt, GptConfig

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import safetensors
 
-from tfm.data.text import read_json
+from tfm.data.readers.text import read_json
 from tfm.errors import UserError
 from tfm.interop.huggingface import WEIGHTS
 from tfm.runtime.paths import Path
@@ -28,7 +28,7 @@ OURS = "tfm"
 class PublishedHead(NamedTuple):
     kind: Kind
     params: dict[str, Any]
-    facts: dict[str, Any]  # `labels`, unless it gives a number or a span
+    metadata: dict[str, Any]  # `labels`, unless it gives a number or a span
     options: dict[str, Any]
 
     def tensors(self, family: str) -> dict[str, np.ndarray]:
@@ -39,10 +39,10 @@ class PublishedHead(NamedTuple):
         return found
 
     def fields(self) -> dict[str, Any]:
-        facts = dict(self.facts)
-        labels = facts.pop("labels", ["score"] if self.kind == "text" else ["start", "end"])
+        metadata = dict(self.metadata)
+        labels = metadata.pop("labels", ["score"] if self.kind == "text" else ["start", "end"])
         fields = {"id2label": dict(enumerate(labels)), "label2id": {label: n for n, label in enumerate(labels)}}
-        fields[OURS] = {"facts": facts, "options": self.options}
+        fields[OURS] = {"facts": metadata, "options": self.options}
         problem = "regression" if len(labels) == 1 else "single_label_classification"
         return fields | ({"problem_type": problem} if self.kind == "text" else {})
 
@@ -68,8 +68,8 @@ def read_head(folder: Path, width: int) -> PublishedHead | None:
         return None
     kept = saved.get(OURS, {"facts": {}, "options": {}})
     labels = [str(named.get(str(number), f"LABEL_{number}")) for number in range(count)]
-    facts = kept["facts"] | ({"labels": labels} if kind != "span" and count > 1 else {})
-    return PublishedHead(kind, params, facts, kept["options"])
+    metadata = kept["facts"] | ({"labels": labels} if kind != "span" and count > 1 else {})
+    return PublishedHead(kind, params, metadata, kept["options"])
 
 
 def _layers(kind: Kind, family: str) -> dict[str, str]:

@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 
 from tfm.config import Config
-from tfm.data import byte_pairs, wordpiece
+from tfm.data.tokenizers import byte_pairs, wordpiece
 from tfm.errors import UserError
 from tfm.runtime.paths import Path, PathLike, as_path, new_folder
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfm.data.text import first_lines, read_lines
+from tfm.data.readers.text import first_lines, read_lines
 from tfm.errors import UserError
 from tfm.runtime.console import counted, warn
 from tfm.runtime.paths import Path, PathLike

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from tfm.config import Config, option
-from tfm.data.lexicon import Speller
+from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.errors import UserError
 from tfm.layers.block import States
 from tfm.layers.dropout import Seeds, dropout
@@ -91,7 +91,7 @@ class CharacterCnn(nn.Module):
 
 
 class Elmo(nn.Module):
-    """The two directions share the CNN and the softmax, and nothing else. A token is a `Speller`'s."""
+    """The two directions share the CNN and the softmax, and nothing else. A token is a `CharacterEncoder`'s."""
 
     config: ElmoConfig
     dtype: DTypeLike = jnp.float32
@@ -145,7 +145,7 @@ class Elmo(nn.Module):
 
     @nn.nowrap
     def init_body(self, key: Array) -> dict[str, Any]:
-        return {"params": self.init(key, Tokens.pad([[Speller.start]]))["params"]}
+        return {"params": self.init(key, Tokens.pad([[CharacterEncoder.start]]))["params"]}
 
     @nn.nowrap
     def layer_states(self, params: Any, tokens: Tokens) -> Any:

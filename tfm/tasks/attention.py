@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from tfm.data.buckets import length_buckets
-from tfm.data.tokenizer import Tokenizer
+from tfm.data.datasets.buckets import length_buckets
+from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.errors import UserError
 from tfm.models.seq2seq import Seq2Seq
 from tfm.tokens import Tokens
@@ -15,7 +15,7 @@ from tfm.training.task import Params
 from tfm.viz.attention import Attention, require_showable
 
 
-def framed_attention(
+def stack_attention(
     module: Any, params: Params, tokenizer: Any, length: int, text: str, second: str | None = None
 ) -> Attention:
     """Of a model with one stack, on a text or a pair in its frame. `length` is the most tokens that it takes."""
@@ -23,12 +23,12 @@ def framed_attention(
         module.config,
         [encode(tokenizer, text), *([] if second is None else [encode(tokenizer, second, "second text")])],
     )
-    frame = tokenizer.frame(*texts)
-    size, pieces = len(frame.ids), tokenizer.pieces(frame.ids)
+    segment = tokenizer.add_special_tokens(*texts)
+    size, pieces = len(segment.ids), tokenizer.pieces(segment.ids)
     require_showable([(config.layers, config.heads, size, size)])
-    require_length(frame.ids, length)
-    tokens = padded(frame.ids, length)
-    inputs = tokens, padded(frame.type_ids, length).ids, None, tokens.positions
+    require_length(segment.ids, length)
+    tokens = padded(segment.ids, length)
+    inputs = tokens, padded(segment.type_ids, length).ids, None, tokens.positions
     ((kind, sown),) = module.apply(params, *inputs, method="features", mutable="intermediates")[1][
         "intermediates"
     ].items()
@@ -38,7 +38,7 @@ def framed_attention(
 
 
 def translation_attention(
-    module: Seq2Seq, params: Params, tokenizer: Tokenizer, source: list[int], target: list[int]
+    module: Seq2Seq, params: Params, tokenizer: SentencePiece, source: list[int], target: list[int]
 ) -> Attention:
     """Of the decoder as it writes the ids of `target`, each after reading those before it.
 

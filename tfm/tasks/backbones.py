@@ -2,14 +2,14 @@
 
 import jax
 
-from tfm.data.text import read_json
+from tfm.data.readers.text import read_json
 from tfm.errors import UserError
 from tfm.interop import bert, gpt2, huggingface
 from tfm.interop.heads import PublishedHead, read_head
 from tfm.runtime.hardware import Precision, default_precision
 from tfm.runtime.paths import PathLike, as_path, for_users, on_disk
 from tfm.tasks.encoder import Encoder
-from tfm.tasks.language_model.models import BothWays, Generator
+from tfm.tasks.language_model.models import Bidirectional, Generator
 from tfm.tasks.parts import Parts, run_tokenizer
 from tfm.tasks.pretrained import Pretrained
 from tfm.tasks.word_vectors.vectors import WordVectors
@@ -19,7 +19,7 @@ from tfm.training.run import Checkpoint, Run, require_parts
 KINDS: dict[str, type[Pretrained]] = {
     "masked_lm": Encoder,
     "gpt": Generator,
-    "elmo": BothWays,
+    "elmo": Bidirectional,
     "word2vec": WordVectors,
     "glove": WordVectors,
 }

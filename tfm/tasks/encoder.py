@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tfm.data.buckets import length_buckets
-from tfm.data.corpus import Corpus
-from tfm.data.documents import Documents, Paths, Split
-from tfm.data.masking import MaskedRows
-from tfm.data.passages import Paragraphs, survey
-from tfm.data.spans import Examples
-from tfm.data.text import as_lines
-from tfm.data.windows import room
-from tfm.data.wordpiece import WordPiece
+from tfm.data.datasets.buckets import length_buckets
+from tfm.data.datasets.corpus import Corpus
+from tfm.data.datasets.masking import MaskedRows
+from tfm.data.datasets.passages import Paragraphs, survey
+from tfm.data.datasets.spans import Examples
+from tfm.data.datasets.windows import capacity
+from tfm.data.readers.documents import Documents, Paths, Split
+from tfm.data.readers.text import as_lines
+from tfm.data.tokenizers.wordpiece import WordPiece
 from tfm.errors import UserError
 from tfm.interop import bert
 from tfm.interop.heads import PublishedHead
@@ -54,22 +54,22 @@ class Encoder(Pretrained):
         require_batch_size(batch_size)
         encoded, size = (
             self._encode(lines, "each mask sees only the text around it"),
-            room(self.tokenizer, self._length),
+            capacity(self.tokenizer, self._length),
         )
-        windows, places, results = [], [], []
+        windows, indices, results = [], [], []
         for line, ids in zip(lines, encoded, strict=True):
             masks = [place for place, id in enumerate(ids) if id == self.tokenizer.mask_id]
             if line.strip() and not masks:
                 raise UserError(f"there is no [MASK], in capitals, in the line {line[:60]!r}")
             for place in masks:
                 start = max(0, min(place - size // 2, len(ids) - size))
-                frame = self.tokenizer.frame(ids[start : start + size])
-                windows.append(frame.ids)
-                places.append(frame.starts[0] + place - start)
+                segment = self.tokenizer.add_special_tokens(ids[start : start + size])
+                windows.append(segment.ids)
+                indices.append(segment.starts[0] + place - start)
             results.append(range(len(windows) - len(masks), len(windows)))
         guesses, params = {}, replicated(self.params)
         for members, tokens in length_buckets(windows, batch_size * jax.local_device_count(), self._length):
-            at = np.pad([places[member] for member in members], (0, len(tokens.ids) - len(members)))
+            at = np.pad([indices[member] for member in members], (0, len(tokens.ids) - len(members)))
             found = _guess(self._fast, len(self.tokenizer), top_k, params, (tokens, at))
             for member, scores, ids in zip(members, *found, strict=False):
                 pieces = zip(self.tokenizer.pieces(ids), scores.tolist(), strict=True)
@@ -129,6 +129,6 @@ class Encoder(Pretrained):
 
 @partial(ByRows, fixed=3)
 def _guess(module: Bert, pieces: int, top_k: int, params: Params, rows: tuple[Tokens, Array]) -> Sequence[Array]:
-    model, (tokens, places) = module.bind(params), rows
-    logits = model.token_logits(model(tokens)[jnp.arange(len(places)), places])
+    model, (tokens, indices) = module.bind(params), rows
+    logits = model.token_logits(model(tokens)[jnp.arange(len(indices)), indices])
     return jax.lax.top_k(jax.nn.softmax(logits)[:, :pieces], top_k)

@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from tfm.config import Config, flag, refuse_unknown
-from tfm.data.store import cached
+from tfm.data.datasets.store import cached
+from tfm.data.tokenizers.protocol import Tokenizer
 from tfm.errors import UserError
 from tfm.kernels.choice import for_training, operations_for, require_kernel
 from tfm.layers.config import TransformerConfig
@@ -27,22 +28,10 @@ from tfm.training.task import Params, Task
 INIT_RATE_DIVISOR = 5
 
 
-class StoredTokenizer(Protocol):
-    @classmethod
-    def load(cls, path: PathLike) -> Self: ...
-
-    def save(self, folder: Path) -> None: ...
-
-    def __len__(self) -> int: ...
-
-    @property
-    def digest(self) -> str: ...
-
-
 Model = TypeVar("Model", bound=Any)
 Options = TypeVar("Options", bound=Config)
 AnyTask = TypeVar("AnyTask", bound=Task)
-Tokenizer = TypeVar("Tokenizer", bound=StoredTokenizer)
+AnyTokenizer = TypeVar("AnyTokenizer", bound=Tokenizer)
 
 
 class Preset(NamedTuple, Generic[Model, Options]):
@@ -151,7 +140,9 @@ class Setup(Generic[Model, Options]):
             self.run.require_task(task)
             require_parts(self.run.folder, self.earlier["parts"], request.parts)
 
-    def tokenizer(self, kind: type[Tokenizer], key: list[Any], train: Callable[[int, bool], Tokenizer]) -> Tokenizer:
+    def tokenizer(
+        self, kind: type[AnyTokenizer], key: list[Any], train: Callable[[int, bool], AnyTokenizer]
+    ) -> AnyTokenizer:
         """The one to use, which also sizes the model. `train` takes a size, and whether it may grow."""
         if self.start:
             return self.start.tokenizer
@@ -168,7 +159,7 @@ class Setup(Generic[Model, Options]):
         self.model = dataclasses.replace(self.model, vocab_size=len(tokenizer))
         return tokenizer
 
-    def settings(self, tokenizer: StoredTokenizer, training_digest: str, validation_digest: str) -> Settings:
+    def settings(self, tokenizer: Tokenizer, training_digest: str, validation_digest: str) -> Settings:
         """What `config.json` will hold. Refuses to go on in a run that was made with anything else."""
         settings = {
             "task": self.task,

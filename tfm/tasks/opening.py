@@ -42,11 +42,11 @@ def open_model(
     backbone, head = backbones.open_published(model, parts, dtype)
     if not head:
         return backbone
-    kinds = {"text": Classification if "labels" in head.facts else Regression, "token": Tagging, "span": Answering}
+    kinds = {"text": Classification if "labels" in head.metadata else Regression, "token": Tagging, "span": Answering}
     kind: Any = kinds[head.kind]
     backbone.params["params"][HEAD] = jax.device_put(head.params)
     return Predictor(
-        backbone, kind(head.facts, kind.Options().updated(head.options), backbone.tokenizer, backbone._length)
+        backbone, kind(head.metadata, kind.Options().updated(head.options), backbone.tokenizer, backbone._length)
     )
 
 

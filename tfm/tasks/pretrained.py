@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from tfm.data.documents import Documents, Paths, Split
-from tfm.data.passages import Paragraphs
-from tfm.data.text import as_lines
-from tfm.data.windows import Window, WindowBatch, centred_windows, room
-from tfm.data.words import encode_sentences
+from tfm.data.datasets.passages import Paragraphs
+from tfm.data.datasets.windows import Window, WindowBatch, capacity, centred_windows
+from tfm.data.readers.documents import Documents, Paths, Split
+from tfm.data.readers.text import as_lines
+from tfm.data.tokenizers.words import encode_sentences
 from tfm.errors import UserError
 from tfm.interop.limits import require_format
 from tfm.kernels.choice import for_inference
@@ -23,7 +23,7 @@ from tfm.runtime.console import counted, warn
 from tfm.runtime.devices import ByRows
 from tfm.runtime.paths import PathLike
 from tfm.runtime.target import Target
-from tfm.tasks.attention import framed_attention
+from tfm.tasks.attention import stack_attention
 from tfm.tasks.parts import parts_of
 from tfm.tasks.windows import run_windows
 from tfm.training.run import Checkpoint, Run
@@ -66,10 +66,10 @@ class Pretrained:
             warn(f"no token stands for a text in {self._kind._noun}, so the mean is taken")
             pooling = "mean"
         encoded = self._encode(as_lines(lines), "each is embedded in windows, whose vectors are averaged")
-        windows, owners, shares, size = [], [], [], room(self.tokenizer, self._length)
+        windows, owners, shares, size = [], [], [], capacity(self.tokenizer, self._length)
         for line, ids in enumerate(encoded):
             for start, end in _even_parts(len(ids), size):
-                windows.append(Window.of_summaries([self.tokenizer.frame(ids[start:end])]))
+                windows.append(Window.of_summaries([self.tokenizer.add_special_tokens(ids[start:end])]))
                 owners.append(line)
                 shares.append((end - start) / len(ids) if ids else 1.0)
         vectors = np.zeros((len(encoded), len(layers) * self.module.config.width), np.float32)
@@ -94,9 +94,9 @@ class Pretrained:
         if any(isinstance(words, str) or not all(isinstance(word, str) for word in words) for words in sentences):
             raise UserError("give each sentence as a list of words, such as text.split()")
         encoded = encode_sentences(self.tokenizer, sentences)
-        places = [words.firsts if pooling == "first" else list(range(len(words.ids))) for words in encoded]
+        indices = [words.firsts if pooling == "first" else list(range(len(words.ids))) for words in encoded]
         windows = [
-            centred_windows(self.tokenizer, w.ids, at, self._length) for w, at in zip(encoded, places, strict=True)
+            centred_windows(self.tokenizer, w.ids, at, self._length) for w, at in zip(encoded, indices, strict=True)
         ]
         flat = [window for some in windows for window in some]
         states = iter(run_windows(partial(_states.start, self._fast, layers, False), self.params, flat, batch_size))
@@ -116,7 +116,7 @@ class Pretrained:
         """The weights of every layer and head, on one text or on a pair."""
         if not isinstance(self.module.config, TransformerConfig):
             raise UserError(f"{self.folder} holds {self._kind._noun}, with no attention to show")
-        return framed_attention(self.module, self.params, self.tokenizer, self._length, text, second)
+        return stack_attention(self.module, self.params, self.tokenizer, self._length, text, second)
 
     def _score(self, paragraphs: Paragraphs) -> dict[str, Any]:
         raise UserError(f"{self.folder} holds {self._noun}, which raw text cannot score")
@@ -147,7 +147,7 @@ class Pretrained:
         return layers
 
     def _encode(self, lines: list[str], if_long: str) -> list[list[Any]]:
-        encoded, size = self._encode_quietly(lines), room(self.tokenizer, self._length)
+        encoded, size = self._encode_quietly(lines), capacity(self.tokenizer, self._length)
         if long := sum(len(ids) > size for ids in encoded):
             warn(f"{counted(long, 'line')} longer than the {self._length} tokens that this model takes: {if_long}")
         return encoded
@@ -171,6 +171,6 @@ def _states(module: Any, layers: tuple[int, ...], mean: bool, params: Params, ba
     every, segments = module.layer_states(params, batch.tokens), batch.tokens.segment_ids
     states = jnp.concatenate([every[layer] for layer in layers], axis=-1)
     if not mean:
-        return gather(states, batch.places)
+        return gather(states, batch.indices)
     counted = module.counted(batch.tokens) if hasattr(module, "counted") else True
-    return segment_means(states, segments * counted, gather(segments, batch.places))
+    return segment_means(states, segments * counted, gather(segments, batch.indices))

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from tfm.config import flag
-from tfm.data.documents import Paths, Split
-from tfm.data.passages import Paragraphs
+from tfm.data.datasets.passages import Paragraphs
+from tfm.data.readers.documents import Paths, Split
 from tfm.errors import UserError
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block

@@ -7,12 +7,12 @@ from itertools import islice
 from typing import Any
 
 from tfm.config import Config, flag, option
-from tfm.data.corpus import Corpus
-from tfm.data.demo import demo_documents
-from tfm.data.documents import Documents, Paths, Split
-from tfm.data.lexicon import Lexicon, needs_segmenter
-from tfm.data.passages import Paragraphs, Text, survey
-from tfm.data.tfds import open_tfds
+from tfm.data.datasets.corpus import Corpus
+from tfm.data.datasets.passages import Paragraphs, Text, survey
+from tfm.data.readers.demo import demo_documents
+from tfm.data.readers.documents import Documents, Paths, Split
+from tfm.data.readers.tfds import open_tfds
+from tfm.data.tokenizers.lexicon import Lexicon, needs_segmenter
 from tfm.errors import UserError
 from tfm.runtime.console import say, warn
 from tfm.tasks.jobs import Setup

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from tfm.data.batches import evaluation_batches
-from tfm.data.windows import SHORTEST_ROW, Window, WindowBatch, WindowRows, power_of_two
+from tfm.data.datasets.batches import evaluation_batches
+from tfm.data.datasets.windows import SHORTEST_ROW, Window, WindowBatch, WindowRows, power_of_two
 from tfm.errors import UserError
 from tfm.runtime.devices import replicated
 from tfm.training.task import Params
@@ -41,8 +41,8 @@ def run_rows(
     require_batch_size(batch_size)
     share = min(1, batch_size * jax.local_device_count() / len(rows.windows))
     batches, params = evaluation_batches(rows, power_of_two(len(rows) * share), 1), replicated(params)
-    # With `real` for targets, one program serves any labels.
-    started = ((batch, function(params, batch._replace(targets=batch.real))) for batch in batches)
+    # With `valid` for targets, one program serves any labels.
+    started = ((batch, function(params, batch._replace(targets=batch.valid))) for batch in batches)
     outputs: list[np.ndarray] = []
     for (batch, result), _ in pairwise(chain[Any](started, [None])):  # the next is under way before this is read
         output = result()

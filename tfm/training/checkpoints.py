@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import tensorstore
 
-from tfm.data.text import read_json
+from tfm.data.readers.text import read_json
 from tfm.errors import UserError, first_line
 from tfm.runtime.paths import Path, copy_files, is_remote, on_disk, scratch_folder
 

@@ -6,7 +6,7 @@ import time
 import jax
 import numpy as np
 
-from tfm.data.batches import training_batches
+from tfm.data.datasets.batches import training_batches
 from tfm.errors import UserError
 from tfm.runtime import cluster
 from tfm.runtime.console import counted, say

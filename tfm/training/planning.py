@@ -45,8 +45,8 @@ class Plan:
         if rows == 1:
             return None
         gradients = min(4 * self.parameters, self.working / 2)
-        room = USABLE * self.memory - self.state - gradients
-        fitting_rows = max(1, min(rows - 1, math.floor(rows * room / (self.working - gradients))))
+        capacity = USABLE * self.memory - self.state - gradients
+        fitting_rows = max(1, min(rows - 1, math.floor(rows * capacity / (self.working - gradients))))
         config = dataclasses.replace(self.config, accumulate=-(-self.device_rows // fitting_rows))
         return Plan(self.task, config, self.target, self.memory)
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from tfm.config import flag
-from tfm.data.text import read_json
+from tfm.data.readers.text import read_json
 from tfm.errors import UserError
 from tfm.runtime.paths import Path, PathLike, as_path, write_whole
 from tfm.training.checkpoints import Checkpoints

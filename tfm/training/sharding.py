@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from tfm.data.batches import Batch
+from tfm.data.datasets.batches import Batch
 from tfm.runtime.devices import over_rows
 from tfm.runtime.target import ROWS, Target
 from tfm.training.config import TrainingConfig

@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, Float
 
 from tfm.config import option
-from tfm.data.batches import Batch
+from tfm.data.datasets.batches import Batch
 from tfm.runtime.target import ROWS, Target
 from tfm.training.config import TrainingConfig
 from tfm.training.sharding import State

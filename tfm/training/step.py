@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from tfm.data.batches import Batch, Rows, evaluation_batches
+from tfm.data.datasets.batches import Batch, Rows, evaluation_batches
 from tfm.runtime.devices import over_rows, replicated
 from tfm.runtime.target import ROWS, Target
 from tfm.training.config import TrainingConfig

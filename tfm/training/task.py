@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from tfm.data.batches import Batch, Rows
+from tfm.data.datasets.batches import Batch, Rows
 
 Params = Any  # a pytree of arrays
 Sums = dict[str, Float[Array, ""]]

@@ -113,9 +113,9 @@ def _draw(axes: Axes, grid: Grid, scale: Normalize, letters: Lettering) -> AxesI
         (axes.xaxis, grid.keys, grid.columns, across, grid.sides[1]),
     ):
         shown = [letters(token) for token in tokens] if grid.labelled else []
-        places = [n * pitch + (place + 0.5) * cell for n in range(count) for place in range(len(shown))]
+        indices = [n * pitch + (place + 0.5) * cell for n in range(count) for place in range(len(shown))]
         upright = axis is axes.yaxis or letters.inches(tokens) < cell
-        axis.set_ticks(places, shown * count, rotation=0 if upright else 90, **letters.style)
+        axis.set_ticks(indices, shown * count, rotation=0 if upright else 90, **letters.style)
         axis.set_label_text(side if shown else f"{side} ({len(tokens)} in each map: too many to label)", fontsize=9)
     axes.tick_params(length=0)
     axes.set_title(grid.heading, loc="left", fontsize=10)

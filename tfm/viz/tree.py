@@ -18,18 +18,18 @@ def plot_tree(
     steps: list[list[Path]] = [[] for _ in range(max(map(len, log_probs)))]
     for path in sorted(log_probs, key=lambda path: -log_probs[path]):
         steps[len(path) - 1].append(path)
-    places = {path: (len(path), rank) for step in steps for rank, path in enumerate(step)}
-    tokens = dict(zip(places, pieces([path[-1] for path in places]), strict=True))
-    parents = {path[:-1] for path in places}
+    indices = {path: (len(path), rank) for step in steps for rank, path in enumerate(step)}
+    tokens = dict(zip(indices, pieces([path[-1] for path in indices]), strict=True))
+    parents = {path[:-1] for path in indices}
     letters, rows = Lettering(tokens.values()), max(map(len, steps))
 
     column = max(letters.inches(tokens.values()), 0.4) + 0.45
     figure = Picture(max(column * (len(steps) + 0.7), 7), ROW * rows + 0.9)
     axes = figure.subplots()
-    for path, (x, y) in places.items():
+    for path, (x, y) in indices.items():
         won = path == best[: len(path)]
         colour = "tab:blue" if won else "0.6"
-        before_x, before_y = places.get(path[:-1], (0.3, 0))
+        before_x, before_y = indices.get(path[:-1], (0.3, 0))
         # Level stubs at both ends keep a line from crossing the boxes beside its own.
         xs = [before_x, before_x + 0.3, x - 0.3, x] if len(path) > 1 else [before_x, before_x, x - 0.3, x]
         axes.plot(xs, [before_y, before_y, y, y], color=colour, linewidth=2.2 if won else 1, zorder=1 + won)

@@ -10,11 +10,11 @@ from scipy.special import log_softmax
 from sklearn import metrics
 
 from tfm import UserError
-from tfm.data.examples import Columns
-from tfm.data.windows import WindowRows
-from tfm.data.wordpiece import SPECIAL, WordPiece
+from tfm.data.datasets.windows import WindowRows
+from tfm.data.readers.examples import Columns
+from tfm.data.tokenizers.wordpiece import SPECIAL, WordPiece
+from tfm.metrics.classes import class_scores
 from tfm.tasks.finetune.classify import Classification
-from tfm.tasks.finetune.labels import class_scores
 from tfm.tasks.finetune.qa import Answering
 from tfm.tasks.finetune.tag import Tagging
 
@@ -22,8 +22,8 @@ TOKENIZER = WordPiece([*SPECIAL, *"abcei北京在@.", "##b", "##e"], lowercase=T
 
 
 def made(kind, rows, **options):
-    examples, facts = kind.read_training(rows, Columns())
-    problem = kind(facts, kind.Options(**options), TOKENIZER, 16)
+    examples, metadata = kind.read_training(rows, Columns())
+    problem = kind(metadata, kind.Options(**options), TOKENIZER, 16)
     return problem, examples, problem.encode(examples)
 
 
@@ -52,7 +52,7 @@ def test_an_answer_is_an_exact_slice_of_its_context(before, answer):
 @given(st.integers(0, 10**6), st.booleans())
 def test_the_answer_is_the_best_span_of_any_window(seed, abstain):
     problem, (example,), (reading,) = made(Answering, [("a", "b " * 30, "b")], max_answer=3, abstain=abstain)
-    logits = [np.random.default_rng([seed, n]).normal(size=(len(w.places), 2)) for n, w in enumerate(reading.windows)]
+    logits = [np.random.default_rng([seed, n]).normal(size=(len(w.indices), 2)) for n, w in enumerate(reading.windows)]
     for window in logits:
         window[0] += 2.5
     spans = [

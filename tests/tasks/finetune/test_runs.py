@@ -109,10 +109,10 @@ def test_question_answering_learns_to_answer_and_to_abstain(encoder):
 @pytest.mark.parametrize("options", [{}, {"positions": "rope", "norm": "pre"}, {"positions": "alibi"}])
 def test_features_at_a_few_places_equal_those_of_whole_rows(tmp_path, options):
     model = random_encoder(tmp_path, **options)
-    tokens, places = tfm.Tokens.pack([[[2, 9, 8, 3], [2, 7, 3]], [[2, 6, 5, 4, 3]]], 8), np.array([[0, 5], [3, 1]])
+    tokens, indices = tfm.Tokens.pack([[[2, 9, 8, 3], [2, 7, 3]], [[2, 6, 5, 4, 3]]], 8), np.array([[0, 5], [3, 1]])
     whole = jax.jit(model.module.apply)(model.params, tokens)
-    few = jax.jit(lambda p: model.module.apply(p, tokens, None, None, places, method="features"))(model.params)
-    assert_close(few, np.take_along_axis(whole, places[..., None], 1))
+    few = jax.jit(lambda p: model.module.apply(p, tokens, None, None, indices, method="features"))(model.params)
+    assert_close(few, np.take_along_axis(whole, indices[..., None], 1))
 
 
 def test_word_features_are_the_states_of_their_tokens(encoder):

@@ -11,15 +11,15 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import softmax
 
-from tfm.data.examples import Columns, Example, from_python
-from tfm.data.labelled import read_labelled
-from tfm.data.windows import Window, WindowBatch
+from tfm.data.datasets.windows import Window, WindowBatch
+from tfm.data.readers.examples import Columns, Example, from_python
+from tfm.data.readers.labelled import read_labelled
 from tfm.errors import UserError
 from tfm.layers.attention import MASKED
 from tfm.runtime.console import counted, say, warn
 from tfm.tasks.finetune.labels import spelling
-from tfm.tasks.finetune.problem import Data, Facts, Logits, Prediction, Problem, Reading
-from tfm.tasks.finetune.texts import framed
+from tfm.tasks.finetune.problem import Data, Logits, Metadata, Prediction, Problem, Reading
+from tfm.tasks.finetune.texts import as_segments
 
 MOST_CHOICES = 26
 
@@ -37,7 +37,7 @@ class Choosing(Problem):
     reads_once = False
 
     @classmethod
-    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Facts]:
+    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Metadata]:
         examples, layout = _read(data, columns, None)
         labels, most = {spelling(e.label) for e in examples}, max(len(e.texts) - 1 for e in examples)
         first: int | str = "A" if all(isinstance(label, str) for label in labels) else int(0 not in labels)
@@ -57,7 +57,7 @@ class Choosing(Problem):
         return numbered, {"first": first, "layout": layout}
 
     def read(self, data: Data, columns: Columns) -> list[Example]:
-        examples, first = _read(data, columns, self.facts["layout"])[0], self.facts["first"]
+        examples, first = _read(data, columns, self.metadata["layout"])[0], self.metadata["first"]
         numbered = _numbered(examples, first)
         if len(numbered) > 20 and not any(example.label == 0 for example in numbered):
             warn(f"no label in {examples[0].source} is {first}, which is the first choice's in training")
@@ -75,9 +75,9 @@ class Choosing(Problem):
     def encode(self, examples: list[Example]) -> list[Reading]:
         pairs = [[(example.texts[0], choice) for choice in example.texts[1:]] for example in examples]
         readings = []
-        for example, frames in zip(examples, framed(self, examples, pairs), strict=True):
-            targets = [] if example.label is None else [[n, int(n == example.label)] for n in range(len(frames))]
-            readings.append(Reading([Window.of_summaries(frames, targets)] if frames else []))
+        for example, segments in zip(examples, as_segments(self, examples, pairs), strict=True):
+            targets = [] if example.label is None else [[n, int(n == example.label)] for n in range(len(segments))]
+            readings.append(Reading([Window.of_summaries(segments, targets)] if segments else []))
         return readings
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
@@ -105,7 +105,7 @@ class Choosing(Problem):
         return {"accuracy": 100 * right / len(examples)}
 
     def _label(self, place: int) -> int | str:
-        first = self.facts["first"]
+        first = self.metadata["first"]
         return chr(ord(first) + place) if isinstance(first, str) else first + place
 
 

@@ -7,12 +7,13 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import softmax
 
-from tfm.data.examples import Columns, Example
-from tfm.data.windows import WindowBatch
+from tfm.data.datasets.windows import WindowBatch
+from tfm.data.readers.examples import Columns, Example
 from tfm.errors import UserError
+from tfm.metrics.classes import class_scores
 from tfm.runtime.console import counted, say, warn
-from tfm.tasks.finetune.labels import Labels, class_scores, respelled, spelling
-from tfm.tasks.finetune.problem import Data, Facts, Logits, Prediction, Reading
+from tfm.tasks.finetune.labels import Labels, respelled, spelling
+from tfm.tasks.finetune.problem import Data, Logits, Metadata, Prediction, Reading
 from tfm.tasks.finetune.texts import TextProblem
 
 
@@ -28,11 +29,11 @@ class Classification(TextProblem):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.labels = Labels(self.facts["labels"])
+        self.labels = Labels(self.metadata["labels"])
 
     @classmethod
-    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Facts]:
-        examples, facts = cls.read_table(data, columns, {})
+    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Metadata]:
+        examples, metadata = cls.read_table(data, columns, {})
         members: dict[str, list[Example]] = {}
         for example in examples:
             members.setdefault(example.label, []).append(example)
@@ -59,14 +60,14 @@ class Classification(TextProblem):
             + ", ".join(f"{label} ({len(members[label]):,})" for label in labels[:12])
             + ", ..." * (len(labels) > 12)
         )
-        return examples, facts | {"labels": labels}
+        return examples, metadata | {"labels": labels}
 
     def read(self, data: Data, columns: Columns) -> list[Example]:
-        examples, _ = self.read_table(data, columns, self.facts)
+        examples, _ = self.read_table(data, columns, self.metadata)
         found, names = {example.label for example in examples}, self.labels.names
         numbered = {str(number): name for number, name in enumerate(names)}
         # A published head has the order of its data set's classes, and names that the data set may not use.
-        if "texts" not in self.facts and found <= set(numbered) and not any(map(self.labels.has, found)):
+        if "texts" not in self.metadata and found <= set(numbered) and not any(map(self.labels.has, found)):
             say(
                 "the labels are read as numbers of classes: "
                 + ", ".join(f"{n} is {numbered[n]}" for n in sorted(found))

@@ -5,8 +5,8 @@ from os import PathLike as FileName
 from typing import Any
 
 from tfm.config import flag
-from tfm.data.examples import Columns, Example
-from tfm.data.text import as_lines
+from tfm.data.readers.examples import Columns, Example
+from tfm.data.readers.text import as_lines
 from tfm.errors import UserError
 from tfm.interop.heads import PublishedHead
 from tfm.models.heads import HEAD
@@ -29,7 +29,7 @@ class Predictor(Encoder):
 
     @property
     def labels(self) -> list[str]:
-        return list(self._problem.facts.get("labels", ()))
+        return list(self._problem.metadata.get("labels", ()))
 
     def predict(
         self, lines: Iterable[str | Sequence[str]], *, batch_size: int = 32, **options: Any
@@ -71,7 +71,7 @@ class Predictor(Encoder):
         old = self._problem
         if wrong := [name for name in options if name not in old.adjustable]:
             raise UserError(f"{flag(wrong[0])} does not apply to a model for {old.name}")
-        return type(old)(old.facts, old.options.updated(options), old.tokenizer, old.limit)
+        return type(old)(old.metadata, old.options.updated(options), old.tokenizer, old.limit)
 
     def _head(self) -> PublishedHead:
         problem, params = self._problem, self.params["params"][HEAD]
@@ -79,9 +79,9 @@ class Predictor(Encoder):
             raise UserError(
                 "a head that reads an example several times, as choose and --both-orders do, cannot be exported"
             )
-        facts = dict(problem.facts)
-        if "deviation" in facts:  # transformers has nowhere else to keep the labels' scale
-            scale, shift, output = facts.pop("deviation"), facts.pop("mean"), params["output"]
+        metadata = dict(problem.metadata)
+        if "deviation" in metadata:  # transformers has nowhere else to keep the labels' scale
+            scale, shift, output = metadata.pop("deviation"), metadata.pop("mean"), params["output"]
             params = params | {"output": {"kernel": output["kernel"] * scale, "bias": output["bias"] * scale + shift}}
         options = {name: getattr(problem.options, name) for name in problem.adjustable}
-        return PublishedHead(problem.head, params, facts, options)
+        return PublishedHead(problem.head, params, metadata, options)

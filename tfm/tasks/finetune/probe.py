@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from matplotlib.figure import Figure
 
-from tfm.data.examples import Columns, Example
+from tfm.data.readers.examples import Columns, Example
 from tfm.errors import UserError
 from tfm.runtime.console import counted, say
 from tfm.runtime.extras import require
@@ -48,9 +48,9 @@ def probe(
     if kind not in KINDS or examples < 2:
         raise UserError(f"a probe takes one of {', '.join(KINDS)}, and --examples of 2 or more")
     columns, problem_type = Columns.of(text_columns, label_column, header), problem_named(kind)
-    given, facts = problem_type.read_training(train, columns)
+    given, metadata = problem_type.read_training(train, columns)
     encoder = open_model(model, {})
-    problem = problem_type(facts, problem_type.Options(), encoder.tokenizer, encoder._length)
+    problem = problem_type(metadata, problem_type.Options(), encoder.tokenizer, encoder._length)
     fitted, scored = (_sample(part, examples, seed) for part in split(problem, given, valid, columns))
     labels = [label for example in fitted for label in (example.label if kind == "tag" else [example.label])]
     if len(set(labels)) == 1:

@@ -11,15 +11,16 @@ import optax
 from jaxtyping import Array, Float
 
 from tfm.config import Config, option
-from tfm.data.examples import Columns, Example
-from tfm.data.windows import FramingTokenizer, Window, WindowBatch
+from tfm.data.datasets.windows import Window, WindowBatch
+from tfm.data.readers.examples import Columns, Example
+from tfm.data.tokenizers.protocol import BackboneTokenizer
 from tfm.errors import UserError
 from tfm.runtime.paths import PathLike
 
 Data = PathLike | Iterable[Sequence[Any]]
-Facts = dict[str, Any]  # what the training file showed, such as its labels; saved with the model, as JSON
+Metadata = dict[str, Any]  # what the training file showed, such as its labels; saved with the model, as JSON
 Prediction = dict[str, Any]
-Logits = Float[Array, "batch places outputs"]
+Logits = Float[Array, "batch indices outputs"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,15 +47,15 @@ class Problem(ABC):
     # The options that may differ between training and use.
     adjustable: ClassVar[tuple[str, ...]] = ("length",)
 
-    def __init__(self, facts: Facts, options: Any, tokenizer: FramingTokenizer, limit: int) -> None:
+    def __init__(self, metadata: Metadata, options: Any, tokenizer: BackboneTokenizer, limit: int) -> None:
         """`limit` is the most tokens that the backbone takes."""
-        self.facts, self.options, self.tokenizer, self.limit = facts, options, tokenizer, limit
+        self.metadata, self.options, self.tokenizer, self.limit = metadata, options, tokenizer, limit
         if self.length > limit:
             raise UserError(f"--length must be at most {limit} for this model, not {self.length}")
 
     @classmethod
     @abstractmethod
-    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Facts]: ...
+    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Metadata]: ...
 
     @abstractmethod
     def read(self, data: Data, columns: Columns) -> list[Example]:
@@ -86,7 +87,7 @@ class Problem(ABC):
 
     @property
     def outputs(self) -> int:
-        return len(self.facts["labels"])
+        return len(self.metadata["labels"])
 
     @property
     def reads_once(self) -> bool:
@@ -94,7 +95,9 @@ class Problem(ABC):
         return True
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
-        return jnp.sum(optax.softmax_cross_entropy_with_integer_labels(logits, jnp.asarray(batch.targets)) * batch.real)
+        return jnp.sum(
+            optax.softmax_cross_entropy_with_integer_labels(logits, jnp.asarray(batch.targets)) * batch.valid
+        )
 
     def first_bias(self, windows: Sequence[Window]) -> np.ndarray:
         """The labels' frequencies. Left to learn them, a backbone would first make all of its states alike."""
@@ -102,7 +105,7 @@ class Problem(ABC):
         return np.log(counts / counts.mean(), dtype=np.float32)
 
     def weight(self, batch: WindowBatch) -> Float[Array, ""]:
-        return jnp.sum(batch.real)
+        return jnp.sum(batch.valid)
 
     def group(self, example: Example) -> str:
         """Examples with the same one are held out together."""

@@ -13,15 +13,15 @@ from jaxtyping import Array, Float
 from scipy.special import logsumexp
 
 from tfm.config import option
-from tfm.data.answers import answer_scores
-from tfm.data.examples import Columns, Example, from_python
+from tfm.data.datasets.windows import Window, WindowBatch, capacity, sliding
+from tfm.data.readers.examples import Columns, Example, from_python
+from tfm.data.readers.squad import locate, read_squad
 from tfm.data.sentences import is_chinese
-from tfm.data.squad import locate, read_squad
-from tfm.data.windows import Window, WindowBatch, room, sliding
 from tfm.errors import UserError
 from tfm.layers.attention import MASKED
+from tfm.metrics.answers import answer_scores
 from tfm.runtime.console import counted, warn
-from tfm.tasks.finetune.problem import Data, Facts, FinetuningConfig, Logits, Prediction, Problem, Reading
+from tfm.tasks.finetune.problem import Data, FinetuningConfig, Logits, Metadata, Prediction, Problem, Reading
 
 DEFAULT_LENGTH = 384
 
@@ -57,10 +57,10 @@ class Answering(Problem):
 
     @property
     def abstains(self) -> bool:
-        return self.facts.get("unanswerable", False) if self.options.abstain is None else self.options.abstain
+        return self.metadata.get("unanswerable", False) if self.options.abstain is None else self.options.abstain
 
     @classmethod
-    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Facts]:
+    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Metadata]:
         examples = _questions(data, columns)
         if not any(example.label for example in examples):
             raise UserError(f"no question in {examples[0].source} has an answer, so there is nothing to learn")
@@ -90,7 +90,7 @@ class Answering(Problem):
         distinct = list(dict.fromkeys(example.texts[1] for example in examples))
         encoded = zip(distinct, self.tokenizer.encode_corpus(distinct), strict=True)
         contexts = {text: (found.ids, np.array(found.offsets, int).reshape(-1, 2)) for text, found in encoded}
-        size = room(self.tokenizer, self.length, 2)
+        size = capacity(self.tokenizer, self.length, 2)
         longest_question, readings, cut, unseen = size * 3 // 4, [], [], []
         for example, question in zip(
             examples, self.tokenizer.encode_corpus([e.texts[0] for e in examples]), strict=True
@@ -115,7 +115,7 @@ class Answering(Problem):
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
         """The mean of the start's and the end's cross-entropy, each over the places of its own window."""
-        segments = jnp.take_along_axis(jnp.asarray(batch.tokens.segment_ids), batch.places, axis=1) * batch.real
+        segments = jnp.take_along_axis(jnp.asarray(batch.tokens.segment_ids), batch.indices, axis=1) * batch.valid
         # A window has five tokens at least.
         members = segments[:, None] == jnp.arange(1, batch.tokens.ids.shape[1] // 5 + 1)[:, None]
         totals = jax.nn.logsumexp(jnp.where(members[..., None], logits[:, None], MASKED), axis=2)
@@ -156,13 +156,13 @@ class Answering(Problem):
         return means(found) | ({"classes": classes} if "no_answer" in classes else {})
 
     def _window(self, question: list[int], ids: list[int], span: range, answer: range, labelled: bool) -> Window:
-        frame = self.tokenizer.frame(question, ids[span.start : span.stop])
-        places = np.r_[frame.summary, frame.starts[1] : frame.starts[1] + len(span)]
-        targets = np.zeros((len(places) * labelled, 2), np.int8)
+        segment = self.tokenizer.add_special_tokens(question, ids[span.start : span.stop])
+        indices = np.r_[segment.summary, segment.starts[1] : segment.starts[1] + len(span)]
+        targets = np.zeros((len(indices) * labelled, 2), np.int8)
         if labelled:
             inside = answer and answer[0] in span and answer[-1] in span
             targets[[answer[0] - span.start + 1, answer[-1] - span.start + 1] if inside else [0, 0], [0, 1]] = 1
-        return Window([frame], places, targets)
+        return Window([segment], indices, targets)
 
 
 def _questions(data: Data, columns: Columns) -> list[Example]:

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import jax
 
-from tfm.data.examples import Columns, Example, digest_examples, hold_out
-from tfm.data.windows import WindowRows
+from tfm.data.datasets.windows import WindowRows
+from tfm.data.readers.examples import Columns, Example, digest_examples, hold_out
 from tfm.errors import UserError
 from tfm.kernels.choice import for_inference
 from tfm.layers.attention import Attend
@@ -64,11 +64,11 @@ def prepare(
     name: str, model: Model, train: Data, valid: Data | None, columns: Columns, request: Request
 ) -> Job[FinetuningTask]:
     kind, given = problem_named(name), dict(request.options)
-    examples, facts = kind.read_training(train, columns)
+    examples, metadata = kind.read_training(train, columns)
     start = open_model(model, request.parts)._for_finetuning()
     given = _defaults(start, kind, given) | given
     config, options = start.module.config, kind.Options().updated(given)
-    problem = kind(facts, options, start.tokenizer, start._length)
+    problem = kind(metadata, options, start.tokenizer, start._length)
     if options.freeze and options.from_scratch:
         raise UserError("--freeze and --from-scratch would leave random weights untrained; give one of them")
     if options.lm_weight and (options.freeze or not hasattr(start.module, "features_and_loss")):
@@ -101,7 +101,7 @@ def prepare(
         recipes[preset].training, steps_per_epoch, sizes, options.freeze, kind.head == "token"
     )
     settings = setup.settings(start.tokenizer, digest_examples(examples), digest_examples(valid_examples))
-    settings |= {"backbone": backbones.name_of(start), "facts": facts, "limits": {"length": start._length}}
+    settings |= {"backbone": backbones.name_of(start), "facts": metadata, "limits": {"length": start._length}}
 
     network = make_network(start.module.clone(**setup.module_arguments(rows.row_tokens)), problem, options.freeze)
     scorer = make_network(
@@ -137,7 +137,9 @@ def split(
 
 
 def _report(examples: list[Example], rows: WindowRows, unknown_id: Any) -> None:
-    unknown = sum(frame.ids[1:-1].count(unknown_id) for window in rows.windows for frame in window.frames) / rows.tokens
+    unknown = (
+        sum(segment.ids[1:-1].count(unknown_id) for window in rows.windows for segment in window.segments) / rows.tokens
+    )
     windows = f" in {len(rows.windows):,} windows" * (len(rows.windows) != len(examples))
     say(f"training: {counted(len(examples), 'example')}{windows}, {rows.tokens:,} tokens, {unknown:.2%} unknown")
     if unknown > 0.05:
@@ -151,7 +153,7 @@ def _first_params(start: Pretrained, task: FinetuningTask, seed: int) -> Params:
     if (
         isinstance(start, Predictor)
         and start.task == problem.name != "regress"
-        and start.labels == problem.facts.get("labels", [])
+        and start.labels == problem.metadata.get("labels", [])
     ):
         say("the model has a head for these labels already, so training goes on from it")
         head = given[HEAD]

@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 from scipy.special import softmax
-from seqscore.scoring import ClassificationScore, score_label_sequences
 
-from tfm.data.conll import read_conll
-from tfm.data.examples import Columns, Example, from_python
+from tfm.data.datasets.windows import centred_windows
+from tfm.data.readers.conll import read_conll
+from tfm.data.readers.examples import Columns, Example, from_python
+from tfm.data.readers.tags import OUTSIDE, entities, iob2, is_entity_tag, marks_entities
 from tfm.data.sentences import word_spans
-from tfm.data.tags import OUTSIDE, entities, iob2, is_entity_tag, marks_entities
-from tfm.data.windows import centred_windows
-from tfm.data.words import Words, encode_sentences
+from tfm.data.tokenizers.words import Words, encode_sentences
 from tfm.errors import UserError
+from tfm.metrics.classes import class_scores
+from tfm.metrics.entities import entity_scores
 from tfm.runtime.console import counted, say, warn
-from tfm.tasks.finetune.labels import Labels, class_scores, rates, respelled
-from tfm.tasks.finetune.problem import Data, Facts, Prediction, Problem, Reading
+from tfm.tasks.finetune.labels import Labels, respelled
+from tfm.tasks.finetune.problem import Data, Metadata, Prediction, Problem, Reading
 
 
 class Word(str):
@@ -39,7 +40,7 @@ class Tagging(Problem):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        names = self.facts["labels"]
+        names = self.metadata["labels"]
         self.has_entities = marks_entities(names)
         self.labels = Labels(names)
         self._kinds = Labels([entity.kind for name in names for entity in entities([name])])
@@ -49,7 +50,7 @@ class Tagging(Problem):
         return ("f1", "precision", "recall", "accuracy") if self.has_entities else ("accuracy", "f1")
 
     @classmethod
-    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Facts]:
+    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Metadata]:
         examples = _sentences(data, columns)
         labels = sorted({tag for example in examples for tag in example.label})
         if len(labels) == 1:
@@ -69,7 +70,7 @@ class Tagging(Problem):
         return examples, {"labels": labels, "columns": columns}
 
     def read(self, data: Data, columns: Columns) -> list[Example]:
-        earlier = Columns(*self.facts.get("columns", ()))
+        earlier = Columns(*self.metadata.get("columns", ()))
         columns = Columns(
             columns.text or earlier.text, earlier.label if columns.label is None else columns.label, columns.header
         )
@@ -121,12 +122,7 @@ class Tagging(Problem):
         predicted = [iob2(p["tags"]) if self.has_entities else p["tags"] for p in predictions]
         true_tags, predicted_tags = ([tag for tags in side for tag in tags] for side in (true, predicted))
         scores = class_scores(true_tags, predicted_tags, self.labels.names) | {"words": len(true_tags)}
-        if not self.has_entities:
-            return scores
-        found, _ = score_label_sequences(predicted, true, "BIO", repair=None)
-        by_kind = {kind: _rates(part) for kind, part in sorted(found.type_scores.items())}
-        overall = {name: rate for name, rate in _rates(found).items() if name != "support"}
-        return scores | overall | {"classes": by_kind}
+        return scores | entity_scores(true, predicted) if self.has_entities else scores
 
     def _known(self, example: Example) -> Example:
         tags = list(example.label)
@@ -163,7 +159,3 @@ def _in_iob2(example: Example) -> Example:
         if not is_entity_tag(tag):
             raise UserError(f"{example.where(place)} has the tag {tag[:60]!r}, among entity tags such as B-PER and O")
     return example._replace(label=iob2(example.label))
-
-
-def _rates(score: ClassificationScore) -> dict[str, float]:
-    return rates(score.true_pos, score.total_pos, score.total_ref)

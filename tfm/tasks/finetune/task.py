@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tfm.data.examples import Example
-from tfm.data.windows import WindowBatch, WindowRows
+from tfm.data.datasets.windows import WindowBatch, WindowRows
+from tfm.data.readers.examples import Example
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds
 from tfm.models.flops import stack_flops
@@ -28,13 +28,13 @@ class Network(NamedTuple):
     frozen: bool = False
 
     def __call__(self, params: Params, batch: WindowBatch, seeds: Seeds | None = None) -> Logits:
-        inputs = batch.tokens, batch.type_ids, None if self.frozen else seeds, batch.places
+        inputs = batch.tokens, batch.type_ids, None if self.frozen else seeds, batch.indices
         x = self.backbone.apply(params, *inputs, method="features")
         x = jax.lax.stop_gradient(x) if self.frozen else x
         return self._head(params, x, seeds)
 
     def with_language_loss(self, params: Params, batch: WindowBatch, seeds: Seeds) -> tuple[Logits, Array]:
-        inputs = batch.tokens, _following(batch.tokens), seeds, batch.places
+        inputs = batch.tokens, _following(batch.tokens), seeds, batch.indices
         x, loss = self.backbone.apply(params, *inputs, method="features_and_loss")
         return self._head(params, x, seeds), loss
 

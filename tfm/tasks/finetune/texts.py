@@ -9,12 +9,13 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 
 from tfm.config import option
-from tfm.data.examples import Columns, Example, from_python
-from tfm.data.labelled import read_labelled
-from tfm.data.windows import Frame, Window, room
+from tfm.data.datasets.windows import Window, capacity
+from tfm.data.readers.examples import Columns, Example, from_python
+from tfm.data.readers.labelled import read_labelled
+from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
 from tfm.runtime.console import counted, warn
-from tfm.tasks.finetune.problem import Data, Facts, FinetuningConfig, Logits, Problem, Reading
+from tfm.tasks.finetune.problem import Data, FinetuningConfig, Logits, Metadata, Problem, Reading
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,13 +41,15 @@ class TextProblem(Problem):
     def target(self, label: Any) -> Any: ...
 
     @classmethod
-    def read_table(cls, data: Data, columns: Columns, facts: Facts) -> tuple[list[Example], Facts]:
+    def read_table(cls, data: Data, columns: Columns, metadata: Metadata) -> tuple[list[Example], Metadata]:
         if isinstance(data, str | FileName):
-            examples, layout = read_labelled(data, columns, cls.numeric, facts.get("layout"), facts.get("labels", ()))
+            examples, layout = read_labelled(
+                data, columns, cls.numeric, metadata.get("layout"), metadata.get("labels", ())
+            )
         else:
             form = "a text, or a pair of texts, followed by its label"
             examples, layout = from_python(data, lambda *row: (row[:-1], cls.as_label(row[-1])), form), None
-        wanted = facts.get("texts") or min(2, len(examples[0].texts))
+        wanted = metadata.get("texts") or min(2, len(examples[0].texts))
         for example in examples:
             if len(example.texts) != wanted:
                 raise UserError(
@@ -56,7 +59,7 @@ class TextProblem(Problem):
         return examples, {"texts": wanted, "layout": layout}
 
     def parse(self, given: Any, number: int) -> Example:
-        wanted, example = self.facts.get("texts"), Example((), lines=(number,))
+        wanted, example = self.metadata.get("texts"), Example((), lines=(number,))
         texts = ([given] if wanted == 1 else given.split("\t")) if isinstance(given, str) else list(given)
         if not all(isinstance(text, str) for text in texts):
             raise UserError(f"{example.where()} is not a text or a pair of texts")
@@ -70,14 +73,14 @@ class TextProblem(Problem):
     def encode(self, examples: list[Example]) -> list[Reading]:
         orders = [[example.texts, example.texts[::-1]][: self.orders] if example.texts else [] for example in examples]
         readings = []
-        for example, frames in zip(examples, framed(self, examples, orders), strict=True):
-            targets = [] if example.label is None else [self.target(example.label)] * len(frames)
-            readings.append(Reading([Window.of_summaries(frames, targets)] if frames else []))
+        for example, segments in zip(examples, as_segments(self, examples, orders), strict=True):
+            targets = [] if example.label is None else [self.target(example.label)] * len(segments)
+            readings.append(Reading([Window.of_summaries(segments, targets)] if segments else []))
         return readings
 
     @property
     def orders(self) -> int:
-        return 1 + (self.options.both_orders and self.facts.get("texts") == 2)
+        return 1 + (self.options.both_orders and self.metadata.get("texts") == 2)
 
     @property
     def reads_once(self) -> bool:
@@ -89,16 +92,18 @@ class TextProblem(Problem):
         return jnp.repeat(means, self.orders, axis=1)
 
 
-def framed(problem: Problem, examples: list[Example], inputs: Sequence[Sequence[Sequence[str]]]) -> list[list[Frame]]:
+def as_segments(
+    problem: Problem, examples: list[Example], inputs: Sequence[Sequence[Sequence[str]]]
+) -> list[list[Segment]]:
     """`inputs` holds, for each example, the texts of each of its frames."""
     tokenizer, length = problem.tokenizer, problem.length
-    distinct = list(dict.fromkeys(text for frames in inputs for texts in frames for text in texts))
+    distinct = list(dict.fromkeys(text for segments in inputs for texts in segments for text in texts))
     ids = {text: encoding.ids for text, encoding in zip(distinct, tokenizer.encode_corpus(distinct), strict=True)}
-    rooms, found, cut = {count: room(tokenizer, length, count) for count in (1, 2)}, [], []
-    for example, frames in zip(examples, inputs, strict=True):
-        encoded = [[ids[text] for text in texts] for texts in frames]
+    rooms, found, cut = {count: capacity(tokenizer, length, count) for count in (1, 2)}, [], []
+    for example, segments in zip(examples, inputs, strict=True):
+        encoded = [[ids[text] for text in texts] for texts in segments]
         cut += [example] * any(sum(map(len, texts)) > rooms[len(texts)] for texts in encoded)
-        found.append([tokenizer.frame(*_shortened(texts, rooms[len(texts)])) for texts in encoded])
+        found.append([tokenizer.add_special_tokens(*_shortened(texts, rooms[len(texts)])) for texts in encoded])
     if cut:
         warn(
             f"{cut[0].where()} is longer than {length} tokens, so its end is not read "

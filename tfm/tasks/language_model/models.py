@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Literal, Self
 import jax
 import numpy as np
 
-from tfm.data.byte_pairs import BytePairs
-from tfm.data.corpus import Corpus
-from tfm.data.lexicon import Speller
-from tfm.data.passages import Paragraphs, survey
-from tfm.data.streams import StreamRows
-from tfm.data.text import as_lines
+from tfm.data.datasets.corpus import Corpus
+from tfm.data.datasets.passages import Paragraphs, survey
+from tfm.data.datasets.streams import StreamRows
+from tfm.data.readers.text import as_lines
+from tfm.data.tokenizers.byte_pairs import BytePairs
+from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.errors import UserError
 from tfm.interop import gpt2
 from tfm.kernels.choice import for_inference
@@ -21,7 +21,7 @@ from tfm.models.gpt import Gpt, GptConfig
 from tfm.runtime.paths import PathLike, as_path, scratch_folder
 from tfm.runtime.target import Target
 from tfm.tasks.language_model.sampler import SamplingConfig, continuations
-from tfm.tasks.language_model.task import BothWaysTask, NextTokenTask
+from tfm.tasks.language_model.task import BidirectionalTask, NextTokenTask
 from tfm.tasks.pretrained import Pretrained
 from tfm.training.step import Evaluator
 
@@ -95,12 +95,12 @@ class Generator(LanguageModel):
         return type(self)(module, {"params": params}, tokenizer, self._length, self.folder, self._preset)
 
 
-class BothWays(LanguageModel):
+class Bidirectional(LanguageModel):
     """An ELMo."""
 
-    _noun, _Module, _Config, _Tokenizer, _Task = "an ELMo", Elmo, ElmoConfig, Speller, BothWaysTask
+    _noun, _Module, _Config, _Tokenizer, _Task = "an ELMo", Elmo, ElmoConfig, CharacterEncoder, BidirectionalTask
     _finetuning = {"freeze": True}
 
     @staticmethod
-    def _rows(corpus: Corpus, tokenizer: Speller, length: int, most: int | None = None) -> StreamRows:
+    def _rows(corpus: Corpus, tokenizer: CharacterEncoder, length: int, most: int | None = None) -> StreamRows:
         return StreamRows(corpus, "sentences", (tokenizer.start, tokenizer.end), length, most)

@@ -17,7 +17,7 @@ class NextTokenConfig(Config):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BothWaysConfig(WordsConfig):
+class BidirectionalConfig(WordsConfig):
     length: int = option(64, "Words in a training row.", least=4, most=8192)
     lowercase: bool = option(False, "Fold letter case.")
     min_count: int = option(2, "A word that is rarer than this is not predicted.", least=1)
@@ -60,11 +60,11 @@ PUBLISHED = Preset(
     GptConfig(), TrainingConfig(epochs=1, batch_tokens=4096, learning_rate=2.5e-4, weight_decay=0.01), NextTokenConfig()
 )
 ELMO_PRESETS = {
-    "tiny": Preset(ElmoConfig(), _muon(1250, 4096, 1e-2), BothWaysConfig()),
+    "tiny": Preset(ElmoConfig(), _muon(1250, 4096, 1e-2), BidirectionalConfig()),
     # The sizes in section 3.4 of Peters et al. 2018, with a vocabulary that a full softmax can afford.
     "base": Preset(
         ElmoConfig(vocab_size=100_000, width=1024, cells=4096, filters=2048, dropout=0.1),
         _muon(100_000, 32_768, 1e-3),
-        BothWaysConfig(),
+        BidirectionalConfig(),
     ),
 }

@@ -1,17 +1,17 @@
 """Makes a GPT or an ELMo run folder."""
 
-from tfm.data.byte_pairs import BytePairs
-from tfm.data.lexicon import Speller
-from tfm.data.passages import Paragraphs, Text, survey
+from tfm.data.datasets.passages import Paragraphs, Text, survey
+from tfm.data.tokenizers.byte_pairs import BytePairs
+from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.errors import UserError
 from tfm.interop import gpt2
 from tfm.interop.limits import warn_if_held
 from tfm.models.elmo import Elmo
 from tfm.models.gpt import Gpt
 from tfm.tasks.jobs import Job, Request, Setup
-from tfm.tasks.language_model.models import ELMO_LENGTH, BothWays, Generator
+from tfm.tasks.language_model.models import ELMO_LENGTH, Bidirectional, Generator
 from tfm.tasks.language_model.presets import ELMO_PRESETS, GPT_PRESETS, PUBLISHED
-from tfm.tasks.language_model.task import BothWaysTask, NextTokenTask
+from tfm.tasks.language_model.task import BidirectionalTask, NextTokenTask
 from tfm.tasks.starts import open_start
 from tfm.tasks.texts import corpora, word_corpora
 
@@ -37,11 +37,18 @@ def prepare_gpt(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, req
     return Job(setup, task, settings, start.params if start else None, tokenizer.save)
 
 
-def prepare_elmo(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request) -> Job[BothWaysTask]:
-    start = open_start(request, BothWays)
+def prepare_elmo(
+    paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request
+) -> Job[BidirectionalTask]:
+    start = open_start(request, Bidirectional)
     setup = Setup("elmo", request, ELMO_PRESETS, ("loss",), start)
-    tokenizer, settings, corpus, valid = word_corpora(setup, Speller, paragraphs, valid_paragraphs, ELMO_LENGTH)
+    tokenizer, settings, corpus, valid = word_corpora(
+        setup, CharacterEncoder, paragraphs, valid_paragraphs, ELMO_LENGTH
+    )
     length = setup.options.length
-    rows = BothWays._rows(corpus, tokenizer, length), BothWays._rows(valid, tokenizer, length, setup.options.valid_size)
-    task = BothWaysTask(Elmo(**setup.module_arguments(length)), *rows)
+    rows = (
+        Bidirectional._rows(corpus, tokenizer, length),
+        Bidirectional._rows(valid, tokenizer, length, setup.options.valid_size),
+    )
+    task = BidirectionalTask(Elmo(**setup.module_arguments(length)), *rows)
     return Job(setup, task, settings, start.params if start else None, tokenizer.save)

@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array
 
 from tfm.config import Config, option
-from tfm.data.buckets import length_buckets
-from tfm.data.byte_pairs import BytePairs
-from tfm.data.windows import power_of_two
+from tfm.data.datasets.buckets import length_buckets
+from tfm.data.datasets.windows import power_of_two
+from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.decoding.cache import empty_cache, following
 from tfm.decoding.sampling import sample
 from tfm.models.gpt import Gpt
@@ -50,21 +50,21 @@ def continuations(
         contexts = [(texts[n] + written[n])[-length // 2 :] if written[n] else texts[n][1 - length :] for n in going]
         for members, tokens in length_buckets(contexts, config.batch_size * jax.local_device_count(), length):
             lines, given = [going[member] for member in members], tokens.segment_ids.sum(axis=1)
-            facts = np.zeros((len(given), 4), np.uint32)
-            facts[: len(lines)] = [
+            draws = np.zeros((len(given), 4), np.uint32)
+            draws[: len(lines)] = [
                 [min(config.max_tokens - len(written[n]), length), config.seed, first + n, len(written[n])]
                 for n in lines
             ]
-            room = min(length, power_of_two(tokens.ids.shape[1] + config.max_tokens))
-            rows = tokens.ids, given, np.minimum(given + facts[:, 0], room).astype(np.int32), facts[:, 1:]
-            ids, ends = _sample(module, len(tokenizer), tokenizer.end_id, room, choice, params, rows)
+            capacity = min(length, power_of_two(tokens.ids.shape[1] + config.max_tokens))
+            rows = tokens.ids, given, np.minimum(given + draws[:, 0], capacity).astype(np.int32), draws[:, 1:]
+            ids, ends = _sample(module, len(tokenizer), tokenizer.end_id, capacity, choice, params, rows)
             for row, n in enumerate(lines):
                 written[n] += ids[row, given[row] : ends[row]].tolist()
     return [[id for id in ids if id != tokenizer.end_id] for ids in written]
 
 
 @partial(ByRows, fixed=5)
-def _sample(module: Gpt, pieces: int, end_id: int, room: int, choice: Any, params: Params, rows: Any) -> Any:
+def _sample(module: Gpt, pieces: int, end_id: int, capacity: int, choice: Any, params: Params, rows: Any) -> Any:
     def step(ids: Array, position: Array, cache: Any) -> tuple[Array, Any]:
         logits, cache = module.bind(params).read(*following(cache, ids[:, None], position))
         return logits[:, 0, :pieces], cache
@@ -73,8 +73,8 @@ def _sample(module: Gpt, pieces: int, end_id: int, room: int, choice: Any, param
         return jax.random.fold_in(jax.random.fold_in(jax.random.key(numbers[0]), numbers[1]), numbers[2])
 
     ids, given, limits, numbers = rows
-    empty = empty_cache(module.config, module.config.layers, len(ids), room, module.dtype)
+    empty = empty_cache(module.config, module.config.layers, len(ids), capacity, module.dtype)
     _, cache = module.bind(params).read(*following(empty, ids, 0))
-    ids = jnp.pad(ids, ((0, 0), (0, room - ids.shape[1])))
+    ids = jnp.pad(ids, ((0, 0), (0, capacity - ids.shape[1])))
     options = dict(zip(("temperature", "top_k", "top_p"), choice, strict=True))
     return sample(step, cache, ids, given, limits, jax.vmap(key)(numbers), end_id=end_id, **options)

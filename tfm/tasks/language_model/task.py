@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tfm.data.streams import NO_TOKEN, StreamBatch, StreamRows
+from tfm.data.datasets.streams import NO_TOKEN, StreamBatch, StreamRows
 from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.training.task import Measure, Params, Sums, Task
 
@@ -47,7 +47,7 @@ class NextTokenTask(Task):
         return {"loss": loss, "perplexity": math.exp(min(loss, 700))}
 
 
-class BothWaysTask(NextTokenTask):
+class BidirectionalTask(NextTokenTask):
     """The loss is the mean of the two directions'."""
 
     row_flops = 0

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tfm.data.corpus import Corpus
-from tfm.data.documents import Documents
-from tfm.data.masking import MaskedBatch, MaskedRows
-from tfm.data.passages import survey
-from tfm.data.spans import Examples
-from tfm.data.wordpiece import WordPiece
+from tfm.data.datasets.corpus import Corpus
+from tfm.data.datasets.masking import MaskedBatch, MaskedRows
+from tfm.data.datasets.passages import survey
+from tfm.data.datasets.spans import Examples
+from tfm.data.readers.documents import Documents
+from tfm.data.tokenizers.wordpiece import WordPiece
 from tfm.errors import UserError
 from tfm.runtime.paths import PathLike, scratch_folder
 from tfm.tasks.masked_lm.presets import PretrainingConfig
@@ -40,14 +40,14 @@ def draw_examples(
 def _unpacked(batch: MaskedBatch, tokenizer: WordPiece) -> Iterator[dict[str, Any]]:
     for row, segment_ids in enumerate(batch.tokens.segment_ids):
         answers, labels = (
-            dict(zip(asked.places[row, asked.real[row]].tolist(), asked.labels[row].tolist(), strict=False))
+            dict(zip(asked.indices[row, asked.valid[row]].tolist(), asked.labels[row].tolist(), strict=False))
             for asked in (batch.masks, batch.pairs)
         )
         for segment in range(1, segment_ids.max() + 1):
-            places = np.flatnonzero(segment_ids == segment).tolist()
+            indices = np.flatnonzero(segment_ids == segment).tolist()
             yield {
-                "tokens": tokenizer.pieces(batch.tokens.ids[row, places]),
-                "type_ids": batch.type_ids[row, places].tolist(),
-                "answers": {n: tokenizer.pieces([answers[at]])[0] for n, at in enumerate(places) if at in answers},
-                "is_next": labels[places[0]] == 0 if places[0] in labels else None,
+                "tokens": tokenizer.pieces(batch.tokens.ids[row, indices]),
+                "type_ids": batch.type_ids[row, indices].tolist(),
+                "answers": {n: tokenizer.pieces([answers[at]])[0] for n, at in enumerate(indices) if at in answers},
+                "is_next": labels[indices[0]] == 0 if indices[0] in labels else None,
             }

@@ -3,7 +3,7 @@
 import dataclasses
 
 from tfm.config import Config, option
-from tfm.data.masking import PAPER_RATE
+from tfm.data.datasets.masking import PAPER_RATE
 from tfm.models.bert import BertConfig
 from tfm.tasks.jobs import Preset
 from tfm.training.config import TrainingConfig

@@ -3,12 +3,12 @@
 import jax
 import numpy as np
 
-from tfm.data.batches import evaluation_batches
-from tfm.data.masking import MaskedRows
-from tfm.data.passages import Paragraphs, Text, survey
+from tfm.data.datasets.batches import evaluation_batches
+from tfm.data.datasets.masking import MaskedRows
+from tfm.data.datasets.passages import Paragraphs, Text, survey
+from tfm.data.datasets.spans import Examples
 from tfm.data.sentences import LONGEST_MEAN_WORD
-from tfm.data.spans import Examples
-from tfm.data.wordpiece import WordPiece
+from tfm.data.tokenizers.wordpiece import WordPiece
 from tfm.errors import UserError
 from tfm.interop import bert
 from tfm.interop.limits import warn_if_held
@@ -75,11 +75,11 @@ def _row_length(model: BertConfig, options: PretrainingConfig) -> int:
 
 
 def _check_objectives(examples: Examples, options: PretrainingConfig, tokenizer: WordPiece) -> None:
-    corpus, facts = examples.corpus, examples.corpus.facts
+    corpus, statistics = examples.corpus, examples.corpus.statistics
     share = examples.paired / len(examples.spans)
     remedy = "if documents are longer than they were read, use --documents; otherwise train with --no-nsp"
-    if options.nsp and (share < 0.05 or facts["documents"] < 2):
-        found = f"{counted(facts['sentences'], 'sentence')} in {counted(facts['documents'], 'document')}"
+    if options.nsp and (share < 0.05 or statistics["documents"] < 2):
+        found = f"{counted(statistics['sentences'], 'sentence')} in {counted(statistics['documents'], 'document')}"
         raise UserError(f"{found} make too few pairs of sentences for NSP: {remedy}")
     if options.nsp and share < 0.5:
         warn(f"only {share:.0%} of the examples have two sentences for NSP: {remedy}")
@@ -96,7 +96,7 @@ def _check_objectives(examples: Examples, options: PretrainingConfig, tokenizer:
 
 def _check_validation(rows: MaskedRows, metric: str) -> None:
     batch = next(evaluation_batches(rows, min(len(rows), 32), 1))
-    if not (batch.pairs if metric.startswith("nsp") else batch.masks).real.any():
+    if not (batch.pairs if metric.startswith("nsp") else batch.masks).valid.any():
         raise UserError(f"the validation text is too short to measure {metric}; give more in --valid-text")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from tfm.data.masking import MaskedBatch, MaskedRows, Questions
+from tfm.data.datasets.masking import MaskedBatch, MaskedRows, Targets
 from tfm.layers.positions import neighbour_biases
 from tfm.models.bert import Bert, init_bert, trained_heads
 from tfm.models.flops import stack_flops, vocabulary_flops
@@ -52,15 +52,15 @@ class MaskedLMTask(Task):
         return params
 
     def weights(self, batch: MaskedBatch) -> Sums:
-        return {name: jnp.sum((batch.masks if name.startswith("mlm") else batch.pairs).real) for name in METRICS}
+        return {name: jnp.sum((batch.masks if name.startswith("mlm") else batch.pairs).valid) for name in METRICS}
 
     def sums(self, params: Params, batch: MaskedBatch, training: bool) -> Sums:
         model, masks, pairs = self.module.bind(params), batch.masks, batch.pairs
-        seeds, places = jnp.asarray(batch.seeds) if training else None, jnp.hstack([masks.places, pairs.places])
-        states = model.features(batch.tokens, jnp.asarray(batch.type_ids), seeds, places)
-        masked, summaries = jnp.split(states, [masks.places.shape[1]], axis=1)
+        seeds, indices = jnp.asarray(batch.seeds) if training else None, jnp.hstack([masks.indices, pairs.indices])
+        states = model.features(batch.tokens, jnp.asarray(batch.type_ids), seeds, indices)
+        masked, summaries = jnp.split(states, [masks.indices.shape[1]], axis=1)
         if training:
-            sums = {"mlm_loss": model.token_loss(masked, masks.labels, jnp.asarray(masks.real, jnp.float32))}
+            sums = {"mlm_loss": model.token_loss(masked, masks.labels, jnp.asarray(masks.valid, jnp.float32))}
         else:
             sums = _scores("mlm", model.token_logits(masked), masks)
         return sums | (_scores("nsp", model.next_sentence_logits(summaries), pairs) if self.nsp else {})
@@ -70,7 +70,10 @@ class MaskedLMTask(Task):
         return {name: means[name] for name in METRICS if name in means}
 
 
-def _scores(name: str, logits: Array, questions: Questions) -> Sums:
+def _scores(name: str, logits: Array, questions: Targets) -> Sums:
     losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.asarray(questions.labels))
     right = logits.argmax(axis=-1) == questions.labels
-    return {f"{name}_loss": jnp.sum(losses * questions.real), f"{name}_accuracy": 100 * jnp.sum(right & questions.real)}
+    return {
+        f"{name}_loss": jnp.sum(losses * questions.valid),
+        f"{name}_accuracy": 100 * jnp.sum(right & questions.valid),
+    }

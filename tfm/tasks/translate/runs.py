@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from tfm.data.demo import demo_pairs
-from tfm.data.pairs import Pair, open_pairs
-from tfm.data.parallel import PairRows, survey
-from tfm.data.tfds import TfdsPairs, open_tfds
-from tfm.data.tokenizer import Tokenizer
+from tfm.data.datasets.bitext import PairRows, survey
+from tfm.data.readers.demo import demo_pairs
+from tfm.data.readers.pairs import Pair, open_pairs
+from tfm.data.readers.tfds import TfdsPairs, open_tfds
+from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.errors import UserError
 from tfm.interop import ctranslate2
 from tfm.interop.limits import warn_if_held
@@ -97,7 +97,9 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
     corpus = survey(pairs, setup.options.valid_size, valid_pairs is None, setup.cache)
     valid = corpus if valid_pairs is None else survey(valid_pairs, setup.options.valid_size)
     texts = (text for pair in corpus for text in pair)
-    tokenizer = setup.tokenizer(Tokenizer, [corpus.digest, corpus.held_out_below], partial(Tokenizer.train, texts))
+    tokenizer = setup.tokenizer(
+        SentencePiece, [corpus.digest, corpus.held_out_below], partial(SentencePiece.train, texts)
+    )
     settings = setup.settings(tokenizer, corpus.digest, valid.digest)
 
     max_length = setup.model.max_length
@@ -109,7 +111,9 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
         say(f"held out {counted(len(valid.sample), 'source sentence')}, with every pair that repeats one")
     valid_rows.report("validation", 0 if valid_pairs is None else valid.empty)
 
-    longest = max(rows.facts["longest"][0], start._limits.longest_source if start else min(NEVER_SPLIT, max_length))
+    longest = max(
+        rows.statistics["longest"][0], start._limits.longest_source if start else min(NEVER_SPLIT, max_length)
+    )
     limits = Limits(longest, rows.tokens / len(rows.sources.values))
     settings["limits"] = limits._asdict()
     if isinstance(pairs, TfdsPairs):

@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from tfm.config import Config, option
-from tfm.data.buckets import SMALL_BATCH, by_length
-from tfm.data.text import chunked
-from tfm.data.tokenizer import Tokenizer
+from tfm.data.datasets.buckets import SMALL_BATCH, by_length
+from tfm.data.readers.text import chunked
+from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side, with_beams
 from tfm.decoding.pool import Reading, pooled_search
 from tfm.decoding.search import CUT, Hypotheses, Search, beam_search
@@ -58,7 +58,7 @@ class Limits(NamedTuple):
 
 
 class Searcher:
-    def __init__(self, module: Seq2Seq, tokenizer: Tokenizer, limits: Limits) -> None:
+    def __init__(self, module: Seq2Seq, tokenizer: SentencePiece, limits: Limits) -> None:
         self.target = Target.here()
         # A step has too few queries to gain from fused attention.
         self.module = for_inference(module, self.target)
@@ -97,13 +97,13 @@ class Searcher:
         queue = max(slots, SHORT_QUEUE if few else QUEUE) if self._pools(config) else slots
         # The longest go first, so that the pool empties at once. They are dealt to the devices in turn.
         for members in chunked(sources[::-1], devices * queue):
-            places = [n % devices * queue + n // devices for n in range(len(members))]
+            indices = [n % devices * queue + n // devices for n in range(len(members))]
             rows: list[list[int]] = [[]] * (devices * queue)
-            for place, source in zip(places, members, strict=True):
+            for place, source in zip(indices, members, strict=True):
                 rows[place] = source
             limits = np.array([len(row) and self._limit(len(row)) for row in rows], np.int32)
             batch = self.compiled(config, slots, steps, params, (Tokens.pad(rows, length), limits))
-            found += map(Hypotheses, *(x[places] for x in batch))
+            found += map(Hypotheses, *(x[indices] for x in batch))
         return found[::-1]
 
     def _search_rows(

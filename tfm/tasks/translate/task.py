@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from tfm.data.pairs import Pair
-from tfm.data.parallel import PairBatch, PairRows
+from tfm.data.datasets.bitext import PairBatch, PairRows
+from tfm.data.readers.pairs import Pair
 from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.models.seq2seq import Seq2Seq, init_seq2seq
 from tfm.tasks.translate.translator import Translator

@@ -11,20 +11,20 @@ import jax
 import numpy as np
 
 from tfm.data import sentences
-from tfm.data.pairs import Pair, open_pairs
-from tfm.data.text import as_lines
-from tfm.data.tokenizer import Tokenizer
+from tfm.data.readers.pairs import Pair, open_pairs
+from tfm.data.readers.text import as_lines
+from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.decoding.search import Hypotheses
 from tfm.errors import UserError
 from tfm.interop import ctranslate2
 from tfm.interop.limits import require_format
+from tfm.metrics.translation import score
 from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig, init_seq2seq
 from tfm.runtime.console import counted, warn
 from tfm.runtime.hardware import Precision, default_precision
 from tfm.runtime.paths import PathLike, as_path, for_users
 from tfm.tasks.attention import encode, padded, require_length, translation_attention
 from tfm.tasks.parts import Parts, parts_of, run_tokenizer
-from tfm.tasks.translate.scoring import score
 from tfm.tasks.translate.searcher import Limits, SearchConfig, Searcher
 from tfm.training.run import Checkpoint, Run, require_parts
 from tfm.training.task import Params
@@ -52,7 +52,7 @@ class Translator:
     _noun = "a translator"
 
     def __init__(
-        self, module: Seq2Seq, params: Params, tokenizer: Tokenizer, limits: Limits, folder: PathLike, preset: str
+        self, module: Seq2Seq, params: Params, tokenizer: SentencePiece, limits: Limits, folder: PathLike, preset: str
     ) -> None:
         self.module, self.params, self.tokenizer, self.folder = module, jax.device_put(params), tokenizer, folder
         self._limits, self._preset = limits, preset
@@ -213,7 +213,7 @@ def open_translator(
     settings = run.require_task(TASK)
     require_parts(run.folder, settings["parts"], parts)
     module = Seq2Seq(Seq2SeqConfig(**settings["model"]), dtype or default_precision(training=False), **parts)
-    params, tokenizer = run.params(partial(init_seq2seq, module), checkpoint), run_tokenizer(Tokenizer, run)
+    params, tokenizer = run.params(partial(init_seq2seq, module), checkpoint), run_tokenizer(SentencePiece, run)
     return Translator(
         module, params, tokenizer, Limits(**settings["limits"]), for_users(run.folder), settings["preset"]
     )

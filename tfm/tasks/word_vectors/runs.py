@@ -4,9 +4,9 @@ from typing import Any
 
 import jax
 
-from tfm.data.cooccurrence import CellRows, ContextRows
-from tfm.data.lexicon import Lexicon
-from tfm.data.passages import Paragraphs
+from tfm.data.datasets.cooccurrence import CellRows, ContextRows
+from tfm.data.datasets.passages import Paragraphs
+from tfm.data.tokenizers.lexicon import Lexicon
 from tfm.models.word_vectors import VectorsConfig
 from tfm.tasks.jobs import Job, Preset, Request, Setup
 from tfm.tasks.starts import open_start

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from tfm.config import option
-from tfm.data.cooccurrence import ROW_WORDS, CellBatch, CellRows, ContextBatch, ContextRows
+from tfm.data.datasets.cooccurrence import ROW_WORDS, CellBatch, CellRows, ContextBatch, ContextRows
 from tfm.models.word_vectors import VectorsConfig, cbow_loss, glove_logs, glove_loss, skip_gram_loss
 from tfm.tasks.texts import WordsConfig
 from tfm.training.task import Measure, Params, Sums, Task

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from tfm.data.documents import Paths, expand
-from tfm.data.examples import Columns, Example
-from tfm.data.lexicon import Lexicon, are_chinese
-from tfm.data.word_tests import is_analogies, read_analogies, read_similarities
+from tfm.data.readers.documents import Paths, expand
+from tfm.data.readers.examples import Columns, Example
+from tfm.data.readers.word_tests import is_analogies, read_analogies, read_similarities
+from tfm.data.tokenizers.lexicon import Lexicon, are_chinese
 from tfm.errors import UserError
 from tfm.interop import word2vec
+from tfm.metrics.correlations import correlations
 from tfm.models.word_vectors import Vectors, VectorsConfig
 from tfm.runtime.console import counted, warn
 from tfm.runtime.paths import PathLike, as_path, for_users
-from tfm.tasks.finetune.regress import correlations
 from tfm.tasks.pretrained import Pretrained
 from tfm.training.run import Checkpoint, Run
 from tfm.training.task import Params

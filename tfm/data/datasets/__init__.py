@@ -1,0 +1,1 @@
+"""Ids to batches: the token store, packing, masking and windows."""

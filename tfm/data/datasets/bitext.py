@@ -1,0 +1,157 @@
+"""From sentence pairs to packed rows: survey the text, hold some out, tokenise and pack."""
+
+import hashlib
+import heapq
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int, UInt32
+
+from tfm.data.datasets.batches import EMPTY_ROW
+from tfm.data.datasets.packing import write_plan
+from tfm.data.datasets.store import Sequences, SequenceWriter, cached, remembered
+from tfm.data.readers.pairs import Pair
+from tfm.data.readers.text import chunked, text_hash
+from tfm.data.tokenizers.sentence_piece import SentencePiece
+from tfm.errors import UserError
+from tfm.runtime.console import counted, say, warn
+from tfm.runtime.paths import Path
+from tfm.tokens import Tokens
+
+HELD_OUT_SHARE = 20  # at most one source sentence in this many
+SHORTEST_ROW = 48
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The pairs with text on both sides, less those whose source hashes below `held_out_below`."""
+
+    name: str
+    pairs: Iterable[Pair]
+    digest: str
+    empty: int
+    sample: list[Pair]
+    held_out_below: int = 0
+
+    def __iter__(self) -> Iterator[Pair]:
+        for pair in self.pairs:
+            if all(pair) and not (self.held_out_below and text_hash(pair[0]) < self.held_out_below):
+                yield pair
+
+
+def survey(pairs: Iterable[Pair], sample_size: int, hold_out: bool = False, cache: Path | None = None) -> Corpus:
+    """Reads all of `pairs`, so that any fault in them shows now, and samples one pair for each of some sources.
+
+    The sample is the sources with the lowest hashes. Holding it out takes all pairs with those sources from the corpus.
+    """
+    key = ["pairs", sample_size, hold_out]
+    digest, empty, sample, below = remembered(cache, pairs, key, lambda: _sample(pairs, sample_size, hold_out))
+    return Corpus(str(pairs), pairs, digest, empty, [(source, target) for source, target in sample], below)
+
+
+def _sample(pairs: Iterable[Pair], sample_size: int, hold_out: bool) -> tuple[str, int, list[Pair], int]:
+    digest, empty = hashlib.sha256(), 0
+    capacity = sample_size * HELD_OUT_SHARE if hold_out else sample_size
+    lowest: dict[int, Pair] = {}
+    negated: list[int] = []
+    for pair in pairs:
+        if not all(pair):
+            empty += 1
+            continue
+        digest.update("\0".join((*pair, "")).encode())
+        key = text_hash(pair[0])
+        if key not in lowest:
+            lowest[key] = pair
+            heapq.heappush(negated, -key)
+            if len(lowest) > capacity:
+                del lowest[-heapq.heappop(negated)]
+    if not lowest:
+        raise UserError(f"no pair in {pairs} has text on both sides: the data is empty")
+    keys = sorted(lowest)
+    if not hold_out:
+        return digest.hexdigest()[:20], empty, [lowest[key] for key in keys], 0
+    if len(keys) == 1:
+        raise UserError(f"there is one source sentence in {pairs}, so none can be held out; check the line ends")
+    keys = keys[: max(1, len(keys) // HELD_OUT_SHARE)]
+    return digest.hexdigest()[:20], empty, [lowest[key] for key in keys], keys[-1] + 1
+
+
+class PairBatch(NamedTuple):
+    source: Tokens
+    target: Tokens  # what the decoder reads: <s>, then the sentence
+    labels: Int[np.ndarray, "batch length"]  # what it should write: the sentence, then </s>
+    seeds: UInt32[np.ndarray, " batch"]
+
+
+class PairRows:
+    """Packed pairs. Segment N of a source row is translated by segment N of its target row."""
+
+    def __init__(self, corpus: Corpus, tokenizer: SentencePiece, max_length: int, cache: Path) -> None:
+        key = [corpus.digest, corpus.held_out_below, tokenizer.digest, max_length]
+        folder = cached(cache, "pairs", key, lambda folder: _build(folder, corpus, tokenizer, max_length))
+        self.sources, self.targets, self.plan = (Sequences(folder / name) for name in ("source", "target", "plan"))
+        self.statistics = json.loads((folder / "facts.json").read_text())
+        self.source_length, self.row_tokens = self.statistics["row_lengths"]
+        self.tokens = len(self.targets.values)
+        self._start_id = tokenizer.start_id
+
+    def __len__(self) -> int:
+        return len(self.plan)
+
+    def batch(self, rows: np.ndarray, seeds: np.ndarray) -> PairBatch:
+        members: list[list[int]] = [[] if row == EMPTY_ROW else self.plan[row].tolist() for row in rows]
+        source = Tokens.pack([[self.sources[i] for i in row] for row in members], self.source_length)
+        labels = Tokens.pack([[self.targets[i] for i in row] for row in members], self.row_tokens)
+        shifted = np.where(labels.positions == 0, self._start_id, np.roll(labels.ids, 1, axis=1))
+        return PairBatch(source, labels._replace(ids=shifted), labels.ids, seeds)
+
+    def report(self, name: str, empty: int) -> None:
+        statistics, tokens = self.statistics, len(self.sources.values) + self.tokens
+        say(
+            f"{name}: {counted(len(self.sources), 'pair')}, {len(self.sources.values):,} source and {self.tokens:,} "
+            f"target tokens, {statistics['unknown'] / tokens:.2%} unknown and {statistics['bytes'] / tokens:.2%} spelled in bytes"
+        )
+        if empty:
+            warn(f"{name}: skipped {counted(empty, 'empty pair')} (no text on one side or both)")
+        if statistics["too_long"]:
+            warn(
+                f"{name}: skipped {counted(statistics['too_long'], 'pair')} too long for --max-length {statistics['max_length']}"
+            )
+
+
+def _build(folder: Path, corpus: Corpus, tokenizer: SentencePiece, max_length: int) -> None:
+    too_long, longest, counts = 0, [0, 0], np.zeros(len(tokenizer), np.int64)
+    with SequenceWriter(folder / "source") as sources, SequenceWriter(folder / "target") as targets:
+        for chunk in chunked(corpus, 10_000):
+            encoded = zip(*(tokenizer.encode_all(side) for side in zip(*chunk, strict=True)), strict=True)
+            kept = [pair for pair in encoded if max(map(len, pair)) < max_length]
+            too_long += len(chunk) - len(kept)
+            for side, writer in enumerate((sources, targets) if kept else ()):
+                sequences = [[*pair[side], tokenizer.end_id] for pair in kept]
+                writer.extend(sequences)
+                longest[side] = max(longest[side], *map(len, sequences))
+                counts += np.bincount(np.concatenate(sequences), minlength=len(counts))
+    if not counts.any():
+        raise UserError(f"every pair in {corpus.name} is too long for --max-length {max_length}; raise it")
+    sides = [Sequences(folder / name) for name in ("source", "target")]
+    row_lengths = _row_lengths(longest, [len(side.values) for side in sides])
+    write_plan(folder / "plan", len(sides[0]), lambda i: np.stack([side.lengths(i) for side in sides], 1), row_lengths)
+    statistics = {
+        "row_lengths": row_lengths,
+        "longest": longest,
+        "max_length": max_length,
+        "too_long": too_long,
+        "unknown": int(counts[tokenizer.ids_of("unknown")].sum()),
+        "bytes": int(counts[tokenizer.ids_of("byte")].sum()),
+    }
+    (folder / "facts.json").write_text(json.dumps(statistics))
+
+
+def _row_lengths(longest: list[int], totals: list[int]) -> list[int]:
+    """As short as the longest sentences allow, since attention costs the square, and in the ratio of the two sides."""
+    shares = np.array(totals) / max(totals)
+    scale = min(max(SHORTEST_ROW, *(longest / shares)), 2 * max(SHORTEST_ROW, *longest))
+    return [-(-max(most, round(scale * share)) // 8) * 8 for most, share in zip(longest, shares, strict=True)]

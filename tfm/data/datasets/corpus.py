@@ -1,0 +1,88 @@
+"""The token store of raw text, which every kind of pretraining reads."""
+
+import json
+from typing import Literal
+
+import numpy as np
+
+from tfm.data.datasets.passages import Text
+from tfm.data.datasets.store import Sequences, SequenceWriter, cached
+from tfm.data.readers.text import chunked
+from tfm.data.tokenizers.protocol import BackboneTokenizer
+from tfm.errors import UserError
+from tfm.runtime.console import counted, say, warn
+from tfm.runtime.paths import Path
+
+Unit = Literal["sentences", "lines", "documents"]
+MARKERS = 2  # in a stream, one stands before each unit and one after it
+
+
+class Corpus:
+    """Tokenised once, and memory-mapped.
+
+    A line of `passages` is a passage's first sentence, the one past its last, and its document. `joined` says of each
+    token whether it goes on with the word before it, if the tokenizer tells.
+    """
+
+    def __init__(self, text: Text, tokenizer: BackboneTokenizer, cache: Path) -> None:
+        self.cache, self.key = cache, [*text.key, tokenizer.digest]
+        self._folder = folder = cached(cache, "corpus", self.key, lambda to: _build(to, text, tokenizer))
+        self.statistics = json.loads((folder / "facts.json").read_text())
+        self.sentences = Sequences(folder / "sentences")
+        self.sentences.values = self.tokens = self.sentences.values.reshape(-1, *np.shape(tokenizer.unknown_id))
+        self.passages = Sequences(folder / "passages").values.reshape(-1, 3)
+        self.counts = np.load(folder / "counts.npy")
+
+    @property
+    def joined(self) -> np.ndarray:
+        return np.asarray(np.memmap(self._folder / "joined", bool, "r"))
+
+    def starts(self, unit: Unit) -> np.ndarray:
+        """Where each unit starts in a stream of them all, with their markers; and last, where that stream ends."""
+        return np.asarray(np.memmap(self._folder / f"{unit}.starts", "<i8", "r"))
+
+    def report(self, name: str, tolerated: float = 0.05) -> None:
+        unknown = self.statistics["unknown"] / len(self.tokens)
+        found = ", ".join(counted(self.statistics[noun + "s"], noun) for noun in ("document", "sentence"))
+        say(f"{name}: {found}, {counted(len(self.tokens), 'token')}, {unknown:.2%} unknown")
+        if unknown > tolerated:
+            warn(f"{name}: the vocabulary does not suit this text, or its words lack spaces between them")
+
+
+def _build(folder: Path, text: Text, tokenizer: BackboneTokenizer) -> None:
+    shape, counts = np.shape(tokenizer.unknown_id), np.zeros(len(tokenizer), np.int64)
+    units, last_document, total = {"sentences": 0, "lines": 0, "documents": 0}, -1, 0
+
+    def append(name: str, array: np.ndarray) -> None:
+        with open(folder / name, "ab") as file:
+            file.write(array.tobytes())
+
+    with SequenceWriter(folder / "sentences") as store, SequenceWriter(folder / "passages") as passages:
+        for chunk in chunked(text, 256):
+            encodings = tokenizer.encode_corpus([sentence for passage in chunk for sentence in passage.spaced])
+            sentences = [encoding.ids for encoding in encodings]
+            sizes = np.array([len(sentence) for sentence in sentences])
+            tokens = np.array([token for sentence in sentences for token in sentence], np.int32).reshape(-1, *shape)
+            store.add(tokens, sizes)
+            counts += np.bincount(tokens[:, 0] if shape else tokens, minlength=len(counts))
+            if hasattr(tokenizer, "joined"):
+                append("joined", tokenizer.joined(tokens, encodings))
+
+            bounds = np.cumsum([0, *(len(passage.sentences) for passage in chunk)])
+            documents = np.array([passage.document for passage in chunk])
+            passages.extend(np.c_[bounds[:-1], bounds[1:], documents] + [units["sentences"], units["sentences"], 0])
+            opens = np.zeros(len(sizes), bool)
+            opens[bounds[:-1]] = documents != np.r_[last_document, documents[:-1]]
+            breaks = np.array([gap == "\n" for passage in chunk for gap in passage.gaps])
+            for unit, begins in zip(units, (sizes >= 0, opens | breaks, opens), strict=True):
+                offsets = (total + np.cumsum(sizes) - sizes)[begins]
+                append(f"{unit}.starts", (offsets + MARKERS * (units[unit] + np.arange(len(offsets)))).astype("<i8"))
+                units[unit] += len(offsets)
+            last_document, total = documents[-1], total + len(tokens)
+    if not total:
+        raise UserError(f"there are no tokens in {text.paragraphs}")
+    for unit, count in units.items():
+        append(f"{unit}.starts", np.array([total + MARKERS * count], "<i8"))
+    np.save(folder / "counts.npy", counts)
+    unknown = np.ravel(tokenizer.unknown_id)[0]
+    (folder / "facts.json").write_text(json.dumps(units | {"unknown": int(counts[unknown]) if unknown >= 0 else 0}))

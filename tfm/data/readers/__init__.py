@@ -1,0 +1,1 @@
+"""Bytes to records: lines, tables, documents, CoNLL, SQuAD and TensorFlow Datasets."""

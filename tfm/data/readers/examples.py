@@ -1,0 +1,85 @@
+"""A labelled example, whichever reader it came from, and which columns it was taken from."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from tfm.config import as_boolean
+from tfm.data.readers.text import text_hash
+from tfm.errors import UserError
+
+# One example in 20 is held out; of a small file, up to one in 5, so as to make 50.
+HELD_OUT_SHARE, SMALL_FILE_SHARE, ENOUGH = 20, 5, 50
+
+
+class Example(NamedTuple):
+    """`texts` is a text or a pair; or the words of a sentence; or a question and its context."""
+
+    texts: tuple[str, ...]
+    label: Any = None
+    source: str = "the input"
+    lines: Sequence[int] = (1,)  # of the example, or of each of its words
+
+    def where(self, word: int = 0) -> str:
+        return f"{self.source}, line {self.lines[min(word, len(self.lines) - 1)]},"
+
+
+class Columns(NamedTuple):
+    """What the user says of a file: names, or numbers from 0. None leaves it to the reader."""
+
+    text: Sequence[int | str] | None = None
+    label: int | str | None = None
+    header: bool | None = None
+
+    @classmethod
+    def of(cls, text: Sequence[int | str] | int | None, label: int | str | None, header: bool | None) -> "Columns":
+        """One text column needs no list around it."""
+        header = None if header is None else as_boolean("header", header)
+        return cls([text] if isinstance(text, int | str) else text, label, header)
+
+    @property
+    def all(self) -> list[int | str | None]:
+        return [*(self.text or ()), self.label]
+
+
+def from_python(rows: Iterable[Any], make: Callable[..., tuple[Sequence[str], Any]], form: str) -> list[Example]:
+    """`make` takes the items of a row, and gives its texts and its label. `form` says what a row should be."""
+    examples = []
+    for line, row in enumerate(rows, 1):
+        try:
+            texts, label = make(*row)
+            if isinstance(row, str | dict) or not texts or not all(isinstance(text, str) for text in texts):
+                raise ValueError
+        except (TypeError, ValueError):
+            raise UserError(f"example {line} is not {form}: {row!r:.80}") from None
+        examples.append(Example(tuple(texts), label, "the given examples", (line,)))
+    if not examples:
+        raise UserError("no examples were given: the data is empty")
+    return examples
+
+
+def digest_examples(examples: Iterable[Example]) -> str:
+    return hashlib.sha256(json.dumps([example[:2] for example in examples]).encode()).hexdigest()[:20]
+
+
+def hold_out(
+    examples: list[Example], most: int, group: Callable[[Example], str], labels: Callable[[Example], Iterable[Hashable]]
+) -> tuple[list[Example], list[Example]]:
+    """The examples to train on and to validate on. A `group` stays together, and no label leaves training."""
+    groups: dict[int, list[int]] = {}
+    for number, example in enumerate(examples):
+        groups.setdefault(text_hash(group(example)), []).append(number)
+    left = Counter(label for example in examples for label in labels(example))
+    wanted = min(most, max(1, len(examples) // HELD_OUT_SHARE, min(ENOUGH, len(examples) // SMALL_FILE_SHARE)))
+    held: set[int] = set()
+    for _, members in sorted(groups.items()):
+        taken = Counter(label for number in members for label in labels(examples[number]))
+        spared = 2 * (len(held) + len(members)) <= len(examples) and all(n < left[label] for label, n in taken.items())
+        if spared and len(held) < wanted:
+            held.update(members)
+            left.subtract(taken)
+    if not held:
+        raise UserError(f"{examples[0].source} has too few examples to hold any out; give more, or --valid")
+    return [e for n, e in enumerate(examples) if n not in held], [examples[n] for n in sorted(held)]

@@ -1,0 +1,31 @@
+"""Which row of a table is its header. Each kind of table brings the names that it knows."""
+
+from collections.abc import Callable, Iterable
+
+from tfm.data.readers.tables import KEYS_LINE, Row
+
+TOP_ROWS = 8  # in which a header is looked for
+
+
+def find_header(
+    rows: list[Row],
+    columns: Iterable[int | str | None],
+    header: bool | None,
+    is_known: Callable[[Row], bool],
+    stands_out: Callable[[Row, list[Row]], bool] = lambda row, below: False,
+) -> int | None:
+    """Its index in `rows`, none of which is blank. `columns` and `header` are what the user said.
+
+    A header is the first row near the top with the names that were asked for, or else with names that the reader
+    knows. Failing that, it is the first row below any title, if it must be or if it `stands_out`.
+    """
+    if rows[0].line == KEYS_LINE:
+        return 0
+    if header is False:
+        return None
+    wanted = {str(column).casefold() for column in columns if column is not None and not str(column).isdecimal()}
+    for index, row in enumerate(rows[:TOP_ROWS]):
+        if wanted <= {cell.casefold() for cell in row.cells} if wanted else is_known(row):
+            return index
+    first = next((index for index, row in enumerate(rows[:TOP_ROWS]) if sum(map(bool, row.cells)) > 1), 0)
+    return first if wanted or header or stands_out(rows[first], rows[first + 1 :]) else None

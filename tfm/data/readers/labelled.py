@@ -1,0 +1,117 @@
+"""Examples from a table of texts and labels."""
+
+import math
+import re
+from collections.abc import Collection
+from typing import Any
+
+from tfm.data.readers.columns import as_number, choose_columns, labelled_header
+from tfm.data.readers.examples import Columns, Example
+from tfm.data.readers.headers import TOP_ROWS
+from tfm.data.readers.tables import KEYS_LINE, Row, read_rows, refuse_extra_cells, usual_width
+from tfm.data.readers.text import require_rereadable
+from tfm.errors import UserError
+from tfm.runtime.console import counted, say, warn
+from tfm.runtime.paths import PathLike
+
+# Where a training file had its columns, as JSON: `width`, `numbers` and `names`, the label's last.
+Layout = dict[str, Any]
+_TOTAL = re.compile("(grand )?totals?:?|合计|总计", re.IGNORECASE)
+
+
+def read_labelled(
+    path: PathLike,
+    asked: Columns,
+    numeric: bool,
+    earlier: Layout | None = None,
+    labels: Collection[str] = (),
+    spaced: bool = False,
+    most_texts: int | None = None,
+) -> tuple[list[Example], Layout]:
+    """A label is a string, or a float if `numeric`. A file that is laid out as `earlier` is read in the same way.
+
+    With `most_texts`, all the columns that are neither the label nor an id are texts, up to that many.
+    """
+    require_rereadable(path)
+    rows = [row for row in read_rows(path, spaced) if not row.blank]
+    if not rows:
+        raise UserError(f"{path} is empty")
+    if names := _earlier_names(rows, asked, earlier):
+        asked = _filled(asked, names)
+    place = labelled_header(rows, asked, labels)
+    header, body = (None, rows) if place is None else (rows[place], _below_header(path, rows, place))
+    width = max(usual_width(row.cells for row in rows)[0], len(header.cells) if header else 0)
+    if earlier and not header and width == earlier["width"] > len(earlier["numbers"]):
+        asked = _filled(asked, earlier["numbers"])
+    header = header and header._replace(cells=header.cells + [""] * (width - len(header.cells)))
+    texts, label = choose_columns(path, header, body, width, asked, numeric, most_texts)
+
+    shown = [repr(header.cells[n]) if header and header.cells[n] else str(n) for n in (*texts, label)]
+    found = "no header; " if not header else f"line {header.line} is the header; " * (header.line != KEYS_LINE)
+    say(f"{path}: {found}the text is in column {' and '.join(shown[:-1])}, and the label in {shown[-1]}")
+    examples = _with_text([_example(path, row, width, texts, label, numeric) for row in body])
+    unnamed = [n for n, name in enumerate(header.cells) if not name and n > max(*texts, label)] if header else []
+    if stray := [row for row in body if any(any(row.cells[n : n + 1]) for n in unnamed)]:
+        warn(f"{path}, line {stray[0].line}, has text under no column name, which is not read ({len(stray)} in all)")
+    numbers = [*texts, label]
+    if len(texts) == 2 and (halves := [example for example in examples if not all(example.texts)]):
+        warn(f"{halves[0].where()} has only one text of its pair ({counted(len(halves), 'row')} in all)")
+    return examples, {"width": width, "numbers": numbers, "names": header and [header.cells[n] for n in numbers]}
+
+
+def _earlier_names(rows: list[Row], asked: Columns, earlier: Layout | None) -> list[str] | None:
+    if not earlier or not earlier["names"] or asked.header is False:
+        return None
+    wanted = {name.casefold() for name in earlier["names"]}
+    there = all(wanted) and any(wanted <= {cell.casefold() for cell in row.cells} for row in rows[:TOP_ROWS])
+    return earlier["names"] if there else None
+
+
+def _filled(asked: Columns, columns: list[Any]) -> Columns:
+    return Columns(asked.text or columns[:-1], columns[-1] if asked.label is None else asked.label, asked.header)
+
+
+def _below_header(path: PathLike, rows: list[Row], place: int) -> list[Row]:
+    body = [row for row in rows[place + 1 :] if row.cells != rows[place].cells]
+    if place:
+        say(f"{path}: skipped {counted(place, 'line')} above the header")
+    if repeats := len(rows) - place - 1 - len(body):
+        say(f"{path}: skipped {counted(repeats, 'repeat')} of the header")
+    if not body:
+        raise UserError(f"{path} has a header and no rows: the data is empty")
+    return body
+
+
+def _example(path: PathLike, row: Row, width: int, texts: list[int], label: int, numeric: bool) -> Example:
+    refuse_extra_cells(path, row, width)
+    where, needed = f"{path}, line {row.line},", max(*texts, label) + 1
+    if len(row.cells) < needed:
+        raise UserError(f"{where} has {len(row.cells)} of {needed} columns; complete it, or remove it if a title")
+    if not (value := row.cells[label]):
+        raise UserError(f"{where} has an empty label; fill it in, or remove the row")
+    if re.fullmatch(r'\[(".*"|[\d., ]*)\]', value):
+        raise UserError(f"{where} has a list of labels, {value[:40]}; give each example one")
+    parsed = _number(value, where) if numeric else value
+    return Example(tuple(row.cells[n] for n in texts), parsed, str(path), (row.line,))
+
+
+def _with_text(examples: list[Example]) -> list[Example]:
+    last, kept = examples[-1], [example for example in examples if any(example.texts)]
+    if _TOTAL.fullmatch("".join(last.texts)):
+        raise UserError(
+            f"{last.where()} looks like a spreadsheet's total; remove it, or move it up if it is an example"
+        )
+    if not kept:
+        raise UserError(f"{examples[0].where()} and every row after it have no text; check --text-columns")
+    if empty := [example for example in examples if not any(example.texts)]:
+        warn(f"{empty[0].where()} has no text, and is skipped ({counted(len(empty), 'row')} in all)")
+    return kept
+
+
+def _number(cell: str, where: str) -> float:
+    plain = as_number(cell) or "nan"
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", plain):
+        raise UserError(f"{where} has the label {cell}, whose comma may mark decimals or thousands; write it without")
+    if not math.isfinite(value := float(plain.replace(",", "."))):
+        raise UserError(f"{where} has the label {cell[:40]!r}, which is not a plain number")
+    return value

@@ -1,0 +1,83 @@
+"""The translator's tokenizer: SentencePiece, with bytes for the characters that it has no piece for."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import sentencepiece
+from jaxtyping import Bool
+
+from tfm.data.tokenizers import vocabulary
+from tfm.errors import UserError
+from tfm.runtime.paths import Path, PathLike, as_path
+
+FILE = "tokenizer.model"
+# SentencePiece writes a space as U+2581, so a real U+2581 travels as a code point that Unicode keeps out of text.
+_SPACE_MARK, _STAND_IN = "\u2581", "\ufdd0"
+_RESERVED_PIECES = 4 + 256
+
+
+class SentencePiece:
+    def __init__(self, model: bytes) -> None:
+        self.model = model
+        self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self.start_id: int = self._pieces.bos_id()
+        self.end_id: int = self._pieces.eos_id()
+
+    @classmethod
+    def train(cls, texts: Iterable[str], size: int, may_grow: bool = False) -> "SentencePiece":
+        # The trainer makes no piece of a tab, so bytes spell it.
+        lines = [line.replace(_SPACE_MARK, _STAND_IN).replace("\t", " ") for line in vocabulary.sample(texts)]
+        characters = {" "}.union(*lines)
+        size = vocabulary.choose_size(size, len(characters) + _RESERVED_PIECES, may_grow)
+        ids = {"pad_id": 0, "unk_id": 1, "bos_id": 2, "eos_id": 3}
+        tokenizer = cls(vocabulary.train_pieces(lines, size, byte_fallback=True, remove_extra_whitespaces=False, **ids))
+        vocabulary.note_size(len(tokenizer), size)
+        return tokenizer
+
+    @classmethod
+    def load(cls, path: PathLike) -> "SentencePiece":
+        """From a SentencePiece model file, or a folder that holds one."""
+        file = as_path(path) / FILE if as_path(path).is_dir() else as_path(path)
+        try:
+            tokenizer = cls(file.read_bytes())
+        except OSError as error:
+            raise UserError(f"cannot read {file}: {error.strerror}") from None
+        except (RuntimeError, ValueError):
+            raise UserError(f"{file} is not a SentencePiece model") from None
+        if min(tokenizer.start_id, tokenizer.end_id) < 0:
+            raise UserError(f"{file} has no <s> or no </s> piece; a translator needs a vocabulary with both")
+        return tokenizer
+
+    def save(self, folder: Path) -> None:
+        (folder / FILE).write_bytes(self.model)
+
+    def __len__(self) -> int:
+        return len(self._pieces)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.model).hexdigest()[:20]
+
+    def encode(self, text: str) -> list[int]:
+        return self._pieces.encode(text.replace(_SPACE_MARK, _STAND_IN))
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._pieces.encode([text.replace(_SPACE_MARK, _STAND_IN) for text in texts])
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._pieces.decode([int(id) for id in ids]).replace(_STAND_IN, _SPACE_MARK)
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return [self._pieces.id_to_piece(int(id)) for id in ids]
+
+    def ids_of(self, *kinds: str) -> list[int]:
+        """The ids of the `control`, `unknown` or `byte` pieces."""
+        return [id for id in range(len(self)) if any(getattr(self._pieces, f"is_{kind}")(id) for kind in kinds)]
+
+    def never_written(self) -> Bool[np.ndarray, " pieces"]:
+        """The pieces that have no place in a translation: <unk>, and the control pieces but </s>."""
+        never = np.zeros(len(self), bool)
+        never[self.ids_of("control", "unknown")] = True
+        never[self.end_id] = False
+        return never

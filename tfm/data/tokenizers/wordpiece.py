@@ -1,0 +1,168 @@
+"""BERT's tokenizer, in the files that transformers reads."""
+
+import hashlib
+import json
+import string
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import sentencepiece
+import tokenizers
+from tokenizers.implementations import BertWordPieceTokenizer
+
+from tfm.data.readers.text import read_json, read_lines
+from tfm.data.sentences import HAN
+from tfm.data.tokenizers import vocabulary
+from tfm.data.tokenizers.protocol import Segment
+from tfm.errors import UserError
+from tfm.runtime.paths import Path, PathLike, as_path
+
+SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+FILES = ("tokenizer.json", "vocab.txt", "tokenizer_config.json")
+
+
+class WordPiece:
+    reads_ahead = True
+
+    def __init__(
+        self, pieces: list[str], lowercase: bool, strip_accents: bool | None = None, split_chinese: bool = True
+    ) -> None:
+        self._pieces = pieces
+        self._options = {
+            "do_lower_case": lowercase,
+            "strip_accents": strip_accents,
+            "tokenize_chinese_chars": split_chinese,
+        }
+        ids = {piece: id for id, piece in enumerate(pieces)}
+        self.special_ids = [ids[piece] for piece in SPECIAL]
+        _, self.unknown_id, self.cls_id, self.sep_id, self.mask_id = self.special_ids
+        options: dict[str, Any] = {
+            "lowercase": lowercase,
+            "strip_accents": strip_accents,
+            "handle_chinese_chars": split_chinese,
+        }
+        self._json = BertWordPieceTokenizer(ids, **options).to_str()
+        self._marked, self._plain = (tokenizers.Tokenizer.from_str(self._json) for _ in range(2))
+        self._plain.encode_special_tokens = True
+
+    @classmethod
+    def train(cls, texts: Iterable[str], lowercase: bool, size: int, may_grow: bool = False) -> "WordPiece":
+        """SentencePiece finds the pieces, because the trainer in `tokenizers` never gives the same ones twice."""
+        lines = list(_spaced_words(vocabulary.sample(texts), lowercase))
+        words = {word for line in lines for word in line.split(" ") if word}
+        letters = string.digits + (string.ascii_lowercase if lowercase else string.ascii_letters)
+        inner = set(letters).union(*(word[1:] for word in words))
+        first = inner | set(string.punctuation) | {word[0] for word in words}
+        pieces = dict.fromkeys([*SPECIAL, *sorted(first), *sorted("##" + character for character in inner)])
+        size = vocabulary.choose_size(size, len(pieces), may_grow)
+        # A word of one character, as every Chinese one is, is a piece already.
+        lines = [" ".join(word for word in line.split(" ") if len(word) > 1) for line in lines]
+        if any(lines):
+            options = {"split_by_unicode_script": False, "split_by_number": False}
+            model = sentencepiece.SentencePieceProcessor(model_proto=vocabulary.train_pieces(lines, size, **options))
+            merged = (model.id_to_piece(id) for id in range(3, len(model)))  # past <unk>, <s> and </s>
+            pieces |= dict.fromkeys(p[1:] if p[0] == "\u2581" else "##" + p for p in merged if p != "\u2581")
+        vocabulary.note_size(len(pieces), size)
+        return cls(list(pieces)[:size], lowercase)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "WordPiece":
+        """From `tokenizer.json` or `vocab.txt`, or a folder with one. `tokenizer_config.json` overrides either."""
+        file = as_path(path)
+        if file.is_dir():
+            file = next((file / name for name in FILES[:2] if (file / name).exists()), file)
+            if file.is_dir():
+                raise UserError(f"{path} has neither tokenizer.json nor vocab.txt")
+        pieces, options = _read_json(file) if file.suffix == ".json" else (list(read_lines(file)), {})
+        if missing := [piece for piece in SPECIAL if piece not in pieces]:
+            raise UserError(f"{file} is not a BERT vocabulary: it has no {missing[0]}")
+        if (config := file.with_name(FILES[2])).exists():
+            options |= read_json(config)
+        cased = any(piece[:1].isupper() and piece.isascii() for piece in pieces)
+        lowercase = options.get("do_lower_case", not cased)
+        return cls(pieces, lowercase, options.get("strip_accents"), options.get("tokenize_chinese_chars", True))
+
+    def save(self, folder: Path, **config: Any) -> None:
+        config |= {"tokenizer_class": "BertTokenizer", **self._options}
+        contents = (self._json, "\n".join(self._pieces), json.dumps(config, indent=2))
+        for name, content in zip(FILES, contents, strict=True):
+            (folder / name).write_bytes((content + "\n").encode())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of a `tokenizers.Tokenizer` would forget `encode_special_tokens`."""
+        return type(self), (self._pieces, *self._options.values())
+
+    def __len__(self) -> int:
+        return len(self._pieces)
+
+    @property
+    def lowercase(self) -> bool:
+        return bool(self._options["do_lower_case"])
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps([self._pieces, self._options]).encode()).hexdigest()[:20]
+
+    def encode(self, text: str) -> list[int]:
+        """Without [CLS] and [SEP]. A `[MASK]` in the text is the special token."""
+        return self._marked.encode(text, add_special_tokens=False).ids
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self._marked.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def encode_corpus(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
+        """Ids and character offsets. A `[MASK]` in a corpus is only text."""
+        return self._plain.encode_batch(texts, add_special_tokens=False)
+
+    def encode_words(self, words: Sequence[str]) -> list[tokenizers.Encoding]:
+        """Each word as it would be encoded in running text."""
+        return self.encode_corpus(words)
+
+    def add_special_tokens(self, *texts: Sequence[int]) -> Segment:
+        """[CLS] A [SEP], or [CLS] A [SEP] B [SEP]."""
+        return Segment.around(texts, self.cls_id, self.sep_id, self.sep_id)
+
+    @cached_property
+    def kinds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each piece, whether it goes on with a word, and whether it is a Han character."""
+        inner, han = np.array([(piece.startswith("##"), bool(HAN.fullmatch(piece))) for piece in self._pieces]).T
+        return inner, han
+
+    def joined(self, ids: np.ndarray, encodings: Sequence[tokenizers.Encoding]) -> np.ndarray:
+        """Whether each token goes on with the word before it. A Chinese word is characters with no space between."""
+        joined, han = (kind[ids] for kind in self.kinds)
+        if han.any():
+            spans = [(a if n else -1, b) for encoding in encodings for n, (a, b) in enumerate(encoding.offsets)]
+            starts, ends = np.array(spans).T
+            joined[1:] |= han[1:] & han[:-1] & (starts[1:] == ends[:-1])
+        return joined
+
+    def pieces(self, ids: Iterable[int]) -> list[str]:
+        return [self._pieces[id] for id in ids]
+
+
+def _spaced_words(lines: list[str], lowercase: bool) -> Iterator[str]:
+    normalizer = tokenizers.normalizers.BertNormalizer(lowercase=lowercase)
+    splitter = tokenizers.pre_tokenizers.BertPreTokenizer()
+    for line in lines:
+        yield " ".join(word for word, _ in splitter.pre_tokenize_str(normalizer.normalize_str(line)))
+
+
+def _read_json(file: Path) -> tuple[list[str], dict[str, Any]]:
+    saved = read_json(file)
+    model, normalizer = saved.get("model") or {}, saved.get("normalizer") or {}
+    if normalizer.get("type") != "BertNormalizer" or model.get("continuing_subword_prefix") != "##":
+        raise UserError(f"{file} is not BERT's WordPiece tokenizer, the only kind that an encoder can use")
+    if added := [token["content"] for token in saved["added_tokens"] if token["content"] not in model["vocab"]]:
+        raise UserError(f"{file} adds tokens to its vocabulary, such as {added[0]!r}, which tfm does not support")
+    pieces = [f"[absent{id}]" for id in range(max(model["vocab"].values()) + 1)]
+    for piece, id in model["vocab"].items():
+        pieces[id] = piece
+    names = {
+        "do_lower_case": "lowercase",
+        "strip_accents": "strip_accents",
+        "tokenize_chinese_chars": "handle_chinese_chars",
+    }
+    return pieces, {ours: normalizer[theirs] for ours, theirs in names.items()}

@@ -1,0 +1,1 @@
+"""Scores: lists in, numbers out."""
