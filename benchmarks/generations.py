@@ -11,7 +11,7 @@ from pathlib import Path
 
 import tfm
 from benchmarks.wiki import wiki_files
-from tfm.tasks.pretraining import KINDS
+from tfm.families import BACKBONES
 from tfm.training.reporting import METRICS, read_metrics
 
 PROBES = {
@@ -22,7 +22,7 @@ PROBES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kinds", nargs="*", default=list(KINDS))
+    parser.add_argument("kinds", nargs="*", default=list(BACKBONES))
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, default=Path("runs/generations"))
     parser.add_argument("--minutes", default="3")

@@ -5,23 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tfm import plots
+    from tfm.api import finetune, pretrain, probe, train
     from tfm.errors import UserError
+    from tfm.inference.encoder import Encoder
+    from tfm.inference.language_models import Generator
+    from tfm.inference.predictor import Predictor
+    from tfm.inference.pretrained import Pretrained
+    from tfm.inference.translator import Translation, Translator
+    from tfm.inference.word_vectors import WordVectors
     from tfm.layers.attention import Mask, attend
     from tfm.layers.block import Block
+    from tfm.loading import load
     from tfm.models.bert import Bert, BertConfig
     from tfm.models.gpt import Gpt, GptConfig
     from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig
-    from tfm.tasks.encoder import Encoder
-    from tfm.tasks.finetune.predictor import Predictor
-    from tfm.tasks.finetune.probe import LayerScores, probe
-    from tfm.tasks.finetune.runs import finetune
-    from tfm.tasks.language_model.models import Generator
-    from tfm.tasks.loading import load
-    from tfm.tasks.pretrained import Pretrained
-    from tfm.tasks.pretraining import pretrain
-    from tfm.tasks.translate.runs import train
-    from tfm.tasks.translate.translator import Translation, Translator
-    from tfm.tasks.word_vectors.vectors import WordVectors
+    from tfm.tasks.probe import LayerScores
     from tfm.tokens import Tokens
     from tfm.viz.attention import Attention
 
@@ -56,24 +54,22 @@ __all__ = [
 
 # Imported on first use, because JAX takes seconds to import and `tfm --help` does not need it.
 _HOMES = {
+    "api": ("finetune", "pretrain", "probe", "train"),
     "errors": ("UserError",),
-    "tokens": ("Tokens",),
+    "inference.encoder": ("Encoder",),
+    "inference.language_models": ("Generator",),
+    "inference.predictor": ("Predictor",),
+    "inference.pretrained": ("Pretrained",),
+    "inference.translator": ("Translation", "Translator"),
+    "inference.word_vectors": ("WordVectors",),
     "layers.attention": ("Mask", "attend"),
     "layers.block": ("Block",),
-    "models.seq2seq": ("Seq2Seq", "Seq2SeqConfig"),
+    "loading": ("load",),
     "models.bert": ("Bert", "BertConfig"),
     "models.gpt": ("Gpt", "GptConfig"),
-    "tasks.loading": ("load",),
-    "tasks.encoder": ("Encoder",),
-    "tasks.finetune.predictor": ("Predictor",),
-    "tasks.finetune.probe": ("LayerScores", "probe"),
-    "tasks.finetune.runs": ("finetune",),
-    "tasks.pretraining": ("pretrain",),
-    "tasks.pretrained": ("Pretrained",),
-    "tasks.language_model.models": ("Generator",),
-    "tasks.word_vectors.vectors": ("WordVectors",),
-    "tasks.translate.runs": ("train",),
-    "tasks.translate.translator": ("Translation", "Translator"),
+    "models.seq2seq": ("Seq2Seq", "Seq2SeqConfig"),
+    "tasks.probe": ("LayerScores",),
+    "tokens": ("Tokens",),
     "viz.attention": ("Attention",),
 }
 

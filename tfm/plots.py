@@ -10,15 +10,15 @@ from jax.typing import ArrayLike
 from matplotlib.figure import Figure
 
 from tfm.errors import UserError
+from tfm.inference.attention import padded
+from tfm.inference.searcher import SearchConfig
+from tfm.inference.translator import Translator
 from tfm.layers.attention import Mask
 from tfm.layers.config import TransformerConfig
 from tfm.layers.positions import alibi, rotate, sinusoids
+from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path
-from tfm.tasks.attention import padded
-from tfm.tasks.translate.searcher import SearchConfig
-from tfm.tasks.translate.translator import Translator
 from tfm.training.reporting import METRICS, read_metrics
-from tfm.training.task import Params
 from tfm.viz.attention import Attention
 from tfm.viz.curves import plot_curves
 from tfm.viz.distributions import plot_distributions

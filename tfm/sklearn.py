@@ -12,8 +12,9 @@ require("sklearn", "sklearn", "tfm.sklearn")
 
 from sklearn.base import BaseEstimator, TransformerMixin  # noqa: E402
 
-from tfm.tasks.opening import Model, open_model  # noqa: E402
-from tfm.tasks.pretrained import Pooling, Pretrained  # noqa: E402
+from tfm.inference.pretrained import Pooling, Pretrained  # noqa: E402
+from tfm.loading import load_backbone  # noqa: E402
+from tfm.runtime.paths import PathLike  # noqa: E402
 
 __all__ = ["Embedder"]
 
@@ -22,13 +23,18 @@ class Embedder(TransformerMixin, BaseEstimator):
     """Turns each text into `embed`'s vector. `model` is what `tfm.load` takes, or what it gives."""
 
     def __init__(
-        self, model: Model, *, layers: Sequence[int] | int = (-1,), pooling: Pooling = "mean", batch_size: int = 32
+        self,
+        model: PathLike | Pretrained,
+        *,
+        layers: Sequence[int] | int = (-1,),
+        pooling: Pooling = "mean",
+        batch_size: int = 32,
     ) -> None:
         self.model, self.layers, self.pooling, self.batch_size = model, layers, pooling, batch_size
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
         """Opens the model, and learns nothing. A pickle of the fitted transformer holds the weights."""
-        self.encoder_: Pretrained = open_model(self.model, {})
+        self.encoder_: Pretrained = load_backbone(self.model)
         return self
 
     def transform(self, X: Any) -> np.ndarray:

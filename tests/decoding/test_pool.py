@@ -5,7 +5,7 @@ from scipy.special import log_softmax
 
 from tests.toy import random_model, toy_pairs
 from tfm.decoding.pool import BLOCK, likeliest
-from tfm.tasks.translate.searcher import SPARE_STEPS, Limits, SearchConfig, Searcher
+from tfm.inference.searcher import SPARE_STEPS, Limits, SearchConfig, Searcher
 
 
 def written(found):

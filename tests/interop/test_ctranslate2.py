@@ -4,8 +4,8 @@ from scipy.special import log_softmax
 
 import tfm
 from tests.toy import QUICK, flags, random_model, toy_pairs
+from tfm.inference.searcher import Limits
 from tfm.tasks.translate.presets import PRESETS
-from tfm.tasks.translate.searcher import Limits
 
 LAYOUT = ("positions", "norm", "activation", "norm_epsilon")
 

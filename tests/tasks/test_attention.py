@@ -5,7 +5,7 @@ import pytest
 
 import tfm
 from tests.toy import random_encoder, toy_documents, write_documents
-from tfm.tasks.attention import stack_attention
+from tfm.inference.attention import stack_attention
 from tfm.viz.attention import require_showable
 
 

@@ -7,7 +7,6 @@ import typing
 from collections.abc import Iterator
 from typing import Any, Literal, NoReturn
 
-import tfm
 from tfm.config import Config, flag, without_none
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.text import chunked, decode_lines, read_lines
@@ -66,14 +65,17 @@ def add_model(parser: argparse.ArgumentParser, runs_it: bool = True) -> None:
 
 
 def load_model(arguments: argparse.Namespace, method: str) -> Any:
-    from tfm.runtime.hardware import keep_freed_memory, use_each_core  # JAX, which --help does without
+    # These import JAX, which --help does without.
+    from tfm.loading import load
+    from tfm.runtime.hardware import keep_compiled_programs, keep_freed_memory, use_each_core
 
     keep_freed_memory()
+    keep_compiled_programs()
     if method in ("translate", "embed", "evaluate", "predict"):
         use_each_core()
-    model = tfm.load(arguments.model, checkpoint=arguments.checkpoint, dtype=arguments.dtype)
+    model = load(arguments.model, checkpoint=arguments.checkpoint, dtype=arguments.dtype)
     if not hasattr(model, method):
-        kind = getattr(model, "_kind", model)._noun + " with a fine-tuned head" * hasattr(model, "predict")
+        kind = model._noun + " with a fine-tuned head" * hasattr(model, "predict")
         remedy = f"; it needs {NEEDS[method]}" if method in NEEDS else ""
         raise UserError(f"tfm {arguments.command} does not work on {arguments.model}, which holds {kind}{remedy}")
     return model

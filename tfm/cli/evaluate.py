@@ -18,11 +18,11 @@ from tfm.data.readers.documents import Documents
 from tfm.data.readers.pairs import PairsFile
 from tfm.data.readers.tfds import open_tfds
 from tfm.errors import UserError
+from tfm.inference.predictor import Predictor
+from tfm.inference.searcher import SearchConfig
+from tfm.inference.translator import Translator
+from tfm.inference.word_vectors import WordVectors
 from tfm.runtime.console import json_line
-from tfm.tasks.finetune.predictor import Predictor
-from tfm.tasks.translate.searcher import SearchConfig
-from tfm.tasks.translate.translator import Translator
-from tfm.tasks.word_vectors.vectors import WordVectors
 from tfm.training.run import Run
 
 

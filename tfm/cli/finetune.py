@@ -3,16 +3,16 @@
 import argparse
 from functools import partial
 
+from tfm.api import prepare_finetuning
 from tfm.cli.arguments import add_config, add_labelled, columns, given
 from tfm.cli.training import add_run, finish
+from tfm.inference.problems.kinds import PROBLEMS
 from tfm.layers.config import TransformerConfig
-from tfm.tasks.finetune.kinds import PROBLEMS
 from tfm.tasks.finetune.presets import DROPOUT, RECIPES
-from tfm.tasks.finetune.runs import prepare
 from tfm.tasks.jobs import Request
 from tfm.training.config import TrainingConfig
 
-KINDS = {
+SUMMARIES = {
     "classify": "a class for a text or a pair, from CSV, TSV or JSON Lines",
     "regress": "a number for a text or a pair, from CSV, TSV or JSON Lines",
     "tag": "a tag for each word, from CoNLL columns or CoNLL-U",
@@ -23,7 +23,7 @@ KINDS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     kinds = parser.add_subparsers(dest="kind", required=True, metavar="KIND")
-    for name, summary in KINDS.items():
+    for name, summary in SUMMARIES.items():
         kind = kinds.add_parser(name, help=summary, description=summary)
         add_labelled(kind, has_columns=name != "qa")
         group = add_run(kind, f"runs/{name}")
@@ -36,4 +36,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(a: argparse.Namespace) -> None:
     options = given(a, TransformerConfig, TrainingConfig, PROBLEMS[a.kind].Options)
     request = Request(a.out, a.preset, cache=a.cache, options=options)
-    finish(partial(prepare, a.kind, a.model, a.train, a.valid, columns(a)), request, a)
+    finish(partial(prepare_finetuning, a.kind, a.model, a.train, a.valid, columns(a)), request, a)

@@ -3,8 +3,8 @@
 import argparse
 
 from tfm.cli.arguments import add_config, add_input, add_model, given, input_chunks, load_model
+from tfm.inference.sampler import SamplingConfig
 from tfm.runtime.console import json_line, printable
-from tfm.tasks.language_model.sampler import SamplingConfig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

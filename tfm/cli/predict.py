@@ -4,8 +4,8 @@ import argparse
 from typing import Any
 
 from tfm.cli.arguments import add_batch_size, add_config, add_input, add_model, given, input_chunks, load_model
+from tfm.inference.problems.qa import Answering, AnsweringConfig
 from tfm.runtime.console import json_line
-from tfm.tasks.finetune.qa import Answering, AnsweringConfig
 
 
 def add_window_options(parser: argparse.ArgumentParser) -> None:

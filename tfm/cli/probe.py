@@ -4,14 +4,16 @@ import argparse
 import dataclasses
 from pathlib import Path
 
+from tfm.api import probe
 from tfm.cli.arguments import add_labelled
 from tfm.errors import UserError
 from tfm.runtime.console import json_line, say
-from tfm.tasks.finetune.probe import KINDS, probe
+from tfm.runtime.hardware import keep_compiled_programs
+from tfm.tasks.probe import PROBED
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("kind", choices=KINDS, help="How the file is read and scored, as in tfm finetune.")
+    parser.add_argument("kind", choices=PROBED, help="How the file is read and scored, as in tfm finetune.")
     add_labelled(parser)
     parser.add_argument("--examples", type=int, default=2000, metavar="N", help="The most to use of each file. [2000]")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="Of that sample. [0]")
@@ -21,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(a: argparse.Namespace) -> None:
     if a.out and (a.out.suffix.lower() not in (".png", ".svg", ".pdf") or not a.out.parent.is_dir()):
         raise UserError(f"--out must be a .png, .svg or .pdf file in a folder that exists, not {a.out}")
+    keep_compiled_programs()
     names = ("text_columns", "label_column", "header", "examples", "seed")
     found = probe(a.kind, a.model, a.train, a.valid, **{name: getattr(a, name) for name in names})
     print(json_line(dataclasses.asdict(found)))

@@ -1,11 +1,14 @@
 """`tfm train`."""
 
 import argparse
+from functools import partial
 
+from tfm.api import prepare
 from tfm.cli.arguments import add_columns, add_tfds
 from tfm.cli.training import add_training, finish, request
+from tfm.data.readers.sources import PairSources
+from tfm.families import TRANSLATOR
 from tfm.tasks.translate.presets import PRESETS
-from tfm.tasks.translate.runs import open_corpora, prepare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,5 +24,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(a: argparse.Namespace) -> None:
-    data = a.source, a.target, a.pairs, a.columns, a.valid_source, a.valid_target, a.valid_pairs, a.tfds, a.languages
-    finish(lambda asked: prepare(*open_corpora(*data), asked), request(a, PRESETS), a, each_core=True)
+    data = PairSources(*(getattr(a, name) for name in PairSources._fields))
+    finish(partial(prepare, TRANSLATOR, data), request(a, PRESETS), a, each_core=True)

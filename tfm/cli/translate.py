@@ -4,8 +4,8 @@ import argparse
 import dataclasses
 
 from tfm.cli.arguments import add_config, add_input, add_model, given, input_chunks, load_model
+from tfm.inference.searcher import SearchConfig
 from tfm.runtime.console import json_line
-from tfm.tasks.translate.searcher import SearchConfig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

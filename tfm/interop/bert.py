@@ -45,9 +45,9 @@ def read(folder: Path) -> tuple[BertConfig, dict[str, Any]]:
     return config, {"params": unflatten_dict(params, sep="/")}
 
 
-def obstacles(config: BertConfig, parts: list[str]) -> list[str]:
+def obstacles(config: BertConfig, overrides: list[str]) -> list[str]:
     """The options of a model that no stock transformers class can express."""
-    found = outside(config, {"positions": ("learned", "rope"), "norm": ("post",)}, parts)
+    found = outside(config, {"positions": ("learned", "rope"), "norm": ("post",)}, overrides)
     if not config.types and (config.positions == "rope" or config.norm_epsilon != 1e-12):  # DistilBERT has neither
         found.append("--types 0")
     return found

@@ -10,15 +10,15 @@ from tfm.interop.limits import outside
 from tfm.layers.positions import sinusoids
 from tfm.models.seq2seq import Seq2SeqConfig
 from tfm.runtime import extras
+from tfm.runtime.devices import Params
 from tfm.runtime.paths import Path, new_folder
-from tfm.training.task import Params
 
 ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_new": "GELUTanh"}
 
 
-def obstacles(config: Seq2SeqConfig, parts: list[str]) -> list[str]:
+def obstacles(config: Seq2SeqConfig, overrides: list[str]) -> list[str]:
     """CTranslate2 has ALiBi in its decoder alone."""
-    return outside(config, {"positions": ("sinusoidal", "learned", "rope")}, parts)
+    return outside(config, {"positions": ("sinusoidal", "learned", "rope")}, overrides)
 
 
 def write(out: Path, config: Seq2SeqConfig, params: Params, tokenizer: SentencePiece) -> None:
@@ -78,9 +78,9 @@ def _fill_stack(stack: Any, params: Params) -> None:
         for name, (sublayer, linears, fused) in sublayers.items():
             _fill_norm(sublayer, block[f"norm_{name}"])
             for linear, names in zip(linears, fused, strict=True):
-                parts = [block[name][part] for part in names.split()]
-                linear.weight = np.concatenate([part["kernel"].T for part in parts])
-                linear.bias = np.concatenate([part["bias"] for part in parts])
+                overrides = [block[name][part] for part in names.split()]
+                linear.weight = np.concatenate([part["kernel"].T for part in overrides])
+                linear.bias = np.concatenate([part["bias"] for part in overrides])
 
 
 def _fill_norm(owner: Any, params: Params) -> None:

@@ -65,8 +65,8 @@ def read(folder: Path) -> tuple[GptConfig, dict[str, Any]]:
     return config, {"params": unflatten_dict(params, sep="/")}
 
 
-def obstacles(config: GptConfig, parts: list[str]) -> list[str]:
-    return outside(config, {"positions": ("learned",), "norm": ("pre",)}, parts)
+def obstacles(config: GptConfig, overrides: list[str]) -> list[str]:
+    return outside(config, {"positions": ("learned",), "norm": ("pre",)}, overrides)
 
 
 def write(out: Path, config: GptConfig, params: dict[str, Any], tokenizer: BytePairs, length: int) -> None:
@@ -75,7 +75,9 @@ def write(out: Path, config: GptConfig, params: dict[str, Any], tokenizer: ByteP
     for ours, x in flatten_dict(jax.device_get(params["params"]), sep="/").items():
         name, third = _name(ours)
         pieces.setdefault(f"transformer.{name}", {})[third or 0] = x
-    tensors = {name: np.concatenate([parts[n] for n in sorted(parts)], axis=-1) for name, parts in pieces.items()}
+    tensors = {
+        name: np.concatenate([overrides[n] for n in sorted(overrides)], axis=-1) for name, overrides in pieces.items()
+    }
     fields = {theirs: getattr(config, ours) for ours, theirs in _FIELDS.items()}
     fields |= {
         "model_type": "gpt2",

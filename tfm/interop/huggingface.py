@@ -9,6 +9,7 @@ import numpy as np
 import safetensors.numpy
 
 from tfm.config import Config
+from tfm.data.readers.text import read_json
 from tfm.data.tokenizers import byte_pairs, wordpiece
 from tfm.errors import UserError
 from tfm.runtime.paths import Path, PathLike, as_path, new_folder
@@ -58,6 +59,13 @@ def read_config(
         return fixed.updated({**defaults, **{ours: saved[theirs] for ours, theirs in names.items() if theirs in saved}})
     except UserError as error:
         raise UserError(f"{path} cannot be used: {error}") from None
+
+
+def read_length(folder: Path, positions: int) -> int:
+    """The most tokens that a model takes. One that was trained on fewer than its `positions` says so."""
+    file = folder / "tokenizer_config.json"
+    length = read_json(file).get("model_max_length") if file.exists() else None
+    return length if isinstance(length, int) and 4 <= length < positions else positions
 
 
 def take(folder: Path, tensors: Mapping[str, np.ndarray], name: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""An objective each: its options, its recipes, and the way from its data to its loss."""

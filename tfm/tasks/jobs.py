@@ -6,23 +6,24 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from tfm.config import Config, flag, refuse_unknown
 from tfm.data.datasets.store import cached
-from tfm.data.tokenizers.protocol import Tokenizer
+from tfm.data.tokenizers.protocol import AnyTokenizer, Tokenizer
 from tfm.errors import UserError
+from tfm.inference.overrides import Overrides
 from tfm.kernels.choice import for_training, operations_for, require_kernel
 from tfm.layers.config import TransformerConfig
 from tfm.runtime import cluster
 from tfm.runtime.console import say
+from tfm.runtime.devices import Params
 from tfm.runtime.hardware import default_precision, device_memory
 from tfm.runtime.paths import Path, PathLike, as_path
 from tfm.runtime.target import Target
-from tfm.tasks.parts import Parts
 from tfm.training.budget import Budget, total_steps
 from tfm.training.config import TrainingConfig
 from tfm.training.loop import Trainer
 from tfm.training.planning import Plan, least_plan
-from tfm.training.run import Run, Settings, digest_params, name_parts, require_parts
+from tfm.training.run import Run, Settings, digest_params, name_overrides, require_overrides
 from tfm.training.step import steps_per_epoch
-from tfm.training.task import Params, Task
+from tfm.training.task import Task
 
 # With --init, the preset's rate is divided by this: the full rate would undo what the weights have learned.
 INIT_RATE_DIVISOR = 5
@@ -31,7 +32,6 @@ INIT_RATE_DIVISOR = 5
 Model = TypeVar("Model", bound=Any)
 Options = TypeVar("Options", bound=Config)
 AnyTask = TypeVar("AnyTask", bound=Task)
-AnyTokenizer = TypeVar("AnyTokenizer", bound=Tokenizer)
 
 
 class Preset(NamedTuple, Generic[Model, Options]):
@@ -49,7 +49,8 @@ class Request(NamedTuple):
     tokenizer: PathLike | None = None
     cache: PathLike | None = None
     options: Mapping[str, Any] = {}
-    parts: Parts = {}
+    overrides: Overrides = {}
+    start: Any = None  # the model that `init` names, or the one to fine-tune, opened
     target: Target | None = None  # the devices at hand if not set
 
 
@@ -108,7 +109,11 @@ class Job(Generic[AnyTask]):
 
 
 class Setup(Generic[Model, Options]):
-    """`start` is the model to start from, opened. If it `continues` what it was trained for, the rate is lower."""
+    """The configs of a run: the flags that were given, over those of the run that is resumed, or else over a preset.
+
+    `published` is the recipe for a model to start from that names no preset. If that model `continues` what it was
+    trained for, the rate is lower.
+    """
 
     def __init__(
         self,
@@ -116,29 +121,38 @@ class Setup(Generic[Model, Options]):
         request: Request,
         presets: Mapping[str, Preset[Model, Options]],
         metrics: tuple[str, ...],
-        start: Any,
+        published: Preset[Model, Options] | None = None,
         continues: bool = True,
     ) -> None:
-        self.task, self.request, self.start = task, request, start
+        self.task, self.request, self.start = task, request, request.start
         self.target = request.target or Target.everywhere()
-        if start and request.tokenizer is not None:
+        self.run = Run(request.out or "")
+        self.cache = as_path(request.cache or self.run.cache)
+        self.notes: list[str] = []  # for the first lines of the run
+        self.attention: str | None = None  # the kernel, once it is chosen
+        self.earlier = self.run.earlier_settings()
+        if self.earlier:
+            self.run.require_task(task)
+            require_overrides(self.run.folder, self.earlier["parts"], request.overrides)
+        if self.start and request.tokenizer is not None:
             raise UserError("--init brings its own vocabulary; leave out --tokenizer")
-        self.preset = request.preset or (start._preset if start else "tiny")
+
+        if published and (self.start or self.earlier):
+            presets = {**presets, "published": published}
+        self.preset = (
+            request.preset or (self.earlier or {}).get("preset") or (self.start._preset if self.start else "tiny")
+        )
         if self.preset not in presets:
             raise UserError(f"--preset must be one of {', '.join(presets)}, not {self.preset!r}")
+        self._stored = self.earlier and _stored_configs(self.earlier, presets[self.preset])
         self.model, self.training, self.options = self._configs(presets[self.preset], continues)
         if self.training.best_metric not in metrics:
             raise UserError(f"--best-metric must be one of {', '.join(metrics)}, not {self.training.best_metric!r}")
         self._asked_size = self.model.vocab_size
 
-        self.run = Run(request.out or "")
-        self.cache = as_path(request.cache or self.run.cache)
-        self.earlier = self.run.earlier_settings()
-        self.notes: list[str] = []  # for the first lines of the run
-        self.attention: str | None = None  # the kernel, once it is chosen
-        if self.earlier:
-            self.run.require_task(task)
-            require_parts(self.run.folder, self.earlier["parts"], request.parts)
+    @property
+    def first_params(self) -> Params | None:
+        return self.start.params if self.start else None
 
     def tokenizer(
         self, kind: type[AnyTokenizer], key: list[Any], train: Callable[[int, bool], AnyTokenizer]
@@ -156,18 +170,20 @@ class Setup(Generic[Model, Options]):
         else:
             key = [kind.__name__, *key, size, may_grow]
             tokenizer = kind.load(cached(self.cache, "vocabulary", key, lambda to: train(size, may_grow).save(to)))
-        self.model = dataclasses.replace(self.model, vocab_size=len(tokenizer))
+        # A published model may have more embeddings than pieces.
+        size = self.earlier["model"]["vocab_size"] if self.earlier else len(tokenizer)
+        self.model = dataclasses.replace(self.model, vocab_size=size)
         return tokenizer
 
     def settings(self, tokenizer: Tokenizer, training_digest: str, validation_digest: str) -> Settings:
         """What `config.json` will hold. Refuses to go on in a run that was made with anything else."""
-        settings = {
+        settings: Settings = {
             "task": self.task,
             "preset": self.preset,
             "model": dataclasses.asdict(self.model),
             "training": dataclasses.asdict(self.training),
             "options": dataclasses.asdict(self.options) | {"vocab_size": self._asked_size},
-            "parts": name_parts(self.request.parts),
+            "parts": name_overrides(self.request.overrides),
             "inputs": {
                 "training data": training_digest,
                 "validation data": validation_digest,
@@ -175,22 +191,26 @@ class Setup(Generic[Model, Options]):
                 "--init": self.start and digest_params(self.start.params),
             },
         }
-        if self.earlier:
-            self.run.require_same(self.earlier, settings)
+        if self.earlier and self._stored:
+            settings["inputs"]["--init"] = settings["inputs"]["--init"] or self.earlier["inputs"]["--init"]
+            whole = {
+                name: dataclasses.asdict(config) | self.earlier[name] for name, config in self._stored._asdict().items()
+            }
+            self.run.require_same(self.earlier | whole, settings)
         return settings
 
     def module_arguments(self, length: int) -> dict[str, Any]:
         """For training on rows of `length` tokens."""
-        training, parts = self.training, self.request.parts
+        training, overrides = self.training, self.request.overrides
         if not isinstance(self.model, TransformerConfig):
-            if parts or training.remat or training.attention != "auto":
+            if overrides or training.remat or training.attention != "auto":
                 raise UserError(
                     "this model has no attention or blocks; leave out --remat, --attention, attend and block"
                 )
             return {"config": self.model, "dtype": training.dtype, "operations": operations_for(self.target)}
-        if "attend" in parts and training.attention != "auto":
+        if "attend" in overrides and training.attention != "auto":
             raise UserError("--attention picks a stock kernel, and this run has its own attend; leave it out")
-        asked = "own" if "attend" in parts else training.attention
+        asked = "own" if "attend" in overrides else training.attention
         choice = for_training(asked, self.target, self.model, training.dtype, length)
         self.attention = choice.attention
         self.notes += choice.notes
@@ -199,7 +219,7 @@ class Setup(Generic[Model, Options]):
             "dtype": training.dtype,
             "remat": bool(training.remat),
             "operations": choice.operations,
-            **parts,
+            **overrides,
         }
 
     def _configs(self, preset: Preset[Model, Options], continues: bool) -> Preset[Model, Options]:
@@ -213,8 +233,16 @@ class Setup(Generic[Model, Options]):
                     raise UserError(f"--init has {flag(name)} {getattr(model, name)}, not {given[name]}; leave it out")
         if self.start and continues:
             training = dataclasses.replace(training, learning_rate=training.learning_rate / INIT_RATE_DIVISOR)
+        if self.earlier and self._stored and self.preset == self.earlier["preset"]:
+            model, training, options = self._stored
         training = training.updated(given)
         training = dataclasses.replace(
             training, dtype=training.dtype or default_precision(training=True, target=self.target)
         )
         return Preset(model.updated(given), training, options.updated(given))
+
+
+def _stored_configs(settings: Settings, like: Preset[Model, Options]) -> Preset[Model, Options]:
+    """A field that an older run lacks has its class's default, which is how things were before it was added."""
+    model = type(like.model)(**settings["model"] | {"vocab_size": settings["options"]["vocab_size"]})
+    return Preset(model, type(like.training)(**settings["training"]), type(like.options)().updated(settings["options"]))

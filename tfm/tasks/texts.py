@@ -1,4 +1,4 @@
-"""What all kinds of pretraining do with raw text: open it, hold some out, find a vocabulary, and store the tokens."""
+"""What all kinds of pretraining do with raw text: hold some out, find a vocabulary, and store the tokens."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,13 +8,11 @@ from typing import Any
 
 from tfm.config import Config, flag, option
 from tfm.data.datasets.corpus import Corpus
-from tfm.data.datasets.passages import Paragraphs, Text, survey
-from tfm.data.readers.demo import demo_documents
-from tfm.data.readers.documents import Documents, Paths, Split
-from tfm.data.readers.tfds import open_tfds
+from tfm.data.datasets.passages import Text, survey
+from tfm.data.readers.documents import Paragraphs
 from tfm.data.tokenizers.lexicon import Lexicon, needs_segmenter
 from tfm.errors import UserError
-from tfm.runtime.console import say, warn
+from tfm.runtime.console import say
 from tfm.tasks.jobs import Setup
 from tfm.training.run import Settings
 
@@ -27,23 +25,6 @@ class WordsConfig(Config):
     min_count: int = option(5, "A word that is rarer than this is not in the vocabulary.", least=1)
     segment: bool | None = option(None, "Find Chinese words with jieba; if not set, when they have no spaces between.")
     valid_size: int = option(256, "The most rows to validate on.", least=1)
-
-
-def open_texts(
-    text: Paths | None, valid_text: Paths | None, split: Split | None, tfds: str | None
-) -> tuple[Paragraphs, Paragraphs | None]:
-    valid = None if valid_text is None else Documents(valid_text, split)
-    if tfds:
-        if text is not None:
-            raise UserError("give either --text or --tfds")
-        records, valid_records = open_tfds(tfds, None)
-        return records, valid or valid_records
-    if text is None:
-        say("no text given: using the demo corpus, State of the Union addresses (public domain)")
-    training = demo_documents() if text is None else Documents(text, split)
-    if valid and (shared := {file.resolve() for file in valid.files} & {file.resolve() for file in training.files}):
-        warn(f"{min(shared)} is in both --text and --valid-text, so validation scores will be too good")
-    return training, valid
 
 
 def corpora(
@@ -71,7 +52,9 @@ def corpora(
         if None not in (asked, found) and asked != found:
             raise UserError(f"the vocabulary was made with {flag('no_' * (not found) + name)} already; leave that out")
     settings = setup.settings(tokenizer, *(part.exact_digest if exact else part.digest for part in (text, valid_text)))
-    settings["limits"] = {"length": max(length, setup.start._length if setup.start else 0)}
+    settings["limits"] = (
+        setup.earlier["limits"] if setup.earlier else {"length": max(length, setup.start._length if setup.start else 0)}
+    )
     corpus, valid = (Corpus(part, tokenizer, setup.cache) for part in (text, valid_text))
     corpus.report("training", tolerated)
     valid.report("validation" if valid_paragraphs else "held out", tolerated)
@@ -82,7 +65,7 @@ def word_corpora(
     setup: Setup, kind: type[Lexicon], paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, length: int
 ) -> tuple[Any, Settings, Corpus, Corpus]:
     options = setup.options
-    if setup.request.parts:
+    if setup.request.overrides:
         raise UserError(f"{setup.task} has no attention or blocks to replace; leave out attend and block")
 
     if "min_count" in setup.request.options and (setup.start or setup.request.tokenizer is not None):

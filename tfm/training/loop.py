@@ -10,8 +10,10 @@ from tfm.data.datasets.batches import training_batches
 from tfm.errors import UserError
 from tfm.runtime import cluster
 from tfm.runtime.console import counted, say
+from tfm.runtime.devices import Params
 from tfm.runtime.hardware import peak_flops, peak_memory
 from tfm.training.budget import UNKNOWN, Budget
+from tfm.training.evaluation import Sums
 from tfm.training.optimizers import learning_rate
 from tfm.training.profiling import Profiler
 from tfm.training.reporting import Record, Reporter, Silent
@@ -19,7 +21,6 @@ from tfm.training.run import Run
 from tfm.training.sharding import State
 from tfm.training.signals import deferred_signals
 from tfm.training.step import Stepper, final_params
-from tfm.training.task import Params, Sums
 
 
 class Trainer:
@@ -148,7 +149,7 @@ class Trainer:
         size = max(1, tokens // self.task.valid.row_tokens)
 
         def measure() -> dict[str, float]:
-            means = self.stepper.means(params, self.task.valid, size)
+            means = self.stepper.evaluator.means(params, self.task.valid, size)
             self._require_finite(progress.step, means, "the validation loss")
             return means
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from tfm.runtime.devices import Params
 from tfm.training.config import TrainingConfig
-from tfm.training.task import Params
 
 
 def make_optimizer(config: TrainingConfig) -> optax.GradientTransformation:

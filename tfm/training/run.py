@@ -12,11 +12,12 @@ import numpy as np
 
 from tfm.config import flag
 from tfm.data.readers.text import read_json
+from tfm.data.tokenizers.protocol import AnyTokenizer
 from tfm.errors import UserError
+from tfm.runtime.devices import Params
 from tfm.runtime.paths import Path, PathLike, as_path, write_whole
 from tfm.training.checkpoints import Checkpoints
 from tfm.training.config import MAY_CHANGE
-from tfm.training.task import Params
 
 FORMAT_VERSION = 1
 Settings = dict[str, Any]
@@ -73,7 +74,7 @@ class Run:
         differences = [f"different {' and '.join(inputs)}"] if inputs else []
         for section in ("model", "training", "options"):
             for name, new in settings[section].items():
-                old = earlier[section].get(name, new)
+                old = earlier[section][name]
                 if old != new and name not in MAY_CHANGE:
                     differences.append(f"{flag(name)} {old}, not {new}")
         if differences:
@@ -85,6 +86,14 @@ class Run:
     def write_settings(self, settings: Settings) -> None:
         self._saved = {"format_version": FORMAT_VERSION, **settings}
         write_whole(self._config, json.dumps(self._saved, indent=2) + "\n")
+
+    def tokenizer(self, kind: type[AnyTokenizer]) -> AnyTokenizer:
+        tokenizer = kind.load(self.folder)
+        if tokenizer.digest != self.settings()["inputs"]["tokenizer"]:
+            raise UserError(
+                f"the tokenizer in {self.folder} is not the one that the model was trained with; put it back"
+            )
+        return tokenizer
 
     def params(self, init: Callable[[jax.Array], Params], checkpoint: Checkpoint = "best") -> Params:
         """The trained weights, on the host. They must have the shapes that `init` gives."""
@@ -104,13 +113,13 @@ def digest_params(params: Params) -> str:
     return digest.hexdigest()[:20]
 
 
-def name_parts(parts: Mapping[str, Any]) -> dict[str, str]:
+def name_overrides(overrides: Mapping[str, Any]) -> dict[str, str]:
     """The names of a user's own attention function and block, by which a run knows them again."""
-    return {kind: _name(part) for kind, part in parts.items()}
+    return {kind: _name(part) for kind, part in overrides.items()}
 
 
-def require_parts(folder: Path, recorded: Mapping[str, str], parts: Mapping[str, Any]) -> None:
-    given = name_parts(parts)
+def require_overrides(folder: Path, recorded: Mapping[str, str], overrides: Mapping[str, Any]) -> None:
+    given = name_overrides(overrides)
     for kind in sorted({*recorded, *given}):
         if recorded.get(kind) != given.get(kind):
             was = f"{kind}={recorded[kind]}; pass that from Python" if kind in recorded else f"the stock {kind}"

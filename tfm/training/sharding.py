@@ -9,10 +9,9 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from tfm.data.datasets.batches import Batch
-from tfm.runtime.devices import over_rows
+from tfm.runtime.devices import Params, over_rows
 from tfm.runtime.target import ROWS, Target
 from tfm.training.config import TrainingConfig
-from tfm.training.task import Params
 
 State = dict[str, Any]  # step, params, optimizer, and average if the weights are averaged
 # (params, one device's rows) -> what the update needs, the same on every device

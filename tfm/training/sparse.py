@@ -10,17 +10,13 @@ from jaxtyping import Array, Float
 
 from tfm.config import option
 from tfm.data.datasets.batches import Batch
+from tfm.runtime.devices import Params
 from tfm.runtime.target import ROWS, Target
 from tfm.training.config import TrainingConfig
+from tfm.training.evaluation import Sums
 from tfm.training.sharding import State
 from tfm.training.step import Stepper
-from tfm.training.task import Params, Sums
 
-# The fields of `TrainingConfig` that this update has no use for.
-UNUSED = (
-    *("beta1", "beta2", "epsilon", "weight_decay", "clip_norm", "average"),
-    *("remat", "attention", "accumulate", "best_metric"),
-)
 # SGD takes this share of the rate, so that one rate suits both optimizers: 0.2 gives word2vec's own 0.025.
 SGD_SHARE = 1 / 8
 # A batch adds up hundreds of steps for the commonest words, which would overshoot. Past this sum of squares, a row's

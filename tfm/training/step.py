@@ -1,6 +1,5 @@
-"""The compiled steps: an update on all devices, and a measurement on this process's."""
+"""The compiled step: the gradient of a task's objective on all devices, and the update."""
 
-from collections import defaultdict
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +9,13 @@ import optax
 from jaxtyping import Array, Float
 
 from tfm.data.datasets.batches import Batch, Rows, evaluation_batches
-from tfm.runtime.devices import over_rows, replicated
+from tfm.runtime.devices import Params
 from tfm.runtime.target import ROWS, Target
 from tfm.training.config import TrainingConfig
+from tfm.training.evaluation import Evaluator, Sums
 from tfm.training.optimizers import make_optimizer
 from tfm.training.sharding import State, parallelism
-from tfm.training.task import Params, Sums, Task
+from tfm.training.task import Task
 
 
 def batch_rows(rows: Rows, tokens: int) -> int:
@@ -26,35 +26,13 @@ def steps_per_epoch(rows: Rows, tokens: int) -> float:
     return len(rows) / batch_rows(rows, tokens)
 
 
-class Evaluator:
-    def __init__(self, task: Task) -> None:
-        def measure(params: Params, batch: Batch) -> tuple[Sums, Sums]:
-            return jax.lax.psum((task.sums(self._read(params, batch), batch, False), task.weights(batch)), ROWS)
-
-        here = Target.here()
-        self.task = task
-        self._measure = here.jit(over_rows(measure, here.mesh, summed=True))
-
-    def means(self, params: Params, rows: Rows, size: int) -> dict[str, float]:
-        """Each of the task's sums over `rows`, divided by its weight. A sum of no weight is left out."""
-        sums: dict[str, float] = defaultdict(float)
-        weights: dict[str, float] = defaultdict(float)
-        params = replicated(params)
-        for batch in evaluation_batches(rows, min(size, len(rows)), jax.local_device_count()):
-            for total, part in zip((sums, weights), self._measure(params, batch), strict=True):
-                for name, value in part.items():
-                    total[name] += float(value)
-        return {name: sums[name] / weights[name] for name in sums if weights[name]}
-
-    def _read(self, params: Params, batch: Batch) -> Params:
-        rows = self.task.rows_read(batch)
-        return params if rows is None else jax.tree.map(lambda table, some: table[some], params, rows)
-
-
-class Stepper(Evaluator):
+class Stepper:
     def __init__(self, task: Task, config: TrainingConfig, target: Target) -> None:
-        super().__init__(task)
-        self.config, self.optimizer = config, make_optimizer(config)
+        self.task, self.config = task, config
+        self.optimizer = make_optimizer(config)
+        self.evaluator = Evaluator(
+            lambda params, batch: task.sums(self._read(params, batch), batch, False), task.weights
+        )
         self.batch_rows = batch_rows(task.train, config.batch_tokens)
         self.accumulate = config.accumulate or 1
         self.row_multiple = target.count * self.accumulate
@@ -91,6 +69,10 @@ class Stepper(Evaluator):
             return jax.lax.psum(jax.value_and_grad(objective)(trained, batch), ROWS)
         parts = jax.tree.map(lambda x: x.reshape(self.accumulate, -1, *x.shape[1:]), batch)
         return jax.lax.psum(jax.lax.scan(add, (jnp.zeros(()), optax.tree.zeros_like(trained)), parts)[0], ROWS)
+
+    def _read(self, params: Params, batch: Batch) -> Params:
+        rows = self.task.rows_read(batch)
+        return params if rows is None else jax.tree.map(lambda table, some: table[some], params, rows)
 
     def _objective(self, params: Params, part: Batch, weights: Sums) -> Array:
         sums = self.task.sums(params, part, True)

@@ -2,15 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from tfm.data.datasets.batches import Batch, Rows
+from tfm.runtime.devices import Params
+from tfm.training.evaluation import Sums
 
-Params = Any  # a pytree of arrays
-Sums = dict[str, Float[Array, ""]]
 Measure = Callable[[], dict[str, float]]  # each sum / its weight, over the validation rows
 
 

@@ -13,10 +13,10 @@ from tfm import UserError
 from tfm.data.datasets.windows import WindowRows
 from tfm.data.readers.examples import Columns
 from tfm.data.tokenizers.wordpiece import SPECIAL, WordPiece
+from tfm.inference.problems.classify import Classification
+from tfm.inference.problems.qa import Answering
+from tfm.inference.problems.tag import Tagging
 from tfm.metrics.classes import class_scores
-from tfm.tasks.finetune.classify import Classification
-from tfm.tasks.finetune.qa import Answering
-from tfm.tasks.finetune.tag import Tagging
 
 TOKENIZER = WordPiece([*SPECIAL, *"abcei北京在@.", "##b", "##e"], lowercase=True)
 

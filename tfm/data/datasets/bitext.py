@@ -109,16 +109,17 @@ class PairRows:
         return PairBatch(source, labels._replace(ids=shifted), labels.ids, seeds)
 
     def report(self, name: str, empty: int) -> None:
-        statistics, tokens = self.statistics, len(self.sources.values) + self.tokens
+        tokens = len(self.sources.values) + self.tokens
+        unknown, spelled = (self.statistics[kind] / tokens for kind in ("unknown", "bytes"))
         say(
             f"{name}: {counted(len(self.sources), 'pair')}, {len(self.sources.values):,} source and {self.tokens:,} "
-            f"target tokens, {statistics['unknown'] / tokens:.2%} unknown and {statistics['bytes'] / tokens:.2%} spelled in bytes"
+            f"target tokens, {unknown:.2%} unknown and {spelled:.2%} spelled in bytes"
         )
         if empty:
             warn(f"{name}: skipped {counted(empty, 'empty pair')} (no text on one side or both)")
-        if statistics["too_long"]:
+        if too_long := self.statistics["too_long"]:
             warn(
-                f"{name}: skipped {counted(statistics['too_long'], 'pair')} too long for --max-length {statistics['max_length']}"
+                f"{name}: skipped {counted(too_long, 'pair')} too long for --max-length {self.statistics['max_length']}"
             )
 
 

@@ -2,15 +2,15 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tfm.data.datasets.store import remembered
+from tfm.data.readers.documents import Paragraphs
 from tfm.data.sentences import cut_sentences
 from tfm.errors import UserError
 from tfm.runtime.paths import Path
 
-Paragraphs = Iterable[tuple[int, str]]  # each with the number of its document
 # A long document is handled in passages of about this many characters, so that part of it can be held out.
 PASSAGE = 4000
 HELD_OUT_SHARE, HELD_OUT_CHARACTERS = 20, 200_000

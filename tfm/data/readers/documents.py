@@ -13,6 +13,7 @@ from tfm.errors import UserError
 from tfm.runtime.paths import PathLike
 
 Split = Literal["blank", "line", "file"]
+Paragraphs = Iterable[tuple[int, str]]  # each with the number of its document
 Paths = PathLike | Sequence[PathLike]
 _DOC_TAG = re.compile(r"<doc(\s.*)?>|</doc>", re.IGNORECASE)
 

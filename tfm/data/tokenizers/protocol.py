@@ -1,7 +1,7 @@
 """What a tokenizer does. A token is an id or, for a model that reads spellings, a tuple that starts with one."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from tfm.runtime.paths import Path, PathLike
 
@@ -60,6 +60,9 @@ class Tokenizer(Protocol):
     def encode_all(self, texts: Sequence[str]) -> list[list[Any]]: ...
 
     def pieces(self, ids: Sequence[Any]) -> list[str]: ...
+
+
+AnyTokenizer = TypeVar("AnyTokenizer", bound=Tokenizer)
 
 
 class BackboneTokenizer(Tokenizer, Protocol):

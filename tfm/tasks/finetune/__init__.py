@@ -1,1 +1,1 @@
-"""Fine-tuning: a file for each kind of problem, and the task, presets, runs and predictor that they share."""
+"""Fine-tuning: any problem of `inference/problems` on any backbone."""

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
+from tfm.runtime.devices import Params
 from tfm.training.config import TrainingConfig
-from tfm.training.task import Params
 
 # The most weights outside the embedding table, and the rate.
 SIZES = {

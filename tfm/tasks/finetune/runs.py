@@ -1,73 +1,49 @@
-"""Makes a fine-tuning run folder."""
+"""From labelled examples and a pretrained model to a job."""
 
-import time
-from collections.abc import Sequence
-from functools import partial
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 
 from tfm.data.datasets.windows import WindowRows
 from tfm.data.readers.examples import Columns, Example, digest_examples, hold_out
 from tfm.errors import UserError
+from tfm.inference.network import Encoded, make_network
+from tfm.inference.predictor import Predictor
+from tfm.inference.pretrained import Pretrained
+from tfm.inference.problems.kinds import problem_named
+from tfm.inference.problems.problem import Data, Problem
+from tfm.inference.problems.regress import Regression
 from tfm.kernels.choice import for_inference
-from tfm.layers.attention import Attend
-from tfm.layers.block import Block
 from tfm.models.heads import HEAD
 from tfm.runtime.console import counted, say, warn
-from tfm.runtime.paths import PathLike
-from tfm.tasks import backbones
+from tfm.runtime.devices import Params
 from tfm.tasks.finetune import presets
-from tfm.tasks.finetune.kinds import problem_named
-from tfm.tasks.finetune.predictor import Predictor
-from tfm.tasks.finetune.problem import Data, Problem
-from tfm.tasks.finetune.regress import Regression
-from tfm.tasks.finetune.task import Encoded, FinetuningTask, make_network
+from tfm.tasks.finetune.task import FinetuningTask
 from tfm.tasks.jobs import Job, Preset, Request, Setup
-from tfm.tasks.launch import launch
-from tfm.tasks.opening import Model, open_finetuned, open_model
-from tfm.tasks.parts import own_parts
-from tfm.tasks.pretrained import Pretrained
-from tfm.training.step import batch_rows
-from tfm.training.task import Params
-
-
-def finetune(
-    kind: Literal["classify", "regress", "tag", "qa", "choose"],
-    model: Model,
-    train: Data,
-    valid: Data | None = None,
-    *,
-    text_columns: Sequence[int | str] | None = None,
-    label_column: int | str | None = None,
-    header: bool | None = None,
-    out: PathLike | None = None,
-    preset: str | None = None,
-    cache: PathLike | None = None,
-    attend: Attend | None = None,
-    block: type[Block] | None = None,
-    **options: Any,
-) -> Predictor:
-    """Fine-tunes `model`, and returns it with its best weights. The arguments are the flags of `tfm finetune`.
-
-    `train` and `valid` may also be tuples: (text, label), (text, text, label), (words, tags), (question, context,
-    answer) or (context, choice, choice, ..., label). `out`, `attend` and `block` work as in `tfm.train`.
-    """
-    started = time.monotonic()
-    parts = (model._parts if isinstance(model, Pretrained) else {}) | own_parts(attend, block)
-    request = Request(out, preset, None, None, cache, options, parts)
-    columns = Columns.of(text_columns, label_column, header)
-    return open_finetuned(launch(partial(prepare, kind, model, train, valid, columns), request, started), parts)
+from tfm.training.run import Run
+from tfm.training.step import steps_per_epoch
 
 
 def prepare(
-    name: str, model: Model, train: Data, valid: Data | None, columns: Columns, request: Request
+    name: str,
+    backbone: str,
+    backbone_defaults: Mapping[str, Any],
+    train: Data,
+    valid: Data | None,
+    columns: Columns,
+    request: Request,
 ) -> Job[FinetuningTask]:
-    kind, given = problem_named(name), dict(request.options)
+    """`backbone` is the task that pretrained the model to start from."""
+    kind = problem_named(name)
     examples, metadata = kind.read_training(train, columns)
-    start = open_model(model, request.parts)._for_finetuning()
-    given = _defaults(start, kind, given) | given
-    config, options = start.module.config, kind.Options().updated(given)
+    start = request.start._for_finetuning()
+    config, given = start.module.config, dict(request.options)
+    if earlier := Run(request.out or "").earlier_settings():
+        options = kind.Options().updated(earlier["options"] | given)
+    else:
+        given = {"dropout": presets.DROPOUT} | _defaults(backbone_defaults, kind, given) | given
+        options = kind.Options().updated(given)
     problem = kind(metadata, options, start.tokenizer, start._length)
     if options.freeze and options.from_scratch:
         raise UserError("--freeze and --from-scratch would leave random weights untrained; give one of them")
@@ -82,9 +58,11 @@ def prepare(
         size: Preset(config, recipe.updated({"best_metric": problem.metrics[0]}), options)
         for size, recipe in presets.RECIPES.items()
     }
-    preset = request.preset or presets.preset_for(start.params, config.vocab_size * config.width)
-    request = request._replace(preset=preset, options={"dropout": presets.DROPOUT} | given)
-    setup = Setup(name, request, recipes, ("loss", *problem.metrics), start, continues=False)
+    preset = request.preset or (
+        earlier["preset"] if earlier else presets.preset_for(start.params, config.vocab_size * config.width)
+    )
+    request = request._replace(preset=preset, options=given, start=start)
+    setup = Setup(name, request, recipes, ("loss", *problem.metrics), continues=False)
 
     examples, valid_examples = split(problem, examples, valid, columns)
     windows = [window for reading in problem.encode(examples) for window in reading.windows]
@@ -94,32 +72,31 @@ def prepare(
     rows = WindowRows(windows, setup.cache)
     _report(examples, rows, start.tokenizer.unknown_id)
 
-    tokens = rows.row_tokens * max(1, round(options.batch_size * len(rows) / len(windows)))
-    sizes: dict[str, Any] = {"batch_tokens": tokens, "dtype": setup.training.dtype} | given
-    steps_per_epoch = len(rows) / batch_rows(rows, sizes["batch_tokens"])
-    setup.training = presets.fitted(
-        recipes[preset].training, steps_per_epoch, sizes, options.freeze, kind.head == "token"
-    )
+    if not earlier:
+        tokens = rows.row_tokens * max(1, round(options.batch_size * len(rows) / len(windows)))
+        sizes: dict[str, Any] = {"batch_tokens": tokens, "dtype": setup.training.dtype} | given
+        steps = steps_per_epoch(rows, sizes["batch_tokens"])
+        setup.training = presets.fitted(recipes[preset].training, steps, sizes, options.freeze, kind.head == "token")
     settings = setup.settings(start.tokenizer, digest_examples(examples), digest_examples(valid_examples))
-    settings |= {"backbone": backbones.name_of(start), "facts": metadata, "limits": {"length": start._length}}
+    settings |= {"backbone": backbone, "facts": metadata, "limits": {"length": start._length}}
 
     network = make_network(start.module.clone(**setup.module_arguments(rows.row_tokens)), problem, options.freeze)
     scorer = make_network(
-        for_inference(start.module.clone(config=setup.model, **request.parts), setup.target, start._length), problem
+        for_inference(start.module.clone(config=setup.model, **request.overrides), setup.target, start._length), problem
     )
     task = FinetuningTask(problem, network, scorer, rows, encoded)
     params = None if options.from_scratch else _first_params(start, task, setup.training.seed)
     return Job(setup, task, settings, params, start.tokenizer.save)
 
 
-def _defaults(start: Pretrained, kind: type[Problem], given: dict[str, Any]) -> dict[str, Any]:
+def _defaults(defaults: Mapping[str, Any], kind: type[Problem], given: dict[str, Any]) -> dict[str, Any]:
     """Those of the backbone's own options that suit this problem and the given flags."""
     suits = {
         "freeze": not given.get("from_scratch"),
         "lm_weight": not given.get("freeze"),
         "both_orders": kind is Regression,  # a class, such as entailment, may depend on the order
     }
-    return {name: value for name, value in start._kind._finetuning.items() if suits[name]}
+    return {name: value for name, value in defaults.items() if suits[name]}
 
 
 def split(

@@ -1,8 +1,8 @@
 """Any problem on any backbone, as the training loop sees it."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,80 +10,14 @@ import numpy as np
 from jaxtyping import Array
 
 from tfm.data.datasets.windows import WindowBatch, WindowRows
-from tfm.data.readers.examples import Example
+from tfm.inference.network import Encoded, Network
+from tfm.inference.problems.problem import Problem
 from tfm.layers.config import TransformerConfig
-from tfm.layers.dropout import Seeds
 from tfm.models.flops import stack_flops
-from tfm.models.heads import HEAD, TABLE, Backbone, Head
-from tfm.runtime.devices import ByRows
-from tfm.tasks.finetune.problem import Logits, Prediction, Problem, Reading
-from tfm.tasks.windows import run_rows
-from tfm.tokens import Tokens
-from tfm.training.task import Measure, Params, Sums, Task
-
-
-class Network(NamedTuple):
-    backbone: Backbone
-    head: Head
-    frozen: bool = False
-
-    def __call__(self, params: Params, batch: WindowBatch, seeds: Seeds | None = None) -> Logits:
-        inputs = batch.tokens, batch.type_ids, None if self.frozen else seeds, batch.indices
-        x = self.backbone.apply(params, *inputs, method="features")
-        x = jax.lax.stop_gradient(x) if self.frozen else x
-        return self._head(params, x, seeds)
-
-    def with_language_loss(self, params: Params, batch: WindowBatch, seeds: Seeds) -> tuple[Logits, Array]:
-        inputs = batch.tokens, _following(batch.tokens), seeds, batch.indices
-        x, loss = self.backbone.apply(params, *inputs, method="features_and_loss")
-        return self._head(params, x, seeds), loss
-
-    def _head(self, params: Params, x: Array, seeds: Seeds | None) -> Logits:
-        return jnp.asarray(self.head.apply({"params": params["params"][HEAD]}, x, seeds))
-
-    def init(self, key: Array) -> Params:
-        body, head = jax.random.split(key)
-        params = self.backbone.init_body(body)
-        return {"params": params["params"] | {HEAD: self.init_head(head)}}
-
-    def init_head(self, key: Array) -> Params:
-        return self.head.init(key, jnp.zeros((1, 1, *self.backbone.feature_shape)))["params"]
-
-
-_logits = ByRows(Network.__call__, fixed=1)
-
-
-def _following(tokens: Tokens) -> Array:
-    """The next token in the same segment, or -1."""
-    return jnp.where(jnp.roll(tokens.positions, -1, axis=1) > 0, jnp.roll(tokens.ids, -1, axis=1), -1)
-
-
-def make_network(backbone: Backbone, problem: Problem, frozen: bool = False) -> Network:
-    activation = backbone.summary_activation if problem.head == "text" else None
-    head = Head(problem.outputs, activation, backbone.config.dropout, backbone.dtype, backbone.operations.affine)
-    return Network(backbone, head, frozen)
-
-
-class Encoded(NamedTuple):
-    """Examples, ready to be run."""
-
-    examples: list[Example]
-    readings: list[Reading]
-    rows: WindowRows | None
-
-    @classmethod
-    def of(cls, examples: list[Example], readings: list[Reading]) -> "Encoded":
-        windows = [window for reading in readings for window in reading.windows]
-        return cls(examples, readings, WindowRows(windows) if windows else None)
-
-    def predict(
-        self, problem: Problem, network: Network, params: Params, batch_size: int, *watch: Any
-    ) -> list[Prediction]:
-        logits = iter(
-            run_rows(partial(_logits.start, network), params, self.rows, batch_size, *watch) if self.rows else ()
-        )
-        pairs = zip(self.examples, self.readings, strict=True)
-        return [problem.decide(e, reading, [next(logits) for _ in reading.windows]) for e, reading in pairs]
+from tfm.models.heads import HEAD, TABLE
+from tfm.runtime.devices import Params
+from tfm.training.evaluation import Sums
+from tfm.training.task import Measure, Task
 
 
 @dataclass(frozen=True)

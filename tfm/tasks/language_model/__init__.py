@@ -1,1 +1,1 @@
-"""GPT and ELMo, which both predict a token's neighbour: their presets, their task, and the trained models."""
+"""The pretraining of GPT and ELMo, which both predict a token's neighbour."""

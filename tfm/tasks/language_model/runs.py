@@ -1,24 +1,23 @@
-"""Makes a GPT or an ELMo run folder."""
+"""From raw text to a job that pretrains a GPT or an ELMo."""
 
-from tfm.data.datasets.passages import Paragraphs, Text, survey
+from tfm.data.datasets.passages import Text, survey
+from tfm.data.readers.documents import Paragraphs
 from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.errors import UserError
+from tfm.inference.language_models import ELMO_LENGTH, Bidirectional, Generator
 from tfm.interop import gpt2
 from tfm.interop.limits import warn_if_held
 from tfm.models.elmo import Elmo
 from tfm.models.gpt import Gpt
 from tfm.tasks.jobs import Job, Request, Setup
-from tfm.tasks.language_model.models import ELMO_LENGTH, Bidirectional, Generator
 from tfm.tasks.language_model.presets import ELMO_PRESETS, GPT_PRESETS, PUBLISHED
 from tfm.tasks.language_model.task import BidirectionalTask, NextTokenTask
-from tfm.tasks.starts import open_start
 from tfm.tasks.texts import corpora, word_corpora
 
 
 def prepare_gpt(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request) -> Job[NextTokenTask]:
-    start = open_start(request, Generator)
-    setup = Setup("gpt", request, GPT_PRESETS | ({"published": PUBLISHED} if start else {}), ("loss",), start)
+    setup = Setup("gpt", request, GPT_PRESETS, ("loss",), PUBLISHED)
     length = setup.options.length or setup.model.max_length
     if length > setup.model.max_length:
         raise UserError(f"--length must be at most --max-length {setup.model.max_length}, not {length}")
@@ -28,20 +27,19 @@ def prepare_gpt(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, req
 
     text = survey(paragraphs, setup.cache)
     tokenizer, settings, corpus, valid = corpora(setup, BytePairs, text, valid_paragraphs, train, length)
-    warn_if_held(gpt2.obstacles(setup.model, list(request.parts)), "transformers")
+    warn_if_held(gpt2.obstacles(setup.model, list(request.overrides)), "transformers")
     rows = (
         Generator._rows(corpus, tokenizer, length),
         Generator._rows(valid, tokenizer, length, setup.options.valid_size),
     )
     task = NextTokenTask(Gpt(**setup.module_arguments(length)), *rows)
-    return Job(setup, task, settings, start.params if start else None, tokenizer.save)
+    return Job(setup, task, settings, setup.first_params, tokenizer.save)
 
 
 def prepare_elmo(
     paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request
 ) -> Job[BidirectionalTask]:
-    start = open_start(request, Bidirectional)
-    setup = Setup("elmo", request, ELMO_PRESETS, ("loss",), start)
+    setup = Setup("elmo", request, ELMO_PRESETS, ("loss",))
     tokenizer, settings, corpus, valid = word_corpora(
         setup, CharacterEncoder, paragraphs, valid_paragraphs, ELMO_LENGTH
     )
@@ -51,4 +49,4 @@ def prepare_elmo(
         Bidirectional._rows(valid, tokenizer, length, setup.options.valid_size),
     )
     task = BidirectionalTask(Elmo(**setup.module_arguments(length)), *rows)
-    return Job(setup, task, settings, start.params if start else None, tokenizer.save)
+    return Job(setup, task, settings, setup.first_params, tokenizer.save)

@@ -1,6 +1,5 @@
 """Predicting each token's neighbour, as the training loop sees it."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,9 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tfm.data.datasets.streams import NO_TOKEN, StreamBatch, StreamRows
+from tfm.data.datasets.streams import StreamBatch, StreamRows
+from tfm.inference.objectives import language_scores, language_sums, language_weights
 from tfm.models.flops import stack_flops, vocabulary_flops
-from tfm.training.task import Measure, Params, Sums, Task
+from tfm.runtime.devices import Params
+from tfm.training.evaluation import Sums
+from tfm.training.task import Measure, Task
 
 
 @dataclass(frozen=True)
@@ -27,24 +29,17 @@ class NextTokenTask(Task):
     def rematerialised(self) -> Task | None:
         return replace(self, module=self.module.clone(remat=True))
 
-    def labels(self, batch: StreamBatch) -> list[Array]:
-        """For each of the model's directions."""
-        return [jnp.asarray(batch.following)]
-
     def init(self, key: Array) -> Params:
         return self.module.init_body(key)
 
     def weights(self, batch: StreamBatch) -> Sums:
-        return {"loss": jnp.sum(jnp.stack(self.labels(batch)) != NO_TOKEN)}
+        return language_weights(self.module, batch)
 
     def sums(self, params: Params, batch: StreamBatch, training: bool) -> Sums:
-        seeds = jnp.asarray(batch.seeds) if training else None
-        losses = self.module.apply(params, batch.tokens, *self.labels(batch), seeds, method="losses")
-        return {"loss": jnp.stack(losses).sum()}
+        return language_sums(self.module, params, batch, jnp.asarray(batch.seeds) if training else None)
 
     def validate(self, params: Params, measure: Measure) -> dict[str, float]:
-        loss = measure()["loss"]
-        return {"loss": loss, "perplexity": math.exp(min(loss, 700))}
+        return language_scores(measure())
 
 
 class BidirectionalTask(NextTokenTask):
@@ -54,9 +49,6 @@ class BidirectionalTask(NextTokenTask):
 
     def rematerialised(self) -> None:
         return None
-
-    def labels(self, batch: StreamBatch) -> list[Array]:
-        return [jnp.asarray(batch.following), jnp.asarray(batch.preceding)]
 
     def init(self, key: Array) -> Params:
         params, counts = super().init(key), self.train.corpus.counts + 1.0

@@ -1,1 +1,1 @@
-"""BERT's pretraining: its presets, its task on the training loop, and the trained encoder."""
+"""BERT's pretraining: its recipes, its losses, and the way from raw text to a job."""

@@ -1,32 +1,30 @@
-"""Makes a BERT run folder."""
+"""From raw text to a job that pretrains a BERT."""
 
 import jax
 import numpy as np
 
 from tfm.data.datasets.batches import evaluation_batches
 from tfm.data.datasets.masking import MaskedRows
-from tfm.data.datasets.passages import Paragraphs, Text, survey
+from tfm.data.datasets.passages import Text, survey
 from tfm.data.datasets.spans import Examples
+from tfm.data.readers.documents import Paragraphs
 from tfm.data.sentences import LONGEST_MEAN_WORD
 from tfm.data.tokenizers.wordpiece import WordPiece
 from tfm.errors import UserError
+from tfm.inference.objectives import BERT_METRICS
 from tfm.interop import bert
 from tfm.interop.limits import warn_if_held
 from tfm.models.bert import HEADS, Bert, BertConfig, trained_heads
 from tfm.runtime.console import counted, say, warn
-from tfm.tasks.encoder import Encoder
+from tfm.runtime.devices import Params
 from tfm.tasks.jobs import Job, Request, Setup
 from tfm.tasks.masked_lm.presets import PRESETS, PUBLISHED, PretrainingConfig
-from tfm.tasks.masked_lm.task import METRICS, MaskedLMTask
-from tfm.tasks.starts import open_start
+from tfm.tasks.masked_lm.task import MaskedLMTask
 from tfm.tasks.texts import corpora
-from tfm.training.task import Params
 
 
 def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request) -> Job[MaskedLMTask]:
-    start = open_start(request, Encoder)
-    presets = PRESETS | ({"published": PUBLISHED} if start else {})
-    setup = Setup("masked_lm", _without_nsp_if_untyped(request, start), presets, METRICS, start)
+    setup = Setup("masked_lm", _without_nsp_if_untyped(request), PRESETS, BERT_METRICS, PUBLISHED)
     options = setup.options
     length = _row_length(setup.model, options)
     if setup.training.best_metric.startswith("nsp") and not options.nsp:
@@ -47,19 +45,19 @@ def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request
     )
     examples, valid = (Examples(store, length, options.nsp) for store in stores)
     _check_objectives(examples, options, tokenizer)
-    warn_if_held(bert.obstacles(setup.model, list(request.parts)), "transformers")
+    warn_if_held(bert.obstacles(setup.model, list(request.overrides)), "transformers")
 
     rows = MaskedRows(examples, tokenizer, options.mask_rate, options.whole_word)
     valid_rows = MaskedRows(valid, tokenizer, most=options.valid_size)
     _check_validation(valid_rows, setup.training.best_metric)
     task = MaskedLMTask(Bert(**setup.module_arguments(length)), rows, valid_rows, options.nsp)
-    params = _continued(start.params, task, setup.training.seed) if start else None
+    params = _continued(setup.start.params, task, setup.training.seed) if setup.start else None
     return Job(setup, task, settings, params, tokenizer.save)
 
 
-def _without_nsp_if_untyped(request: Request, start: Encoder | None) -> Request:
+def _without_nsp_if_untyped(request: Request) -> Request:
     """DistilBERT cannot tell text A from text B."""
-    if start and start.module.config.types < 2 and "nsp" not in request.options:
+    if request.start and request.start.module.config.types < 2 and "nsp" not in request.options:
         say("--init has no type embeddings, so it trains without NSP")
         return request._replace(options={**request.options, "nsp": False})
     return request

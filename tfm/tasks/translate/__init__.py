@@ -1,1 +1,1 @@
-"""Translation: its presets, its task on the training loop, and the trained translator."""
+"""Translation: its recipes, its loss, and the way from sentence pairs to a job."""

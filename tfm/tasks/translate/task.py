@@ -7,10 +7,12 @@ from jaxtyping import Array
 
 from tfm.data.datasets.bitext import PairBatch, PairRows
 from tfm.data.readers.pairs import Pair
+from tfm.inference.translator import Translator
 from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.models.seq2seq import Seq2Seq, init_seq2seq
-from tfm.tasks.translate.translator import Translator
-from tfm.training.task import Measure, Params, Sums, Task
+from tfm.runtime.devices import Params
+from tfm.training.evaluation import Sums
+from tfm.training.task import Measure, Task
 
 METRICS = ("loss", "bleu", "chrf")
 

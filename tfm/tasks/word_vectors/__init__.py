@@ -1,1 +1,1 @@
-"""word2vec and GloVe: their tasks on the training loop, and the vectors that they leave."""
+"""The training of word2vec and GloVe."""

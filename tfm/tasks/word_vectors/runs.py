@@ -1,18 +1,17 @@
-"""Makes a word2vec or GloVe run folder."""
+"""From raw text to a job that trains word2vec or GloVe, and their recipes."""
 
 from typing import Any
 
 import jax
 
 from tfm.data.datasets.cooccurrence import CellRows, ContextRows
-from tfm.data.datasets.passages import Paragraphs
+from tfm.data.readers.documents import Paragraphs
 from tfm.data.tokenizers.lexicon import Lexicon
+from tfm.inference.word_vectors import LENGTH
 from tfm.models.word_vectors import VectorsConfig
 from tfm.tasks.jobs import Job, Preset, Request, Setup
-from tfm.tasks.starts import open_start
 from tfm.tasks.texts import word_corpora
 from tfm.tasks.word_vectors.task import GloveConfig, GloveTask, Word2VecConfig, Word2VecTask
-from tfm.tasks.word_vectors.vectors import LENGTH, WordVectors
 from tfm.training.run import Run
 from tfm.training.sparse import SparseConfig
 
@@ -51,16 +50,14 @@ def prepare_glove(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, r
 
 
 def _with_recipe(request: Request) -> Request:
-    """Under the user's own flags: the recipe of the run that is resumed, or else skip-gram's or CBOW's."""
-    earlier, recipe = Run(request.out or "").earlier_settings(), _CBOW if request.options.get("cbow") else {}
-    if earlier and earlier["task"] == "word2vec":
-        recipe = {name: earlier["training"][name] for name in _CBOW}
-    return request._replace(options={**recipe, **request.options})
+    """CBOW's, under the user's own flags. A run that resumes has its own."""
+    if request.options.get("cbow") and not Run(request.out or "").earlier_settings():
+        return request._replace(options={**_CBOW, **request.options})
+    return request
 
 
 def _setup(name: str, request: Request, presets: dict[str, Any]) -> Setup:
-    start = open_start(request, WordVectors)
-    return Setup(name, request, presets, (presets["tiny"].training.best_metric,), start)
+    return Setup(name, request, presets, (presets["tiny"].training.best_metric,))
 
 
 def _first_params(setup: Setup, task: Word2VecTask | GloveTask) -> Any:

@@ -10,8 +10,10 @@ from jaxtyping import Array
 from tfm.config import option
 from tfm.data.datasets.cooccurrence import ROW_WORDS, CellBatch, CellRows, ContextBatch, ContextRows
 from tfm.models.word_vectors import VectorsConfig, cbow_loss, glove_logs, glove_loss, skip_gram_loss
+from tfm.runtime.devices import Params
 from tfm.tasks.texts import WordsConfig
-from tfm.training.task import Measure, Params, Sums, Task
+from tfm.training.evaluation import Sums
+from tfm.training.task import Measure, Task
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,10 +18,10 @@ from tfm.data.readers.examples import Columns, Example, from_python
 from tfm.data.readers.squad import locate, read_squad
 from tfm.data.sentences import is_chinese
 from tfm.errors import UserError
+from tfm.inference.problems.problem import Data, FinetuningConfig, Logits, Metadata, Prediction, Problem, Reading
 from tfm.layers.attention import MASKED
 from tfm.metrics.answers import answer_scores
 from tfm.runtime.console import counted, warn
-from tfm.tasks.finetune.problem import Data, FinetuningConfig, Logits, Metadata, Prediction, Problem, Reading
 
 DEFAULT_LENGTH = 384
 

@@ -1,55 +1,34 @@
 """What every pretrained model can do: embed texts and words."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from tfm.data.datasets.passages import Paragraphs
 from tfm.data.datasets.windows import Window, WindowBatch, capacity, centred_windows
-from tfm.data.readers.documents import Documents, Paths, Split
+from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split
 from tfm.data.readers.text import as_lines
 from tfm.data.tokenizers.words import encode_sentences
 from tfm.errors import UserError
-from tfm.interop.limits import require_format
+from tfm.inference.attention import stack_attention
+from tfm.inference.batching import ByRows, run_windows
+from tfm.inference.model import Model
 from tfm.kernels.choice import for_inference
 from tfm.layers.config import TransformerConfig
 from tfm.layers.pooling import gather, segment_means
 from tfm.runtime.console import counted, warn
-from tfm.runtime.devices import ByRows
-from tfm.runtime.paths import PathLike
+from tfm.runtime.devices import Params
 from tfm.runtime.target import Target
-from tfm.tasks.attention import stack_attention
-from tfm.tasks.parts import parts_of
-from tfm.tasks.windows import run_windows
-from tfm.training.run import Checkpoint, Run
-from tfm.training.task import Params
 from tfm.viz.attention import Attention
 
 Pooling = Literal["cls", "mean"]
 
 
-class Pretrained:
-    """Made by `tfm.load` and `tfm.pretrain`. A kind of model is a subclass, which names its parts."""
-
-    _noun: ClassVar[str]
-    _Module: ClassVar[Any]
-    _Config: ClassVar[Any]
-    _Tokenizer: ClassVar[Any]
-    _finetuning: ClassVar[Mapping[str, Any]] = {}  # the options that fine-tuning this kind has by default
-    _preset_after_finetuning: ClassVar[str | None] = "tiny"  # to pretrain on with; None keeps the fine-tuning run's
-
-    def __init__(self, module: Any, params: Params, tokenizer: Any, length: int, folder: PathLike, preset: str) -> None:
-        self.module, self.params, self.tokenizer, self.folder = module, jax.device_put(params), tokenizer, folder
-        self._length, self._preset, self._kind = length, preset, type(self)
-
-    def __sklearn_clone__(self) -> Self:
-        """As a parameter of an estimator it is shared, not copied: nothing changes it."""
-        return self
+class Pretrained(Model):
+    """A backbone: BERT, GPT, ELMo or word vectors. Made by `tfm.load` and `tfm.pretrain`."""
 
     def embed(
         self, lines: Iterable[str], *, layers: Sequence[int] = (-1,), pooling: Pooling = "mean", batch_size: int = 32
@@ -63,10 +42,11 @@ class Pretrained:
         if pooling not in ("cls", "mean"):
             raise UserError(f"--pooling must be cls or mean, not {pooling!r}")
         if pooling == "cls" and not isinstance(self.module.config, TransformerConfig):
-            warn(f"no token stands for a text in {self._kind._noun}, so the mean is taken")
+            warn(f"no token stands for a text in {self._noun}, so the mean is taken")
             pooling = "mean"
         encoded = self._encode(as_lines(lines), "each is embedded in windows, whose vectors are averaged")
-        windows, owners, shares, size = [], [], [], capacity(self.tokenizer, self._length)
+        size = capacity(self.tokenizer, self._length)
+        windows, owners, shares = [], [], []
         for line, ids in enumerate(encoded):
             for start, end in _even_parts(len(ids), size):
                 windows.append(Window.of_summaries([self.tokenizer.add_special_tokens(ids[start:end])]))
@@ -115,15 +95,11 @@ class Pretrained:
     def attention(self, text: str, second: str | None = None) -> Attention:
         """The weights of every layer and head, on one text or on a pair."""
         if not isinstance(self.module.config, TransformerConfig):
-            raise UserError(f"{self.folder} holds {self._kind._noun}, with no attention to show")
+            raise UserError(f"{self.folder} holds {self._noun}, with no attention to show")
         return stack_attention(self.module, self.params, self.tokenizer, self._length, text, second)
 
     def _score(self, paragraphs: Paragraphs) -> dict[str, Any]:
         raise UserError(f"{self.folder} holds {self._noun}, which raw text cannot score")
-
-    def _restore(self, run: Run, checkpoint: Checkpoint) -> Params:
-        """The weights in a run that pretrained this model."""
-        return run.params(self.module.init_body, checkpoint)
 
     def _for_finetuning(self) -> Self:
         return self
@@ -134,11 +110,14 @@ class Pretrained:
         return for_inference(self.module, Target.here(), self._length)
 
     @property
-    def _parts(self) -> dict[str, Any]:
-        return parts_of(self.module)
+    def _length(self) -> int:
+        """The most tokens that it takes at once."""
+        return self._limits
 
-    def _require_format(self, given: str, wanted: str) -> None:
-        require_format(self.folder, self._kind._noun, given, wanted)
+    @property
+    def _backbone(self) -> "Pretrained":
+        """Without any fine-tuned head."""
+        return self
 
     def _layers(self, layers: Sequence[int]) -> tuple[int, ...]:
         depth, layers = self.module.config.layers, tuple(layers)

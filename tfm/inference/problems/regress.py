@@ -11,9 +11,9 @@ from jaxtyping import Array, Float
 from tfm.data.datasets.windows import Window, WindowBatch
 from tfm.data.readers.examples import Columns, Example
 from tfm.errors import UserError
+from tfm.inference.problems.problem import Data, Logits, Metadata, Prediction, Reading
+from tfm.inference.problems.texts import TextProblem
 from tfm.metrics.correlations import correlations
-from tfm.tasks.finetune.problem import Data, Logits, Metadata, Prediction, Reading
-from tfm.tasks.finetune.texts import TextProblem
 
 
 class Regression(TextProblem):

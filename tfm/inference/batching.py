@@ -1,7 +1,8 @@
-"""Runs a compiled function over packed windows, and hands each window its outputs."""
+"""Runs a compiled function on all of this host's devices: over rows, or over windows that it packs into rows."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -11,10 +12,45 @@ import numpy as np
 from tfm.data.datasets.batches import evaluation_batches
 from tfm.data.datasets.windows import SHORTEST_ROW, Window, WindowBatch, WindowRows, power_of_two
 from tfm.errors import UserError
-from tfm.runtime.devices import replicated
-from tfm.training.task import Params
+from tfm.runtime.devices import Params, over_rows, replicated
+from tfm.runtime.target import Target
 
 Start = Callable[[Params, WindowBatch], Callable[[], np.ndarray]]  # as `ByRows.start`
+
+
+class ByRows:
+    """Compiles `function(*fixed, params, rows)` for all local devices. The `fixed` first arguments are hashable.
+
+    Each array of `rows` and of the result leads with rows. Under `shard_map` no device waits for another, even in a
+    search that ends at a different step on each.
+    """
+
+    def __init__(self, function: Callable[..., Any], fixed: int) -> None:
+        self._function, self._fixed = function, fixed
+
+    @cached_property
+    def compiled(self) -> Any:
+        """Made at the first call, so that importing a module touches no device."""
+        function, fixed = self._function, self._fixed
+
+        def spread(*arguments: Any) -> Any:
+            return over_rows(partial(function, *arguments[:fixed]), Target.here().mesh)(*arguments[fixed:])
+
+        return Target.here().jit(spread, static_argnums=range(fixed))
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.start(*arguments)()
+
+    def start(self, *arguments: Any) -> Callable[[], Any]:
+        """Returns at once, with a function that waits for the result and brings it to the host.
+
+        Rows of zeros, which are padding in any batch, make a multiple of the devices.
+        """
+        *others, rows = arguments
+        count = len(jax.tree.leaves(rows)[0])
+        if spare := -count % jax.local_device_count():
+            rows = jax.tree.map(lambda x: np.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1)), rows)
+        return partial(jax.tree.map, lambda x: np.asarray(x)[:count], self.compiled(*others, rows))
 
 
 def run_windows(function: Start, params: Params, windows: Sequence[Window], batch_size: int) -> list[np.ndarray]:

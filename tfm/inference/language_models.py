@@ -2,36 +2,34 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, ClassVar, Literal, Self
+from functools import partial
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
 
 from tfm.data.datasets.corpus import Corpus
-from tfm.data.datasets.passages import Paragraphs, survey
+from tfm.data.datasets.passages import survey
 from tfm.data.datasets.streams import StreamRows
+from tfm.data.readers.documents import Paragraphs
 from tfm.data.readers.text import as_lines
 from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.errors import UserError
+from tfm.inference.objectives import language_scores, language_sums, language_weights
+from tfm.inference.pretrained import Pretrained
+from tfm.inference.sampler import SamplingConfig, continuations
 from tfm.interop import gpt2
 from tfm.kernels.choice import for_inference
-from tfm.models.elmo import Elmo, ElmoConfig
-from tfm.models.gpt import Gpt, GptConfig
 from tfm.runtime.paths import PathLike, as_path, scratch_folder
 from tfm.runtime.target import Target
-from tfm.tasks.language_model.sampler import SamplingConfig, continuations
-from tfm.tasks.language_model.task import BidirectionalTask, NextTokenTask
-from tfm.tasks.pretrained import Pretrained
-from tfm.training.step import Evaluator
+from tfm.training.evaluation import Evaluator
 
 ELMO_LENGTH = 512  # words in a window; an LSTM has no limit of its own
 EVALUATION_TOKENS = 2048
 
 
 class LanguageModel(Pretrained):
-    _Task: ClassVar[type[NextTokenTask]]
-
     @staticmethod
     @abstractmethod
     def _rows(corpus: Corpus, tokenizer: Any, length: int, most: int | None = None) -> StreamRows: ...
@@ -41,17 +39,15 @@ class LanguageModel(Pretrained):
             corpus = Corpus(survey(paragraphs), self.tokenizer, cache)
             corpus.report("evaluation", tolerated=0.4)
             rows = self._rows(corpus, self.tokenizer, self._length)
-            task, size = self._Task(self._fast, rows, rows), max(1, EVALUATION_TOKENS // self._length)
-            scores = task.validate(self.params, lambda: Evaluator(task).means(self.params, rows, size))
+            evaluator = Evaluator(partial(language_sums, self._fast), partial(language_weights, self.module))
+            scores = language_scores(evaluator.means(self.params, rows, max(1, EVALUATION_TOKENS // self._length)))
             return scores | {"tokens": rows.tokens, "examples": rows.units}
 
 
 class Generator(LanguageModel):
     """A GPT. Made by `tfm.load` and `tfm.pretrain`."""
 
-    _noun, _Module, _Config, _Tokenizer, _Task = "a GPT", Gpt, GptConfig, BytePairs, NextTokenTask
-    _finetuning = {"lm_weight": 0.5, "both_orders": True}
-    _preset_after_finetuning = "published"
+    _noun = "a GPT"
 
     @staticmethod
     def _rows(corpus: Corpus, tokenizer: BytePairs, length: int, most: int | None = None) -> StreamRows:
@@ -75,7 +71,7 @@ class Generator(LanguageModel):
     def export(self, out: PathLike, *, format: Literal["huggingface"] = "huggingface") -> None:
         """Writes a folder that transformers' `AutoModelForCausalLM` and `AutoTokenizer` load."""
         self._require_format(format, "huggingface")
-        if obstacles := gpt2.obstacles(self.module.config, list(self._parts)):
+        if obstacles := gpt2.obstacles(self.module.config, list(self._overrides)):
             raise UserError(f"transformers has no class for a model with {' and '.join(obstacles)}")
         gpt2.write(as_path(out), self.module.config, self.params, self.tokenizer, self._length)
 
@@ -98,8 +94,7 @@ class Generator(LanguageModel):
 class Bidirectional(LanguageModel):
     """An ELMo."""
 
-    _noun, _Module, _Config, _Tokenizer, _Task = "an ELMo", Elmo, ElmoConfig, CharacterEncoder, BidirectionalTask
-    _finetuning = {"freeze": True}
+    _noun = "an ELMo"
 
     @staticmethod
     def _rows(corpus: Corpus, tokenizer: CharacterEncoder, length: int, most: int | None = None) -> StreamRows:

@@ -18,15 +18,15 @@ from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side,
 from tfm.decoding.pool import Reading, pooled_search
 from tfm.decoding.search import CUT, Hypotheses, Search, beam_search
 from tfm.errors import UserError
+from tfm.inference.batching import ByRows
+from tfm.inference.overrides import overrides_of
 from tfm.kernels.choice import for_inference
 from tfm.kernels.int8 import int8_products
 from tfm.layers.stack import Memory
 from tfm.models.seq2seq import Seq2Seq
-from tfm.runtime.devices import ByRows, replicated
+from tfm.runtime.devices import Params, replicated
 from tfm.runtime.target import Target
-from tfm.tasks.parts import parts_of
 from tfm.tokens import Tokens
-from tfm.training.task import Params
 
 QUEUE = 1024  # sentences for each device in one call
 SHORT_QUEUE = 32  # so few would leave a whole pool idle while the last of them ends, and get a small one
@@ -59,13 +59,12 @@ class Limits(NamedTuple):
 
 class Searcher:
     def __init__(self, module: Seq2Seq, tokenizer: SentencePiece, limits: Limits) -> None:
-        self.target = Target.here()
         # A step has too few queries to gain from fused attention.
-        self.module = for_inference(module, self.target)
+        self.module = for_inference(module, Target.here())
         self.tokenizer, self.limits = tokenizer, limits
         self._never = tokenizer.never_written()
         # A user's own parts and ALiBi may take a key's place in the cache for its position, as a pool's ring does not.
-        self.pooled = not parts_of(module) and module.config.positions != "alibi"
+        self.pooled = not overrides_of(module) and module.config.positions != "alibi"
         self.compiled = ByRows(self._search_rows, fixed=3)
 
     def __call__(self, params: Params, sources: list[list[int]], config: SearchConfig) -> list[Hypotheses]:
@@ -93,7 +92,7 @@ class Searcher:
         devices, found = jax.local_device_count(), list[Hypotheses]()
         slots = config.batch_size
         if few:  # an accelerator's idle slots cost next to nothing
-            slots = min(slots, SHORT_QUEUE if self._pools(config) and self.target.platform != "cpu" else SMALL_BATCH)
+            slots = min(slots, SHORT_QUEUE if self._pools(config) and Target.here().platform != "cpu" else SMALL_BATCH)
         queue = max(slots, SHORT_QUEUE if few else QUEUE) if self._pools(config) else slots
         # The longest go first, so that the pool empties at once. They are dealt to the devices in turn.
         for members in chunked(sources[::-1], devices * queue):

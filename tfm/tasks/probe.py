@@ -1,25 +1,23 @@
 """How much each layer of a frozen model knows of a labelled file: a linear model on its states."""
 
 import random
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from tfm.data.readers.examples import Columns, Example
 from tfm.errors import UserError
+from tfm.inference.pretrained import Pretrained
+from tfm.inference.problems.kinds import problem_named
+from tfm.inference.problems.problem import Data, Problem
 from tfm.runtime.console import counted, say
 from tfm.runtime.extras import require
-from tfm.tasks.finetune.kinds import problem_named
-from tfm.tasks.finetune.problem import Data, Problem
 from tfm.tasks.finetune.runs import split
-from tfm.tasks.opening import Model, open_model
-from tfm.tasks.pretrained import Pretrained
 from tfm.viz.layers import plot_layer_scores
 
-KINDS = ("classify", "regress", "tag")
+PROBED = ("classify", "regress", "tag")
 
 
 @dataclass(frozen=True)
@@ -31,25 +29,14 @@ class LayerScores:
         return plot_layer_scores(self.scores, self.metric)
 
 
-def probe(
-    kind: Literal["classify", "regress", "tag"],
-    model: Model,
-    train: Data,
-    valid: Data | None = None,
-    *,
-    text_columns: Sequence[int | str] | None = None,
-    label_column: int | str | None = None,
-    header: bool | None = None,
-    examples: int = 2000,
-    seed: int = 0,
+def score_layers(
+    kind: str, encoder: Pretrained, train: Data, valid: Data | None, columns: Columns, examples: int, seed: int
 ) -> LayerScores:
-    """Fits a linear model on each layer's states, and scores it. Of each file, a sample of `examples` is used."""
     require("sklearn", "sklearn", "a probe")
-    if kind not in KINDS or examples < 2:
-        raise UserError(f"a probe takes one of {', '.join(KINDS)}, and --examples of 2 or more")
-    columns, problem_type = Columns.of(text_columns, label_column, header), problem_named(kind)
+    if kind not in PROBED or examples < 2:
+        raise UserError(f"a probe takes one of {', '.join(PROBED)}, and --examples of 2 or more")
+    problem_type = problem_named(kind)
     given, metadata = problem_type.read_training(train, columns)
-    encoder = open_model(model, {})
     problem = problem_type(metadata, problem_type.Options(), encoder.tokenizer, encoder._length)
     fitted, scored = (_sample(part, examples, seed) for part in split(problem, given, valid, columns))
     labels = [label for example in fitted for label in (example.label if kind == "tag" else [example.label])]

@@ -8,19 +8,25 @@ from tfm.config import flag
 from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.text import as_lines
 from tfm.errors import UserError
+from tfm.inference.encoder import Encoder
+from tfm.inference.network import Encoded, make_network
+from tfm.inference.pretrained import Pretrained
+from tfm.inference.problems.problem import Data, Prediction, Problem
 from tfm.interop.heads import PublishedHead
 from tfm.models.heads import HEAD
-from tfm.tasks.encoder import Encoder
-from tfm.tasks.finetune.problem import Data, Prediction, Problem
-from tfm.tasks.finetune.task import Encoded, make_network
-from tfm.tasks.pretrained import Pretrained
+from tfm.runtime.devices import Params
 
 
 class Predictor(Encoder):
     """Made by `tfm.load` and `tfm.finetune`. `.module` is the backbone, and `.params` has the head's under `head`."""
 
-    def __init__(self, backbone: Pretrained, problem: Problem) -> None:
-        vars(self).update(vars(backbone))
+    def __init__(self, backbone: Pretrained, problem: Problem, head: Params) -> None:
+        params = {"params": backbone.params["params"] | {HEAD: head}}
+        super().__init__(
+            backbone.module, params, backbone.tokenizer, backbone._length, backbone.folder, backbone._preset
+        )
+        self._noun = backbone._noun
+        self._body = backbone
         self._problem = problem
 
     @property
@@ -56,8 +62,12 @@ class Predictor(Encoder):
         predictions = self._run(problem, [example._replace(label=None) for example in examples], batch_size)
         return problem.score(examples, predictions) | {"examples": len(examples)}
 
+    @property
+    def _backbone(self) -> Pretrained:
+        return self._body
+
     def _encode(self, lines: list[str], if_long: str) -> list[list[Any]]:
-        return self._kind._encode(self, lines, if_long)
+        return self._body._encode(lines, if_long)
 
     def _predict_from(self, first: int, lines: list[Any], batch_size: int, options: dict[str, Any]) -> list[Prediction]:
         problem = self._adjusted(options)

@@ -14,8 +14,8 @@ from tfm.data.readers.examples import Columns, Example, from_python
 from tfm.data.readers.labelled import read_labelled
 from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
+from tfm.inference.problems.problem import Data, FinetuningConfig, Logits, Metadata, Problem, Reading
 from tfm.runtime.console import counted, warn
-from tfm.tasks.finetune.problem import Data, FinetuningConfig, Logits, Metadata, Problem, Reading
 
 
 @dataclass(frozen=True, kw_only=True)

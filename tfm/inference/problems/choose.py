@@ -15,11 +15,11 @@ from tfm.data.datasets.windows import Window, WindowBatch
 from tfm.data.readers.examples import Columns, Example, from_python
 from tfm.data.readers.labelled import read_labelled
 from tfm.errors import UserError
+from tfm.inference.problems.labels import spelling
+from tfm.inference.problems.problem import Data, Logits, Metadata, Prediction, Problem, Reading
+from tfm.inference.problems.texts import as_segments
 from tfm.layers.attention import MASKED
 from tfm.runtime.console import counted, say, warn
-from tfm.tasks.finetune.labels import spelling
-from tfm.tasks.finetune.problem import Data, Logits, Metadata, Prediction, Problem, Reading
-from tfm.tasks.finetune.texts import as_segments
 
 MOST_CHOICES = 26
 

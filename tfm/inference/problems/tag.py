@@ -15,11 +15,11 @@ from tfm.data.readers.tags import OUTSIDE, entities, iob2, is_entity_tag, marks_
 from tfm.data.sentences import word_spans
 from tfm.data.tokenizers.words import Words, encode_sentences
 from tfm.errors import UserError
+from tfm.inference.problems.labels import Labels, respelled
+from tfm.inference.problems.problem import Data, Metadata, Prediction, Problem, Reading
 from tfm.metrics.classes import class_scores
 from tfm.metrics.entities import entity_scores
 from tfm.runtime.console import counted, say, warn
-from tfm.tasks.finetune.labels import Labels, respelled
-from tfm.tasks.finetune.problem import Data, Metadata, Prediction, Problem, Reading
 
 
 class Word(str):

@@ -10,8 +10,8 @@ from tfm.data.datasets.buckets import length_buckets
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.errors import UserError
 from tfm.models.seq2seq import Seq2Seq
+from tfm.runtime.devices import Params
 from tfm.tokens import Tokens
-from tfm.training.task import Params
 from tfm.viz.attention import Attention, require_showable
 
 

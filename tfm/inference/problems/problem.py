@@ -1,9 +1,9 @@
 """What one kind of fine-tuning has to say: how to read its files, what its head is asked, and how to score it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -52,6 +52,13 @@ class Problem(ABC):
         self.metadata, self.options, self.tokenizer, self.limit = metadata, options, tokenizer, limit
         if self.length > limit:
             raise UserError(f"--length must be at most {limit} for this model, not {self.length}")
+
+    @classmethod
+    def with_options(
+        cls, metadata: Metadata, options: Mapping[str, Any], tokenizer: BackboneTokenizer, limit: int
+    ) -> Self:
+        """Takes those of `options` that are this problem's."""
+        return cls(metadata, cls.Options().updated(options), tokenizer, limit)
 
     @classmethod
     @abstractmethod

@@ -16,21 +16,18 @@ from tfm.data.readers.text import as_lines
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.decoding.search import Hypotheses
 from tfm.errors import UserError
+from tfm.inference.attention import encode, padded, require_length, translation_attention
+from tfm.inference.model import Model
+from tfm.inference.searcher import Limits, SearchConfig, Searcher
 from tfm.interop import ctranslate2
-from tfm.interop.limits import require_format
 from tfm.metrics.translation import score
-from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig, init_seq2seq
+from tfm.models.seq2seq import Seq2Seq, init_seq2seq
 from tfm.runtime.console import counted, warn
-from tfm.runtime.hardware import Precision, default_precision
-from tfm.runtime.paths import PathLike, as_path, for_users
-from tfm.tasks.attention import encode, padded, require_length, translation_attention
-from tfm.tasks.parts import Parts, parts_of, run_tokenizer
-from tfm.tasks.translate.searcher import Limits, SearchConfig, Searcher
-from tfm.training.run import Checkpoint, Run, require_parts
-from tfm.training.task import Params
+from tfm.runtime.devices import Params
+from tfm.runtime.paths import PathLike, as_path
+from tfm.training.run import Checkpoint, Run
 from tfm.viz.attention import Attention
 
-TASK = "translate"
 # Byte pieces can spell anything, but a translation is one line, and safe to print.
 _NOT_IN_A_LINE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _BROKEN = "the model gives no finite probabilities; its weights are broken"
@@ -46,7 +43,7 @@ class Translation:
     finished: bool  # False if the length limit came before </s>
 
 
-class Translator:
+class Translator(Model):
     """Made by `tfm.load` and `tfm.train`."""
 
     _noun = "a translator"
@@ -54,8 +51,7 @@ class Translator:
     def __init__(
         self, module: Seq2Seq, params: Params, tokenizer: SentencePiece, limits: Limits, folder: PathLike, preset: str
     ) -> None:
-        self.module, self.params, self.tokenizer, self.folder = module, jax.device_put(params), tokenizer, folder
-        self._limits, self._preset = limits, preset
+        super().__init__(module, params, tokenizer, limits, folder, preset)
         self._searcher = Searcher(module, tokenizer, limits)
 
     def translate(
@@ -130,10 +126,18 @@ class Translator:
 
     def export(self, out: PathLike, *, format: Literal["ctranslate2"] = "ctranslate2") -> None:
         """Writes a folder that `ctranslate2.Translator` loads, with the SentencePiece model beside it."""
-        require_format(self.folder, self._noun, format, "ctranslate2")
-        if obstacles := ctranslate2.obstacles(self.module.config, list(parts_of(self.module))):
+        self._require_format(format, "ctranslate2")
+        if obstacles := ctranslate2.obstacles(self.module.config, list(self._overrides)):
             raise UserError(f"CTranslate2 cannot express a model with {' and '.join(obstacles)}")
         ctranslate2.write(as_path(out), self.module.config, self.params, self.tokenizer)
+
+    @classmethod
+    def _stored_params(cls, module: Seq2Seq, run: Run, checkpoint: Checkpoint) -> Params:
+        return run.params(partial(init_seq2seq, module), checkpoint)
+
+    @classmethod
+    def _stored_limits(cls, run: Run) -> Limits:
+        return Limits(**run.settings()["limits"])
 
     def _source_ids(self, text: str) -> list[int]:
         """Of a text that `translate` would not split."""
@@ -205,18 +209,6 @@ class Translator:
             probabilities=[math.exp(value) for value in log_probs],
             finished=all(part.finished[rank] for part in parts),
         )
-
-
-def open_translator(
-    run: Run, parts: Parts, checkpoint: Checkpoint = "best", dtype: Precision | None = None
-) -> Translator:
-    settings = run.require_task(TASK)
-    require_parts(run.folder, settings["parts"], parts)
-    module = Seq2Seq(Seq2SeqConfig(**settings["model"]), dtype or default_precision(training=False), **parts)
-    params, tokenizer = run.params(partial(init_seq2seq, module), checkpoint), run_tokenizer(SentencePiece, run)
-    return Translator(
-        module, params, tokenizer, Limits(**settings["limits"]), for_users(run.folder), settings["preset"]
-    )
 
 
 def _best(found: Hypotheses) -> tuple[int, ...]:

@@ -10,11 +10,11 @@ from scipy.special import softmax
 from tfm.data.datasets.windows import WindowBatch
 from tfm.data.readers.examples import Columns, Example
 from tfm.errors import UserError
+from tfm.inference.problems.labels import Labels, respelled, spelling
+from tfm.inference.problems.problem import Data, Logits, Metadata, Prediction, Reading
+from tfm.inference.problems.texts import TextProblem
 from tfm.metrics.classes import class_scores
 from tfm.runtime.console import counted, say, warn
-from tfm.tasks.finetune.labels import Labels, respelled, spelling
-from tfm.tasks.finetune.problem import Data, Logits, Metadata, Prediction, Reading
-from tfm.tasks.finetune.texts import TextProblem
 
 
 class Classification(TextProblem):

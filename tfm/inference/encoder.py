@@ -1,38 +1,35 @@
 """A BERT: fills masks, is scored on raw text, and leaves for transformers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from tfm.data.datasets.buckets import length_buckets
 from tfm.data.datasets.corpus import Corpus
 from tfm.data.datasets.masking import MaskedRows
-from tfm.data.datasets.passages import Paragraphs, survey
+from tfm.data.datasets.passages import survey
 from tfm.data.datasets.spans import Examples
-from tfm.data.datasets.windows import capacity
-from tfm.data.readers.documents import Documents, Paths, Split
+from tfm.data.datasets.windows import Window, WindowBatch, capacity
+from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split
 from tfm.data.readers.text import as_lines
-from tfm.data.tokenizers.wordpiece import WordPiece
 from tfm.errors import UserError
+from tfm.inference.batching import ByRows, run_windows
+from tfm.inference.masked_examples import draw_examples
+from tfm.inference.objectives import bert_scores, bert_sums, bert_weights
+from tfm.inference.pretrained import Pretrained
 from tfm.interop import bert
 from tfm.interop.heads import PublishedHead
-from tfm.models.bert import Bert, BertConfig, init_bert, trained_heads
+from tfm.layers.pooling import gather
+from tfm.models.bert import Bert, init_bert, trained_heads
 from tfm.runtime.console import warn
-from tfm.runtime.devices import ByRows, replicated
+from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path, scratch_folder
-from tfm.tasks.masked_lm.examples import draw_examples
-from tfm.tasks.masked_lm.task import MaskedLMTask
-from tfm.tasks.pretrained import Pretrained
-from tfm.tasks.windows import require_batch_size
-from tfm.tokens import Tokens
+from tfm.training.evaluation import Evaluator
 from tfm.training.run import Checkpoint, Run
-from tfm.training.step import Evaluator
-from tfm.training.task import Params
 
 EVALUATION_LENGTH, EVALUATION_ROWS = 128, 16
 
@@ -40,8 +37,7 @@ EVALUATION_LENGTH, EVALUATION_ROWS = 128, 16
 class Encoder(Pretrained):
     """Made by `tfm.load` and `tfm.pretrain`."""
 
-    _noun, _Module, _Config, _Tokenizer = "a BERT", Bert, BertConfig, WordPiece
-    _preset_after_finetuning = None
+    _noun = "a BERT"
 
     def fill_mask(
         self, lines: Iterable[str], *, top_k: int = 5, batch_size: int = 32
@@ -51,30 +47,28 @@ class Encoder(Pretrained):
         if not 1 <= top_k <= len(self.tokenizer):
             raise UserError(f"--top-k must be from 1 to {len(self.tokenizer)}, not {top_k}")
         lines = as_lines(lines)
-        require_batch_size(batch_size)
-        encoded, size = (
-            self._encode(lines, "each mask sees only the text around it"),
-            capacity(self.tokenizer, self._length),
-        )
-        windows, indices, results = [], [], []
-        for line, ids in zip(lines, encoded, strict=True):
-            masks = [place for place, id in enumerate(ids) if id == self.tokenizer.mask_id]
-            if line.strip() and not masks:
-                raise UserError(f"there is no [MASK], in capitals, in the line {line[:60]!r}")
-            for place in masks:
-                start = max(0, min(place - size // 2, len(ids) - size))
-                segment = self.tokenizer.add_special_tokens(ids[start : start + size])
-                windows.append(segment.ids)
-                indices.append(segment.starts[0] + place - start)
-            results.append(range(len(windows) - len(masks), len(windows)))
-        guesses, params = {}, replicated(self.params)
-        for members, tokens in length_buckets(windows, batch_size * jax.local_device_count(), self._length):
-            at = np.pad([indices[member] for member in members], (0, len(tokens.ids) - len(members)))
-            found = _guess(self._fast, len(self.tokenizer), top_k, params, (tokens, at))
-            for member, scores, ids in zip(members, *found, strict=False):
-                pieces = zip(self.tokenizer.pieces(ids), scores.tolist(), strict=True)
-                guesses[member] = [{"token": token, "score": score} for token, score in pieces]
-        return [[guesses[member] for member in members] for members in results]
+        encoded = self._encode(lines, "each mask sees only the text around it")
+        windows = [self._mask_windows(line, ids) for line, ids in zip(lines, encoded, strict=True)]
+        guess = partial(_guess.start, self._fast, len(self.tokenizer), top_k)
+        found = iter(run_windows(guess, self.params, [window for some in windows for window in some], batch_size))
+        return [[self._guesses(*mask) for _ in some for mask in next(found)] for some in windows]
+
+    def _mask_windows(self, line: str, ids: list[int]) -> list[Window]:
+        """One for each mask, with the mask as near its middle as can be."""
+        masks = [index for index, id in enumerate(ids) if id == self.tokenizer.mask_id]
+        if line.strip() and not masks:
+            raise UserError(f"there is no [MASK], in capitals, in the line {line[:60]!r}")
+        size = capacity(self.tokenizer, self._length)
+        windows = []
+        for index in masks:
+            start = max(0, min(index - size // 2, len(ids) - size))
+            segment = self.tokenizer.add_special_tokens(ids[start : start + size])
+            windows.append(Window([segment], [segment.starts[0] + index - start]))
+        return windows
+
+    def _guesses(self, scores: np.ndarray, ids: np.ndarray) -> list[dict[str, Any]]:
+        pieces = self.tokenizer.pieces(ids.astype(int))
+        return [{"token": token, "score": score} for token, score in zip(pieces, scores.tolist(), strict=True)]
 
     def _score(self, paragraphs: Paragraphs) -> dict[str, Any]:
         """The pairs and masks depend on the text and tokenizer alone."""
@@ -88,8 +82,8 @@ class Encoder(Pretrained):
             examples = Examples(Corpus(text, self.tokenizer, cache), min(self._length, EVALUATION_LENGTH), nsp)
             examples.corpus.report("evaluation")
             rows = MaskedRows(examples, self.tokenizer)
-            task = MaskedLMTask(self._fast, rows, rows, nsp)
-            scores = task.validate(self.params, lambda: Evaluator(task).means(self.params, rows, EVALUATION_ROWS))
+            evaluator = Evaluator(partial(bert_sums, self._fast, nsp), bert_weights)
+            scores = bert_scores(evaluator.means(self.params, rows, EVALUATION_ROWS))
             if "mlm_loss" not in scores:
                 raise UserError(f"there is too little text in {text.paragraphs} to mask any")
             return scores | {"examples": len(examples.spans)}
@@ -105,14 +99,14 @@ class Encoder(Pretrained):
         """Writes a folder that transformers' `AutoModel` and `AutoTokenizer` load."""
         self._require_bert("transformers has no class for with its head")
         self._require_format(format, "huggingface")
-        if obstacles := bert.obstacles(self.module.config, list(self._parts)):
+        if obstacles := bert.obstacles(self.module.config, list(self._overrides)):
             raise UserError(f"transformers has no class for a model with {' and '.join(obstacles)}")
         bert.write(as_path(out), self.module.config, self.params, self.tokenizer, self._length, self._head())
 
-    def _restore(self, run: Run, checkpoint: Checkpoint) -> Params:
-        return run.params(
-            partial(init_bert, self.module, heads=trained_heads(run.settings()["options"]["nsp"])), checkpoint
-        )
+    @classmethod
+    def _stored_params(cls, module: Bert, run: Run, checkpoint: Checkpoint) -> Params:
+        heads = trained_heads(run.settings()["options"]["nsp"])
+        return run.params(partial(init_bert, module, heads=heads), checkpoint)
 
     def _head(self) -> PublishedHead | None:
         return None
@@ -120,7 +114,7 @@ class Encoder(Pretrained):
     def _require_bert(self, lack: str) -> None:
         """A `Predictor` is an `Encoder`, whatever its backbone."""
         if not isinstance(self.module, Bert):
-            raise UserError(f"{self.folder} holds {self._kind._noun}, which {lack}")
+            raise UserError(f"{self.folder} holds {self._noun}, which {lack}")
 
     def _require_head(self) -> None:
         if "masked_lm" not in self.params["params"]:
@@ -128,7 +122,11 @@ class Encoder(Pretrained):
 
 
 @partial(ByRows, fixed=3)
-def _guess(module: Bert, pieces: int, top_k: int, params: Params, rows: tuple[Tokens, Array]) -> Sequence[Array]:
-    model, (tokens, indices) = module.bind(params), rows
-    logits = model.token_logits(model(tokens)[jnp.arange(len(indices)), indices])
-    return jax.lax.top_k(jax.nn.softmax(logits)[:, :pieces], top_k)
+def _guess(
+    module: Bert, pieces: int, top_k: int, params: Params, batch: WindowBatch
+) -> Float[Array, "batch indices 2 top_k"]:
+    """The probabilities of the likeliest tokens, and their ids."""
+    model = module.bind(params)
+    logits = model.token_logits(gather(model(batch.tokens), batch.indices))
+    scores, ids = jax.lax.top_k(jax.nn.softmax(logits)[..., :pieces], top_k)
+    return jnp.stack([scores, ids.astype(jnp.float32)], axis=2)

@@ -15,9 +15,9 @@ from tfm.data.datasets.windows import power_of_two
 from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.decoding.cache import empty_cache, following
 from tfm.decoding.sampling import sample
+from tfm.inference.batching import ByRows
 from tfm.models.gpt import Gpt
-from tfm.runtime.devices import ByRows, replicated
-from tfm.training.task import Params
+from tfm.runtime.devices import Params, replicated
 
 
 @dataclass(frozen=True, kw_only=True)

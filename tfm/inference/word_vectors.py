@@ -13,14 +13,14 @@ from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.word_tests import is_analogies, read_analogies, read_similarities
 from tfm.data.tokenizers.lexicon import Lexicon, are_chinese
 from tfm.errors import UserError
+from tfm.inference.pretrained import Pretrained
 from tfm.interop import word2vec
 from tfm.metrics.correlations import correlations
 from tfm.models.word_vectors import Vectors, VectorsConfig
 from tfm.runtime.console import counted, warn
+from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path, for_users
-from tfm.tasks.pretrained import Pretrained
 from tfm.training.run import Checkpoint, Run
-from tfm.training.task import Params
 
 LENGTH = 512  # words in a window; order and distance mean nothing to the model
 COSINES_AT_ONCE = 2**24
@@ -29,8 +29,7 @@ COSINES_AT_ONCE = 2**24
 class WordVectors(Pretrained):
     """Made by `tfm.load` and `tfm.pretrain`. `vectors["word"]` is one vector, and `"word" in vectors` asks for it."""
 
-    _noun, _Module, _Config, _Tokenizer = "word vectors", Vectors, VectorsConfig, Lexicon
-    _finetuning = {"freeze": True}
+    _noun = "word vectors"
 
     @classmethod
     def _from_file(cls, path: PathLike) -> Self:
@@ -39,10 +38,12 @@ class WordVectors(Pretrained):
         module = Vectors(VectorsConfig(vocab_size=len(tokenizer), width=vectors.shape[1]))
         return cls(module, _params(np.pad(vectors, ((1, 0), (0, 0)))), tokenizer, LENGTH, for_users(path), "tiny")
 
-    def _restore(self, run: Run, checkpoint: Checkpoint) -> Params:
+    @classmethod
+    def _stored_params(cls, module: Vectors, run: Run, checkpoint: Checkpoint) -> Params:
         """word2vec keeps its words' table, and GloVe the sum of its two."""
-        config, glove = self.module.config, run.settings()["task"] == "glove"
-        names, shape = ("words", "contexts")[: 1 + glove], (config.vocab_size, config.width + glove)
+        config, glove = module.config, run.settings()["task"] == "glove"
+        names = ("words", "contexts") if glove else ("words",)
+        shape = config.vocab_size, config.width + glove  # GloVe's last column is a bias
         tables = run.params(lambda _: {name: jnp.zeros(shape) for name in names}, checkpoint)
         return _params(np.sum(list(tables.values()), axis=0)[:, : config.width])
 

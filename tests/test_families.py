@@ -1,0 +1,30 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.toy import random_encoder
+from tfm.families import BY_TASK, resolve
+
+
+@pytest.mark.parametrize("family", BY_TASK.values(), ids=BY_TASK)
+def test_each_row_names_things_that_exist_and_belong_together(family):
+    assert all(resolve(name) for name in (family.module, family.tokenizer, family.model, family.prepare))
+    assert all(resolve(name) for name in (family.published, family.classic) if name)
+    presets = resolve(family.presets)
+    assert {type(preset.model) for preset in presets.values()} == {resolve(family.config)}
+    assert set(family.unused) <= {name for config in presets["tiny"] for name in config.names()}
+
+
+def test_loading_a_model_changes_no_setting_and_imports_no_training(tmp_path):
+    random_encoder(tmp_path).export(tmp_path)
+    script = f"""
+import os, sys, jax
+jax.devices()
+before = dict(jax.config.values), dict(os.environ)
+import tfm
+tfm.load({str(tmp_path)!r})
+assert (dict(jax.config.values), dict(os.environ)) == before
+assert not [name for name in sys.modules if name.startswith(("tfm.tasks", "tfm.training.loop"))]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,130 @@
+import json
+import math
+
+import jax
+import pytest
+
+import tfm
+from tests.toy import QUICK, flags, records, toy_documents, toy_pairs, write_documents
+from tests.training.processes import finish, start
+from tfm.runtime import target
+from tfm.tasks import jobs
+from tfm.tasks.translate.runs import prepare
+from tfm.training.planning import USABLE
+from tfm.training.programs import count_collectives, fusion_bytes
+
+HLO = """HloModule step
+
+%fused (a: f32[4]) -> f32[4] {
+  %a = f32[4]{0} parameter(0)
+  ROOT %negate = f32[4]{0} negate(%a)
+}
+
+%body (state: (f32[4])) -> (f32[4]) {
+  %state = (f32[4]{0}) parameter(0)
+  %x = f32[4]{0} get-tuple-element(%state), index=0
+  %inner = f32[4]{0} fusion(%x), kind=kLoop, calls=%fused
+  %sum = f32[4]{0} all-reduce-start(%inner), to_apply=%fused
+  ROOT %next = (f32[4]{0}) tuple(%inner)
+}
+
+ENTRY %main (p: bf16[2,8], q: (f32[4])) -> f32[4] {
+  %p = bf16[2,8]{1,0} parameter(0)
+  %q = (f32[4]{0}) parameter(1)
+  %pair = (pred[2,8]{1,0}, f32[]) fusion(%p), kind=kInput, calls=%fused
+  %library = bf16[2,8]{1,0} custom-call(%p), custom_call_target="__cublas$gemm"
+  %ours = bf16[2,8]{1,0} custom-call(%p), custom_call_target="mosaic_gpu_v2"
+  ROOT %loop = (f32[4]{0}) while(%q), condition=%fused, body=%body, backend_config={"known_trip_count":{"n":"10"}}
+}
+"""
+
+
+def test_bytes_count_fusions_our_kernels_and_each_trip_of_a_loop():
+    assert fusion_bytes(HLO) == (32 + 16 + 4) + (32 + 32) + 10 * (16 + 16)
+    assert count_collectives(HLO) == {"all-reduce": 1, "all-gather": 0, "reduce-scatter": 0}
+
+
+@pytest.fixture(scope="module")
+def pairs(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "pairs.tsv"
+    path.write_text("".join(f"{a}\t{b}\n" for a, b in toy_pairs(300)), encoding="utf-8")
+    return path
+
+
+def test_a_dry_run_prints_the_plan_and_writes_only_the_cache(command, pairs, tmp_path):
+    status, out, _ = command("train", "--pairs", pairs, *flags(QUICK), "--steps", 7, "--out", tmp_path, "--dry-run")
+    plan = json.loads(out)
+    assert (status, [path.name for path in tmp_path.iterdir()]) == (0, ["cache"])
+    assert [plan[key] for key in ("steps", "accumulate", "remat", "attention", "fits")] == [7, 1, False, "plain", True]
+    assert plan["state_gb"] == pytest.approx(3 * 4 * plan["parameters"] / 1e9, rel=0.01)  # weights and two moments
+    assert min(plan["working_gb"], plan["fusion_gb"], plan["collectives"]["all-reduce"]) > 0
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("--on h100:8", "give --dry-run too"),
+        ("--dry-run --on v100:1", "KIND:COUNT"),
+        ("--dry-run --on h100:0", "KIND:COUNT"),
+        ("--width 1000000", "GB a device for the parameters and the optimizer's state"),
+    ],
+)
+def test_what_cannot_be_planned_or_cannot_fit_is_refused_in_a_line(command, pairs, tmp_path, more, message):
+    status, _, err = command("train", "--pairs", pairs, *flags(QUICK), "--out", tmp_path, *more.split())
+    assert (status, message in err.splitlines()[-1], (tmp_path / "config.json").exists()) == (1, True, False)
+
+
+def test_on_names_the_extra_that_it_needs(command, pairs, tmp_path, monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    assert "'.[cuda]'" in command("train", "--pairs", pairs, "--out", tmp_path, "--dry-run", "--on", "h100:8")[2]
+
+
+@pytest.mark.slow
+def test_a_run_takes_the_least_that_fits_and_makes_the_same_updates(tmp_path, monkeypatch, capsys):
+    data, options = toy_pairs(300), QUICK | {"steps": 4, "layers": 3, "batch_tokens": 1024, "dropout": 0.1}
+
+    def need(**chosen):
+        plan = prepare(data, None, jobs.Request(tmp_path / "plan", options=options | chosen)).plan()
+        return (plan.state + plan.working + 1) / USABLE, plan.device_rows
+
+    def losses(memory, **chosen):
+        monkeypatch.setattr(jobs, "device_memory", lambda target: memory)
+        return [line["loss"] for line in records(tfm.train(pairs=data, **options | chosen).folder) if "loss" in line]
+
+    (in_two_parts, rows), (rematerialised, _) = need(accumulate=2), need(remat=True)
+    least, _ = need(accumulate=rows, remat=True)
+    expected = losses(math.inf)
+    assert "to fit" not in capsys.readouterr().err
+    assert losses(in_two_parts) == pytest.approx(expected, abs=1e-4)
+    assert "chose --accumulate 2 to fit" in capsys.readouterr().err
+    assert losses(rematerialised, accumulate=1) == pytest.approx(expected, abs=1e-4)
+    assert "chose --remat to fit" in capsys.readouterr().err
+    with pytest.raises(tfm.UserError, match="more in a step.*try a larger --accumulate or --remat"):
+        losses(least, accumulate=1, remat=False)
+
+
+@pytest.mark.peers
+def test_a_step_is_compiled_for_gpus_that_are_not_here(tmp_path):
+    pytest.importorskip("jax_plugins", reason="it needs the cuda extra")
+    text = write_documents(tmp_path / "text", toy_documents(900))
+    arguments = [
+        "-m",
+        "tfm",
+        "pretrain",
+        "bert",
+        "--text",
+        text,
+        "--preset",
+        "base",
+        "--layers",
+        2,
+        "--out",
+        tmp_path / "run",
+    ]
+    plan = json.loads(finish(start([*arguments, "--dry-run", "--on", "h100:8"], 1))[0].splitlines()[-1])
+    assert (plan["fits"], plan["attention"] != "plain", plan["collectives"]["all-reduce"] > 0) == (True, True, True)
+
+
+def test_a_compiler_option_that_jax_does_not_know_is_left_out(monkeypatch):
+    monkeypatch.setattr(target, "GPU_OPTIONS", {"xla_gpu_no_such_option": True})
+    assert target.Target("gpu", "any", tuple(jax.devices())).jit(lambda x: x + 1)(1) == 2

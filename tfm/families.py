@@ -1,0 +1,104 @@
+"""The kinds of model. A new kind is its own files and one row here.
+
+A row names what it needs, and `resolve` imports that when it is used, so that a command loads only its own kind.
+"""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+
+class Family(NamedTuple):
+    task: str  # as a run's config.json has it
+    summary: str
+    module: str
+    config: str
+    tokenizer: str
+    model: str  # what `tfm.load` returns. It also exports
+    presets: str
+    prepare: str  # from data and a `Request` to a `Job`
+    published: str | None = None  # the module that reads Hugging Face's layout
+    classic: str | None = None  # what --classic sets
+    unused: tuple[str, ...] = ()  # the shared options that do not apply
+    finetuning: Mapping[str, Any] = {}  # the options that fine-tuning it has by default
+
+
+_NO_BLOCKS = ("remat", "attention")
+_SPARSE = (*_NO_BLOCKS, "beta1", "beta2", "epsilon", "weight_decay", "clip_norm", "average", "accumulate")
+_WORD2VEC = Family(
+    task="word2vec",
+    summary="word vectors by skip-gram or CBOW",
+    module="models.word_vectors:Vectors",
+    config="models.word_vectors:VectorsConfig",
+    tokenizer="data.tokenizers.lexicon:Lexicon",
+    model="inference.word_vectors:WordVectors",
+    presets="tasks.word_vectors.runs:WORD2VEC_PRESETS",
+    prepare="tasks.word_vectors.runs:prepare_word2vec",
+    unused=(*_SPARSE, "best_metric", "dropout"),
+    finetuning={"freeze": True},
+)
+TRANSLATOR = Family(
+    task="translate",
+    summary="an encoder and a decoder",
+    module="models.seq2seq:Seq2Seq",
+    config="models.seq2seq:Seq2SeqConfig",
+    tokenizer="data.tokenizers.sentence_piece:SentencePiece",
+    model="inference.translator:Translator",
+    presets="tasks.translate.presets:PRESETS",
+    prepare="tasks.translate.runs:prepare",
+)
+# By the name that `tfm pretrain` takes.
+BACKBONES = {
+    "bert": Family(
+        task="masked_lm",
+        summary="masked LM and next-sentence prediction",
+        module="models.bert:Bert",
+        config="models.bert:BertConfig",
+        tokenizer="data.tokenizers.wordpiece:WordPiece",
+        model="inference.encoder:Encoder",
+        presets="tasks.masked_lm.presets:PRESETS",
+        prepare="tasks.masked_lm.runs:prepare",
+        published="interop.bert",
+        classic="models.bert:CLASSIC",
+    ),
+    "gpt": Family(
+        task="gpt",
+        summary="a decoder that predicts the next token",
+        module="models.gpt:Gpt",
+        config="models.gpt:GptConfig",
+        tokenizer="data.tokenizers.byte_pairs:BytePairs",
+        model="inference.language_models:Generator",
+        presets="tasks.language_model.presets:GPT_PRESETS",
+        prepare="tasks.language_model.runs:prepare_gpt",
+        published="interop.gpt2",
+        finetuning={"lm_weight": 0.5, "both_orders": True},
+    ),
+    "elmo": Family(
+        task="elmo",
+        summary="LSTMs that predict words both ways",
+        module="models.elmo:Elmo",
+        config="models.elmo:ElmoConfig",
+        tokenizer="data.tokenizers.lexicon:CharacterEncoder",
+        model="inference.language_models:Bidirectional",
+        presets="tasks.language_model.presets:ELMO_PRESETS",
+        prepare="tasks.language_model.runs:prepare_elmo",
+        unused=_NO_BLOCKS,
+        finetuning={"freeze": True},
+    ),
+    "word2vec": _WORD2VEC,
+    "glove": _WORD2VEC._replace(
+        task="glove",
+        summary="word vectors from counts of neighbours",
+        presets="tasks.word_vectors.runs:GLOVE_PRESETS",
+        prepare="tasks.word_vectors.runs:prepare_glove",
+    ),
+}
+BY_TASK = {family.task: family for family in (TRANSLATOR, *BACKBONES.values())}
+
+
+def resolve(name: str) -> Any:
+    return pkgutil.resolve_name(f"tfm.{name}")
+
+
+def family_of(backbone: object) -> Family:
+    return next(family for family in BACKBONES.values() if isinstance(backbone, resolve(family.model)))

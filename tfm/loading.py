@@ -1,0 +1,104 @@
+"""The one way to open a model: from a run folder, Hugging Face's layout, the Hub or a file of word vectors.
+
+It stands apart from `api.py`, and imports a kind's code where it is needed, so that a translator starts quickly.
+"""
+
+from os import PathLike as FileName
+from typing import Any
+
+from tfm.data.readers.text import read_json
+from tfm.errors import UserError
+from tfm.families import BACKBONES, BY_TASK, resolve
+from tfm.inference.model import Model
+from tfm.inference.overrides import Overrides, as_overrides
+from tfm.layers.attention import Attend
+from tfm.layers.block import Block
+from tfm.models.heads import HEAD
+from tfm.runtime.hardware import Precision, default_precision
+from tfm.runtime.paths import PathLike, as_path, for_users, on_disk
+from tfm.training.run import Checkpoint, Run, require_overrides
+
+
+def load(
+    model: PathLike,
+    *,
+    checkpoint: Checkpoint = "best",
+    dtype: Precision | None = None,
+    attend: Attend | None = None,
+    block: type[Block] | None = None,
+) -> Any:
+    """A `Translator` or a `Pretrained`: from a run folder, Hugging Face's layout, the Hub or a file of word vectors.
+
+    A run that was trained with its own `attend` or `block` needs them again.
+    """
+    if checkpoint not in ("best", "latest") or dtype not in (None, "float32", "bfloat16"):
+        raise UserError("checkpoint must be best or latest, and dtype float32 or bfloat16")
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, str | FileName):
+        raise UserError(
+            f"the model must be a folder, a name on the Hub or a loaded model, not a {type(model).__name__}"
+        )
+    overrides = as_overrides(attend, block)
+    dtype = dtype or default_precision(training=False)
+    if (run := Run(model)).exists():
+        return _from_run(run, overrides, checkpoint, dtype)
+    if as_path(model).exists() and not as_path(model).is_dir():
+        return resolve(BACKBONES["word2vec"].model)._from_file(model)
+    return _published(model, overrides, dtype)
+
+
+def load_backbone(model: Any, **overrides: Any) -> Any:
+    """A pretrained model, with its head if it has one."""
+    loaded = load(model, **overrides)
+    if not hasattr(loaded, "_backbone"):
+        raise UserError(f"{loaded.folder} holds {loaded._noun}, and this command needs a pretrained model")
+    return loaded
+
+
+def _from_run(run: Run, overrides: Overrides, checkpoint: Checkpoint, dtype: Precision) -> Model:
+    settings = run.settings()
+    require_overrides(run.folder, settings["parts"], overrides)
+    # A fine-tuning run names the task that pretrained its backbone.
+    if not (family := BY_TASK.get(settings.get("backbone") or settings["task"])):
+        raise UserError(f"{run.folder} holds a {settings['task']} run, which this tfm does not know; upgrade tfm")
+    kind = resolve(family.model)
+    module = resolve(family.module)(resolve(family.config)(**settings["model"]), dtype, **overrides)
+    tokenizer = run.tokenizer(resolve(family.tokenizer))
+    rest = tokenizer, kind._stored_limits(run), for_users(run.folder), settings["preset"]
+    if "backbone" not in settings:
+        return kind(module, kind._stored_params(module, run, checkpoint), *rest)
+
+    from tfm.inference.network import make_network
+    from tfm.inference.predictor import Predictor
+    from tfm.inference.problems.kinds import PROBLEMS
+
+    problem = PROBLEMS[settings["task"]].with_options(settings["facts"], settings["options"], tokenizer, rest[1])
+    params = run.params(make_network(module, problem).init, checkpoint)["params"]
+    head = params.pop(HEAD)
+    return Predictor(kind(module, {"params": params}, *rest), problem, head)
+
+
+def _published(name: PathLike, overrides: Overrides, dtype: Precision) -> Model:
+    from tfm.inference.predictor import Predictor
+    from tfm.inference.problems.kinds import problem_of
+    from tfm.interop import huggingface
+    from tfm.interop.heads import read_head
+
+    folder = huggingface.find(name)
+    with on_disk(folder, huggingface.FILES) as local:
+        is_gpt = read_json(local / "config.json").get("model_type") == "gpt2"
+        family = BACKBONES["gpt" if is_gpt else "bert"]
+        config, params = resolve(family.published or "").read(local)
+        tokenizer = resolve(family.tokenizer).load(local)
+        length = huggingface.read_length(local, config.max_length)
+        head = None if is_gpt else read_head(local, config.width)
+    if len(tokenizer) > config.vocab_size:
+        raise UserError(f"{name} has {len(tokenizer)} pieces in its tokenizer, and only {config.vocab_size} embeddings")
+    module = resolve(family.module)(config, dtype, **overrides)
+    backbone = resolve(family.model)(module, params, tokenizer, length, for_users(folder), "published")
+    if not head:
+        return backbone
+    return Predictor(
+        backbone, problem_of(head).with_options(head.metadata, head.options, tokenizer, length), head.params
+    )
