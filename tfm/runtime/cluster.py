@@ -72,11 +72,10 @@ def joining_arguments(config: ClusterConfig) -> dict[str, Any] | None:
         alone_on_node = tasks == int(os.environ.get("SLURM_STEP_NUM_NODES", 0))
         sees_one = os.environ.get("CUDA_VISIBLE_DEVICES", ",").count(",") == 0
         return {"cluster_detection_method": "slurm", "local_device_ids": [] if alone_on_node or sees_one else None}
-    return (
-        {}
-        if importlib.util.find_spec("libtpu") and glob.glob("/dev/accel[0-9]*") + glob.glob("/dev/vfio/[0-9]*")
-        else None
-    )
+    on_a_tpu = importlib.util.find_spec("libtpu") and glob.glob("/dev/accel[0-9]*") + glob.glob("/dev/vfio/[0-9]*")
+    # A hosted notebook names its one host, and JAX would wait there for a coordinator.
+    one_host = "," not in os.environ.get("TPU_WORKER_HOSTNAMES", ",") and "MEGASCALE_NUM_SLICES" not in os.environ
+    return {} if on_a_tpu and not one_host else None
 
 
 def is_leader() -> bool:

@@ -49,6 +49,11 @@ def write_whole(path: Path, text: str) -> None:
         partial.replace(path)
 
 
+def file_size(path: Path) -> int:
+    """On a disk, epath's `stat` also looks up the owner's name, which a container's user may not have."""
+    return path.stat().length if is_remote(path) else os.path.getsize(path)
+
+
 def files_in(folder: Path) -> list[str]:
     """At any depth, relative to `folder`."""
     return sorted(

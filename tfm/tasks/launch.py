@@ -16,6 +16,7 @@ from tfm.runtime.hardware import keep_compiled_programs, keep_freed_memory
 from tfm.tasks.jobs import Job, Request
 from tfm.training import locks
 from tfm.training.run import Run
+from tfm.training.signals import unwinding_on_sigterm
 
 
 def launch(prepare: Callable[[Request], Job], request: Request, started: float, prepare_only: bool = False) -> Run:
@@ -27,7 +28,7 @@ def launch(prepare: Callable[[Request], Job], request: Request, started: float, 
     options = {name: value for name, value in request.options.items() if name not in cluster.ClusterConfig.names()}
     request = request._replace(out=run.folder, options=options)
 
-    with console.muted(not cluster.is_leader()), contextlib.ExitStack() as held:
+    with unwinding_on_sigterm(), console.muted(not cluster.is_leader()), contextlib.ExitStack() as held:
 
         def claim() -> None:
             if cluster.is_leader():

@@ -57,7 +57,9 @@ class Run:
         """Refuses a folder that holds anything but a run."""
         if self.folder.exists() and not self.folder.is_dir():
             raise UserError(f"--out {self.folder} is a file; give a folder")
-        held = [path for path in self.folder.iterdir() if path.name[0] != "."] if self.folder.exists() else []
+        entries = self.folder.iterdir() if self.folder.exists() else ()
+        # A folder that was made in a bucket's console lists itself.
+        held = [path for path in entries if path != self.folder and not path.name.startswith(".")]
         caches = {os.path.realpath(path) for path in (cache or self.cache, self.cache)}
         if self._config.exists():
             self.settings()

@@ -11,7 +11,7 @@ import filelock
 import numpy as np
 from jaxtyping import Int
 
-from tfm.runtime.paths import Path, as_path, copy_files, files_in, is_remote, user_cache
+from tfm.runtime.paths import Path, as_path, copy_files, file_size, files_in, is_remote, user_cache
 
 # Part of every key, so that a store in an older layout is built again rather than misread.
 LAYOUT = 2
@@ -52,7 +52,7 @@ def remembered(cache: Path | None, source: Any, key: list[Any], compute: Callabl
 def _whole(folder: Path) -> bool:
     try:
         sizes = json.loads((folder / MANIFEST).read_text())
-        return all((folder / name).stat().length == size for name, size in sizes.items())
+        return all(file_size(folder / name) == size for name, size in sizes.items())
     except (OSError, ValueError):
         return False
 
@@ -69,7 +69,7 @@ def _fill(folder: Path, build: Callable[[Path], object]) -> None:
     for name in names:
         with open(folder / name, "rb+") as file:
             os.fsync(file.fileno())  # after a power cut, the manifest must not have outrun the data
-    (folder / MANIFEST).write_text(json.dumps({name: (folder / name).stat().length for name in names}))
+    (folder / MANIFEST).write_text(json.dumps({name: file_size(folder / name) for name in names}))
 
 
 class SequenceWriter:
