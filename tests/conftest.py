@@ -2,6 +2,7 @@ import io
 import os
 import sys
 
+import filelock
 import hypothesis
 import jax
 import pytest
@@ -34,7 +35,11 @@ def _compile_each_program_once(tmp_path_factory):
 def translator(tmp_path_factory):
     """Has learned the toy language. Tests must not change its folder."""
     options = QUICK | {"steps": 500, "learning_rate": 0.01, "dropout": 0.0, "log_every": 50, "eval_every": 250}
-    return tfm.train(pairs=toy_pairs(1500), out=tmp_path_factory.mktemp("run"), **options)
+    # The workers of one test run share it: the second finds it finished.
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with filelock.FileLock(shared / "translator.lock"):
+        return tfm.train(pairs=toy_pairs(1500), out=shared / "translator", **options)
 
 
 @pytest.fixture

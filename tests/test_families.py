@@ -16,6 +16,7 @@ def test_each_row_names_things_that_exist_and_belong_together(family):
     assert set(family.unused) <= {name for config in presets["tiny"] for name in config.names()}
 
 
+@pytest.mark.slow
 def test_loading_a_model_changes_no_setting_and_imports_no_training(tmp_path):
     random_encoder(tmp_path).export(tmp_path)
     script = f"""

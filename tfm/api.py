@@ -178,7 +178,8 @@ def _start(family: Family, request: Request) -> Model:
     """The model that --init names, without any fine-tuned head."""
     if family is TRANSLATOR:  # none is published, so the Hub is not asked
         Run(request.init or "").require_task(family.task)
-    model, wanted = load(request.init or "", **request.overrides), resolve(family.model)
+    model = request.init if isinstance(request.init, Model) else load(request.init or "", **request.overrides)
+    wanted = resolve(family.model)
     backbone = getattr(model, "_backbone", model)
     if not isinstance(backbone, wanted):
         raise UserError(f"--init {request.init} holds {model._noun}, and this command trains {wanted._noun}")

@@ -38,6 +38,19 @@ class Config:
         return dataclasses.replace(self, **{k: v for k, v in options.items() if k in self.names()})
 
     @classmethod
+    def from_stored(cls, values: Mapping[str, Any]) -> Self:
+        """From a section of a run's config.json.
+
+        A field that an older run lacks has its class's default, which is how things were before it was added. Older
+        runs may also hold any value in place of a boolean.
+        """
+        hints, known = typing.get_type_hints(cls), {name: values[name] for name in cls.names() if name in values}
+        for name, value in known.items():
+            if hints[name] is bool or (without_none(hints[name]) is bool and value is not None):
+                known[name] = bool(value)
+        return cls(**known)
+
+    @classmethod
     def names(cls) -> list[str]:
         return [field.name for field in dataclasses.fields(cls)]
 

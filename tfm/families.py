@@ -18,6 +18,8 @@ class Family(NamedTuple):
     presets: str
     prepare: str  # from data and a `Request` to a `Job`
     published: str | None = None  # the module that reads Hugging Face's layout
+    model_types: tuple[str, ...] = ()  # that it reads, as that layout names them
+    published_heads: bool = False  # whether a task's head may come with them
     classic: str | None = None  # what --classic sets
     unused: tuple[str, ...] = ()  # the shared options that do not apply
     finetuning: Mapping[str, Any] = {}  # the options that fine-tuning it has by default
@@ -59,6 +61,8 @@ BACKBONES = {
         presets="tasks.masked_lm.presets:PRESETS",
         prepare="tasks.masked_lm.runs:prepare",
         published="interop.bert",
+        model_types=("bert", "distilbert", "roformer"),
+        published_heads=True,
         classic="models.bert:CLASSIC",
     ),
     "gpt": Family(
@@ -71,6 +75,7 @@ BACKBONES = {
         presets="tasks.language_model.presets:GPT_PRESETS",
         prepare="tasks.language_model.runs:prepare_gpt",
         published="interop.gpt2",
+        model_types=("gpt2",),
         finetuning={"lm_weight": 0.5, "both_orders": True},
     ),
     "elmo": Family(

@@ -14,6 +14,7 @@ from tfm.inference.overrides import Overrides, as_overrides
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.models.heads import HEAD
+from tfm.runtime.devices import Params
 from tfm.runtime.hardware import Precision, default_precision
 from tfm.runtime.paths import PathLike, as_path, for_users, on_disk
 from tfm.training.run import Checkpoint, Run, require_overrides
@@ -33,12 +34,8 @@ def load(
     """
     if checkpoint not in ("best", "latest") or dtype not in (None, "float32", "bfloat16"):
         raise UserError("checkpoint must be best or latest, and dtype float32 or bfloat16")
-    if isinstance(model, Model):
-        return model
     if not isinstance(model, str | FileName):
-        raise UserError(
-            f"the model must be a folder, a name on the Hub or a loaded model, not a {type(model).__name__}"
-        )
+        raise UserError(f"the model must be a folder, a file or a name on the Hub, not a {type(model).__name__}")
     overrides = as_overrides(attend, block)
     dtype = dtype or default_precision(training=False)
     if (run := Run(model)).exists():
@@ -50,7 +47,7 @@ def load(
 
 def load_backbone(model: Any, **overrides: Any) -> Any:
     """A pretrained model, with its head if it has one."""
-    loaded = load(model, **overrides)
+    loaded = model if isinstance(model, Model) else load(model, **overrides)
     if not hasattr(loaded, "_backbone"):
         raise UserError(f"{loaded.folder} holds {loaded._noun}, and this command needs a pretrained model")
     return loaded
@@ -65,18 +62,22 @@ def _from_run(run: Run, overrides: Overrides, checkpoint: Checkpoint, dtype: Pre
     kind = resolve(family.model)
     module = resolve(family.module)(resolve(family.config)(**settings["model"]), dtype, **overrides)
     tokenizer = run.tokenizer(resolve(family.tokenizer))
-    rest = tokenizer, kind._stored_limits(run), for_users(run.folder), settings["preset"]
+    limits = kind._stored_limits(run)
+
+    def with_params(params: Params) -> Any:
+        return kind(module, params, tokenizer, limits, for_users(run.folder), settings["preset"])
+
     if "backbone" not in settings:
-        return kind(module, kind._stored_params(module, run, checkpoint), *rest)
+        return with_params(kind._stored_params(module, run, checkpoint))
 
     from tfm.inference.network import make_network
     from tfm.inference.predictor import Predictor
     from tfm.inference.problems.kinds import PROBLEMS
 
-    problem = PROBLEMS[settings["task"]].with_options(settings["facts"], settings["options"], tokenizer, rest[1])
+    problem = PROBLEMS[settings["task"]].with_options(settings["facts"], settings["options"], tokenizer, limits)
     params = run.params(make_network(module, problem).init, checkpoint)["params"]
     head = params.pop(HEAD)
-    return Predictor(kind(module, {"params": params}, *rest), problem, head)
+    return Predictor(with_params({"params": params}), problem, head)
 
 
 def _published(name: PathLike, overrides: Overrides, dtype: Precision) -> Model:
@@ -87,12 +88,13 @@ def _published(name: PathLike, overrides: Overrides, dtype: Precision) -> Model:
 
     folder = huggingface.find(name)
     with on_disk(folder, huggingface.FILES) as local:
-        is_gpt = read_json(local / "config.json").get("model_type") == "gpt2"
-        family = BACKBONES["gpt" if is_gpt else "bert"]
+        model_type = read_json(local / "config.json").get("model_type")
+        # BERT's reader says which types are known.
+        family = next((row for row in BACKBONES.values() if model_type in row.model_types), BACKBONES["bert"])
         config, params = resolve(family.published or "").read(local)
         tokenizer = resolve(family.tokenizer).load(local)
         length = huggingface.read_length(local, config.max_length)
-        head = None if is_gpt else read_head(local, config.width)
+        head = read_head(local, config.width) if family.published_heads else None
     if len(tokenizer) > config.vocab_size:
         raise UserError(f"{name} has {len(tokenizer)} pieces in its tokenizer, and only {config.vocab_size} embeddings")
     module = resolve(family.module)(config, dtype, **overrides)

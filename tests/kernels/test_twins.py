@@ -53,6 +53,14 @@ def test_layer_norm_of_bfloat16_states_equals_flaxs_in_float32():
         assert_close(np.float32(actual), expected, 1e-2)
 
 
+def test_the_gelu_of_a_gpus_epilogue_is_the_exact_one_within_bfloat16s_rounding():
+    x = jnp.linspace(-8, 8, 1001).astype(jnp.bfloat16)
+    slope = jax.grad(lambda x: GPU.activate("gelu", x).sum(dtype=jnp.float32))(x)
+    exact, exact_slope = jax.vmap(jax.value_and_grad(partial(jax.nn.gelu, approximate=False)))(np.float32(x))
+    np.testing.assert_allclose(np.float32(GPU.activate("gelu", x)), exact, rtol=1e-2, atol=1e-2)
+    np.testing.assert_allclose(np.float32(slope), exact_slope, rtol=5e-3, atol=2e-3)
+
+
 @pytest.mark.parametrize("norm", [pytest.param("pre", marks=pytest.mark.slow), "post"])
 def test_an_accelerators_operations_give_the_plain_logits_and_gradients(norm):
     tokens = Tokens.pack([[[3, 4, 5], [6, 7]], [range(1, 9)]], 8)

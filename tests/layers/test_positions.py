@@ -3,7 +3,8 @@ import math
 import numpy as np
 
 from tests.toy import assert_close
-from tfm.layers.positions import alibi, neighbour_biases, rotate, sinusoids
+from tfm.layers.positions import alibi, rotate, sinusoids
+from tfm.tasks.masked_lm.neighbours import neighbour_biases
 
 
 def test_sinusoids_are_the_papers_formula_far_along_too():

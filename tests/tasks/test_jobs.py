@@ -12,6 +12,7 @@ from tests.toy import QUICK, random_encoder, records, toy_documents, toy_pairs, 
 from tfm import api
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.sources import TextSources
+from tfm.tasks.finetune import presets
 from tfm.tasks.jobs import Request
 from tfm.tasks.translate.runs import prepare
 
@@ -43,6 +44,20 @@ def test_a_field_that_an_older_run_lacks_has_the_value_that_it_had_then(stored):
         prepare(toy_pairs(1500), None, Request(stored, options={"average": 0.9}))
 
 
+def test_a_run_that_stored_a_number_for_a_boolean_resumes(stored):
+    settings = json.loads((stored / "config.json").read_text())
+    settings["training"] |= {"fsdp": 1, "remat": 0, "accumulate": 1, "profile": True}
+    (stored / "config.json").write_text(json.dumps(settings))
+    training = prepare(toy_pairs(1500), None, Request(stored)).training
+    assert (training.fsdp, training.remat, training.accumulate, training.profile) == (True, None, None, False)
+
+
+def test_fine_tunings_warm_up_follows_a_new_budget_unless_it_was_given():
+    for given, expected in ({}, 40), ({"warmup_steps": 7}, 7):
+        first = presets.fitted(presets.RECIPES["tiny"], 50, {"steps": 200} | given, False, False)
+        assert presets.rescheduled(first, first.updated({"steps": 400}), 50, {"steps": 400}).warmup_steps == expected
+
+
 @pytest.mark.parametrize("options", [{"freeze": "embedding*"}, {"fsdp": 1}, {"header": "no"}])
 def test_a_boolean_takes_nothing_else(tmp_path, options):
     with pytest.raises(tfm.UserError, match=f"--{next(iter(options))} must be True or False"):
@@ -61,7 +76,7 @@ def test_an_own_attention_trains_and_validates_a_loaded_model_on_whole_rows(tmp_
     job = api.prepare_finetuning("classify", random_encoder(tmp_path), LABELLED, None, Columns(), request)
     for network in job.task.network, job.task.scorer:
         lengths.clear()
-        jax.eval_shape(network, job.params, job.task.train.batch(np.arange(2), np.uint32([0, 1])))
+        jax.eval_shape(network.__call__, job.params, job.task.train.batch(np.arange(2), np.uint32([0, 1])))
         assert lengths == [(64, 64)] * 2
 
 

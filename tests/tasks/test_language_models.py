@@ -91,6 +91,7 @@ def test_features_are_the_same_alone_and_packed(kind, request):
     assert vectors.shape == (4, 64)
 
 
+@pytest.mark.slow
 def test_a_task_on_elmo_trains_the_weights_of_its_layers_and_not_the_model(elmo):
     examples = [(f"{a} {b}", str(x)) for a, x in WORDS for b, y in WORDS if x == y]
     tuned = tfm.finetune("classify", elmo, examples, examples[::3], steps=80, learning_rate=0.02)
@@ -100,6 +101,7 @@ def test_a_task_on_elmo_trains_the_weights_of_its_layers_and_not_the_model(elmo)
     assert tuned.evaluate(examples)["accuracy"] > 90
 
 
+@pytest.mark.slow
 def test_gpt_scores_a_similarity_alike_both_ways_and_keeps_learning_its_language(gpt, tmp_path):
     examples = [(a, b, float(x == y)) for a, x in WORDS[::2] for b, y in WORDS]
     tuned = tfm.finetune("regress", gpt, examples, steps=20, learning_rate=0.003)

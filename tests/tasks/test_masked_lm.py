@@ -53,6 +53,7 @@ def test_text_past_the_models_length_is_used_with_a_warning(encoder, capsys):
     assert capsys.readouterr().err.count("longer than the 32 tokens") == 3
 
 
+@pytest.mark.slow
 def test_embeddings_are_the_same_in_another_process_at_another_batch_size(encoder, tmp_path):
     lines = ["oak elm.", "", "red blue green pink grey red blue green pink grey. " * 2, "ant", "bee", "fly", "fog"]
     arguments = ["embed", encoder.folder, "--out", tmp_path / "f.npy", "--layers", "-1", "-2", "--batch-size", "2"]
@@ -91,6 +92,7 @@ def test_init_goes_on_from_an_export_and_adds_the_heads_that_it_lacks(encoder, t
     assert records(tmp_path / "run")[-1]["valid_mlm_accuracy"] > 60
 
 
+@pytest.mark.slow
 def test_one_document_trains_without_nsp_and_keeps_no_untrained_head(tmp_path, capsys):
     text = write_documents(tmp_path / "book.txt", [sum(toy_documents(100), [])])
     trained = tfm.pretrain("bert", text, nsp=False, classic=True, norm="pre", steps=1, out=tmp_path / "run", **OPTIONS)

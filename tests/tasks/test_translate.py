@@ -61,6 +61,7 @@ def test_confidence_is_the_models_own_probability(translator):
     assert found[1].confidence == pytest.approx(math.prod(expected) ** (1 / len(ids)), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_two_hundred_lengths_take_few_compilations(translator):
     fresh = tfm.load(translator.folder)
     for length in range(1, 201):

@@ -144,6 +144,7 @@ def test_a_damaged_checkpoint_is_an_error(finished):
         tfm.load(finished)
 
 
+@pytest.mark.slow
 def test_a_save_that_fails_in_the_background_stops_the_run_and_the_same_command_goes_on(
     unbroken, tmp_path, monkeypatch
 ):
@@ -171,6 +172,7 @@ def test_the_counted_flops_are_those_of_the_compiled_products(tmp_path):
     assert 2 * job.task.row_flops == pytest.approx(3 * forward, rel=0.03)
 
 
+@pytest.mark.slow
 def test_grain_is_imported_before_the_reporter_imports_in_its_thread(tmp_path):
     program = f"""
 import sys, tfm

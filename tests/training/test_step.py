@@ -42,7 +42,7 @@ def test_the_validation_loss_is_the_mean_over_tokens_at_any_batch_size(job):
     log_probs = jax.nn.log_softmax(jax.jit(job.task.module.apply)(params, batch.source, batch.target))
     expected = -np.take_along_axis(log_probs, batch.labels[..., None], 2)[batch.target.segment_ids > 0].mean()
     for rows in (1, 3):
-        means = stepper(job).means(params, valid, rows)
+        means = stepper(job).evaluator.means(params, valid, rows)
         assert means["loss"] == pytest.approx(float(expected), rel=1e-5)
 
 
@@ -58,10 +58,11 @@ def test_a_step_donates_its_state_and_averages_the_weights(job):
     assert_close(state["average"], jax.tree.map(lambda a, b: 0.01 * a + 0.99 * b, before, state["params"]))
 
 
+@pytest.mark.slow
 def test_cores_that_share_an_update_make_the_one_that_each_would(job, monkeypatch):
     batch, states = job.task.train.batch(np.arange(8), np.arange(8, dtype=np.uint32)), []
     for fewest in (2000, np.inf):
-        monkeypatch.setattr(sharding.SharedUpdate, "fewest_sliced", fewest)
+        monkeypatch.setattr(sharding.SharedUpdate, "min_sharded_size", fewest)
         some = stepper(job, epsilon=1e-3)  # so that rounding in a gradient near 0 is not blown up
         state, _ = some.update(some.new_state(), batch, 0.1)
         assert state["params"]["params"]["embedding"]["table"].is_fully_replicated == (fewest > 2000)

@@ -5,7 +5,7 @@ from functools import partial
 
 from tfm.api import prepare_finetuning
 from tfm.cli.arguments import add_config, add_labelled, columns, given
-from tfm.cli.training import add_run, finish
+from tfm.cli.training import add_run, run_job
 from tfm.inference.problems.kinds import PROBLEMS
 from tfm.layers.config import TransformerConfig
 from tfm.tasks.finetune.presets import DROPOUT, RECIPES
@@ -36,4 +36,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(a: argparse.Namespace) -> None:
     options = given(a, TransformerConfig, TrainingConfig, PROBLEMS[a.kind].Options)
     request = Request(a.out, a.preset, cache=a.cache, options=options)
-    finish(partial(prepare_finetuning, a.kind, a.model, a.train, a.valid, columns(a)), request, a)
+    run_job(partial(prepare_finetuning, a.kind, a.model, a.train, a.valid, columns(a)), request, a)

@@ -40,7 +40,8 @@ def parse(argv: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
             command.add_arguments(subparser)
     arguments, others = parser.parse_known_args(argv)
     if others:
-        piped = "pipe the text in, or give --input FILE; " * ("input" in arguments and not others[0].startswith("-"))
+        is_text = "input" in arguments and not others[0].startswith("-")
+        piped = "pipe the text in, or give --input FILE; " if is_text else ""
         raise UserError(f"unrecognized arguments: {' '.join(others)}; {piped}see tfm {arguments.command} --help")
     return command, arguments
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tfm.api import prepare_pretraining
 from tfm.cli.arguments import add_documents, add_tfds
-from tfm.cli.training import add_training, finish, request
+from tfm.cli.training import add_training, request, run_job
 from tfm.data.readers.sources import TextSources
 from tfm.families import BACKBONES, resolve
 from tfm.training.sparse import SparseConfig
@@ -34,4 +34,4 @@ def run(a: argparse.Namespace) -> None:
     data = TextSources(a.text, a.valid_text, a.documents, a.tfds)
     presets = resolve(BACKBONES[a.kind].presets)
     dense = not isinstance(presets["tiny"].training, SparseConfig)
-    finish(partial(prepare_pretraining, a.kind, data, a.classic), request(a, presets), a, each_core=dense)
+    run_job(partial(prepare_pretraining, a.kind, data, a.classic), request(a, presets), a, each_core=dense)

@@ -5,7 +5,7 @@ from functools import partial
 
 from tfm.api import prepare
 from tfm.cli.arguments import add_columns, add_tfds
-from tfm.cli.training import add_training, finish, request
+from tfm.cli.training import add_training, request, run_job
 from tfm.data.readers.sources import PairSources
 from tfm.families import TRANSLATOR
 from tfm.tasks.translate.presets import PRESETS
@@ -25,4 +25,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(a: argparse.Namespace) -> None:
     data = PairSources(*(getattr(a, name) for name in PairSources._fields))
-    finish(partial(prepare, TRANSLATOR, data), request(a, PRESETS), a, each_core=True)
+    run_job(partial(prepare, TRANSLATOR, data), request(a, PRESETS), a, each_core=True)

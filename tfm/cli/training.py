@@ -43,7 +43,7 @@ def request(a: argparse.Namespace, presets: Mapping[str, Preset]) -> Request:
     return Request(a.out, a.preset, a.init, a.tokenizer, a.cache, given(a, *map(type, presets["tiny"])))
 
 
-def finish(prepare: Callable[[Request], Job], asked: Request, a: argparse.Namespace, each_core: bool = False) -> None:
+def run_job(prepare: Callable[[Request], Job], asked: Request, a: argparse.Namespace, each_core: bool = False) -> None:
     """`each_core` suits a step that costs far more than its update, which devices repeat or exchange."""
     hosts = given(a, ClusterConfig)
     if a.on is not None and not a.dry_run:

@@ -20,19 +20,19 @@ Offset = Int[Array, ""] | int
 class HeadsFirst(NamedTuple):
     """Stands in for `KeyValues`. XLA cancels these transposes against those in `attend`, so a step copies nothing."""
 
-    stored_keys: Float[Array, "batch heads depth keys"]
-    stored_values: Float[Array, "batch heads keys depth"]
+    stored_keys: Float[Array, "batch heads head_width keys"]
+    stored_values: Float[Array, "batch heads keys head_width"]
 
     @classmethod
     def of(cls, plain: KeyValues) -> "HeadsFirst":
         return cls(plain.keys.transpose(0, 2, 3, 1), plain.values.swapaxes(1, 2))
 
     @property
-    def keys(self) -> Float[Array, "batch keys heads depth"]:
+    def keys(self) -> Float[Array, "batch keys heads head_width"]:
         return self.stored_keys.transpose(0, 3, 1, 2)
 
     @property
-    def values(self) -> Float[Array, "batch keys heads depth"]:
+    def values(self) -> Float[Array, "batch keys heads head_width"]:
         return self.stored_values.swapaxes(1, 2)
 
 

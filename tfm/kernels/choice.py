@@ -12,6 +12,7 @@ from tfm.kernels.activation import epilogue_activate, recomputed_activate
 from tfm.kernels.checks import TOLERANCE, attention_mismatch, norm_mismatch
 from tfm.kernels.cpu_attention import cpu_attend
 from tfm.kernels.fused_attention import cudnn_attend, hopper_attend, splash_attend
+from tfm.kernels.last_block import skipping_states_at
 from tfm.kernels.linear import accelerator_affine, cpu_affine
 from tfm.kernels.norm import fast_add_and_norm, fast_layer_norm
 from tfm.kernels.vocabulary_loss import ACCELERATOR_LOSS, CPU_LOSS
@@ -22,7 +23,11 @@ from tfm.runtime.target import Target
 
 # A CPU would wait for the conversions of low-precision states, where an accelerator waits for memory.
 CPU = Operations(
-    affine=cpu_affine, layer_norm=fast_layer_norm, add_and_norm=fast_add_and_norm, vocabulary_loss=CPU_LOSS
+    affine=cpu_affine,
+    layer_norm=fast_layer_norm,
+    add_and_norm=fast_add_and_norm,
+    vocabulary_loss=CPU_LOSS,
+    states_at=skipping_states_at,
 )
 TPU = replace(
     CPU,

@@ -15,12 +15,12 @@ from tfm.layers.attention import MASKED, Mask
 
 
 def cpu_attend(
-    q: Float[Array, "batch queries heads depth"],
-    k: Float[Array, "batch keys heads depth"],
-    v: Float[Array, "batch keys heads depth"],
+    q: Float[Array, "batch queries heads head_width"],
+    k: Float[Array, "batch keys heads head_width"],
+    v: Float[Array, "batch keys heads head_width"],
     mask: Mask,
     bias: Float[Array, "#batch heads queries keys"] | None = None,
-) -> Float[Array, "batch queries heads depth"]:
+) -> Float[Array, "batch queries heads head_width"]:
     """Always in float32: these products are too small to gain from bfloat16."""
     q, k, v = (x.astype(jnp.float32).swapaxes(1, 2) for x in (q, k, v))
     if bias is not None:

@@ -14,13 +14,13 @@ _ADDED = -1
 
 
 def cudnn_attend(
-    q: Float[Array, "batch queries heads depth"],
-    k: Float[Array, "batch keys heads depth"],
-    v: Float[Array, "batch keys heads depth"],
+    q: Float[Array, "batch queries heads head_width"],
+    k: Float[Array, "batch keys heads head_width"],
+    v: Float[Array, "batch keys heads head_width"],
     mask: Mask,
     bias: Float[Array, "#batch heads queries keys"] | None = None,
     implementation: Literal["cudnn", "xla"] = "cudnn",
-) -> Float[Array, "batch queries heads depth"]:
+) -> Float[Array, "batch queries heads head_width"]:
     """cuDNN has no segment ids, so packing goes in as a dense mask."""
     if v.shape[-1] != q.shape[-1]:  # the one-hot values that read out attention's weights
         return attend(q, k, v, mask, bias)
@@ -34,13 +34,13 @@ def cudnn_attend(
 
 
 def hopper_attend(
-    q: Float[Array, "batch queries heads depth"],
-    k: Float[Array, "batch keys heads depth"],
-    v: Float[Array, "batch keys heads depth"],
+    q: Float[Array, "batch queries heads head_width"],
+    k: Float[Array, "batch keys heads head_width"],
+    v: Float[Array, "batch keys heads head_width"],
     mask: Mask,
     bias: Float[Array, "#batch heads queries keys"] | None = None,
     interpret: Any = None,
-) -> Float[Array, "batch queries heads depth"]:
+) -> Float[Array, "batch queries heads head_width"]:
     """With the settings of Pallas's interpreter in `interpret`, it runs slowly on any device."""
     from tfm.kernels.hopper_attention import BLOCK, Tiles, flash_attend  # slow to import
 
@@ -54,13 +54,13 @@ def hopper_attend(
 
 
 def splash_attend(
-    q: Float[Array, "batch queries heads depth"],
-    k: Float[Array, "batch keys heads depth"],
-    v: Float[Array, "batch keys heads depth"],
+    q: Float[Array, "batch queries heads head_width"],
+    k: Float[Array, "batch keys heads head_width"],
+    v: Float[Array, "batch keys heads head_width"],
     mask: Mask,
     bias: Float[Array, "#batch heads queries keys"] | None = None,
     interpret: bool = False,
-) -> Float[Array, "batch queries heads depth"]:
+) -> Float[Array, "batch queries heads head_width"]:
     """With `interpret`, it runs slowly on any device."""
     from jax.experimental.pallas.ops.tpu import splash_attention as splash  # slow to import
 

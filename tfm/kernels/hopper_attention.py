@@ -53,13 +53,13 @@ def _spans(visited: Array) -> Array:
 
 @partial(jax.custom_vjp, nondiff_argnums=(4, 5))
 def flash_attend(
-    q: Float[Array, "batch queries heads depth"],
-    k: Float[Array, "batch keys heads depth"],
-    v: Float[Array, "batch keys heads depth"],
+    q: Float[Array, "batch queries heads head_width"],
+    k: Float[Array, "batch keys heads head_width"],
+    v: Float[Array, "batch keys heads head_width"],
     tiles: Tiles,
     causal: bool,
     interpret: Any,
-) -> Float[Array, "batch queries heads depth"]:
+) -> Float[Array, "batch queries heads head_width"]:
     """Lengths are multiples of `BLOCK`. A query that sees no key gives zeros."""
     return _forward(q, k, v, tiles, causal, interpret)[0]
 

@@ -36,6 +36,7 @@ class ChunkedLoss:
         dtype: DTypeLike = jnp.float32,
         bias: Float[Array, " vocab"] | None = None,
     ) -> Float[Array, ""]:
+        """It has no gradient with respect to `weights`, which are data."""
         weights = jax.lax.stop_gradient(weights)
 
         def smoothed(entries: Array) -> Array:

@@ -39,26 +39,27 @@ class Mask:
 
 
 def attend(
-    q: Float[Array, "batch queries heads depth"],
-    k: Float[Array, "batch keys heads depth"],
-    v: Float[Array, "batch keys heads depth"],
+    q: Float[Array, "batch queries heads head_width"],
+    k: Float[Array, "batch keys heads head_width"],
+    v: Float[Array, "batch keys heads head_width"],
     mask: Mask,
     bias: Float[Array, "#batch heads queries keys"] | None = None,
-) -> Float[Array, "batch queries heads depth"]:
+) -> Float[Array, "batch queries heads head_width"]:
     """softmax(QKᵀ / √d + bias) V."""
     scores = einsum("bqhd,bkhd->bhqk", q, k) / math.sqrt(q.shape[-1])
     if bias is not None:
         scores += bias
     weights = jax.nn.softmax(jnp.where(mask.dense(), scores, MASKED))
-    return einsum("bhqk,bhkd->bhqd", weights, v.swapaxes(1, 2), v.dtype).swapaxes(1, 2)
+    heads = einsum("bhqk,bhkd->bhqd", weights, v.swapaxes(1, 2), v.dtype)  # each head's weights times its values
+    return heads.swapaxes(1, 2)
 
 
 Attend = Callable[[Array, Array, Array, Mask, Array | None], Array]
 
 
 class KeyValues(NamedTuple):
-    keys: Float[Array, "batch keys heads depth"]
-    values: Float[Array, "batch keys heads depth"]
+    keys: Float[Array, "batch keys heads head_width"]
+    values: Float[Array, "batch keys heads head_width"]
 
 
 class MultiHeadAttention(nn.Module):
@@ -99,7 +100,7 @@ class MultiHeadAttention(nn.Module):
 
     def _split_heads(
         self, x: Float[Array, "batch length width"], positions: Int[Array, "batch length"] | None = None
-    ) -> Float[Array, "batch length heads depth"]:
+    ) -> Float[Array, "batch length heads head_width"]:
         """With RoPE, queries and keys are also turned by their `positions`."""
         x = x.reshape(*x.shape[:2], self.config.heads, self.config.head_width)
         if positions is not None and self.config.positions == "rope":

@@ -14,7 +14,6 @@ from tfm.layers.dropout import Dropout, Seeds
 from tfm.layers.feed_forward import FeedForward
 from tfm.layers.norm import LayerNorm
 from tfm.layers.operations import PLAIN, Operations
-from tfm.layers.pooling import gather
 
 States = Float[Array, "batch length width"]
 SUBLAYERS = ("self_attention", "cross_attention", "feed_forward")
@@ -46,9 +45,11 @@ class Block(nn.Module):
 
     def setup(self) -> None:
         config, operations = self.config, self.operations
-        own_or_stock = operations.attend if self.attend is attend else self.attend
-        self.self_attention = MultiHeadAttention(config, self.dtype, own_or_stock, operations.affine)
-        self.cross_attention = MultiHeadAttention(config, self.dtype, own_or_stock, operations.affine)
+        # A user's own attention function wins over a kernel.
+        attention = self.attend if self.attend is not attend else operations.attend
+        self.self_attention = MultiHeadAttention(config, self.dtype, attention, operations.affine)
+        # A sublayer gets parameters only when it is called, so an encoder has none for this one.
+        self.cross_attention = MultiHeadAttention(config, self.dtype, attention, operations.affine)
         self.feed_forward = FeedForward(config, self.dtype, operations.affine, operations.activate)
         norm = partial(LayerNorm, config.width, config.norm_epsilon, operations.layer_norm, operations.add_and_norm)
         self.norm = {name: norm() for name in SUBLAYERS}
@@ -92,14 +93,3 @@ class Block(nn.Module):
         if self.config.norm == "pre":
             return x + dropout(y)
         return self.norm[sublayer].of_sum(x, y, dropout)
-
-    def at(
-        self, x: States, context: Context, indices: Int[Array, "batch indices"]
-    ) -> Float[Array, "batch indices width"]:
-        """An encoder's new states at some tokens alone. It cannot express a causal mask or a bias."""
-        y = self._pre_norm("self_attention", x)
-        key_values = self.self_attention.key_values(y, context.positions)
-        mask = Mask(gather(context.mask.query_segments, indices), context.mask.key_segments)
-        y = self.self_attention(gather(y, indices), key_values, mask, gather(context.positions, indices))
-        x = self._add_and_norm("self_attention", gather(x, indices), y, context)
-        return self._feed_forward(x, context)

@@ -49,6 +49,7 @@ class Embedding(nn.Module):
         check_range(tokens.positions, config.max_length, "position")
         x = look_up(self.table, tokens.ids, "token id") * self.scale
         if config.positions == "learned":
+            # They start as small as the tokens' rows, and so are scaled like them. Sinusoids are of size 1 already.
             x += look_up(self.positions, tokens.positions, "position") * self.scale
         elif config.positions == "sinusoidal":
             x += look_up(jnp.asarray(sinusoids(config.max_length, config.width)), tokens.positions, "position")

@@ -25,7 +25,7 @@ def vocabulary_loss(
         logits += bias
     targets = (1 - smoothing) * jax.nn.one_hot(labels, len(table)) + smoothing / len(table)
     losses = -jnp.sum(targets * jax.nn.log_softmax(logits), axis=-1)
-    return jnp.sum(jax.lax.stop_gradient(weights) * losses)
+    return jnp.sum(weights * losses)
 
 
 VocabularyLoss = Callable[..., Array]

@@ -1,12 +1,16 @@
 """The functions that a module computes with. They are the plain ones, unless a caller passes in faster twins."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+
+from jaxtyping import Array
 
 from tfm.layers.attention import Attend, attend
 from tfm.layers.feed_forward import Activate, activate
 from tfm.layers.linear import Affine, affine
 from tfm.layers.loss import VocabularyLoss, vocabulary_loss
 from tfm.layers.norm import AddAndNorm, Normalise, add_and_norm, layer_norm
+from tfm.layers.pooling import states_at
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,7 @@ class Operations:
     add_and_norm: AddAndNorm = add_and_norm
     activate: Activate = activate
     vocabulary_loss: VocabularyLoss = vocabulary_loss
+    states_at: Callable[..., Array] = states_at
     low_precision_states: bool = False  # a stack keeps its states in the model's `dtype`, and not in float32
 
 

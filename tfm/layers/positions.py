@@ -12,8 +12,8 @@ def sinusoids(length: int, width: int) -> Float[np.ndarray, "length width"]:
 
 
 def rotate(
-    x: Float[Array, "batch length heads depth"], positions: Int[Array, "batch length"], max_length: int
-) -> Float[Array, "batch length heads depth"]:
+    x: Float[Array, "batch length heads head_width"], positions: Int[Array, "batch length"], max_length: int
+) -> Float[Array, "batch length heads head_width"]:
     """RoPE (Su et al. 2021): turns each pair of neighbouring features by an angle that grows with position."""
     table = jnp.asarray(sinusoids(max_length, x.shape[-1]))
     table = table.at[positions].get(mode="fill", fill_value=jnp.nan)[:, :, None]
@@ -21,20 +21,6 @@ def rotate(
     pairs = x.reshape(*x.shape[:-1], -1, 2)
     even, odd = pairs[..., 0], pairs[..., 1]
     return jnp.stack([even * cos - odd * sin, odd * cos + even * sin], axis=-1).reshape(x.shape)
-
-
-def neighbour_biases(heads: int, depth: int) -> tuple[Float[np.ndarray, " width"], Float[np.ndarray, " width"]]:
-    """Query and key biases under which, with RoPE, half the heads look at the tokens 1, -1, 2, -2, ... places away.
-
-    A query bias is its key bias turned by the head's offset, so the two line up at that distance. Only the quickly
-    turning features take part, which leaves the slow ones to match on content.
-    """
-    head = np.arange(heads)[:, None]
-    offsets, speeds = (head // 2 + 1) * (-1) ** head, 10000 ** (-np.arange(0, depth, 2) / depth)
-    quick = speeds > 0.05
-    keys = np.sqrt(9 * np.sqrt(depth) / quick.sum()) * quick * (head < (heads + 1) // 2) + 0j
-    queries = keys * np.exp(1j * offsets * speeds)
-    return queries.view(float).ravel().astype(np.float32), keys.view(float).ravel().astype(np.float32)
 
 
 def alibi(

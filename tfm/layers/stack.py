@@ -6,7 +6,7 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from tfm.layers.attention import Attend, KeyValues, Mask, attend
 from tfm.layers.block import Block, BlockCache, Context, States
@@ -14,7 +14,6 @@ from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds
 from tfm.layers.norm import LayerNorm
 from tfm.layers.operations import PLAIN, Operations
-from tfm.layers.pooling import gather
 from tfm.layers.positions import alibi
 from tfm.tokens import Tokens
 
@@ -45,7 +44,7 @@ class Stack(nn.Module):
     operations: Operations = PLAIN
 
     def setup(self) -> None:
-        block = nn.remat(self.block, methods=("__call__", "at")) if self.remat else self.block
+        block = nn.remat(self.block) if self.remat else self.block
         self.layer = [
             block(self.config, self.dtype, self.attend, operations=self.operations) for _ in range(self.depth)
         ]
@@ -95,18 +94,3 @@ class Stack(nn.Module):
     @property
     def _state_dtype(self) -> DTypeLike:
         return self.dtype if self.operations.low_precision_states else jnp.float32
-
-    def at(
-        self, x: States, tokens: Tokens, seeds: Seeds | None, indices: Int[Array, "batch indices"]
-    ) -> Float[Array, "batch indices width"]:
-        """The last states at some tokens, such as the masked ones. If they are few, the last block skips the rest."""
-        stock = self.block is Block and self.attend is attend  # a user's own parts always get whole rows
-        few = indices.shape[1] < 0.75 * x.shape[1]
-        if not (stock and few) or self.causal or self.config.positions == "alibi":
-            states, _ = self(x, tokens, seeds)
-            return gather(states, indices)
-        context = self._context(tokens, seeds, None, None)
-        x = x.astype(self._state_dtype)
-        for block in self.layer[:-1]:
-            x, _ = block(x, context)
-        return self._output(self.layer[-1].at(x, context, indices))

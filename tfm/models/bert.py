@@ -72,7 +72,7 @@ class Bert(nn.Module):
     def setup(self) -> None:
         config, operations = self.config, self.operations
         self.embedding = Embedding(config, self.dtype)
-        if config.types:
+        if config.types:  # they start as small as the paper's at every size
             self.types = self.param("types", nn.initializers.normal(0.02), (config.types, config.width))
         self.embedding_norm = LayerNorm(config.width, config.norm_epsilon, operations.layer_norm)
         self.encoder = Stack(
@@ -95,8 +95,18 @@ class Bert(nn.Module):
         states, _ = self.encoder(x, tokens, seeds)
         return states
 
+    def features(
+        self, tokens: Tokens, type_ids: TypeIds, seeds: Seeds | None, indices: Int[Any, "batch indices"]
+    ) -> Float[Array, "batch indices width"]:
+        """The same states at `indices` alone, which is all that training reads: the masked tokens, or [CLS].
+
+        A model with one type embedding reads a pair as one text.
+        """
+        x = self._embed(tokens, type_ids if self.config.types > 1 else None, seeds)
+        return self.operations.states_at(self.encoder, x, tokens, seeds, indices)
+
     def _embed(self, tokens: Tokens, type_ids: TypeIds | None, seeds: Seeds | None) -> States:
-        """Figure 2: the sum of the token's, the position's and the type's embeddings."""
+        """Figure 2. The paper's segment embeddings are `types` here, since a segment is one example of a packed row."""
         x = self.embedding(tokens)
         if self.config.types:
             x += self.types[0] if type_ids is None else look_up(self.types, type_ids, "type id")
@@ -121,14 +131,7 @@ class Bert(nn.Module):
         """Task 2. Class 0: B follows A. Class 1: B is from another document."""
         return self.next_sentence(self.pool(cls_states))
 
-    # The rest is the `Backbone` of `heads.py`.
-
-    def features(
-        self, tokens: Tokens, type_ids: TypeIds, seeds: Seeds | None, indices: Int[Any, "batch indices"]
-    ) -> Float[Array, "batch indices width"]:
-        """The last states at `indices`. A model with one type of text reads a pair as one text."""
-        x = self._embed(tokens, type_ids if self.config.types > 1 else None, seeds)
-        return self.encoder.at(x, tokens, seeds, indices)
+    # With `features`, the rest makes it a `Backbone` for fine-tuning (`heads.py`).
 
     @property
     def feature_shape(self) -> tuple[int, ...]:

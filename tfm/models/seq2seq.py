@@ -70,9 +70,10 @@ class Seq2Seq(nn.Module):
         """Logits of the token that follows each target token."""
         memory = self.encode(source, seeds)
         states = self.decode(target, memory, seeds)
-        return self.embedding.logits(states)
+        return self.logits(states)
 
     def encode(self, source: Tokens, seeds: Seeds | None = None) -> Memory:
+        """The encoder's output, as the keys and values that the decoder's cross-attention reads."""
         x = dropout(self.embedding(source), self.config.dropout, seeds, ("source",))
         states, _ = self.encoder(x, source, seeds)
         return self.decoder.memory(states, source.segment_ids)
@@ -84,6 +85,9 @@ class Seq2Seq(nn.Module):
         x = dropout(self.embedding(target), self.config.dropout, seeds, ("target",))
         states, _ = self.decoder(x, target, seeds, memory)
         return states
+
+    def logits(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
+        return self.embedding.logits(states)
 
     def loss(
         self, source: Tokens, target: Tokens, labels: Int[Any, "batch length"], smoothing: float, seeds: Seeds | None
@@ -98,7 +102,7 @@ class Seq2Seq(nn.Module):
     ) -> tuple[Float[Array, "batch new vocab"], list[KeyValues]]:
         """A step of decoding: the logits after each new token, and the cache's keys and values with theirs added."""
         states, key_values = self.decoder(self.embedding(target), target, None, memory, cache)
-        return self.embedding.logits(states), key_values
+        return self.logits(states), key_values
 
 
 def init_seq2seq(module: Seq2Seq, key: Array) -> Any:

@@ -20,7 +20,7 @@ from tfm.runtime.target import Target
 from tfm.training.budget import Budget, total_steps
 from tfm.training.config import TrainingConfig
 from tfm.training.loop import Trainer
-from tfm.training.planning import Plan, least_plan
+from tfm.training.planning import Plan, fitting_plan
 from tfm.training.run import Run, Settings, digest_params, name_overrides, require_overrides
 from tfm.training.step import steps_per_epoch
 from tfm.training.task import Task
@@ -29,13 +29,13 @@ from tfm.training.task import Task
 INIT_RATE_DIVISOR = 5
 
 
-Model = TypeVar("Model", bound=Any)
+AnyConfig = TypeVar("AnyConfig", bound=Any)
 Options = TypeVar("Options", bound=Config)
 AnyTask = TypeVar("AnyTask", bound=Task)
 
 
-class Preset(NamedTuple, Generic[Model, Options]):
-    model: Model
+class Preset(NamedTuple, Generic[AnyConfig, Options]):
+    model: AnyConfig
     training: TrainingConfig
     options: Options
 
@@ -79,7 +79,7 @@ class Job(Generic[AnyTask]):
             lambda: require_kernel(self.training.attention, setup.target, setup.model, self.training.dtype)
         )
         memory = min(map(float, cluster.gather(str(device_memory(setup.target)))))
-        return least_plan(self.task, setup.training, setup.target, memory)
+        return fitting_plan(self.task, setup.training, setup.target, memory)
 
     def dry_run(self) -> dict[str, Any]:
         plan = self.plan()
@@ -108,7 +108,7 @@ class Job(Generic[AnyTask]):
         Trainer(plan.stepper, run, started).fit(self.params, *setup.notes, plan.describe(setup.training))
 
 
-class Setup(Generic[Model, Options]):
+class Setup(Generic[AnyConfig, Options]):
     """The configs of a run: the flags that were given, over those of the run that is resumed, or else over a preset.
 
     `published` is the recipe for a model to start from that names no preset. If that model `continues` what it was
@@ -119,9 +119,9 @@ class Setup(Generic[Model, Options]):
         self,
         task: str,
         request: Request,
-        presets: Mapping[str, Preset[Model, Options]],
+        presets: Mapping[str, Preset[AnyConfig, Options]],
         metrics: tuple[str, ...],
-        published: Preset[Model, Options] | None = None,
+        published: Preset[AnyConfig, Options] | None = None,
         continues: bool = True,
     ) -> None:
         self.task, self.request, self.start = task, request, request.start
@@ -193,9 +193,9 @@ class Setup(Generic[Model, Options]):
         }
         if self.earlier and self._stored:
             settings["inputs"]["--init"] = settings["inputs"]["--init"] or self.earlier["inputs"]["--init"]
-            whole = {
-                name: dataclasses.asdict(config) | self.earlier[name] for name, config in self._stored._asdict().items()
-            }
+            whole = {name: dataclasses.asdict(config) for name, config in self._stored._asdict().items()}
+            whole["model"]["vocab_size"] = self.earlier["model"]["vocab_size"]
+            whole["options"]["vocab_size"] = self.earlier["options"]["vocab_size"]
             self.run.require_same(self.earlier | whole, settings)
         return settings
 
@@ -222,7 +222,8 @@ class Setup(Generic[Model, Options]):
             **overrides,
         }
 
-    def _configs(self, preset: Preset[Model, Options], continues: bool) -> Preset[Model, Options]:
+    def _configs(self, preset: Preset[AnyConfig, Options], continues: bool) -> Preset[AnyConfig, Options]:
+        """Each of these wins over those before it: the preset, --init, the run that is resumed, and the flags."""
         given = self.request.options
         refuse_unknown(given, type(preset.model), TrainingConfig, type(preset.options))
         model, training, options = preset
@@ -242,7 +243,11 @@ class Setup(Generic[Model, Options]):
         return Preset(model.updated(given), training, options.updated(given))
 
 
-def _stored_configs(settings: Settings, like: Preset[Model, Options]) -> Preset[Model, Options]:
-    """A field that an older run lacks has its class's default, which is how things were before it was added."""
-    model = type(like.model)(**settings["model"] | {"vocab_size": settings["options"]["vocab_size"]})
-    return Preset(model, type(like.training)(**settings["training"]), type(like.options)().updated(settings["options"]))
+def _stored_configs(settings: Settings, like: Preset[AnyConfig, Options]) -> Preset[AnyConfig, Options]:
+    model = like.model.from_stored(settings["model"] | {"vocab_size": settings["options"]["vocab_size"]})
+    training = like.training.from_stored(settings["training"])
+    # A trace is of one command, and saving no memory is what fitting tries first.
+    afresh = {"profile": False, "remat": training.remat or None}
+    if training.accumulate == 1:
+        afresh["accumulate"] = None
+    return Preset(model, training.updated(afresh), like.options.from_stored(settings["options"]))

@@ -72,8 +72,10 @@ class Trainer:
         if peak := peak_memory():
             say(f"peak memory: {peak / 1e9:.2f} GB a device")
         progress = self.progress
-        best = f"the best {self.config.best_metric}, {progress.best_score:.2f}, was at step {progress.best_step}; "
-        say(f"finished at step {progress.step}; {best * self.task.keeps_best}saved in {self.run.folder}")
+        best = ""
+        if self.task.keeps_best:
+            best = f"the best {self.config.best_metric}, {progress.best_score:.2f}, was at step {progress.best_step}; "
+        say(f"finished at step {progress.step}; {best}saved in {self.run.folder}")
 
     def _train(self, state: State, reporter: Reporter | Silent, signals: list[int]) -> None:
         config, progress, budget, stepper = self.config, self.progress, self.budget, self.stepper
@@ -88,27 +90,28 @@ class Trainer:
         unread: list[tuple[int, Sums]] = []
         with contextlib.closing(batches), Profiler(traces, progress.step, budget.total) as profiler:
             while not self.finished:
-                step = progress.step = progress.step + 1
+                progress.step += 1
+                step = progress.step
                 rate = learning_rate(config, step, budget.total)
                 profiler.before(step, state)
                 state, results = stepper.update(state, next(batches), rate)
                 unread.append((step, results))
                 budget.note_step(step)
-                proposed = max(signals, default=0), self.run.checkpoints.failed(), budget.total * cluster.is_leader()
-                stop, failed, total = agreement.exchange(*proposed)
+                # All processes stop at the same step, and the first one's clock decides the total.
+                own_total = budget.total if cluster.is_leader() else 0
+                stop, failed, total = agreement.exchange(
+                    max(signals, default=0), self.run.checkpoints.failed(), own_total
+                )
                 budget.total = max(total, step)
                 if failed:
-                    return
+                    return  # waiting for the save raises its error
 
                 log = self.finished or step % config.log_every == 0
                 validate = self.finished or step % config.eval_every == 0
                 save = validate or step % config.checkpoint_every == 0 or stop
                 # The newest result is left unread when nothing needs it, so that the devices never wait for the host.
                 while len(unread) > (0 if log or save else 1):
-                    number, read = unread.pop(0)
-                    read = stepper.layout.to_host(read)
-                    self._require_finite(number, read, "the loss or its gradient")
-                    losses.append(float(read["loss"]))
+                    losses.append(self._read_loss(*unread.pop(0)))
                 if losses:
                     speed = len(losses) / (time.monotonic() - since)
                     record = {"step": step, "loss": sum(losses) / len(losses), "learning_rate": rate}
@@ -122,6 +125,11 @@ class Trainer:
                     if stop:
                         signals[:] = [stop]  # every process leaves by the same signal, so none waits for another
                         return
+
+    def _read_loss(self, step: int, results: Sums) -> float:
+        results = self.stepper.layout.to_host(results)
+        self._require_finite(step, results, "the loss or its gradient")
+        return float(results["loss"])
 
     def _pace(self, steps_per_second: float) -> Record:
         record = {"tokens_per_second": steps_per_second * self.step_tokens}
@@ -172,7 +180,7 @@ class Trainer:
         layout, rows, total = self.stepper.layout, self.stepper.batch_rows, self.budget.total
         shapes = self.stepper.shapes
         parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes["params"]))
-        hosts = f" in {jax.process_count()} processes" * (jax.process_count() > 1)
+        hosts = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
         say(
             f"{counted(jax.device_count(), 'device')} ({jax.devices()[0].device_kind}){hosts}, {layout.name} parallel, "
             f"{self.config.dtype}, {parameters:,} parameters"

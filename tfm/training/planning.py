@@ -39,7 +39,7 @@ class Plan:
     def fits(self) -> bool:
         return self.state_fits and self.state + self.working <= USABLE * self.memory
 
-    def with_more_parts(self) -> "Plan | None":
+    def with_more_accumulation(self) -> "Plan | None":
         """With the fewest parts that may fit, if working memory is the gradients and a share for each row."""
         rows = -(-self.device_rows // self.stepper.accumulate)
         if rows == 1:
@@ -93,19 +93,24 @@ class Plan:
         }
 
 
-def least_plan(task: Task, asked: TrainingConfig, target: Target, memory: float) -> Plan:
+def fitting_plan(task: Task, asked: TrainingConfig, target: Target, memory: float) -> Plan:
     """The first plan that fits in `memory`, or else the last that was tried. A flag that was given stands.
 
     Accumulation comes first, since it repeats no arithmetic.
     """
 
-    def with_least_parts(task: Task, remat: bool) -> Plan:
+    def with_least_accumulation(task: Task, remat: bool) -> Plan:
         plan = Plan(task, dataclasses.replace(asked, accumulate=asked.accumulate or 1, remat=remat), target, memory)
-        while asked.accumulate is None and plan.state_fits and not plan.fits and (smaller := plan.with_more_parts()):
+        while (
+            asked.accumulate is None
+            and plan.state_fits
+            and not plan.fits
+            and (smaller := plan.with_more_accumulation())
+        ):
             plan = smaller
         return plan
 
-    plan = with_least_parts(task, bool(asked.remat))
+    plan = with_least_accumulation(task, bool(asked.remat))
     if asked.remat is None and plan.state_fits and not plan.fits and (rematerialised := task.rematerialised()):
-        plan = with_least_parts(rematerialised, True)
+        plan = with_least_accumulation(rematerialised, True)
     return plan

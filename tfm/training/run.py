@@ -82,7 +82,8 @@ class Run:
         if differences:
             raise UserError(
                 f"{self.folder} was trained with {'; '.join(differences)}. "
-                "Repeat its command to resume, or give a new --out (with --init to start from its weights)"
+                "To resume, give the same data and leave out what differs; or give a new --out (with --init to start "
+                "from its weights)"
             )
 
     def write_settings(self, settings: Settings) -> None:

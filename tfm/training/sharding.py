@@ -9,14 +9,15 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from tfm.data.datasets.batches import Batch
+from tfm.errors import UserError
 from tfm.runtime.devices import Params, over_rows
 from tfm.runtime.target import ROWS, Target
 from tfm.training.config import TrainingConfig
 
 State = dict[str, Any]  # step, params, optimizer, and average if the weights are averaged
 # (params, one device's rows) -> what the update needs, the same on every device
-Gather = Callable[[Params, Batch], Any]
-# (state, what was gathered, rate) -> (new state, metrics)
+Gradients = Callable[[Params, Batch], Any]
+# (state, what that gave, rate) -> (new state, metrics)
 Apply = Callable[[State, Any, jax.Array], tuple[State, Any]]
 
 
@@ -24,15 +25,15 @@ class DataParallel:
     """Rows are sharded, and every device has the whole state."""
 
     name = "data"
-    fewest_sliced = math.inf  # numbers in an array of the state
+    min_sharded_size = math.inf  # numbers in an array of the state
 
-    def __init__(self, gather: Gather, apply: Apply, shapes: State, target: Target) -> None:
+    def __init__(self, gradients: Gradients, apply: Apply, shapes: State, target: Target) -> None:
         self.target = target
         self.mesh = target.mesh
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
         self.by_row = NamedSharding(self.mesh, PartitionSpec(ROWS))
         self.shardings = jax.tree.map(self._sharding, shapes)
-        self.step = self._compile(gather, apply)
+        self.step = self._compile(gradients, apply)
         self._whole = jax.jit(lambda x: x, out_shardings=self.replicated)
 
     def lower(self, shapes: State, batch: Batch) -> Any:
@@ -66,13 +67,13 @@ class DataParallel:
     def _sharding(self, shape: jax.ShapeDtypeStruct) -> NamedSharding:
         """Along the longest side that divides by the devices, if any does."""
         sizes = [size if size % self.mesh.size == 0 else 0 for size in shape.shape]
-        if shape.size < self.fewest_sliced or not any(sizes):
+        if shape.size < self.min_sharded_size or not any(sizes):
             return self.replicated
         return NamedSharding(self.mesh, PartitionSpec(*[None] * int(np.argmax(sizes)), ROWS))
 
-    def _compile(self, gather: Gather, apply: Apply) -> Any:
+    def _compile(self, gradients: Gradients, apply: Apply) -> Any:
         # Under shard_map a fused kernel sees one device's rows, and gradients cross devices once a step.
-        spread = over_rows(gather, self.mesh, summed=True)
+        spread = over_rows(gradients, self.mesh, summed=True)
         return self.target.jit(
             lambda state, batch, rate: apply(state, spread(state["params"], batch), rate),
             in_shardings=(self.shardings, self.by_row, self.replicated),
@@ -84,14 +85,14 @@ class DataParallel:
 class SharedUpdate(DataParallel):
     """The cores of one CPU would all make the same update. Here each keeps and updates a slice of a large array."""
 
-    fewest_sliced = 10_000  # a smaller one is updated sooner than its slices are exchanged
+    min_sharded_size = 10_000  # a smaller one is updated sooner than its slices are exchanged
 
 
 class FullySharded(DataParallel):
     """Each device keeps a slice of each array of the state. A step gathers the parameters for as long as it runs."""
 
     name = "fsdp"
-    fewest_sliced = 0
+    min_sharded_size = 0
 
 
 class Pmapped(DataParallel):
@@ -124,13 +125,15 @@ class Pmapped(DataParallel):
     def to_host(self, tree: Any) -> Any:
         return jax.tree.map(lambda x: np.array(x.addressable_data(0)).reshape(x.shape[1:]), tree)
 
-    def _compile(self, gather: Gather, apply: Apply) -> Any:
+    def _compile(self, gradients: Gradients, apply: Apply) -> Any:
         return jax.pmap(
-            lambda state, batch, rate: apply(state, gather(state["params"], batch), rate), ROWS, donate_argnums=0
+            lambda state, batch, rate: apply(state, gradients(state["params"], batch), rate), ROWS, donate_argnums=0
         )
 
 
 def parallelism(config: TrainingConfig, target: Target) -> type[DataParallel]:
+    if config.pmap and not target.present:
+        raise UserError("--pmap compiles only for devices that are here; the plan without it is of the same step")
     if config.fsdp or config.pmap:
         return FullySharded if config.fsdp else Pmapped
     one_cpu = target.platform == "cpu" and jax.process_count() == 1

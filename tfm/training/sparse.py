@@ -35,7 +35,7 @@ class SparseStepper(Stepper):
 
     def gradients(self, params: Params, batch: Batch) -> Any:
         weights = jax.lax.psum(self.task.weights(batch), ROWS)
-        loss, gradients = jax.value_and_grad(self._objective)(self._read(params, batch), batch, weights)
+        loss, gradients = jax.value_and_grad(self._objective)(self._looked_up(params, batch), batch, weights)
         everywhere = jax.lax.all_gather((self.task.rows_read(batch), gradients), ROWS, tiled=True)
         return jax.lax.psum(loss, ROWS), weights[self.task.losses[0]], *everywhere
 

@@ -31,7 +31,7 @@ class Stepper:
         self.task, self.config = task, config
         self.optimizer = make_optimizer(config)
         self.evaluator = Evaluator(
-            lambda params, batch: task.sums(self._read(params, batch), batch, False), task.weights
+            lambda params, batch: task.sums(self._looked_up(params, batch), batch, False), task.weights
         )
         self.batch_rows = batch_rows(task.train, config.batch_tokens)
         self.accumulate = config.accumulate or 1
@@ -57,45 +57,55 @@ class Stepper:
     def gradients(self, params: Params, batch: Batch) -> tuple[Float[Array, ""], Params]:
         """Given one device's rows, the objective on the whole batch, and its gradient."""
         weights = jax.lax.psum(self.task.weights(batch), ROWS)
+        trainable = self._trainable(params)
 
-        def objective(trained: Params, part: Batch) -> Array:
-            return self._objective(jax.tree.map(lambda p, t: p if t is None else t, params, trained), part, weights)
+        @jax.value_and_grad
+        def loss_and_gradients(trainable: Params, micro_batch: Batch) -> Array:
+            whole = jax.tree.map(lambda frozen, trained: frozen if trained is None else trained, params, trainable)
+            return self._objective(whole, micro_batch, weights)
 
-        def add(total: Any, part: Batch) -> tuple[Any, None]:
-            return optax.tree.add(total, jax.value_and_grad(objective)(trained, part)), None
+        def accumulate(total: Any, micro_batch: Batch) -> tuple[Any, None]:
+            return optax.tree.add(total, loss_and_gradients(trainable, micro_batch)), None
 
-        trained = self._trained(params)
         if self.accumulate == 1:
-            return jax.lax.psum(jax.value_and_grad(objective)(trained, batch), ROWS)
-        parts = jax.tree.map(lambda x: x.reshape(self.accumulate, -1, *x.shape[1:]), batch)
-        return jax.lax.psum(jax.lax.scan(add, (jnp.zeros(()), optax.tree.zeros_like(trained)), parts)[0], ROWS)
+            total = loss_and_gradients(trainable, batch)
+        else:
+            micro_batches = jax.tree.map(lambda x: x.reshape(self.accumulate, -1, *x.shape[1:]), batch)
+            zeros = jnp.zeros(()), optax.tree.zeros_like(trainable)
+            total, _ = jax.lax.scan(accumulate, zeros, micro_batches)
+        return jax.lax.psum(total, ROWS)
 
-    def _read(self, params: Params, batch: Batch) -> Params:
-        rows = self.task.rows_read(batch)
-        return params if rows is None else jax.tree.map(lambda table, some: table[some], params, rows)
-
-    def _objective(self, params: Params, part: Batch, weights: Sums) -> Array:
-        sums = self.task.sums(params, part, True)
+    def _objective(self, params: Params, micro_batch: Batch, weights: Sums) -> Array:
+        sums = self.task.sums(params, micro_batch, training=True)
         return jnp.stack([sums[name] / jnp.maximum(weights[name], 1) for name in self.task.losses]).sum()
 
-    def _new_optimizer(self, params: Params) -> Any:
-        return self.optimizer.init(self._trained(params))
+    def _looked_up(self, params: Params, batch: Batch) -> Params:
+        """For a sparse task, the entries of its tables that the batch reads."""
+        indices = self.task.rows_read(batch)
+        return params if indices is None else jax.tree.map(lambda table, some: table[some], params, indices)
 
-    def _trained(self, params: Params) -> Params:
+    def _new_optimizer(self, params: Params) -> Any:
+        return self.optimizer.init(self._trainable(params))
+
+    def _trainable(self, params: Params) -> Params:
         """None stands for each frozen parameter, which so has no gradient, optimizer state or weight decay."""
 
-        def part(path: Any, x: Array) -> Array | None:
-            rows = self._rows(path)
-            return (x if rows else None) if isinstance(rows, bool) else x[rows]
+        def trainable(path: Any, x: Array) -> Array | None:
+            trains = self._trains(path)
+            if isinstance(trains, bool):
+                return x if trains else None
+            return x[trains]
 
-        return jax.tree.map_with_path(part, params)
+        return jax.tree.map_with_path(trainable, params)
 
-    def _moved(self, path: Any, x: Array, change: Array | None) -> Array:
-        if not isinstance(rows := self._rows(path), bool):
-            return x.at[rows].add(change, indices_are_sorted=True, unique_indices=True)
-        return x if change is None else x + change
+    def _apply_update(self, path: Any, x: Array, update: Array | None) -> Array:
+        trains = self._trains(path)
+        if isinstance(trains, bool):
+            return x + update if update is not None else x
+        return x.at[trains].add(update, indices_are_sorted=True, unique_indices=True)
 
-    def _rows(self, path: Any) -> Any:
+    def _trains(self, path: Any) -> Any:
+        """Whether a parameter is trained, or the indices of its entries that are."""
         return self.task.trains(tuple(entry.key for entry in path))
 
     def _new_state(self, params: Params | None) -> State:
@@ -104,10 +114,12 @@ class Stepper:
         state = {"step": jnp.zeros((), jnp.int32), "params": params, "optimizer": self._new_optimizer(params)}
         return state | ({"average": params} if self.config.average else {})
 
-    def _apply(self, state: State, found: tuple[Array, Params], rate: Float[Array, ""]) -> tuple[State, Sums]:
-        loss, gradients = found
-        direction, optimizer = self.optimizer.update(gradients, state["optimizer"], self._trained(state["params"]))
-        params = jax.tree.map_with_path(self._moved, state["params"], optax.tree.scale(-rate, direction))
+    def _apply(
+        self, state: State, loss_and_gradients: tuple[Array, Params], rate: Float[Array, ""]
+    ) -> tuple[State, Sums]:
+        loss, gradients = loss_and_gradients
+        direction, optimizer = self.optimizer.update(gradients, state["optimizer"], self._trainable(state["params"]))
+        params = jax.tree.map_with_path(self._apply_update, state["params"], optax.tree.scale(-rate, direction))
         new = {"step": state["step"] + 1, "params": params, "optimizer": optimizer}
         if self.config.average:
             # The window grows with the run, so that the random first weights are soon forgotten.

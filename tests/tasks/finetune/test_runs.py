@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 import tfm
 from tests.toy import TOPICS, assert_close, assert_same, flags, random_encoder, toy_documents
 from tests.training.processes import finish, start
+from tfm.kernels.choice import CPU
 from tfm.sklearn import Embedder
 
 NAMES = ["insect", "树", "colour", "weather"]
@@ -111,7 +112,8 @@ def test_features_at_a_few_places_equal_those_of_whole_rows(tmp_path, options):
     model = random_encoder(tmp_path, **options)
     tokens, indices = tfm.Tokens.pack([[[2, 9, 8, 3], [2, 7, 3]], [[2, 6, 5, 4, 3]]], 8), np.array([[0, 5], [3, 1]])
     whole = jax.jit(model.module.apply)(model.params, tokens)
-    few = jax.jit(lambda p: model.module.apply(p, tokens, None, None, indices, method="features"))(model.params)
+    fast = model.module.clone(operations=CPU, remat=not options)
+    few = jax.jit(lambda p: fast.apply(p, tokens, None, None, indices, method="features"))(model.params)
     assert_close(few, np.take_along_axis(whole, indices[..., None], 1))
 
 

@@ -57,8 +57,8 @@ class Problem(ABC):
     def with_options(
         cls, metadata: Metadata, options: Mapping[str, Any], tokenizer: BackboneTokenizer, limit: int
     ) -> Self:
-        """Takes those of `options` that are this problem's."""
-        return cls(metadata, cls.Options().updated(options), tokenizer, limit)
+        """From the `options` that a run or a published head has stored."""
+        return cls(metadata, cls.Options.from_stored(options), tokenizer, limit)
 
     @classmethod
     @abstractmethod

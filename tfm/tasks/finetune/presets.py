@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from tfm.runtime.devices import Params
+from tfm.training.budget import total_steps
 from tfm.training.config import TrainingConfig
 
 # The most weights outside the embedding table, and the rate.
@@ -45,7 +46,26 @@ def fitted(
         {"epochs": epochs, "learning_rate": HEAD_ALONE_RATE if frozen else rate * recipe.learning_rate}
     )
     config = config.updated(given)
-    steps = config.steps or math.ceil((config.epochs or epochs) * steps_per_epoch)
+    return config.updated(_schedule(config, steps_per_epoch, epochs) | given)
+
+
+def rescheduled(
+    stored: TrainingConfig, config: TrainingConfig, steps_per_epoch: float, given: dict[str, Any]
+) -> TrainingConfig:
+    """For a run that resumes. What followed from its `stored` budget, and not from a flag, follows the new one."""
+    if stored.minutes or config.minutes:
+        return config
+    before, now = (_schedule(one, steps_per_epoch) for one in (stored, config))
+    return config.updated({name: now[name] for name in now if getattr(stored, name) == before[name]} | given)
+
+
+def _schedule(config: TrainingConfig, steps_per_epoch: float, epochs: float = 0) -> dict[str, int]:
+    """Under --minutes, the run is taken to last `epochs`."""
+    steps = total_steps(config, steps_per_epoch) or math.ceil(epochs * steps_per_epoch)
     every = math.ceil(steps / max(1, min(MOST_VALIDATIONS, round(steps / steps_per_epoch))))
-    derived = {"warmup_steps": steps // 10, "eval_every": every, "checkpoint_every": min(every, 1000)}
-    return config.updated(derived | {"log_every": max(1, min(200, steps // 10))} | given)
+    return {
+        "warmup_steps": steps // 10,
+        "eval_every": every,
+        "checkpoint_every": min(every, 1000),
+        "log_every": max(1, min(200, steps // 10)),
+    }

@@ -21,6 +21,7 @@ from tfm.runtime.devices import Params
 from tfm.tasks.finetune import presets
 from tfm.tasks.finetune.task import FinetuningTask
 from tfm.tasks.jobs import Job, Preset, Request, Setup
+from tfm.training.config import TrainingConfig
 from tfm.training.run import Run
 from tfm.training.step import steps_per_epoch
 
@@ -39,12 +40,17 @@ def prepare(
     examples, metadata = kind.read_training(train, columns)
     start = request.start._for_finetuning()
     config, given = start.module.config, dict(request.options)
-    if earlier := Run(request.out or "").earlier_settings():
-        options = kind.Options().updated(earlier["options"] | given)
+    run = Run(request.out or "")
+    earlier = run.earlier_settings() and run.require_task(name)
+    # With another --preset, a run goes on under that recipe.
+    resumed = earlier if earlier and request.preset in (None, earlier["preset"]) else None
+    if resumed:
+        options = kind.Options.from_stored(resumed["options"]).updated(given)
     else:
         given = {"dropout": presets.DROPOUT} | _defaults(backbone_defaults, kind, given) | given
         options = kind.Options().updated(given)
-    problem = kind(metadata, options, start.tokenizer, start._length)
+    length = earlier["limits"]["length"] if earlier else start._length
+    problem = kind(metadata, options, start.tokenizer, length)
     if options.freeze and options.from_scratch:
         raise UserError("--freeze and --from-scratch would leave random weights untrained; give one of them")
     if options.lm_weight and (options.freeze or not hasattr(start.module, "features_and_loss")):
@@ -59,7 +65,7 @@ def prepare(
         for size, recipe in presets.RECIPES.items()
     }
     preset = request.preset or (
-        earlier["preset"] if earlier else presets.preset_for(start.params, config.vocab_size * config.width)
+        resumed["preset"] if resumed else presets.preset_for(start.params, config.vocab_size * config.width)
     )
     request = request._replace(preset=preset, options=given, start=start)
     setup = Setup(name, request, recipes, ("loss", *problem.metrics), continues=False)
@@ -72,18 +78,22 @@ def prepare(
     rows = WindowRows(windows, setup.cache)
     _report(examples, rows, start.tokenizer.unknown_id)
 
-    if not earlier:
+    if resumed:
+        steps = steps_per_epoch(rows, setup.training.batch_tokens)
+        setup.training = presets.rescheduled(
+            TrainingConfig.from_stored(resumed["training"]), setup.training, steps, given
+        )
+    else:
         tokens = rows.row_tokens * max(1, round(options.batch_size * len(rows) / len(windows)))
         sizes: dict[str, Any] = {"batch_tokens": tokens, "dtype": setup.training.dtype} | given
         steps = steps_per_epoch(rows, sizes["batch_tokens"])
         setup.training = presets.fitted(recipes[preset].training, steps, sizes, options.freeze, kind.head == "token")
     settings = setup.settings(start.tokenizer, digest_examples(examples), digest_examples(valid_examples))
-    settings |= {"backbone": backbone, "facts": metadata, "limits": {"length": start._length}}
+    settings |= {"backbone": backbone, "facts": metadata, "limits": {"length": length}}
 
     network = make_network(start.module.clone(**setup.module_arguments(rows.row_tokens)), problem, options.freeze)
-    scorer = make_network(
-        for_inference(start.module.clone(config=setup.model, **request.overrides), setup.target, start._length), problem
-    )
+    plain = start.module.clone(config=setup.model, **request.overrides)
+    scorer = make_network(for_inference(plain, setup.target, length), problem)
     task = FinetuningTask(problem, network, scorer, rows, encoded)
     params = None if options.from_scratch else _first_params(start, task, setup.training.seed)
     return Job(setup, task, settings, params, start.tokenizer.save)

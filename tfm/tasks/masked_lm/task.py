@@ -8,10 +8,10 @@ from jaxtyping import Array
 
 from tfm.data.datasets.masking import MaskedBatch, MaskedRows
 from tfm.inference.objectives import bert_scores, bert_sums, bert_weights
-from tfm.layers.positions import neighbour_biases
 from tfm.models.bert import Bert, init_bert, trained_heads
 from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.runtime.devices import Params
+from tfm.tasks.masked_lm.neighbours import neighbour_biases
 from tfm.training.evaluation import Sums
 from tfm.training.task import Measure, Task
 

@@ -54,8 +54,8 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
     settings["limits"] = limits._asdict()
     if isinstance(pairs, TfdsPairs):
         settings["languages"] = pairs.fields
-    decoder = Seq2Seq(setup.model, default_precision(training=False), **request.overrides)
-    translator = Translator(decoder, None, tokenizer, limits, setup.run.folder, setup.preset)
+    plain = Seq2Seq(setup.model, default_precision(training=False), **request.overrides)
+    translator = Translator(plain, None, tokenizer, limits, setup.run.folder, setup.preset)
     module = Seq2Seq(**setup.module_arguments(rows.row_tokens))
     task = TranslationTask(module, setup.options.label_smoothing, rows, valid_rows, valid.sample, translator)
 
