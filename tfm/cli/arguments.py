@@ -75,7 +75,7 @@ def load_model(arguments: argparse.Namespace, method: str) -> Any:
         use_each_core()
     model = load(arguments.model, checkpoint=arguments.checkpoint, dtype=arguments.dtype)
     if not hasattr(model, method):
-        kind = model._noun + " with a fine-tuned head" * hasattr(model, "predict")
+        kind = f"{model._noun} with a fine-tuned head" if hasattr(model, "predict") else model._noun
         remedy = f"; it needs {NEEDS[method]}" if method in NEEDS else ""
         raise UserError(f"tfm {arguments.command} does not work on {arguments.model}, which holds {kind}{remedy}")
     return model

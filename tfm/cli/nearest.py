@@ -22,7 +22,7 @@ def run(a: argparse.Namespace) -> None:
             added = [word for sign, word in terms if sign != "-" and word not in ("+", "-")]
             taken = [word for sign, word in terms if sign == "-"]
             if unknown := [word for word in added + taken if word not in vectors]:
-                hint = "; put spaces around the signs of a sum" * any(sign in unknown[0] for sign in "+-")
+                hint = "; put spaces around the signs of a sum" if any(sign in unknown[0] for sign in "+-") else ""
                 warn(f"there is no vector for {unknown[0][:60]!r}, so its line has no answer{hint}")
             answerable = sorted(added) != sorted(taken) and not unknown
             found = vectors.nearest(added, taken, top_k=a.top_k) if answerable else []

@@ -68,7 +68,7 @@ def following(layers: Sequence[HeadsFirst], ids: Int[Array, "batch new"], positi
     """What a model's `read` takes for `ids` that follow the first `position` tokens of each row."""
     ones = jnp.ones_like(ids)
     tokens = Tokens(ids, ones, position + jnp.arange(ids.shape[1]) * ones)
-    key_positions = _places(layers)
+    key_positions = _key_indices(layers)
     mask = Mask(ones, jnp.ones_like(key_positions), causal=True, offset=position)
     return tokens, Cache([Writer(layer, position) for layer in layers], mask, key_positions)
 
@@ -84,10 +84,10 @@ def side_by_side(
     ones = jnp.ones_like(ids)
     tokens = Tokens(ids, ones, positions[:, None] * ones)
     mask = Ancestry(ones, ones, visible=visible)
-    return tokens, Cache([Writer(layer, offset) for layer in layers], mask, _places(layers))
+    return tokens, Cache([Writer(layer, offset) for layer in layers], mask, _key_indices(layers))
 
 
-def _places(layers: Sequence[HeadsFirst]) -> Int[Array, "1 keys"]:
+def _key_indices(layers: Sequence[HeadsFirst]) -> Int[Array, "1 keys"]:
     return jnp.arange(layers[0].keys.shape[1])[None]
 
 

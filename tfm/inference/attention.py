@@ -18,20 +18,18 @@ from tfm.viz.attention import Attention, require_showable
 def stack_attention(
     module: Any, params: Params, tokenizer: Any, length: int, text: str, second: str | None = None
 ) -> Attention:
-    """Of a model with one stack, on a text or a pair in its frame. `length` is the most tokens that it takes."""
-    config, texts = (
-        module.config,
-        [encode(tokenizer, text), *([] if second is None else [encode(tokenizer, second, "second text")])],
-    )
+    """Of a model with one stack, on a text or a pair. `length` is the most tokens that it takes."""
+    config, texts = module.config, [encode(tokenizer, text)]
+    if second is not None:
+        texts.append(encode(tokenizer, second, "second text"))
     segment = tokenizer.add_special_tokens(*texts)
     size, pieces = len(segment.ids), tokenizer.pieces(segment.ids)
     require_showable([(config.layers, config.heads, size, size)])
     require_length(segment.ids, length)
     tokens = padded(segment.ids, length)
     inputs = tokens, padded(segment.type_ids, length).ids, None, tokens.positions
-    ((kind, sown),) = module.apply(params, *inputs, method="features", mutable="intermediates")[1][
-        "intermediates"
-    ].items()
+    _, collections = module.apply(params, *inputs, method="features", mutable="intermediates")
+    ((kind, sown),) = collections["intermediates"].items()
     return Attention(
         {kind: stack_weights(sown, "self_attention", config.layers, size, size)}, {kind: pieces}, {kind: pieces}
     )

@@ -81,7 +81,7 @@ def write(
         "architectures": [CLASSES[family] + suffix],
         "pad_token_id": tokenizer.special_ids[0],
     }
-    inputs = ["input_ids", *["token_type_ids"] * bool(config.types), "attention_mask"]
+    inputs = ["input_ids", "token_type_ids", "attention_mask"] if config.types else ["input_ids", "attention_mask"]
     huggingface.write(out, fields, tensors, partial(tokenizer.save, model_max_length=length, model_input_names=inputs))
 
 

@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 
 _CONTROLS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
@@ -37,6 +37,11 @@ def muted(on: bool) -> Iterator[None]:
 
 def warn(message: str) -> None:
     say(f"warning: {message}")
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    shown = ", ".join(names[:most])
+    return f"{shown}, ..." if len(names) > most else shown
 
 
 def counted(number: int, noun: str) -> str:

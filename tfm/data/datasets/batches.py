@@ -40,10 +40,8 @@ def training_batches(
     import grain  # it takes seconds to import, and inference has no use for it
 
     def make(step: int, indices: np.ndarray) -> Batch:
-        seeds, spare = (
-            np.random.default_rng([seed, step]).integers(2**32, size=size, dtype=np.uint32),
-            (0, -size % multiple),
-        )
+        seeds = np.random.default_rng([seed, step]).integers(2**32, size=size, dtype=np.uint32)
+        spare = 0, -size % multiple
         whole = np.pad(indices, spare, constant_values=EMPTY_ROW), np.pad(seeds, spare)
         return rows.batch(*(np.split(part, processes)[process] for part in whole))
 

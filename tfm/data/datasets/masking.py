@@ -19,7 +19,7 @@ TRIES, ROUNDS = 32, 8
 
 
 class Targets(NamedTuple):
-    """Places in each row, and the answer at each. The arrays have a fixed width, and `valid` marks what is in use."""
+    """Indices in each row, and the label at each. The arrays have a fixed width, and `valid` marks what is in use."""
 
     indices: Int[np.ndarray, "batch most"]
     labels: Int[np.ndarray, "batch most"]

@@ -78,7 +78,7 @@ def _count(paragraphs: Paragraphs) -> tuple[str, str, int, int, int]:
 def _passages(paragraphs: Paragraphs) -> Iterator[Passage]:
     passage, size = Passage(-1, [], []), 0
     for document, paragraph in paragraphs:
-        gap = "\n" * (document == passage.document)
+        gap = "\n" if document == passage.document else ""
         for part in cut_sentences(paragraph):
             if sentence := part.strip():
                 if document != passage.document or size >= PASSAGE:

@@ -33,9 +33,8 @@ def most_per_row(length: int) -> int:
 
 
 def _tables(folder: Path) -> tuple[np.ndarray, np.ndarray]:
-    return np.asarray(np.memmap(folder / "parts.offsets", "<i8", "r")), Sequences(folder / "spans").values.reshape(
-        -1, 4
-    )
+    offsets = np.asarray(np.memmap(folder / "parts.offsets", "<i8", "r"))
+    return offsets, Sequences(folder / "spans").values.reshape(-1, 4)
 
 
 def _build(folder: Path, corpus: Corpus, length: int, pairs: bool) -> None:

@@ -1,4 +1,4 @@
-"""Windows of tokens that fit a model, each with the places that a head reads, and packed rows of them."""
+"""Windows of tokens that fit a model, each with the indices that a head reads, and packed rows of them."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -18,7 +18,7 @@ SHORTEST_ROW = 64
 
 
 class Window(NamedTuple):
-    """Frames that share a row, so that a loss can compare them. Each is a segment, and `indices` count through all."""
+    """Segments that share a row, so that a loss can compare them. `indices` count through all of them."""
 
     segments: Sequence[Segment]
     indices: Sequence[int] | np.ndarray

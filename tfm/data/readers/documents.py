@@ -10,6 +10,7 @@ from typing import Literal, get_args
 
 from tfm.data.readers.text import fingerprint, first_lines, is_json, read_json_lines, read_lines, require_rereadable
 from tfm.errors import UserError
+from tfm.runtime.console import listed
 from tfm.runtime.paths import PathLike
 
 Split = Literal["blank", "line", "file"]
@@ -28,7 +29,7 @@ class Documents:
         self.files, self.split = expand(self.paths), split
 
     def __str__(self) -> str:
-        return ", ".join(map(str, self.paths[:3])) + (", ..." if len(self.paths) > 3 else "")
+        return listed([str(path) for path in self.paths], 3)
 
     def fingerprint(self) -> list[object]:
         return [fingerprint(self.files), self.split]

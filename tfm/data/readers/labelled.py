@@ -47,7 +47,9 @@ def read_labelled(
     texts, label = choose_columns(path, header, body, width, asked, numeric, most_texts)
 
     shown = [repr(header.cells[n]) if header and header.cells[n] else str(n) for n in (*texts, label)]
-    found = "no header; " if not header else f"line {header.line} is the header; " * (header.line != KEYS_LINE)
+    found = "no header; "
+    if header:
+        found = "" if header.line == KEYS_LINE else f"line {header.line} is the header; "
     say(f"{path}: {found}the text is in column {' and '.join(shown[:-1])}, and the label in {shown[-1]}")
     examples = _with_text([_example(path, row, width, texts, label, numeric) for row in body])
     unnamed = [n for n, name in enumerate(header.cells) if not name and n > max(*texts, label)] if header else []

@@ -18,13 +18,13 @@ PART = 1000
 
 
 def sample(texts: Iterable[str]) -> list[str]:
-    """A uniform sample in the text's order, in one pass and bounded memory: the parts that draw the highest lots."""
+    """A uniform sample in the text's order, in one pass and bounded memory: the parts that draw the highest numbers."""
     rng, held, lowest = random.Random(0), 0, -1.0
     kept: list[tuple[float, int, str]] = []
     parts = (text[start : start + PART] for text in texts for start in range(0, len(text), PART))
     for number, part in enumerate(parts):
-        if (lot := rng.random()) > lowest:
-            heapq.heappush(kept, (lot, number, part))
+        if (drawn := rng.random()) > lowest:
+            heapq.heappush(kept, (drawn, number, part))
             held += len(part) + PER_LINE
             while held > SAMPLE_CHARACTERS:
                 lowest, _, dropped = heapq.heappop(kept)

@@ -27,7 +27,7 @@ MOST_CHOICES = 26
 class Choosing(Problem):
     """An example's texts are its context and its choices. A target is a choice's place, and whether it is right.
 
-    `first` among the facts is the label of the first choice: 0, 1 or "A".
+    `first` in the metadata is the label of the first choice: 0, 1 or "A".
     """
 
     name = "choose"

@@ -14,7 +14,7 @@ from tfm.inference.problems.labels import Labels, respelled, spelling
 from tfm.inference.problems.problem import Data, Logits, Metadata, Prediction, Reading
 from tfm.inference.problems.texts import TextProblem
 from tfm.metrics.classes import class_scores
-from tfm.runtime.console import counted, say, warn
+from tfm.runtime.console import counted, listed, say, warn
 
 
 class Classification(TextProblem):
@@ -50,16 +50,11 @@ class Classification(TextProblem):
         if fault := respelled((label, first.where) for label, (first, *_) in members.items()):
             raise UserError(f"{fault}; spell them alike")
         if alone := [some[0] for some in members.values() if len(some) == 1]:
-            warn(
-                f"{alone[0].where()} is the only example of {alone[0].label!r} ({counted(len(alone), 'such label')})"
-                + "; give --header if it is a header" * (alone[0] is examples[0])
-            )
+            first, count = alone[0], counted(len(alone), "such label")
+            remedy = "; give --header if it is a header" if first is examples[0] else ""
+            warn(f"{first.where()} is the only example of {first.label!r} ({count}){remedy}")
         labels = sorted(members, key=lambda label: (isinstance(spelling(label), str), spelling(label)))
-        say(
-            "classes: "
-            + ", ".join(f"{label} ({len(members[label]):,})" for label in labels[:12])
-            + ", ..." * (len(labels) > 12)
-        )
+        say("classes: " + listed([f"{label} ({len(members[label]):,})" for label in labels], 12))
         return examples, metadata | {"labels": labels}
 
     def read(self, data: Data, columns: Columns) -> list[Example]:

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 from tfm.errors import UserError
+from tfm.runtime.console import listed
 
 
 def spelling(label: str) -> str | int:
@@ -34,6 +35,6 @@ class Labels:
 
     def match(self, label: str, where: str) -> str:
         if not self.has(label):
-            known = ", ".join(self.names[:20]) + ", ..." * (len(self.names) > 20)
+            known = listed(self.names, 20)
             raise UserError(f"{where} has the label {label[:60]!r}, which training never saw; the model knows {known}")
         return label if label in self.numbers else self._spelled[spelling(label)]

@@ -78,7 +78,7 @@ class Problem(ABC):
 
     @abstractmethod
     def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
-        """From the logits at the places of each window."""
+        """From the logits at the indices of each window."""
 
     @abstractmethod
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]: ...

@@ -42,7 +42,7 @@ class Context(NamedTuple):
 
 
 class Answering(Problem):
-    """A window's first place is its summary token, which stands for no answer. The others are its context."""
+    """A window's first index is its summary token, which stands for no answer. The others are its context."""
 
     name = "qa"
     head = "span"
@@ -91,16 +91,20 @@ class Answering(Problem):
         encoded = zip(distinct, self.tokenizer.encode_corpus(distinct), strict=True)
         contexts = {text: (found.ids, np.array(found.offsets, int).reshape(-1, 2)) for text, found in encoded}
         size = capacity(self.tokenizer, self.length, 2)
-        longest_question, readings, cut, unseen = size * 3 // 4, [], [], []
+        longest_question = size * 3 // 4
+        readings, cut, unseen = [], [], []
         for example, question in zip(
             examples, self.tokenizer.encode_corpus([e.texts[0] for e in examples]), strict=True
         ):
-            (ids, offsets), asked = contexts[example.texts[1]], question.ids[:longest_question]
-            cut += [example] * (len(question.ids) > longest_question)
+            ids, offsets = contexts[example.texts[1]]
+            asked = question.ids[:longest_question]
+            if len(question.ids) > longest_question:
+                cut.append(example)
             spans = sliding(len(ids), size - len(asked), self.options.overlap) if ids else []
             answer = _answer_tokens(example, offsets)
             windows = [self._window(asked, ids, span, answer, example.label is not None) for span in spans]
-            unseen += [example] * (bool(example.label) and all(window.targets[0][0] for window in windows))
+            if example.label and all(window.targets[0][0] for window in windows):
+                unseen.append(example)
             readings.append(Reading(windows, Context(offsets, spans)))
         for some, fault in (
             (cut, f"has a question of over {longest_question} tokens, whose end is not read"),
@@ -114,7 +118,7 @@ class Answering(Problem):
         return readings
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
-        """The mean of the start's and the end's cross-entropy, each over the places of its own window."""
+        """The mean of the start's and the end's cross-entropy, each over the tokens of its own window."""
         segments = jnp.take_along_axis(jnp.asarray(batch.tokens.segment_ids), batch.indices, axis=1) * batch.valid
         # A window has five tokens at least.
         members = segments[:, None] == jnp.arange(1, batch.tokens.ids.shape[1] // 5 + 1)[:, None]

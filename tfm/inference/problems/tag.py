@@ -19,7 +19,7 @@ from tfm.inference.problems.labels import Labels, respelled
 from tfm.inference.problems.problem import Data, Metadata, Prediction, Problem, Reading
 from tfm.metrics.classes import class_scores
 from tfm.metrics.entities import entity_scores
-from tfm.runtime.console import counted, say, warn
+from tfm.runtime.console import counted, listed, say, warn
 
 
 class Word(str):
@@ -66,7 +66,7 @@ class Tagging(Problem):
             labels = [OUTSIDE, *(f"{role}-{kind}" for kind in kinds for role in "BI")]
             say(f"entities: {', '.join(kinds)}")
         else:
-            say(f"{counted(len(labels), 'plain tag')}: {', '.join(labels[:20])}{', ...' * (len(labels) > 20)}")
+            say(f"{counted(len(labels), 'plain tag')}: {listed(labels, 20)}")
         return examples, {"labels": labels, "columns": columns}
 
     def read(self, data: Data, columns: Columns) -> list[Example]:

@@ -26,7 +26,7 @@ class TextConfig(FinetuningConfig):
 
 
 class TextProblem(Problem):
-    """`texts` among the facts is 1, or 2 for pairs. A published head does not say, and takes either."""
+    """`texts` in the metadata is 1, or 2 for pairs. A published head does not say, and takes either."""
 
     head = "text"
     Options = TextConfig
@@ -95,15 +95,17 @@ class TextProblem(Problem):
 def as_segments(
     problem: Problem, examples: list[Example], inputs: Sequence[Sequence[Sequence[str]]]
 ) -> list[list[Segment]]:
-    """`inputs` holds, for each example, the texts of each of its frames."""
+    """`inputs` holds, for each example, the texts of each of its segments."""
     tokenizer, length = problem.tokenizer, problem.length
     distinct = list(dict.fromkeys(text for segments in inputs for texts in segments for text in texts))
     ids = {text: encoding.ids for text, encoding in zip(distinct, tokenizer.encode_corpus(distinct), strict=True)}
-    rooms, found, cut = {count: capacity(tokenizer, length, count) for count in (1, 2)}, [], []
+    capacities = {count: capacity(tokenizer, length, count) for count in (1, 2)}
+    found, cut = [], []
     for example, segments in zip(examples, inputs, strict=True):
         encoded = [[ids[text] for text in texts] for texts in segments]
-        cut += [example] * any(sum(map(len, texts)) > rooms[len(texts)] for texts in encoded)
-        found.append([tokenizer.add_special_tokens(*_shortened(texts, rooms[len(texts)])) for texts in encoded])
+        if any(sum(map(len, texts)) > capacities[len(texts)] for texts in encoded):
+            cut.append(example)
+        found.append([tokenizer.add_special_tokens(*_shortened(texts, capacities[len(texts)])) for texts in encoded])
     if cut:
         warn(
             f"{cut[0].where()} is longer than {length} tokens, so its end is not read "

@@ -127,7 +127,7 @@ def _report(examples: list[Example], rows: WindowRows, unknown_id: Any) -> None:
     unknown = (
         sum(segment.ids[1:-1].count(unknown_id) for window in rows.windows for segment in window.segments) / rows.tokens
     )
-    windows = f" in {len(rows.windows):,} windows" * (len(rows.windows) != len(examples))
+    windows = f" in {len(rows.windows):,} windows" if len(rows.windows) != len(examples) else ""
     say(f"training: {counted(len(examples), 'example')}{windows}, {rows.tokens:,} tokens, {unknown:.2%} unknown")
     if unknown > 0.05:
         warn("the model's vocabulary does not suit this text; start from a model of its language")
