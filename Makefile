@@ -10,8 +10,13 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+# The demo installs only what it needs, so that it starts sooner.
+.venv/demo: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) --editable '.[demo]'
+	touch $@
+
+.venv/installed: .venv/demo
 	$(PIP) --editable '.[chinese,ctranslate2,dev,demo,notebooks,sklearn,tfds]'
 	touch $@
 
@@ -19,8 +24,8 @@ install: .venv/installed
 	$(PIP) --editable '.[peers]'
 	touch $@
 
-demo: install
-	$(BIN)/tfm train --minutes 4.5 --max-length 48 --dropout 0 --valid-size 500 --out $(DEMO)
+demo: .venv/demo
+	$(BIN)/tfm train --minutes 4 --max-length 48 --dropout 0 --valid-size 500 --out $(DEMO)
 	@$(BIN)/python examples/show_translations.py $(DEMO)
 
 test: install

@@ -10,7 +10,7 @@ from tests.training.processes import finish, start
 from tfm.runtime import target
 from tfm.tasks import jobs
 from tfm.tasks.translate.runs import prepare
-from tfm.training.planning import USABLE
+from tfm.training.planning import USABLE, Plan, fitting_plan
 from tfm.training.programs import count_collectives, fusion_bytes
 
 HLO = """HloModule step
@@ -51,6 +51,12 @@ def pairs(tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    request = jobs.Request(tmp_path_factory.mktemp("run"), options=QUICK | {"batch_tokens": 16 * 48})
+    return prepare(toy_pairs(300), None, request)
+
+
 def test_a_dry_run_prints_the_plan_and_writes_only_the_cache(command, pairs, tmp_path):
     status, out, _ = command("train", "--pairs", pairs, *flags(QUICK), "--steps", 7, "--out", tmp_path, "--dry-run")
     plan = json.loads(out)
@@ -81,26 +87,45 @@ def test_on_names_the_extra_that_it_needs(command, pairs, tmp_path, monkeypatch)
 
 @pytest.mark.slow
 def test_a_run_takes_the_least_that_fits_and_makes_the_same_updates(tmp_path, monkeypatch, capsys):
-    data, options = toy_pairs(300), QUICK | {"steps": 4, "layers": 3, "batch_tokens": 1024, "dropout": 0.1}
+    data, options = toy_pairs(300), QUICK | {"steps": 4, "batch_tokens": 1024, "dropout": 0.1}
 
     def need(**chosen):
         plan = prepare(data, None, jobs.Request(tmp_path / "plan", options=options | chosen)).plan()
-        return (plan.state + plan.working + 1) / USABLE, plan.device_rows
+        return (plan.state + plan.working + 1) / USABLE
 
     def losses(memory, **chosen):
         monkeypatch.setattr(jobs, "device_memory", lambda target: memory)
         return [line["loss"] for line in records(tfm.train(pairs=data, **options | chosen).folder) if "loss" in line]
 
-    (in_two_parts, rows), (rematerialised, _) = need(accumulate=2), need(remat=True)
-    least, _ = need(accumulate=rows, remat=True)
     expected = losses(math.inf)
     assert "to fit" not in capsys.readouterr().err
-    assert losses(in_two_parts) == pytest.approx(expected, abs=1e-4)
+    assert losses(need(accumulate=2)) == pytest.approx(expected, abs=1e-4)
     assert "chose --accumulate 2 to fit" in capsys.readouterr().err
-    assert losses(rematerialised, accumulate=1) == pytest.approx(expected, abs=1e-4)
-    assert "chose --remat to fit" in capsys.readouterr().err
-    with pytest.raises(tfm.UserError, match="more in a step.*try a larger --accumulate or --remat"):
-        losses(least, accumulate=1, remat=False)
+
+
+@pytest.mark.parametrize(
+    ("memory", "given", "chosen"),
+    [
+        (9e6, {}, (1, False)),
+        (5e6, {}, (2, False)),
+        (3e6, {}, (4, False)),
+        (1e6, {}, (4, True)),
+        (5e6, {"accumulate": 1}, (1, True)),
+        (1e6, {"remat": False}, None),
+    ],
+)
+def test_accumulation_comes_before_rematerialisation_and_a_given_flag_stands(job, monkeypatch, memory, given, chosen):
+    def working(plan):
+        """A megabyte for each of a device's 8 rows, or a fifth of that."""
+        return -(-plan.device_rows // plan.config.accumulate) * (2e5 if plan.task.module.remat else 1e6)
+
+    monkeypatch.setattr(Plan, "working", property(working))
+    plan = fitting_plan(job.task, job.training.updated(given), job.setup.target, memory)
+    if chosen:
+        assert (plan.fits, plan.config.accumulate, plan.config.remat) == (True, *chosen)
+    else:
+        with pytest.raises(tfm.UserError, match="more in a step.*try --remat or a smaller model"):
+            plan.require_fit()
 
 
 @pytest.mark.peers

@@ -9,7 +9,6 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from tfm.data.datasets.batches import Batch
-from tfm.errors import UserError
 from tfm.runtime.devices import Params, over_rows
 from tfm.runtime.target import ROWS, Target
 from tfm.training.config import TrainingConfig
@@ -36,13 +35,10 @@ class DataParallel:
         self.step = self._compile(gradients, apply)
         self._whole = jax.jit(lambda x: x, out_shardings=self.replicated)
 
-    def lower(self, shapes: State, batch: Batch) -> Any:
-        """`batch` has the shapes of all processes' rows."""
-        return self.step.lower(shapes, batch, np.float32(0))
-
-    def inputs(self, batch: Batch, rate: float) -> tuple[Batch, Any]:
-        """This process's rows and the rate, as the step takes them."""
-        return jax.tree.map(lambda x: jax.make_array_from_process_local_data(self.by_row, x), batch), np.float32(rate)
+    def run(self, compiled: Any, state: State, batch: Batch, rate: float) -> tuple[State, Any]:
+        """`compiled` is `step`, compiled. `batch` is this process's rows."""
+        batch = jax.tree.map(lambda x: jax.make_array_from_process_local_data(self.by_row, x), batch)
+        return compiled(state, batch, np.float32(rate))
 
     def bytes_held(self, shapes: State) -> int:
         """By each device."""
@@ -100,19 +96,16 @@ class Pmapped(DataParallel):
 
     name = "pmap"
 
-    def lower(self, shapes: State, batch: Batch) -> Any:
-        local = self.target.count // jax.process_count()
+    def __init__(self, gradients: Gradients, apply: Apply, shapes: State, target: Target) -> None:
+        super().__init__(gradients, apply, shapes, target)
+        self._pmapped = jax.pmap(
+            lambda state, batch, rate: apply(state, gradients(state["params"], batch), rate), ROWS, donate_argnums=0
+        )
 
-        def on_each(x: Any, *shape: int) -> jax.ShapeDtypeStruct:
-            return jax.ShapeDtypeStruct((local, *shape), x.dtype)
-
-        state = jax.tree.map(lambda x: on_each(x, *x.shape), shapes)
-        batch = jax.tree.map(lambda x: on_each(x, len(x) // self.target.count, *x.shape[1:]), batch)
-        return self.step.lower(state, batch, np.zeros(local, np.float32))
-
-    def inputs(self, batch: Batch, rate: float) -> tuple[Batch, Any]:
+    def run(self, compiled: Any, state: State, batch: Batch, rate: float) -> tuple[State, Any]:
+        """`compiled` served only to plan the memory: `jax.pmap` cannot compile ahead for several processes."""
         batch = jax.tree.map(lambda x: x.reshape(jax.local_device_count(), -1, *x.shape[1:]), batch)
-        return batch, np.full(jax.local_device_count(), rate, np.float32)
+        return self._pmapped(state, batch, np.full(jax.local_device_count(), rate, np.float32))
 
     def make(self, new_state: Callable[[Any], State], params: Params | None) -> State:
         return self.place(jax.device_get(jax.jit(new_state)(params)))
@@ -125,15 +118,8 @@ class Pmapped(DataParallel):
     def to_host(self, tree: Any) -> Any:
         return jax.tree.map(lambda x: np.array(x.addressable_data(0)).reshape(x.shape[1:]), tree)
 
-    def _compile(self, gradients: Gradients, apply: Apply) -> Any:
-        return jax.pmap(
-            lambda state, batch, rate: apply(state, gradients(state["params"], batch), rate), ROWS, donate_argnums=0
-        )
-
 
 def parallelism(config: TrainingConfig, target: Target) -> type[DataParallel]:
-    if config.pmap and not target.present:
-        raise UserError("--pmap compiles only for devices that are here; the plan without it is of the same step")
     if config.fsdp or config.pmap:
         return FullySharded if config.fsdp else Pmapped
     one_cpu = target.platform == "cpu" and jax.process_count() == 1

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float
 
@@ -45,11 +46,11 @@ class Stepper:
         rows = self.batch_rows + -self.batch_rows % self.row_multiple
         one_row = next(evaluation_batches(self.task.train, 1, 1))
         batch = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), one_row)
-        return self.layout.lower(self.shapes, batch).compile()
+        return self.layout.step.lower(self.shapes, batch, np.float32(0)).compile()
 
     def update(self, state: State, batch: Batch, rate: float) -> tuple[State, Sums]:
         """`batch` is this process's rows. The old state is donated."""
-        return self.compiled(state, *self.layout.inputs(batch, rate))
+        return self.layout.run(self.compiled, state, batch, rate)
 
     def new_state(self, params: Params | None = None) -> State:
         return self.layout.make(self._new_state, params)
