@@ -46,9 +46,9 @@ class Fused(NamedTuple):
     shortest_row: int  # that gains from it
 
 
-# In order of preference.
+AUTOMATIC = ("cudnn", "splash")  # ours is taken only when asked for, until it has run on a GPU
 FUSED = {
-    "hopper": Fused(hopper_attend, "gpu", 192),
+    "hopper": Fused(hopper_attend, "gpu", 0),
     "cudnn": Fused(cudnn_attend, "gpu", 0),
     "splash": Fused(splash_attend, "tpu", 512),
 }
@@ -66,13 +66,10 @@ def operations_for(target: Target) -> Operations:
 
 
 def for_inference(module: Any, target: Target, length: int = 0) -> Any:
-    """A copy of a module with the target's operations. Given the `length` of its rows, its attention may be fused.
-
-    Our own kernels are left out, since each new shape would take seconds to build.
-    """
+    """A copy of a module with the target's operations. Given the `length` of its rows, its attention may be fused."""
     operations = operations_for(target)
     if length and getattr(module, "attend", None) is attend:
-        name, _ = _first_usable(("cudnn", "splash"), target, module.config, module.dtype, length)
+        name, _ = _first_usable(target, module.config, module.dtype, length)
         if name:
             operations = replace(operations, attend=FUSED[name].attend)
     return module.clone(operations=operations)
@@ -89,7 +86,7 @@ def for_training(asked: str, target: Target, config: TransformerConfig, dtype: A
         operations, name = replace(operations, attend=cpu_attend), "plain"
         notes.append("attention: plain, with its gradient written out for a CPU")
     elif asked == "auto":
-        found, reasons = _first_usable(("cudnn", "splash"), target, config, dtype, length)
+        found, reasons = _first_usable(target, config, dtype, length)
         name = found or "plain"
         notes.append("; ".join([f"attention: {name}, {checked}" if found else "attention: plain", *reasons]))
     elif asked != "own":
@@ -119,12 +116,10 @@ def _suits_hopper_norm(target: Target, config: TransformerConfig, dtype: Any) ->
     return suitable and target.generation == HOPPER and jnp.dtype(dtype) == jnp.bfloat16
 
 
-def _first_usable(
-    names: tuple[str, ...], target: Target, config: TransformerConfig, dtype: Any, length: int
-) -> tuple[str | None, list[str]]:
+def _first_usable(target: Target, config: TransformerConfig, dtype: Any, length: int) -> tuple[str | None, list[str]]:
     """Also gives the reasons against the kernels before it."""
     reasons = []
-    for name in names:
+    for name in AUTOMATIC:
         if FUSED[name].platform != target.platform:
             continue
         if length < FUSED[name].shortest_row:

@@ -21,7 +21,11 @@ def cudnn_attend(
     bias: Float[Array, "#batch heads queries keys"] | None = None,
     implementation: Literal["cudnn", "xla"] = "cudnn",
 ) -> Float[Array, "batch queries heads head_width"]:
-    """cuDNN has no segment ids, so packing goes in as a dense mask."""
+    """cuDNN has no segment ids, so packing goes in as a dense mask.
+
+    Its packed layout pays for the most segments that a row may have, as if each were a whole row. On an H200 it beat
+    the mask with room for 2 segments in 512 tokens, was level with room for 8, and took 2.7 times as long with 32.
+    """
     if v.shape[-1] != q.shape[-1]:  # the one-hot values that read out attention's weights
         return attend(q, k, v, mask, bias)
     queries = q.shape[1]

@@ -22,7 +22,6 @@ from tfm.layers.attention import MASKED, Mask
 
 BLOCK = 64  # tokens; the rows of one tensor-core instruction
 STAGES = 2  # blocks in flight from memory
-IN_REGISTERS = False
 TILE = plgpu.Layout.WGMMA
 BY_ROW, BY_COLUMN = TILE.reduce(1), TILE.reduce(0)
 Ref = Any
@@ -79,12 +78,12 @@ def _forward(q: Array, k: Array, v: Array, tiles: Tiles, causal: bool, interpret
         )
         over_keys = _start_stream([k, v], tiles.key_spans.at[row, own], *stream)
         plgpu.barrier_wait(ready)
-        segments, queries = _read(query_segments, BY_ROW), _operand(q_block)
+        segments = _read(query_segments, BY_ROW)
 
         def step(other: Array, k_block: Ref, v_block: Ref, carry: Any) -> Any:
             result, top, total = carry
             seen = _seen(segments, _read(key_segments.at[other], BY_COLUMN), own - other if causal else None)
-            scores = jnp.where(seen, _times_transposed(queries, k_block), -jnp.inf)
+            scores = jnp.where(seen, _times_transposed(q_block, k_block), -jnp.inf)
             new_top = jnp.maximum(top, scores.max(axis=1) * scale)
             exps = jnp.exp2(scores * scale - _across(new_top, scores))
             fade = jnp.exp2(top - new_top)
@@ -130,13 +129,12 @@ def _query_gradient(
         plgpu.barrier_wait(ready)
         segments, log_sum = _read(query_segments, BY_ROW), _read(log_sum_block, BY_ROW)
         mean = (_read(out_block, TILE).astype(jnp.float32) * _read(d_out_block, TILE).astype(jnp.float32)).sum(axis=1)
-        queries, d_outs = _operand(q_block), _operand(d_out_block)
 
         def step(other: Array, k_block: Ref, v_block: Ref, gradient: Array) -> Array:
             seen = _seen(segments, _read(key_segments.at[other], BY_COLUMN), own - other if causal else None)
-            scores = _times_transposed(queries, k_block)
+            scores = _times_transposed(q_block, k_block)
             weights = jnp.where(seen, jnp.exp2(scores * (scale * math.log2(math.e)) - _across(log_sum, scores)), 0.0)
-            d_scores = weights * (_times_transposed(d_outs, v_block) - _across(mean, scores))
+            d_scores = weights * (_times_transposed(d_out_block, v_block) - _across(mean, scores))
             return _add_product(gradient, d_scores, k_block)
 
         gradient = over_keys(step, _filled(q_block.shape, 0, TILE))
@@ -177,17 +175,17 @@ def _key_gradients(
         _fetch([_block(k, own), _block(v, own), *per_query, tiles.key_segments.at[row, own]], buffers, ready)
         over_queries = _start_stream([q, d_out], tiles.query_spans.at[row, own], q_blocks, d_out_blocks, arrived)
         plgpu.barrier_wait(ready)
-        segments, keys, values = _read(key_segments, BY_ROW), _operand(k_block), _operand(v_block)
+        segments = _read(key_segments, BY_ROW)
 
         def step(other: Array, q_block: Ref, d_out_block: Ref, gradients: Any) -> Any:
             d_keys, d_values = gradients
             seen = _seen(segments, _read(query_segments.at[other], BY_COLUMN), other - own if causal else None, True)
-            scores = _times_transposed(keys, q_block)
+            scores = _times_transposed(k_block, q_block)
             log_sum = _down(_read(row_log_sums.at[other], BY_COLUMN), scores)
             weights = jnp.where(seen, jnp.exp2(scores * (scale * math.log2(math.e)) - log_sum), 0.0)
             d_values = _add_product(d_values, weights, d_out_block)
             mean = _down(_read(row_means.at[other], BY_COLUMN), scores)
-            d_scores = weights * (_times_transposed(values, d_out_block) - mean)
+            d_scores = weights * (_times_transposed(v_block, d_out_block) - mean)
             return _add_product(d_keys, d_scores, q_block), d_values
 
         d_keys, d_values = over_queries(step, (_filled(k_block.shape, 0, TILE), _filled(v_block.shape, 0, TILE)))
@@ -308,7 +306,7 @@ def _seen(rows: Array, columns: Array, blocks_behind: Array | None, transposed: 
     return seen & (key - query <= blocks_behind * BLOCK)
 
 
-def _times_transposed(a: Any, b: Ref) -> Array:
+def _times_transposed(a: Ref, b: Ref) -> Array:
     def multiply(total: Ref) -> Array:
         plgpu.wgmma(total, a, b.transpose((1, 0)))
         return total[...]
@@ -318,10 +316,6 @@ def _times_transposed(a: Any, b: Ref) -> Array:
 
 def _add_product(total: Array, a: Array, b: Ref) -> Array:
     return pl.run_state(lambda total: plgpu.wgmma(total, a.astype(b.dtype), b))(plgpu.ACC.init(total))
-
-
-def _operand(buffer: Ref) -> Any:
-    return _read(buffer, TILE) if IN_REGISTERS else buffer
 
 
 def _read(buffer: Ref, layout: Any) -> Array:

@@ -17,8 +17,8 @@ from tfm.layers.dropout import Dropout, is_kept, row_keys
 
 WARPS = 4
 WIDTH_MULTIPLE = 128  # 32 threads, each with the 4 numbers of one load
-TOKENS = 4
-BACKWARD_TOKENS = 32
+TOKENS = WARPS  # in a kernel's registers at once
+BACKWARD_TOKENS = 32  # that one instance goes through, adding up their gradients of the scale and the bias
 LAYOUT = plgpu.Layout.TILED(
     plgpu.Tiling(((WARPS, WIDTH_MULTIPLE), (4,))), warp_dims=(-3,), lane_dims=(-2,), vector_dim=-1
 )
@@ -105,7 +105,7 @@ def _launch(kernel: Any, outputs: list[Any], grid: tuple[int, int]) -> Any:
 
 
 def _load(ref: Ref) -> Array:
-    index = [()] if jax.__version_info__ < (0, 11) else []
+    index = [()] if jax.__version_info__ < (0, 11) else []  # which `load` needed then
     return plgpu.load(ref, *index, layout=LAYOUT, optimized=False).astype(jnp.float32)
 
 

@@ -26,6 +26,7 @@ HEAD_ALONE_RATE = 3e-3
 # A small file gets more epochs, up to this many, so that it makes this many steps.
 MOST_EPOCHS, ENOUGH_STEPS = 20, 400
 MOST_VALIDATIONS = 8
+WARMUP_DIVISOR = 10
 
 
 def preset_for(params: Params, table_size: int) -> str:
@@ -46,26 +47,17 @@ def fitted(
         {"epochs": epochs, "learning_rate": HEAD_ALONE_RATE if frozen else rate * recipe.learning_rate}
     )
     config = config.updated(given)
-    return config.updated(_schedule(config, steps_per_epoch, epochs) | given)
+    steps = total_steps(config, steps_per_epoch) or math.ceil(epochs * steps_per_epoch)
+    every = math.ceil(steps / max(1, min(MOST_VALIDATIONS, round(steps / steps_per_epoch))))
+    derived = {"warmup_steps": steps // WARMUP_DIVISOR, "eval_every": every, "checkpoint_every": min(every, 1000)}
+    return config.updated(derived | {"log_every": max(1, min(200, steps // 10))} | given)
 
 
 def rescheduled(
     stored: TrainingConfig, config: TrainingConfig, steps_per_epoch: float, given: dict[str, Any]
 ) -> TrainingConfig:
-    """For a run that resumes. What followed from its `stored` budget, and not from a flag, follows the new one."""
-    if stored.minutes or config.minutes:
-        return config
-    before, now = (_schedule(one, steps_per_epoch) for one in (stored, config))
-    return config.updated({name: now[name] for name in now if getattr(stored, name) == before[name]} | given)
-
-
-def _schedule(config: TrainingConfig, steps_per_epoch: float, epochs: float = 0) -> dict[str, int]:
-    """Under --minutes, the run is taken to last `epochs`."""
-    steps = total_steps(config, steps_per_epoch) or math.ceil(epochs * steps_per_epoch)
-    every = math.ceil(steps / max(1, min(MOST_VALIDATIONS, round(steps / steps_per_epoch))))
-    return {
-        "warmup_steps": steps // 10,
-        "eval_every": every,
-        "checkpoint_every": min(every, 1000),
-        "log_every": max(1, min(200, steps // 10)),
-    }
+    """For a run that resumes. A warm-up that followed from its `stored` budget follows the new one."""
+    before, now = total_steps(stored, steps_per_epoch), total_steps(config, steps_per_epoch)
+    if before and now and stored.warmup_steps == before // WARMUP_DIVISOR and "warmup_steps" not in given:
+        return config.updated({"warmup_steps": now // WARMUP_DIVISOR})
+    return config
