@@ -1,3 +1,4 @@
+import dataclasses
 from functools import partial
 
 import jax
@@ -49,6 +50,16 @@ def test_the_hopper_kernels_lower_for_a_gpu():
 
 def test_what_cudnn_is_handed_gives_the_plain_core_under_xla():
     assert attention_mismatch(partial(cudnn_attend, implementation="xla"), 2, 8, "float32", biased=True) < 1e-5
+
+
+@pytest.mark.parametrize("length", [8, 16])
+def test_a_model_with_fused_attention_gives_its_layers_states_at_any_length(length):
+    """Asking for them also traces the weights, whose one-hot values are as wide as a head where the length is 8."""
+    operations = dataclasses.replace(choice.GPU, attend=partial(cudnn_attend, implementation="xla"))
+    model = tfm.Bert(CONFIG, "bfloat16", operations=operations)
+    params = jax.eval_shape(model.init_body, jax.random.key(0))
+    states = jax.eval_shape(model.layer_states, params, tfm.Tokens.pad([[1] * length]))
+    assert [x.shape for x in states] == [(1, length, 16)] * (CONFIG.layers + 1)
 
 
 def test_a_kernel_that_cannot_run_is_an_error_if_asked_for():

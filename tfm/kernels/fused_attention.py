@@ -26,7 +26,7 @@ def cudnn_attend(
     Its packed layout pays for the most segments that a row may have, as if each were a whole row. On an H200 it beat
     the mask with room for 2 segments in 512 tokens, was level with room for 8, and took 2.7 times as long with 32.
     """
-    if v.shape[-1] != q.shape[-1]:  # the one-hot values that read out attention's weights
+    if not _are_alike(q, v):
         return attend(q, k, v, mask, bias)
     queries = q.shape[1]
     q, k, v, mask = _padded(q, k, v, mask, CUDNN_MULTIPLE)
@@ -50,7 +50,7 @@ def hopper_attend(
 
     if bias is not None or (mask.causal and q.shape[1] != k.shape[1]):
         raise ValueError("this kernel takes neither a bias, as --positions alibi has, nor a cache")
-    if v.shape[-1] != q.shape[-1]:
+    if not _are_alike(q, v):
         return attend(q, k, v, mask, bias)
     queries = q.shape[1]
     q, k, v, mask = _padded(q, k, v, mask, BLOCK)
@@ -70,7 +70,7 @@ def splash_attend(
 
     if bias is not None or (mask.causal and q.shape[1] != k.shape[1]):
         raise ValueError("splash attention takes neither a bias, as --positions alibi has, nor a cache")
-    if v.shape[-1] != q.shape[-1]:
+    if not _are_alike(q, v):
         return attend(q, k, v, mask, bias)
     queries = q.shape[1]
     q, k, v, mask = _padded(q, k, v, mask, SPLASH_MULTIPLE)
@@ -86,6 +86,11 @@ def splash_attend(
     segments = splash.SegmentIds(mask.query_segments, mask.key_segments)
     result = jax.vmap(kernel)(*(x.swapaxes(1, 2) for x in (scaled, k, v)), segments)
     return result.swapaxes(1, 2)[:, :queries]
+
+
+def _are_alike(q: Array, v: Array) -> bool:
+    """Kernels take values of the queries' type and width, which the one-hot ones that read out the weights are not."""
+    return (v.dtype, v.shape[-1]) == (q.dtype, q.shape[-1])
 
 
 def _padded(q: Array, k: Array, v: Array, mask: Mask, multiple: int) -> tuple[Array, Array, Array, Mask]:
