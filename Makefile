@@ -32,7 +32,7 @@ test: install
 	$(PYTEST) -m 'not slow and not peers and not accelerator'
 
 test-slow: install
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not slowest'
 
 test-all: .venv/peers
 	$(PYTEST) -m 'not accelerator'

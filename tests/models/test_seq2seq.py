@@ -60,6 +60,7 @@ def test_cached_equals_uncached_with_two_beams_on_each_memory(variant):
         assert_close(np.asarray(logits)[valid, 0], expected[valid, position])
 
 
+@pytest.mark.slow
 def test_a_users_jit_grad_vmap_and_pmap_work():
     model, params = random_model(layers=1)
 

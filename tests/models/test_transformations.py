@@ -49,6 +49,7 @@ def test_jvp_and_hessian_of_a_module_made_from_a_config(kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", MODULES)
+@pytest.mark.slowest
 def test_jvp_and_hessian_of_a_loaded_module(kind, tmp_path):
     options = toy.QUICK | {"steps": 2, "activation": "gelu", "out": tmp_path / "run"}
     if kind == "translator":

@@ -99,6 +99,7 @@ def test_a_fine_tuned_bert_is_pretrained_further_with_the_recipe_for_continuing(
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_runs_that_began_from_a_model_resume_with_their_data_alone(tmp_path):
     random_encoder(tmp_path).export(tmp_path / "start")
     text = write_documents(tmp_path / "text", toy_documents(100))

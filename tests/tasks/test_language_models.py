@@ -36,6 +36,7 @@ def test_greedy_text_is_what_the_whole_model_gives_a_token_at_a_time(gpt):
     assert gpt.generate(prompts, temperature=0, max_tokens=1)[0] == " pine"
 
 
+@pytest.mark.slow
 def test_samples_follow_the_seed_and_the_line_and_not_the_batch(gpt, command):
     prompts = ["oak elm", "oak elm", "red blue green " * 20, "ant"]
     found = gpt.generate(prompts, seed=1, temperature=2)

@@ -74,6 +74,7 @@ def test_one_string_is_not_taken_for_its_characters(translator):
         translator.translate("red cat.")
 
 
+@pytest.mark.slow
 def test_init_starts_from_the_trained_weights_and_vocabulary(translator, tmp_path):
     options = {name: QUICK[name] for name in ("batch_tokens", "optimizer", "dtype", "log_every")}
     tuned = tfm.train(

@@ -67,6 +67,7 @@ def test_a_run_stopped_in_its_second_epoch_resumes_to_the_same_weights(
     assert losses(tmp_path) == losses(unbroken.folder)
 
 
+@pytest.mark.slow
 def test_a_finished_run_says_so_and_a_larger_budget_extends_it(finished, capsys):
     before = losses(finished)
     train(finished)

@@ -36,7 +36,7 @@ def commands(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["translate", "bert"])
+@pytest.mark.parametrize("kind", ["translate", pytest.param("bert", marks=pytest.mark.slowest)])
 def test_every_layout_gives_the_losses_and_scores_of_one_device(commands, tmp_path, kind):
     def in_turn(devices, layouts):
         runs = [[*commands[kind], *more.split(), "--out", str(tmp_path / name)] for name, more in layouts.items()]
@@ -86,6 +86,7 @@ def test_a_run_that_is_killed_again_and_again_ends_at_the_same_weights(commands,
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_under_fsdp_each_of_eight_devices_holds_a_sixth_at_most(tmp_path):
     script = f"""
 import jax
@@ -105,9 +106,8 @@ print(max(sum(x.addressable_data(n).nbytes for x in leaves) for n in range(8)) /
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("platform", "kind"), [("tpu", "translate"), ("tpu", "bert"), ("gpu", "translate"), ("gpu", "bert")]
-)
+@pytest.mark.parametrize("platform", ["tpu", "gpu"])
+@pytest.mark.parametrize("kind", [pytest.param("translate", marks=pytest.mark.slowest), "bert"])
 def test_the_papers_models_lower_for_accelerators(tmp_path, platform, kind):
     target = Target(platform, "any", tuple(jax.devices()), present=False)
     # cuDNN's kernel lowers only where its library is installed.
