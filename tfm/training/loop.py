@@ -20,7 +20,7 @@ from tfm.training.reporting import Record, Reporter, Silent
 from tfm.training.run import Run
 from tfm.training.sharding import State
 from tfm.training.signals import deferred_signals
-from tfm.training.step import Stepper, final_params
+from tfm.training.step import Stepper, final_params, steps_per_epoch
 
 
 class Trainer:
@@ -34,7 +34,7 @@ class Trainer:
         self.stepper, self.run = stepper, run
         self.task, self.config = stepper.task, stepper.config
         self.progress = run.checkpoints.progress()
-        self.steps_per_epoch = len(self.task.train) / stepper.batch_rows
+        self.steps_per_epoch = steps_per_epoch(self.task.train, self.config.batch_tokens)
         self.step_tokens = self.task.train.tokens / self.steps_per_epoch
         self.budget = Budget(self.config, self.steps_per_epoch, self.progress, started)
         self._saved_step = self.progress.step
@@ -179,11 +179,10 @@ class Trainer:
     def _describe(self, notes: tuple[str, ...]) -> None:
         layout, rows, total = self.stepper.layout, self.stepper.batch_rows, self.budget.total
         shapes = self.stepper.shapes
-        parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes["params"]))
         hosts = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
         say(
             f"{counted(jax.device_count(), 'device')} ({jax.devices()[0].device_kind}){hosts}, {layout.name} parallel, "
-            f"{self.config.dtype}, {parameters:,} parameters"
+            f"{self.config.dtype}, {self.stepper.parameters:,} parameters"
         )
         if self.config.fsdp:
             share = layout.bytes_held(shapes) / sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))

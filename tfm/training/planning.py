@@ -4,8 +4,6 @@ import dataclasses
 import math
 from typing import Any
 
-import jax
-
 from tfm.errors import UserError
 from tfm.runtime.target import Target
 from tfm.training.config import TrainingConfig
@@ -22,7 +20,6 @@ class Plan:
     def __init__(self, task: Task, config: TrainingConfig, target: Target, memory: float) -> None:
         self.task, self.config, self.target, self.memory = task, config, target, memory
         self.stepper = stepper_for(task, config, target)
-        self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.stepper.shapes["params"]))
         self.state = self.stepper.layout.bytes_held(self.stepper.shapes)
         self.device_rows = -(-self.stepper.batch_rows // target.count)
 
@@ -44,7 +41,7 @@ class Plan:
         rows = -(-self.device_rows // self.stepper.accumulate)
         if rows == 1:
             return None
-        gradients = min(4 * self.parameters, self.working / 2)
+        gradients = min(4 * self.stepper.parameters, self.working / 2)
         capacity = USABLE * self.memory - self.state - gradients
         fitting_rows = max(1, min(rows - 1, math.floor(rows * capacity / (self.working - gradients))))
         config = dataclasses.replace(self.config, accumulate=-(-self.device_rows // fitting_rows))
@@ -82,7 +79,7 @@ class Plan:
         """What `--dry-run` prints of it."""
         hlo = self.stepper.compiled.as_text()
         return {
-            "parameters": self.parameters,
+            "parameters": self.stepper.parameters,
             "accumulate": self.config.accumulate,
             "remat": self.config.remat,
             "state_gb": round(self.state / 1e9, 6),

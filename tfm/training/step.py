@@ -38,6 +38,7 @@ class Stepper:
         self.accumulate = config.accumulate or 1
         self.row_multiple = target.count * self.accumulate
         self.shapes = jax.eval_shape(self._new_state, None)
+        self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.shapes["params"]))
         self.layout = parallelism(config, target)(self.gradients, self._apply, self.shapes, target)
 
     @cached_property
