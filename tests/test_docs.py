@@ -44,8 +44,8 @@ def write_files():
 
 def made_small(arguments):
     arguments = ["runs/bert" if re.match(r"google[\w-]*/", word) else word for word in arguments]
-    if "--epochs" in arguments:
-        del arguments[arguments.index("--epochs") : arguments.index("--epochs") + 2]
+    for budget in {"--steps", "--epochs", "--minutes"} & set(arguments):
+        del arguments[arguments.index(budget) : arguments.index(budget) + 2]
     if arguments[0] == "pretrain":
         return arguments + flags(SIZES[arguments[1]] | {"steps": 2, "batch_tokens": 512})
     return arguments + flags({"train": QUICK | {"steps": 2}, "finetune": {"steps": 2}}.get(arguments[0], {}))
