@@ -71,7 +71,7 @@ def test_the_norm_that_training_gets_matches_the_plain_one(fused, width, rate):
     config = tfm.BertConfig(width=width, norm="post", dropout=rate)
     chosen = for_training(fused, Target.here(), config, "bfloat16", 512)
     assert norm_mismatch(chosen.operations.add_and_norm, width, rate) < TOLERANCE
-    assert ("norm: fused" in chosen.notes[-1]) == (fused == "hopper"), chosen.notes
+    assert ("norm: fused" in chosen.notes[-1]) == (Target.here().generation == HOPPER), chosen.notes
 
 
 @pytest.mark.parametrize("extra", [{}, {"remat": True, "fsdp": True}, {"pmap": True, "accumulate": 2}])

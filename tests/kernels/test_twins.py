@@ -13,7 +13,7 @@ import pytest
 from tests.toy import assert_close, random_model
 from tfm import Tokens
 from tfm.kernels.choice import CPU, GPU
-from tfm.kernels.vocabulary_loss import ACCELERATOR_LOSS, CPU_LOSS
+from tfm.kernels.vocabulary_loss import ACCELERATOR_LOSS, CPU_LOSS, _cpu_rounded
 from tfm.layers.linear import Linear
 from tfm.layers.norm import LayerNorm
 from tfm.layers.operations import PLAIN
@@ -120,7 +120,7 @@ def test_the_vocabulary_loss_equals_optaxs_on_one_hot_labels(operations, chunk, 
 
 def test_the_loss_rounds_to_the_nearest_bfloat16():
     exps = np.exp(8 * normal(1000) - 30, dtype=np.float32)
-    assert np.array_equal(CPU_LOSS.rounded(jnp.asarray(exps), "bfloat16"), exps.astype(jnp.bfloat16))
+    assert np.array_equal(_cpu_rounded(jnp.asarray(exps), "bfloat16"), exps.astype(jnp.bfloat16))
 
 
 @pytest.mark.parametrize("loss", [CPU_LOSS, ACCELERATOR_LOSS])

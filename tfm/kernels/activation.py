@@ -1,13 +1,28 @@
 """`activate` for bfloat16 states, with no float32 array of their size kept for the gradient."""
 
 import math
+import re
 from functools import partial
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from tfm.layers.feed_forward import activate
+from tfm.layers.feed_forward import FeedForward, activate
+
+
+class LeanFeedForward(FeedForward):
+    """In every second block, the activation's output is not kept for the gradient.
+
+    That output is a quarter of what a block keeps. The pass that takes the activation's gradient writes it again, so
+    each byte of memory that is saved costs a byte of traffic.
+    """
+
+    def _output(self, hidden: Array) -> Array:
+        in_even_block = re.search(r"layer_\d*[02468]/", "/".join(self.path))
+        output = nn.remat(FeedForward._output) if in_even_block else FeedForward._output
+        return output(self, hidden)
 
 
 def recomputed_activate(name: str, x: Array) -> Array:
@@ -34,7 +49,6 @@ def _tanh_gelu(x: Array) -> Array:
 
 def _backward(saved: Array, cotangent: Array) -> tuple[Array]:
     """In float32, from GELU(x) = x σ(ax + bx³), which is the same function."""
-    saved, cotangent = jax.lax.optimization_barrier((saved, cotangent))
     x = saved.astype(jnp.float32)
     a = math.sqrt(8 / math.pi)
     b = 0.044715 * a

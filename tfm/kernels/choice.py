@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from tfm.errors import UserError, first_line
-from tfm.kernels.activation import epilogue_activate, recomputed_activate
+from tfm.kernels.activation import LeanFeedForward, epilogue_activate, recomputed_activate
 from tfm.kernels.checks import TOLERANCE, attention_mismatch, norm_mismatch
 from tfm.kernels.cpu_attention import cpu_attend
 from tfm.kernels.fused_attention import cudnn_attend, hopper_attend, splash_attend
@@ -36,7 +36,7 @@ TPU = replace(
     vocabulary_loss=ACCELERATOR_LOSS,
     low_precision_states=True,
 )
-GPU = replace(TPU, activate=epilogue_activate)
+GPU = replace(TPU, activate=epilogue_activate, feed_forward=LeanFeedForward)
 HOPPER = 9
 
 
@@ -94,7 +94,7 @@ def for_training(asked: str, target: Target, config: TransformerConfig, dtype: A
     if name in FUSED:
         operations = replace(operations, attend=FUSED[name].attend)
 
-    if name == "hopper" and _suits_hopper_norm(target, config, dtype):
+    if name in FUSED and _suits_hopper_norm(target, config, dtype):
         from tfm.kernels.hopper_norm import hopper_add_and_norm  # slow to import
 
         if target.present and (fault := _failure(norm_mismatch, hopper_add_and_norm, config.width, config.dropout)):

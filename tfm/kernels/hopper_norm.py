@@ -18,7 +18,7 @@ from tfm.layers.dropout import Dropout, is_kept, row_keys
 WARPS = 4
 WIDTH_MULTIPLE = 128  # 32 threads, each with the 4 numbers of one load
 TOKENS = WARPS  # in a kernel's registers at once
-BACKWARD_TOKENS = 32  # that one instance goes through, adding up their gradients of the scale and the bias
+BACKWARD_TOKENS = 64  # that one instance goes through, adding up their gradients of the scale and the bias
 LAYOUT = plgpu.Layout.TILED(
     plgpu.Tiling(((WARPS, WIDTH_MULTIPLE), (4,))), warp_dims=(-3,), lane_dims=(-2,), vector_dim=-1
 )
@@ -76,14 +76,16 @@ def _backward(rate: float, epsilon: float, saved: Any, cotangent: Array) -> Any:
         zeros = plgpu.layout_cast(jnp.zeros((TOKENS, width), jnp.float32), LAYOUT)
         first = block * (BACKWARD_TOKENS // TOKENS)
         end = jnp.minimum(first + BACKWARD_TOKENS // TOKENS, length // TOKENS)
-        d_scale[row, block], d_bias[row, block] = jax.lax.fori_loop(first, end, visit, (zeros, zeros))
+        scale_total, bias_total = jax.lax.fori_loop(first, end, visit, (zeros, zeros))
+        d_scale[row, block] = scale_total.astype(d_scale.dtype)
+        d_bias[row, block] = bias_total.astype(d_bias.dtype)
 
-    parts = jax.ShapeDtypeStruct((batch, blocks, TOKENS, width), jnp.float32)
+    parts = jax.ShapeDtypeStruct((batch, blocks, TOKENS, width), sums.dtype)
     scale = jnp.broadcast_to(scale, (TOKENS, width))
     d_x, d_y, d_scale, d_bias = _launch(kernel, [sums, sums, parts, parts], (batch, blocks))(
         sums, cotangent, scale, keys
     )
-    return d_x, d_y, d_scale.sum((0, 1, 2)), d_bias.sum((0, 1, 2)), None
+    return d_x, d_y, d_scale.sum((0, 1, 2), jnp.float32), d_bias.sum((0, 1, 2), jnp.float32), None
 
 
 def _save(x: Array, y: Array, scale: Array, bias: Array, keys: Array, rate: float, epsilon: float) -> Any:

@@ -21,7 +21,7 @@ def skipping_states_at(
     if not stock or stack.causal or stack.config.positions == "alibi" or indices.shape[1] >= FEW * x.shape[1]:
         return states_at(stack, x, tokens, seeds, indices)
     context = stack._context(tokens, seeds, None, None)
-    x = x.astype(stack._state_dtype)
+    x = x.astype(stack.state_dtype)
     *earlier, last = stack.layer
     for block in earlier:
         x, _ = block(x, context)

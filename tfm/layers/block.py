@@ -11,7 +11,6 @@ from jaxtyping import Array, Float, Int
 from tfm.layers.attention import Attend, KeyValues, Mask, MultiHeadAttention, attend
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Dropout, Seeds
-from tfm.layers.feed_forward import FeedForward
 from tfm.layers.norm import LayerNorm
 from tfm.layers.operations import PLAIN, Operations
 
@@ -50,7 +49,7 @@ class Block(nn.Module):
         self.self_attention = MultiHeadAttention(config, self.dtype, attention, operations.affine)
         # A sublayer gets parameters only when it is called, so an encoder has none for this one.
         self.cross_attention = MultiHeadAttention(config, self.dtype, attention, operations.affine)
-        self.feed_forward = FeedForward(config, self.dtype, operations.affine, operations.activate)
+        self.feed_forward = operations.feed_forward(config, self.dtype, operations.affine, operations.activate)
         norm = partial(LayerNorm, config.width, config.norm_epsilon, operations.layer_norm, operations.add_and_norm)
         self.norm = {name: norm() for name in SUBLAYERS}
 

@@ -40,9 +40,13 @@ class FeedForward(nn.Module):
     affine: Affine = affine
     activate: Activate = activate
 
-    @nn.compact
-    def __call__(self, x: Float[Array, "batch length width"]) -> Float[Array, "batch length width"]:
+    def setup(self) -> None:
         config = self.config
-        x = Linear(config.ffn_width, self.dtype, config.init_deviation, self.affine, name="expand")(x)
-        x = self.activate(config.activation, x)
-        return Linear(config.width, self.dtype, config.init_deviation, self.affine, name="contract")(x)
+        self.expand = Linear(config.ffn_width, self.dtype, config.init_deviation, self.affine)
+        self.contract = Linear(config.width, self.dtype, config.init_deviation, self.affine)
+
+    def __call__(self, x: Float[Array, "batch length width"]) -> Float[Array, "batch length width"]:
+        return self._output(self.expand(x))
+
+    def _output(self, hidden: Float[Array, "batch length ffn_width"]) -> Float[Array, "batch length width"]:
+        return self.contract(self.activate(self.config.activation, hidden))

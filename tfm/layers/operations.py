@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from jaxtyping import Array
 
 from tfm.layers.attention import Attend, attend
-from tfm.layers.feed_forward import Activate, activate
+from tfm.layers.feed_forward import Activate, FeedForward, activate
 from tfm.layers.linear import Affine, affine
 from tfm.layers.loss import VocabularyLoss, vocabulary_loss
 from tfm.layers.norm import AddAndNorm, Normalise, add_and_norm, layer_norm
@@ -20,6 +20,7 @@ class Operations:
     layer_norm: Normalise = layer_norm
     add_and_norm: AddAndNorm = add_and_norm
     activate: Activate = activate
+    feed_forward: type[FeedForward] = FeedForward
     vocabulary_loss: VocabularyLoss = vocabulary_loss
     states_at: Callable[..., Array] = states_at
     low_precision_states: bool = False  # a stack keeps its states in the model's `dtype`, and not in float32

@@ -60,7 +60,7 @@ class Stack(nn.Module):
     ) -> tuple[States, list[KeyValues]]:
         """The last states, and the keys and values that each block's self-attention saw."""
         context = self._context(tokens, seeds, memory, cache)
-        x = x.astype(self._state_dtype)
+        x = x.astype(self.state_dtype)
         all_key_values = []
         for n, block in enumerate(self.layer):
             self.sow("intermediates", "states", x.astype(jnp.float32))
@@ -74,7 +74,7 @@ class Stack(nn.Module):
 
     def memory(self, states: States, segment_ids: Int[Array, "batch length"]) -> Memory:
         """Projects an encoder's `states` for this decoder, once for all the tokens that it will read."""
-        states = states.astype(self._state_dtype)
+        states = states.astype(self.state_dtype)
         return Memory([block.cross_attention.key_values(states) for block in self.layer], segment_ids)
 
     def _context(self, tokens: Tokens, seeds: Seeds | None, memory: Memory | None, cache: Cache | None) -> Context:
@@ -92,5 +92,5 @@ class Stack(nn.Module):
         return self.norm(x) if self.config.norm == "pre" else x
 
     @property
-    def _state_dtype(self) -> DTypeLike:
+    def state_dtype(self) -> DTypeLike:
         return self.dtype if self.operations.low_precision_states else jnp.float32

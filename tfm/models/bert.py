@@ -110,7 +110,8 @@ class Bert(nn.Module):
         x = self.embedding(tokens)
         if self.config.types:
             x += self.types[0] if type_ids is None else look_up(self.types, type_ids, "type id")
-        return dropout(self.embedding_norm(x), self.config.dropout, seeds, ("embedding",))
+        x = self.embedding_norm(x.astype(self.encoder.state_dtype))
+        return dropout(x, self.config.dropout, seeds, ("embedding",))
 
     def token_logits(self, states: Vectors) -> Float[Array, "*batch vocab"]:
         """Task 1 of section 3.1: which token was masked."""
