@@ -1,12 +1,16 @@
 """Words here name their document and their place in it, so a test can tell where every token came from."""
 
+import itertools
 import random
 from collections import Counter
 
+import jax
 import numpy as np
 import pytest
 from scipy import stats
 
+from tests.toy import assert_same
+from tfm.data.datasets.batches import training_batches
 from tfm.data.datasets.corpus import Corpus
 from tfm.data.datasets.masking import MaskedRows
 from tfm.data.datasets.passages import survey
@@ -121,3 +125,12 @@ def test_held_out_text_is_not_trained_on():
     trained, held = ({s for passage in part for s in passage.sentences} for part in survey(paragraphs).split())
     assert len(trained) + len(held) == len(trained | held) == len(paragraphs)
     assert len(held) / len(paragraphs) == pytest.approx(0.05, abs=0.025)
+
+
+def test_any_number_of_workers_gives_the_same_batches(examples):
+    rows = MaskedRows(examples, TOKENIZER)
+
+    def batches(workers):
+        return jax.tree.leaves(list(itertools.islice(training_batches(rows, 3, 2, 0, 1, workers=workers), 9)))
+
+    assert_same(batches(2), batches(0))

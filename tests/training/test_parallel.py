@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import signal
 import time
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks.kills import trial
+from benchmarks.kills import last_saved, trial
 from tests.toy import QUICK, flags, records, toy_documents, toy_pairs, write_documents
 from tests.training.processes import finish, start, start_pair
 from tfm.data.datasets.batches import evaluation_batches
@@ -42,7 +43,7 @@ def test_every_layout_gives_the_losses_and_scores_of_one_device(commands, tmp_pa
         runs = [[*commands[kind], *more.split(), "--out", str(tmp_path / name)] for name, more in layouts.items()]
         return start(["-c", IN_TURN, json.dumps(runs)], devices)
 
-    four = in_turn(4, {"data": "", "fsdp": "--fsdp --remat", "pmap": "--pmap --accumulate 2"})
+    four = in_turn(4, {"data": "", "fsdp": "--fsdp --remat --accumulate 2", "pmap": "--pmap --accumulate 2"})
     finish(in_turn(1, {"one": ""}))
     first, second = finish(*start_pair([*commands[kind], "--fsdp"], [tmp_path / "hosts"] * 2, devices=2))
     (said,) = finish(four)
@@ -73,6 +74,24 @@ def test_sigterm_to_one_process_stops_both_and_they_agree_on_the_minutes(command
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("killed", [0, pytest.param(1, marks=pytest.mark.slowest)])
+def test_a_lost_process_gets_one_line_and_the_run_resumes_in_another_layout(commands, tmp_path, killed):
+    arguments = [*commands["translate"], "--checkpoint-every", 5]
+    pair = start_pair([*arguments, "--fsdp", "--steps", 100_000], [tmp_path] * 2)
+    while pair[0].poll() is None and not last_saved(tmp_path):
+        time.sleep(0.05)
+    pair[killed].kill()
+    pair[killed].communicate()
+    said = pair[1 - killed].communicate(timeout=200)[0]
+    assert said.splitlines()[-1].endswith("it resumes from the last checkpoint")
+    assert (said.count("error:"), "Traceback" in said, "stack trace" in said) == (1, False, False)
+    step = last_saved(tmp_path)
+    assert sorted(os.listdir(tmp_path / f"checkpoints/{step}")) == ["process-0-of-2", "process-1-of-2"]
+    (said,) = finish(start(["-m", "tfm", *arguments, "--no-fsdp", "--steps", step + 1, "--out", tmp_path], 1))
+    assert f"resumed from step {step}" in said
+
+
+@pytest.mark.slow
 def test_hosts_that_do_not_share_a_folder_say_so(commands, tmp_path):
     for said in finish(*start_pair(commands["translate"], [tmp_path / "a", tmp_path / "b"]), status=1):
         assert "process 1 does not see the same --out" in said
@@ -83,6 +102,34 @@ def test_hosts_that_do_not_share_a_folder_say_so(commands, tmp_path):
 def test_a_run_that_is_killed_again_and_again_ends_at_the_same_weights(commands, tmp_path):
     found = trial(commands["translate"][1:3], tmp_path, kills=3, steps=40, device_counts=[2])
     assert (found["relative_difference"], found["each_step_logged_once"]) == (0, True)
+
+
+HYBRID = """
+import jax, numpy as np, sys
+from tests.toy import QUICK, assert_close, toy_pairs
+from tfm.data.datasets.batches import training_batches
+from tfm.runtime.target import Target
+from tfm.tasks.jobs import Request
+from tfm.tasks.translate.runs import prepare
+
+def updated(**options):
+    request = Request(sys.argv[1], options=QUICK | options, target=Target.everywhere(hosts=2))
+    stepper = prepare(toy_pairs(200), None, request).plan().stepper
+    batch = next(training_batches(stepper.task.train, stepper.batch_rows, 4, 0))
+    return stepper, stepper.update(stepper.new_state(), batch, 0.1)[0]
+
+(stepper, sharded), (_, whole) = updated(fsdp=True), updated()
+assert_close(jax.device_get(sharded["optimizer"]), jax.device_get(whole["optimizer"]))
+kernel = sharded["params"]["params"]["encoder"]["layer_0"]["feed_forward"]["expand"]["kernel"]
+print([shard.index[0].start for shard in kernel.addressable_shards], "reduce-scatter" in stepper.compiled.as_text())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.slowest
+def test_fsdp_shards_within_a_host_and_sums_gradients_across_hosts(tmp_path):
+    half = QUICK["width"] // 2
+    assert finish(start(["-c", HYBRID, tmp_path], 4))[0].splitlines()[-1] == f"{[0, half, 0, half]} True"
 
 
 @pytest.mark.slow

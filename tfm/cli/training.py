@@ -1,6 +1,7 @@
 """Flags that all training commands share."""
 
 import argparse
+import contextlib
 import json
 from collections.abc import Callable, Mapping
 
@@ -9,6 +10,7 @@ from tfm.errors import UserError
 from tfm.runtime.absent import CARDS
 from tfm.runtime.cluster import ClusterConfig, joining_arguments
 from tfm.runtime.hardware import use_each_core
+from tfm.runtime.lost_process import lost_process_explained
 from tfm.tasks.jobs import Job, Preset, Request
 from tfm.tasks.launch import dry_run, launch
 
@@ -48,9 +50,11 @@ def run_job(prepare: Callable[[Request], Job], asked: Request, a: argparse.Names
     hosts = given(a, ClusterConfig)
     if a.on is not None and not a.dry_run:
         raise UserError("--on names the GPUs to plan for; give --dry-run too")
-    if each_core and joining_arguments(ClusterConfig(**hosts)) is None:
+    alone = joining_arguments(ClusterConfig(**hosts)) is None
+    if each_core and alone:
         use_each_core()
     if a.dry_run:
         print(json.dumps(dry_run(prepare, asked, a.on)))
-    else:
+        return
+    with contextlib.nullcontext() if alone else lost_process_explained():
         launch(prepare, asked._replace(options={**asked.options, **hosts}), a.started, a.prepare_only)

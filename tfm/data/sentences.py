@@ -7,7 +7,10 @@ from collections.abc import Callable
 _CLOSERS = "\"'”’»）)\\]」』】》"
 # Each pattern matches what ends a part, with the space that follows it.
 _ABBREVIATION = r"(?<!\b[A-Z]\.)(?<!\.[a-z]\.)(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|vs|mr|dr)\.)(?<!\b[Mm]rs\.)"
-_SENTENCE_END = re.compile(rf"[.!?…]{_ABBREVIATION}[{_CLOSERS}]*\s+|[。！？][。！？{_CLOSERS}]*\s*")
+_SENTENCE_END = re.compile(
+    # It opens with one class of characters, which `re` looks for far sooner than for either of two.
+    rf"[.!?…。！？](?:(?<=[.!?…]){_ABBREVIATION}[{_CLOSERS}]*\s+|(?<=[。！？])[。！？{_CLOSERS}]*\s*)"
+)
 _CLAUSE_END = re.compile(r"[,;:]\s+|[，；：、]\s*")
 _WORD_END = re.compile(r"\s+")
 HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
@@ -17,8 +20,14 @@ LONGEST_MEAN_WORD = 3
 
 
 def _cut(text: str, ends: re.Pattern[str]) -> list[str]:
-    stops = [match.end() for match in ends.finditer(text)]
-    return [text[a:b] for a, b in zip([0, *stops], [*stops, len(text)], strict=True) if a < b]
+    parts, start = [], 0
+    for match in ends.finditer(text):
+        stop = match.end()
+        parts.append(text[start:stop])
+        start = stop
+    if start < len(text):
+        parts.append(text[start:])
+    return parts
 
 
 def cut_sentences(paragraph: str) -> list[str]:

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from tfm.data import sentences
-from tfm.data.readers.pairs import Pair, open_pairs
+from tfm.data.readers.pairs import open_pairs
 from tfm.data.readers.text import as_lines
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.decoding.search import Hypotheses
@@ -172,11 +172,11 @@ class Translator(Model):
         }
         return log_probs, _best(batches[-1])
 
-    def _validate(self, params: Params, pairs: list[Pair]) -> dict[str, Any]:
-        """Greedy scores of other weights, with no warnings: a model in training often fails to finish."""
+    def _greedy(self, params: Params, lines: Sequence[str]) -> list[str]:
+        """With other weights, and with no warnings: a model in training often fails to finish."""
         params = jax.device_put(params, jax.local_devices()[0])
-        found = self._search(params, [self._parts(source) for source, _ in pairs], SearchConfig(beam=1, batch_size=64))
-        return score([translations[0].text for translations in found], [target for _, target in pairs])
+        found = self._search(params, [self._parts(line) for line in lines], SearchConfig(beam=1, batch_size=64))
+        return [translations[0].text for translations in found]
 
     def _parts(self, line: str) -> list[str]:
         def fits(text: str) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tfm.errors import UserError, first_line
 from tfm.runtime.target import Target
 
-MOST_DEVICES = 1024
+MOST_DEVICES, PER_HOST = 1024, 8
 
 
 class Card(NamedTuple):
@@ -52,7 +52,8 @@ def absent_target(on: str) -> Target:
     except (RuntimeError, ValueError) as error:
         raise UserError(f"{remedy} ({first_line(error)})") from None
     share = os.environ.get("XLA_CLIENT_MEM_FRACTION") or os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION") or JAX_SHARE
-    return Target("gpu", card.name, tuple(topology.devices), present=False, memory=float(share) * card.memory)
+    hosts = 1 if count % PER_HOST else count // PER_HOST
+    return Target("gpu", card.name, tuple(topology.devices), False, float(share) * card.memory, hosts)
 
 
 def _describe(card: Card) -> str:

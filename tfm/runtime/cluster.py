@@ -2,8 +2,11 @@
 
 import glob
 import importlib.util
+import itertools
 import os
-from collections.abc import Callable
+import pickle
+import socket
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -17,7 +20,6 @@ from tfm.errors import UserError, first_line
 from tfm.runtime.target import ROWS, Target
 
 T = TypeVar("T")
-LONGEST_MESSAGE = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,12 +85,31 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def gather(text: str) -> list[str]:
-    """Each process's text, once all have given theirs."""
+def gather(value: T) -> list[T]:
+    """Each process's value, once all have given theirs."""
     if jax.process_count() == 1:
-        return [text]
-    padded = np.frombuffer(text.encode()[:LONGEST_MESSAGE].ljust(LONGEST_MESSAGE, b"\0"), np.uint8)
-    return [row.tobytes().rstrip(b"\0").decode(errors="ignore") for row in multihost_utils.process_allgather(padded)]
+        return [value]
+    data = pickle.dumps(value)
+    longest = int(multihost_utils.process_allgather(np.int32(len(data))).max())
+    capacity = 2 ** longest.bit_length()  # each size is a program to compile
+    rows = multihost_utils.process_allgather(np.frombuffer(data.ljust(capacity), np.uint8))
+    return [pickle.loads(row.tobytes()) for row in rows]
+
+
+def own_share(items: Sequence[T]) -> Sequence[T]:
+    own, count = jax.process_index(), jax.process_count()
+    return items[own * len(items) // count : (own + 1) * len(items) // count]
+
+
+def shared(work: Callable[[Sequence[T]], list[Any]], items: Sequence[T]) -> list[Any]:
+    """`work(items)`, which gives a list, with each process doing its share."""
+    return [result for results in gather(together(lambda: work(own_share(items)))) for result in results]
+
+
+def count_hosts() -> int:
+    """The machines that the processes are on; or 1, unless each has as many consecutive processes."""
+    groups = [len(list(processes)) for _, processes in itertools.groupby(gather(socket.gethostname()))]
+    return len(groups) if len(set(groups)) == 1 else 1
 
 
 def together(action: Callable[[], T]) -> T:

@@ -23,6 +23,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from tfm.runtime.devices import replicated
 from tfm.runtime.paths import user_cache
 from tfm.runtime.target import ROWS, Target
+from tfm.runtime.workers import usable_cores
 
 Precision = Literal["float32", "bfloat16"]
 # Dense bfloat16 TFLOP/s of one JAX device, as its maker states them. The first name that matches counts.
@@ -86,7 +87,7 @@ def use_each_core() -> None:
     A count that the user has set stands, and so does the one device of a machine with many cores, where each device
     would get too few rows. It has to come before JAX first touches a device.
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
     accelerated = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
     if not chosen and not accelerated and cores <= MOST_CPU_DEVICES:

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-ROWS = "rows"  # the axis of a mesh
+ROWS, HOSTS = "rows", "hosts"  # the axis of a mesh, and the outer one of a mesh with two
 GPU_OPTIONS = {
     # XLA would compile and time many Triton kernels for each product, which is slow and does not beat cuBLAS.
     "xla_gpu_enable_triton_gemm": False,
@@ -19,6 +19,9 @@ GPU_OPTIONS = {
     "xla_gpu_dot_merger_threshold_mb": 0,
     # Hosts that share the timing of kernels would wait for one that has the program in its cache, and so times none.
     "xla_gpu_shard_autotuning": False,
+    # Left to itself, it would merge the exchanges of many layers, whose whole arrays then all wait in memory.
+    "xla_gpu_all_gather_combine_threshold_bytes": 2**26,
+    "xla_gpu_reduce_scatter_combine_threshold_bytes": 2**23,
 }
 
 
@@ -29,12 +32,13 @@ class Target:
     devices: tuple[Any, ...]  # each process's are consecutive, so that it holds one slice of a batch
     present: bool = True  # or else programs can be compiled for it, and not run
     memory: float = math.inf  # of each device that is not present: the bytes that JAX would take
+    hosts: int = 1  # machines, which each have as many consecutive devices
 
     @classmethod
-    def everywhere(cls) -> Self:
+    def everywhere(cls, hosts: int = 1) -> Self:
         """The devices of all processes."""
         devices = sorted(jax.devices(), key=lambda device: device.process_index)
-        return cls(devices[0].platform, devices[0].device_kind, tuple(devices))
+        return cls(devices[0].platform, devices[0].device_kind, tuple(devices), hosts=hosts)
 
     @classmethod
     def here(cls) -> Self:

@@ -78,7 +78,7 @@ class Job(Generic[AnyTask]):
         cluster.together(
             lambda: require_kernel(self.training.attention, setup.target, setup.model, self.training.dtype)
         )
-        memory = min(map(float, cluster.gather(str(device_memory(setup.target)))))
+        memory = min(cluster.gather(device_memory(setup.target)))
         return fitting_plan(self.task, setup.training, setup.target, memory)
 
     def dry_run(self) -> dict[str, Any]:
@@ -246,8 +246,8 @@ class Setup(Generic[AnyConfig, Options]):
 def _stored_configs(settings: Settings, like: Preset[AnyConfig, Options]) -> Preset[AnyConfig, Options]:
     model = like.model.from_stored(settings["model"] | {"vocab_size": settings["options"]["vocab_size"]})
     training = like.training.from_stored(settings["training"])
-    # A trace is of one command, and saving no memory is what fitting tries first.
-    afresh = {"profile": False, "remat": training.remat or None}
+    # A trace and the workers are of one command, and saving no memory is what fitting tries first.
+    afresh = {"profile": False, "workers": None, "remat": training.remat or None}
     if training.accumulate == 1:
         afresh["accumulate"] = None
     return Preset(model, training.updated(afresh), like.options.from_stored(settings["options"]))

@@ -13,6 +13,7 @@ from tfm.errors import UserError
 from tfm.runtime import cluster, console
 from tfm.runtime.absent import absent_target
 from tfm.runtime.hardware import keep_compiled_programs, keep_freed_memory
+from tfm.runtime.target import Target
 from tfm.tasks.jobs import Job, Request
 from tfm.training import locks
 from tfm.training.run import Run
@@ -26,7 +27,7 @@ def launch(prepare: Callable[[Request], Job], request: Request, started: float, 
     cluster.join(cluster.ClusterConfig().updated(request.options))
     run = Run(tempfile.mkdtemp(prefix="tfm-") if request.out is None else request.out)
     options = {name: value for name, value in request.options.items() if name not in cluster.ClusterConfig.names()}
-    request = request._replace(out=run.folder, options=options)
+    request = request._replace(out=run.folder, options=options, target=Target.everywhere(cluster.count_hosts()))
 
     with unwinding_on_sigterm(), console.muted(not cluster.is_leader()), contextlib.ExitStack() as held:
 

@@ -1,16 +1,21 @@
 """Checkpoints: the one file that knows Orbax. A folder keeps the latest and the best, each named by its step.
 
-They hold whole NumPy arrays and know nothing of devices, so one process writes them and any number can read them.
-Orbax writes them, and TensorStore, on which it is built, reads them: importing Orbax takes longer than translating.
+One process saves whole arrays, with Orbax. Of several, each saves the pieces that it holds, in a part of the step's
+folder. Neither form knows of devices, so any number of processes can read it. TensorStore, on which Orbax is built,
+reads both, since importing Orbax takes longer than translating.
 """
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
+import numpy as np
 import tensorstore
 
 from tfm.data.readers.text import read_json
@@ -20,7 +25,10 @@ from tfm.runtime.paths import Path, copy_files, is_remote, on_disk, scratch_fold
 # A bucket cannot rename a folder, so there a checkpoint is whole when it has this file.
 WHOLE = "commit_success.txt"
 METADATA = "_CHECKPOINT_METADATA"
+UNFINISHED = ".orbax-checkpoint-tmp"
+PART = "process-"
 ARRAY = {"driver": "zarr", "fill_missing_data_reads": False}  # a lost chunk is an error, and not zeros
+Region = Callable[[tuple[int, ...]], tuple[slice, ...]]
 
 
 @dataclasses.dataclass
@@ -31,6 +39,14 @@ class Progress:
     seconds: float = 0.0
     best_step: int | None = None
     best_score: float | None = None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Pieces:
+    """Some of an array, by where each piece starts."""
+
+    arrays: dict[tuple[int, ...], np.ndarray]
 
 
 class Checkpoints:
@@ -46,12 +62,15 @@ class Checkpoints:
     def progress(self) -> Progress:
         if not (steps := self.steps()):
             return Progress()
-        path = self.folder / str(steps[-1])
+        path = _parts(self.folder / str(steps[-1]))[0]
         with on_disk(path, [METADATA]) as local, _reading(path):
             return Progress(**read_json(local / METADATA)["custom_metadata"])
 
     def save(self, state: Any, progress: Progress) -> None:
-        """Starts to write `state`, which is on the host, and returns. The save before it must have been waited for."""
+        """Starts to write `state`, which is on the host, and returns. The save before it must have been waited for.
+
+        With several processes, each gives its `Pieces`, and the first must `tidy` once all have waited.
+        """
         writer = ThreadPoolExecutor(1)
         self._saving = writer.submit(self._write, state, dataclasses.replace(progress))
         writer.shutdown(wait=False)
@@ -65,24 +84,31 @@ class Checkpoints:
         if saving:
             saving.result()
 
-    def restore(self, step: int, shapes: dict[str, Any]) -> dict[str, Any]:
-        """The parts of the state that `shapes` names, on the host."""
-        path, (leaves, structure) = self.folder / str(step), jax.tree.flatten_with_path(shapes)
-        wanted = {jax.tree_util.keystr(keys, simple=True, separator="."): leaf.shape for keys, leaf in leaves}
+    def tidy(self) -> None:
+        """Keeps the latest and the best, and removes what a killed save left. No save may be under way."""
+        for path in self._entries():
+            self._commit(path)
+        progress = self.progress()
+        kept = str(progress.step), str(progress.best_step)
+        for path in self._entries():
+            if path.name not in kept and (path.name.isdecimal() or UNFINISHED in path.name):
+                (path / WHOLE).unlink(missing_ok=True)
+                if path.exists():
+                    path.rmtree()
+
+    def restore(self, step: int, shapes: dict[str, Any], region: Region = lambda shape: ()) -> dict[str, Any]:
+        """The parts of the state that `shapes` names, on the host. Of each array, its shape's `region` is read."""
+        path = self.folder / str(step)
+        wanted = {name: leaf.shape for name, leaf in _named(shapes).items()}
         with on_disk(path) as local, _reading(path):
-            files = {"driver": "file", "path": f"{local}/"}
-            store = tensorstore.KvStore.open({"driver": "ocdbt", "base": files}).result()
-            saved = {key.decode().partition("/")[0] for key in store.list().result()}
-            if not saved:
-                raise ValueError("it holds no arrays")
-            opened = {name: tensorstore.open(ARRAY, kvstore=store / f"{name}/") for name in saved & {*wanted}}
-            arrays = {name: array.result() for name, array in opened.items()}
-            whole = {name: array.read() for name, array in arrays.items() if array.shape == wanted[name]}
-            found = {name: array.result() for name, array in whole.items()}
+            pieces = _open_pieces(local, set(wanted))
+            arrays = {name: _joined(pieces[name], wanted[name]) for name in pieces}
+            reads = {name: x[region(wanted[name])].read() for name, x in arrays.items() if x is not None}
+            found = {name: read.result() for name, read in reads.items()}
         for name, shape in wanted.items():
             if name not in found:
                 raise UserError(f"{path} belongs to another model: it has no {name.replace('.', '/')} of shape {shape}")
-        return jax.tree.unflatten(structure, [found[name] for name in wanted])
+        return jax.tree.unflatten(jax.tree.structure(shapes), [found[name] for name in wanted])
 
     def _entries(self) -> list[Path]:
         return list(self.folder.iterdir()) if self.folder.is_dir() else []
@@ -90,34 +116,113 @@ class Checkpoints:
     def _write(self, state: Any, progress: Progress) -> None:
         path = self.folder / str(progress.step)
         try:
-            self._keep_only(self.steps())  # what a killed save left
-            with scratch_folder() as scratch:
-                local = scratch / path.name if is_remote(path) else path
-                _save(local, state, progress)
-                if is_remote(path):
-                    (local / WHOLE).write_text("")
-                    copy_files(local, path, last=WHOLE)
-            self._keep_only([progress.step, progress.best_step])
+            if jax.process_count() == 1:
+                self.tidy()
+                _save_anywhere(_save, path, state, progress)
+                self.tidy()
+            else:
+                self._write_part(path, state, progress)
         except Exception as error:
             raise UserError(f"cannot save {path}: {first_line(error)}; mend that, and run the same command") from None
 
-    def _keep_only(self, steps: list[Any]) -> None:
-        for path in self._entries():
-            if path.name not in map(str, steps) and (path.name.isdecimal() or ".orbax-checkpoint-tmp" in path.name):
-                (path / WHOLE).unlink(missing_ok=True)
-                if path.exists():
-                    path.rmtree()
+    def _write_part(self, path: Path, state: Any, progress: Progress) -> None:
+        folder = path if is_remote(path) else path.with_name(path.name + UNFINISHED)
+        arrays = {
+            "@".join([name, *map(str, start)]): piece
+            for name, pieces in _named(state).items()
+            for start, piece in pieces.arrays.items()
+        }
+        part = folder / f"{PART}{jax.process_index()}-of-{jax.process_count()}"
+        _save_anywhere(_save_part, part, arrays, progress)
+        self._commit(folder)
+
+    def _commit(self, folder: Path) -> None:
+        """Marks a folder as whole if it has the part of every process. Any of them may be the last to finish."""
+        with contextlib.suppress(FileNotFoundError, FileExistsError):  # another process has just done so
+            parts = [part for part in _parts(folder) if part != folder]
+            if not parts or len(parts) < _count_of(parts[0]):
+                return
+            if is_remote(folder):
+                (folder / WHOLE).write_text("")
+            elif folder.name.endswith(UNFINISHED):
+                folder.rename(folder.with_name(folder.name.removesuffix(UNFINISHED)))
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree, is_leaf=lambda x: isinstance(x, Pieces))
+    return {jax.tree_util.keystr(keys, simple=True, separator="."): x for keys, x in leaves}
+
+
+def _parts(folder: Path) -> list[Path]:
+    """The whole checkpoint of each process, or else the folder itself."""
+    entries = folder.iterdir() if folder.is_dir() else ()
+    return sorted(path for path in entries if path.name.startswith(PART) and (path / WHOLE).exists()) or [folder]
+
+
+def _count_of(part: Path) -> int:
+    return int(part.name.rpartition("-")[2])
+
+
+def _open_pieces(folder: Path, names: set[str]) -> dict[str, list[tensorstore.TensorStore]]:
+    """Each is indexed as the whole array is, and none is read yet."""
+    parts, opening = _parts(folder), []
+    if parts != [folder] and len(parts) < _count_of(parts[0]):
+        raise ValueError(f"it has {len(parts)} of its {_count_of(parts[0])} parts")
+    for part in parts:
+        store = _store(part)
+        keys = {key.decode().partition("/")[0] for key in store.list().result()}
+        if not keys and part == folder:
+            raise ValueError("it holds no arrays")
+        for key in keys:
+            name, *start = key.split("@")
+            if name in names:
+                opening.append((name, start, tensorstore.open(ARRAY, kvstore=store / f"{key}/")))
+    pieces = defaultdict(list)
+    for name, start, piece in opening:
+        pieces[name].append(piece.result().translate_to[tuple(map(int, start))] if start else piece.result())
+    return pieces
+
+
+def _joined(pieces: list[tensorstore.TensorStore], shape: tuple[int, ...]) -> tensorstore.TensorStore | None:
+    """None unless they make up an array of that shape."""
+    whole = tensorstore.overlay(pieces) if len(pieces) > 1 else pieces[0]
+    return whole if whole.shape == shape and sum(piece.size for piece in pieces) == math.prod(shape) else None
+
+
+def _store(folder: Path) -> tensorstore.KvStore:
+    return tensorstore.KvStore.open({"driver": "ocdbt", "base": {"driver": "file", "path": f"{folder}/"}}).result()
+
+
+def _save_anywhere(save: Callable[[Path, Any, Progress], None], path: Path, state: Any, progress: Progress) -> None:
+    if not is_remote(path):
+        save(path, state, progress)
+        return
+    with scratch_folder() as scratch:
+        save(scratch / path.name, state, progress)
+        (scratch / path.name / WHOLE).write_text("")
+        copy_files(scratch / path.name, path, last=WHOLE)
+
+
+def _save_part(path: Path, arrays: dict[str, np.ndarray], progress: Progress) -> None:
+    """In Orbax's layout. Orbax itself writes NumPy arrays in the first process alone."""
+    path.mkdir(parents=True)
+    store = _store(path)
+    with tensorstore.Transaction() as transaction:
+        for name, array in arrays.items():
+            layout = {"compressor": None, "chunks": [max(1, size) for size in array.shape]}
+            spec = ARRAY | {"metadata": layout, "store_data_equal_to_fill_value": True}
+            options: Any = {"kvstore": store / f"{name}/", "shape": array.shape, "dtype": array.dtype}
+            tensorstore.open(spec, create=True, transaction=transaction, **options).result().write(array).result()
+    (path / METADATA).write_text(json.dumps({"custom_metadata": dataclasses.asdict(progress)}))
+    (path / WHOLE).write_text("")
 
 
 def _save(path: Path, state: Any, progress: Progress) -> None:
-    """For this process alone. Weights hardly compress, so none is tried."""
+    """Weights hardly compress, so none is tried."""
     import orbax.checkpoint as ocp
 
-    own = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(own, {own} if jax.process_count() > 1 else None, f"process-{own}")
-    layout = {"use_ocdbt": True, "use_zarr3": False, "use_compression": False}
-    handler = ocp.PyTreeCheckpointHandler(**layout, multiprocessing_options=alone)
-    with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=False, use_compression=False)
+    with ocp.Checkpointer(handler) as checkpointer:
         checkpointer.save(path, ocp.args.PyTreeSave(state), custom_metadata=dataclasses.asdict(progress))
 
 

@@ -12,7 +12,7 @@ BUDGETS = ("steps", "epochs", "minutes")
 MAY_CHANGE = (
     *BUDGETS,
     *("learning_rate", "schedule", "warmup_steps", "decay_fraction", "accumulate", "dtype"),
-    *("fsdp", "pmap", "remat", "attention", "profile"),
+    *("fsdp", "pmap", "remat", "attention", "workers", "profile"),
     *("log_every", "eval_every", "checkpoint_every"),
 )
 
@@ -45,6 +45,9 @@ class TrainingConfig(Config):
     )
     attention: Literal["auto", "plain", "hopper", "cudnn", "splash"] = option(
         "auto", "The kernel. One that cannot run is an error."
+    )
+    workers: int | None = option(
+        None, "Processes that make batches, or 0 for a thread; by the devices if not set.", least=0, most=64
     )
     profile: bool = option(False, "Trace a few steps into OUT/tensorboard.")
     seed: int = option(0, "Of the first weights, the order of the data and dropout.", least=0, below=2**32)

@@ -1,7 +1,7 @@
 """Means over all rows of a data set, on this process's devices."""
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 from jaxtyping import Array, Float
@@ -11,6 +11,7 @@ from tfm.runtime.devices import Params, over_rows, replicated
 from tfm.runtime.target import ROWS, Target
 
 Sums = dict[str, Float[Array, ""]]
+Shared = Callable[[Callable[[Any], list[Any]], Sequence[Any]], list[Any]]  # as `cluster.shared`
 
 
 class Evaluator:
@@ -23,13 +24,16 @@ class Evaluator:
         here = Target.here()
         self._measure = here.jit(over_rows(measure, here.mesh, summed=True))
 
-    def means(self, params: Params, rows: Rows, size: int) -> dict[str, float]:
-        """In batches of `size` rows. A sum of no weight is left out."""
-        sums: dict[str, float] = defaultdict(float)
-        weights: dict[str, float] = defaultdict(float)
-        params = replicated(params)
-        for batch in evaluation_batches(rows, min(size, len(rows)), jax.local_device_count()):
-            for total, part in zip((sums, weights), self._measure(params, batch), strict=True):
-                for name, value in part.items():
-                    total[name] += float(value)
+    def means(self, params: Params, rows: Rows, size: int, shared: Shared | None = None) -> dict[str, float]:
+        """In batches of `size` rows, which processes may have `shared`. A sum of no weight is left out."""
+        params, size = replicated(params), min(size, len(rows))
+
+        def measure(starts: Sequence[int]) -> list[Any]:
+            batches = evaluation_batches(rows, size, jax.local_device_count(), starts)
+            return [jax.tree.map(float, self._measure(params, batch)) for batch in batches]
+
+        starts = range(0, len(rows), size)
+        parts = shared(measure, starts) if shared else measure(starts)
+        sums = {name: sum(part[name] for part, _ in parts) for name in parts[0][0]}
+        weights = {name: sum(part[name] for _, part in parts) for name in sums}
         return {name: sums[name] / weights[name] for name in sums if weights[name]}

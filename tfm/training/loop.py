@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from functools import partial
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ from tfm.runtime import cluster
 from tfm.runtime.console import counted, say
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import peak_flops, peak_memory
+from tfm.runtime.workers import usable_cores
 from tfm.training.budget import UNKNOWN, Budget
 from tfm.training.evaluation import Sums
 from tfm.training.optimizers import learning_rate
@@ -22,12 +24,14 @@ from tfm.training.sharding import State
 from tfm.training.signals import deferred_signals
 from tfm.training.step import Stepper, final_params, steps_per_epoch
 
+LARGE_BATCH = 16_384  # tokens
+
 
 class Trainer:
     """Trains the stepper's task in the folder of `run`, from its latest checkpoint if it has one.
 
     `started` is the `time.monotonic()` from which --minutes counts. Every process runs this, and takes the same
-    decisions at the same steps; the first alone writes.
+    decisions at the same steps; the first alone reports.
     """
 
     def __init__(self, stepper: Stepper, run: Run, started: float) -> None:
@@ -51,7 +55,9 @@ class Trainer:
         self._describe(notes)
         self._peak_flops = peak_flops(self.config.dtype)
         if self.progress.step:
-            state = self.stepper.layout.place(self.run.checkpoints.restore(self.progress.step, self.stepper.shapes))
+            layout = self.stepper.layout
+            restore = partial(self.run.checkpoints.restore, self.progress.step, layout.shapes, layout.region)
+            state = layout.place(cluster.together(restore))
             say(f"resumed from step {self.progress.step}")
         else:
             state = self.stepper.new_state(params)
@@ -63,7 +69,7 @@ class Trainer:
                 except BaseException:
                     self.run.checkpoints.wait()
                     raise
-                cluster.together(self.run.checkpoints.wait)
+                self._finish_saving()
             cluster.gather("")  # a process that left early would take the first one down with it
             if not self.finished:
                 say(f"stopped and saved at step {self.progress.step}; the same command resumes")
@@ -81,7 +87,7 @@ class Trainer:
         config, progress, budget, stepper = self.config, self.progress, self.budget, self.stepper
         share = jax.process_index(), jax.process_count()
         batches = training_batches(
-            self.task.train, stepper.batch_rows, stepper.row_multiple, config.seed, progress.step, *share
+            self.task.train, stepper.batch_rows, stepper.row_multiple, config.seed, progress.step, *share, self._workers
         )
         traces = self.run.folder / "tensorboard" if config.profile and cluster.is_leader() else None
         agreement = cluster.Agreement(0, False, budget.total)
@@ -126,6 +132,15 @@ class Trainer:
                         signals[:] = [stop]  # every process leaves by the same signal, so none waits for another
                         return
 
+    @property
+    def _workers(self) -> int:
+        """A thread keeps up with a CPU, and with small batches. For more, it would hold up the loop."""
+        if self.config.workers is not None:
+            return self.config.workers
+        if self.stepper.layout.target.platform == "cpu" or self.config.batch_tokens < LARGE_BATCH:
+            return 0
+        return min(usable_cores() // 2, 1 + jax.local_device_count())
+
     def _read_loss(self, step: int, results: Sums) -> float:
         results = self.stepper.layout.to_host(results)
         self._require_finite(step, results, "the loss or its gradient")
@@ -140,16 +155,21 @@ class Trainer:
         return record | {"epoch": self.progress.step / self.steps_per_epoch, "seconds": self.budget.seconds()}
 
     def _checkpoint(self, state: State, reporter: Reporter | Silent, validate: bool) -> None:
-        cluster.together(self.run.checkpoints.wait)
-        state = self.stepper.layout.to_host(state)
-        self._require_finite(self.progress.step, state["params"], "a weight")
+        self._finish_saving()
+        layout, alone = self.stepper.layout, jax.process_count() == 1
+        saved = layout.to_host(state) if alone else layout.own_pieces(state)
+        cluster.together(lambda: self._require_finite(self.progress.step, saved["params"], "a weight"))
         if validate:
-            self._validate(final_params(state), reporter)
+            self._validate(final_params(saved) if alone else layout.to_host(final_params(state)), reporter)
         self.progress.seconds = self.budget.seconds(finished=self.finished)
         reporter.publish()
-        if cluster.is_leader():
-            self.run.checkpoints.save(state, self.progress)
+        self.run.checkpoints.save(saved, self.progress)
         self._saved_step = self.progress.step
+
+    def _finish_saving(self) -> None:
+        cluster.together(self.run.checkpoints.wait)
+        if jax.process_count() > 1:
+            cluster.together(self.run.checkpoints.tidy if cluster.is_leader() else lambda: None)
 
     def _validate(self, params: Params, reporter: Reporter | Silent) -> None:
         started, progress = time.monotonic(), self.progress
@@ -157,7 +177,7 @@ class Trainer:
         size = max(1, tokens // self.task.valid.row_tokens)
 
         def measure() -> dict[str, float]:
-            means = self.stepper.evaluator.means(params, self.task.valid, size)
+            means = self.stepper.evaluator.means(params, self.task.valid, size, cluster.shared)
             self._require_finite(progress.step, means, "the validation loss")
             return means
 

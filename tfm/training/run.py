@@ -19,7 +19,7 @@ from tfm.runtime.paths import Path, PathLike, as_path, write_whole
 from tfm.training.checkpoints import Checkpoints
 from tfm.training.config import MAY_CHANGE
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which added checkpoints in parts. A run that one process made is still of version 1
 Settings = dict[str, Any]
 Checkpoint = Literal["best", "latest"]
 
@@ -87,7 +87,8 @@ class Run:
             )
 
     def write_settings(self, settings: Settings) -> None:
-        self._saved = {"format_version": FORMAT_VERSION, **settings}
+        version = max(self._saved.get("format_version", 1), 2 if jax.process_count() > 1 else 1)
+        self._saved = {"format_version": version, **settings}
         write_whole(self._config, json.dumps(self._saved, indent=2) + "\n")
 
     def tokenizer(self, kind: type[AnyTokenizer]) -> AnyTokenizer:

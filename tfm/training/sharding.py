@@ -1,17 +1,19 @@
-"""Ways to spread a step over devices. Each runs the same per-device function, which sums over the axis `ROWS`."""
+"""Ways to spread a step over devices. Each runs the same per-device function, which sums with `total`."""
 
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tfm.data.datasets.batches import Batch
 from tfm.runtime.devices import Params, over_rows
 from tfm.runtime.target import ROWS, Target
-from tfm.training.config import TrainingConfig
+from tfm.training.checkpoints import Pieces
 
 State = dict[str, Any]  # step, params, optimizer, and average if the weights are averaged
 # (params, one device's rows) -> what the update needs, the same on every device
@@ -27,13 +29,25 @@ class DataParallel:
     min_sharded_size = math.inf  # numbers in an array of the state
 
     def __init__(self, gradients: Gradients, apply: Apply, shapes: State, target: Target) -> None:
-        self.target = target
-        self.mesh = target.mesh
+        self.target, self.shapes = target, shapes
+        self.mesh = self._mesh()
+        self.axes = self.mesh.axis_names
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
-        self.by_row = NamedSharding(self.mesh, PartitionSpec(ROWS))
-        self.shardings = jax.tree.map(self._sharding, shapes)
-        self.step = self._compile(gradients, apply)
+        self.by_row = NamedSharding(self.mesh, PartitionSpec(self.axes))
+        self.shardings = jax.tree.map(lambda x: self._sharding(x.shape), shapes)
+        # Under shard_map a fused kernel sees one device's rows, and devices exchange only what we tell them to.
+        spread = self._spread(gradients)
+        self.step = target.jit(
+            lambda state, batch, rate: apply(state, spread(state["params"], batch), rate),
+            in_shardings=(self.shardings, self.by_row, self.replicated),
+            out_shardings=(self.shardings, self.replicated),
+            donate_argnums=0,
+        )
         self._whole = jax.jit(lambda x: x, out_shardings=self.replicated)
+
+    def total(self, tree: Any) -> Any:
+        """In the per-device function, the sum over all devices."""
+        return jax.lax.psum(tree, self.axes)
 
     def run(self, compiled: Any, state: State, batch: Batch, rate: float) -> tuple[State, Any]:
         """`compiled` is `step`, compiled. `batch` is this process's rows."""
@@ -48,11 +62,34 @@ class DataParallel:
     def make(self, new_state: Callable[[Any], State], params: Params | None) -> State:
         return jax.jit(new_state, out_shardings=self.shardings)(jax.device_get(params))
 
-    def place(self, state: State) -> State:
-        def put(x: np.ndarray, sharding: NamedSharding) -> jax.Array:
-            return jax.make_array_from_callback(x.shape, sharding, lambda index: x[index])
+    def region(self, shape: tuple[int, ...]) -> tuple[slice, ...]:
+        """What this process's devices hold of an array of the state."""
+        indices = self._sharding(shape).addressable_devices_indices_map(shape).values()
+        sides = zip(shape, zip(*map(tuple, indices), strict=True), strict=True)  # type: ignore[arg-type]
+        return tuple(slice(min(s.start or 0 for s in side), max(s.stop or size for s in side)) for size, side in sides)
 
-        return jax.tree.map(put, state, self.shardings)
+    def place(self, state: State) -> State:
+        """From the `region` of each array, on the host."""
+
+        def put(x: np.ndarray, sharding: NamedSharding, whole: jax.ShapeDtypeStruct) -> jax.Array:
+            return jax.make_array_from_process_local_data(sharding, x, whole.shape)
+
+        return jax.tree.map(put, state, self.shardings, self.shapes)
+
+    def own_pieces(self, state: State) -> State:
+        """For each array, the pieces that this process is to save. Those that hold the same piece take turns."""
+        turns = itertools.count()
+
+        def pieces(x: jax.Array, whole: jax.ShapeDtypeStruct) -> Pieces:
+            holders, turn = defaultdict(list), next(turns)
+            for device, index in self._sharding(whole.shape).devices_indices_map(whole.shape).items():
+                holders[tuple(side.start or 0 for side in index)].append(device)
+            writers = {devices[turn % len(devices)]: start for start, devices in holders.items()}
+            own = [shard for shard in x.addressable_shards if shard.device in writers]
+            shape = self._sharding(whole.shape).shard_shape(whole.shape)
+            return Pieces({writers[shard.device]: np.array(shard.data).reshape(shape) for shard in own})
+
+        return jax.tree.map(pieces, state, self.shapes)
 
     def to_host(self, tree: Any) -> Any:
         """A copy on every process, gathered one array at a time."""
@@ -60,35 +97,24 @@ class DataParallel:
             lambda x: np.array(x if x.is_fully_addressable or x.is_fully_replicated else self._whole(x)), tree
         )
 
-    def _sharding(self, shape: jax.ShapeDtypeStruct) -> NamedSharding:
-        """Along the longest side that divides by the devices, if any does."""
-        sizes = [size if size % self.mesh.size == 0 else 0 for size in shape.shape]
-        if shape.size < self.min_sharded_size or not any(sizes):
-            return self.replicated
-        return NamedSharding(self.mesh, PartitionSpec(*[None] * int(np.argmax(sizes)), ROWS))
+    def _mesh(self) -> Mesh:
+        return self.target.mesh
 
-    def _compile(self, gradients: Gradients, apply: Apply) -> Any:
-        # Under shard_map a fused kernel sees one device's rows, and gradients cross devices once a step.
-        spread = over_rows(gradients, self.mesh, summed=True)
-        return self.target.jit(
-            lambda state, batch, rate: apply(state, spread(state["params"], batch), rate),
-            in_shardings=(self.shardings, self.by_row, self.replicated),
-            out_shardings=(self.shardings, self.replicated),
-            donate_argnums=0,
-        )
+    def _sharding(self, shape: tuple[int, ...]) -> NamedSharding:
+        """Along the first side that divides by the devices, if any does. A later one is transposed to be gathered."""
+        sides = [side for side, size in enumerate(shape) if size % self.mesh.shape[ROWS] == 0]
+        if math.prod(shape) < self.min_sharded_size or not sides:
+            return self.replicated
+        return NamedSharding(self.mesh, PartitionSpec(*[None] * sides[0], ROWS))
+
+    def _spread(self, gradients: Gradients) -> Gradients:
+        return over_rows(gradients, self.mesh, summed=True)
 
 
 class SharedUpdate(DataParallel):
     """The cores of one CPU would all make the same update. Here each keeps and updates a slice of a large array."""
 
     min_sharded_size = 10_000  # a smaller one is updated sooner than its slices are exchanged
-
-
-class FullySharded(DataParallel):
-    """Each device keeps a slice of each array of the state. A step gathers the parameters for as long as it runs."""
-
-    name = "fsdp"
-    min_sharded_size = 0
 
 
 class Pmapped(DataParallel):
@@ -117,11 +143,3 @@ class Pmapped(DataParallel):
 
     def to_host(self, tree: Any) -> Any:
         return jax.tree.map(lambda x: np.array(x.addressable_data(0)).reshape(x.shape[1:]), tree)
-
-
-def parallelism(config: TrainingConfig, target: Target) -> type[DataParallel]:
-    if config.fsdp or config.pmap:
-        return FullySharded if config.fsdp else Pmapped
-    one_cpu = target.platform == "cpu" and jax.process_count() == 1
-    # Muon multiplies whole matrices, and a sparse update reads rows from anywhere in a table.
-    return SharedUpdate if one_cpu and config.optimizer == "adamw" else DataParallel

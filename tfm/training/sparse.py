@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from tfm.config import option
 from tfm.data.datasets.batches import Batch
 from tfm.runtime.devices import Params
-from tfm.runtime.target import ROWS, Target
+from tfm.runtime.target import Target
 from tfm.training.config import TrainingConfig
 from tfm.training.evaluation import Sums
 from tfm.training.sharding import State
@@ -34,10 +34,10 @@ class SparseStepper(Stepper):
     """For a task that has `rows_read`. Devices exchange the rows' gradients, and never a table's."""
 
     def gradients(self, params: Params, batch: Batch) -> Any:
-        weights = jax.lax.psum(self.task.weights(batch), ROWS)
+        weights = self.layout.total(self.task.weights(batch))
         loss, gradients = jax.value_and_grad(self._objective)(self._looked_up(params, batch), batch, weights)
-        everywhere = jax.lax.all_gather((self.task.rows_read(batch), gradients), ROWS, tiled=True)
-        return jax.lax.psum(loss, ROWS), weights[self.task.losses[0]], *everywhere
+        everywhere = jax.lax.all_gather((self.task.rows_read(batch), gradients), self.layout.axes, tiled=True)
+        return self.layout.total(loss), weights[self.task.losses[0]], *everywhere
 
     def _new_optimizer(self, params: Params) -> Any:
         return jax.tree.map(lambda table: jnp.zeros(len(table)), params)

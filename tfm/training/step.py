@@ -11,11 +11,12 @@ from jaxtyping import Array, Float
 
 from tfm.data.datasets.batches import Batch, Rows, evaluation_batches
 from tfm.runtime.devices import Params
-from tfm.runtime.target import ROWS, Target
+from tfm.runtime.target import Target
 from tfm.training.config import TrainingConfig
 from tfm.training.evaluation import Evaluator, Sums
+from tfm.training.fsdp import FullySharded
 from tfm.training.optimizers import make_optimizer
-from tfm.training.sharding import State, parallelism
+from tfm.training.sharding import DataParallel, Pmapped, SharedUpdate, State
 from tfm.training.task import Task
 
 
@@ -25,6 +26,14 @@ def batch_rows(rows: Rows, tokens: int) -> int:
 
 def steps_per_epoch(rows: Rows, tokens: int) -> float:
     return len(rows) / batch_rows(rows, tokens)
+
+
+def parallelism(config: TrainingConfig, target: Target) -> type[DataParallel]:
+    if config.fsdp or config.pmap:
+        return FullySharded if config.fsdp else Pmapped
+    one_cpu = target.platform == "cpu" and jax.process_count() == 1
+    # Muon multiplies whole matrices, and a sparse update reads rows from anywhere in a table.
+    return SharedUpdate if one_cpu and config.optimizer == "adamw" else DataParallel
 
 
 class Stepper:
@@ -58,7 +67,7 @@ class Stepper:
 
     def gradients(self, params: Params, batch: Batch) -> tuple[Float[Array, ""], Params]:
         """Given one device's rows, the objective on the whole batch, and its gradient."""
-        weights = jax.lax.psum(self.task.weights(batch), ROWS)
+        weights = self.layout.total(self.task.weights(batch))
         trainable = self._trainable(params)
 
         @jax.value_and_grad
@@ -75,7 +84,7 @@ class Stepper:
             micro_batches = jax.tree.map(lambda x: x.reshape(self.accumulate, -1, *x.shape[1:]), batch)
             zeros = jnp.zeros(()), optax.tree.zeros_like(trainable)
             total, _ = jax.lax.scan(accumulate, zeros, micro_batches)
-        return jax.lax.psum(total, ROWS)
+        return self.layout.total(total)
 
     def _objective(self, params: Params, micro_batch: Batch, weights: Sums) -> Array:
         sums = self.task.sums(params, micro_batch, training=True)
@@ -108,7 +117,7 @@ class Stepper:
 
     def _trains(self, path: Any) -> Any:
         """Whether a parameter is trained, or the indices of its entries that are."""
-        return self.task.trains(tuple(entry.key for entry in path))
+        return self.task.trains(tuple(entry.key for entry in path if isinstance(entry, jax.tree_util.DictKey)))
 
     def _new_state(self, params: Params | None) -> State:
         if params is None:

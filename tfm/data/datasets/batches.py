@@ -1,13 +1,19 @@
 """Batches of packed rows. A training batch is a pure function of (seed, step), so resuming needs no iterator state."""
 
-from collections.abc import Generator, Iterator
+import itertools
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 from jaxtyping import Int, UInt32
 
+from tfm.runtime.workers import in_order, on_workers
+
 Batch = Any  # a pytree whose arrays lead with the row axis
 EMPTY_ROW = -1
+SHUFFLE_ROUNDS = 4
 
 
 class Rows(Protocol):
@@ -31,33 +37,50 @@ def spread(rows: np.ndarray, count: int, total: int) -> np.ndarray:
 
 
 def training_batches(
-    rows: Rows, size: int, multiple: int, seed: int, start: int = 0, process: int = 0, processes: int = 1
+    rows: Rows,
+    size: int,
+    multiple: int,
+    seed: int,
+    start: int = 0,
+    process: int = 0,
+    processes: int = 1,
+    workers: int = 0,
 ) -> Generator[Batch, None, None]:
     """Endless batches from step `start` on, shuffled anew each epoch, and filled up to a multiple with empty rows.
 
-    Each process makes only its own slice of a batch.
+    Each process makes only its own slice of a batch: in a thread, or in so many `workers`, which are processes.
     """
-    import grain  # it takes seconds to import, and inference has no use for it
+    from grain.experimental import index_shuffle  # it takes seconds to import, and inference has no use for it
 
-    def make(step: int, indices: np.ndarray) -> Batch:
-        seeds = np.random.default_rng([seed, step]).integers(2**32, size=size, dtype=np.uint32)
-        spare = 0, -size % multiple
-        whole = np.pad(indices, spare, constant_values=EMPTY_ROW), np.pad(seeds, spare)
-        return rows.batch(*(np.split(part, processes)[process] for part in whole))
+    count = len(rows)
+    own = np.split(np.arange(size + -size % multiple), processes)[process]
+    used = own[own < size]
 
-    # Without a count of epochs, the length of batches of one row overflows.
-    epochs = grain.MapDataset.range(len(rows)).shuffle(seed).repeat(2**52 // len(rows))
-    dataset = epochs.batch(size).map_with_index(make)
-    iterator = iter(dataset[start:].to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)))
-    try:
-        yield from iterator
-    finally:
-        iterator.close()
+    def shuffled(place: int) -> int:
+        epoch, index = divmod(place, count)
+        return index_shuffle(index, count - 1, (seed + epoch) % 2**32, SHUFFLE_ROUNDS)
+
+    def choose(step: int) -> tuple[np.ndarray, np.ndarray]:
+        indices, seeds = np.full(len(own), EMPTY_ROW), np.zeros(len(own), np.uint32)
+        indices[: len(used)] = [shuffled(place) for place in (step * size + used).tolist()]
+        seeds[: len(used)] = np.random.default_rng([seed, step]).integers(2**32, size=size, dtype=np.uint32)[used]
+        return indices, seeds
+
+    steps = itertools.count(start)
+    if workers:  # they get the rows' numbers, so that none has to import Grain
+        yield from on_workers(partial(_make, rows), map(choose, steps), workers)
+        return
+    with ThreadPoolExecutor(1) as thread:
+        yield from in_order(thread, lambda step: _make(rows, choose(step)), steps, ahead=4)
 
 
-def evaluation_batches(rows: Rows, size: int, multiple: int) -> Iterator[Batch]:
-    """Each row once. A row's seed is its number, so a score does not depend on the batch size."""
-    for start in range(0, len(rows), size):
+def _make(rows: Rows, chosen: tuple[np.ndarray, np.ndarray]) -> Batch:
+    return rows.batch(*chosen)
+
+
+def evaluation_batches(rows: Rows, size: int, multiple: int, starts: Iterable[int] | None = None) -> Iterator[Batch]:
+    """Each row once, or the batches at these `starts`. A row's seed is its number, whatever the batch size."""
+    for start in range(0, len(rows), size) if starts is None else starts:
         indices = np.arange(start, start + size + -size % multiple)
         valid = indices < min(start + size, len(rows))
         yield rows.batch(np.where(valid, indices, EMPTY_ROW), indices.astype(np.uint32))

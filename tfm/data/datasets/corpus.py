@@ -1,17 +1,19 @@
 """The token store of raw text, which every kind of pretraining reads."""
 
 import json
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tfm.data.datasets.passages import Text
+from tfm.data.datasets.passages import Passage, Text, in_chunks
 from tfm.data.datasets.store import Sequences, SequenceWriter, cached
-from tfm.data.readers.text import chunked
 from tfm.data.tokenizers.protocol import BackboneTokenizer
+from tfm.data.tokenizers.word_cache import WordCache
+from tfm.data.tokenizers.wordpiece import WordPiece
 from tfm.errors import UserError
 from tfm.runtime.console import counted, say, warn
 from tfm.runtime.paths import Path
+from tfm.runtime.workers import on_all_cores
 
 Unit = Literal["sentences", "lines", "documents"]
 MARKERS = 2  # in a stream, one stands before each unit and one after it
@@ -49,6 +51,33 @@ class Corpus:
             warn(f"{name}: the vocabulary does not suit this text, or its words lack spaces between them")
 
 
+class _Chunk(NamedTuple):
+    tokens: np.ndarray
+    sizes: np.ndarray  # of each sentence
+    joined: np.ndarray | None
+    breaks: np.ndarray  # whether each sentence starts a line
+    bounds: np.ndarray  # each passage's first sentence, and then the count of sentences
+    documents: np.ndarray  # of each passage
+
+
+class _Tokenise:
+    def __init__(self, tokenizer: BackboneTokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._word_cache = WordCache(tokenizer) if isinstance(tokenizer, WordPiece) else None
+
+    def __call__(self, passages: list[Passage]) -> _Chunk:
+        tokens, sizes, joined = (self._word_cache or self._encode)([s for passage in passages for s in passage.spaced])
+        breaks = np.array([gap == "\n" for passage in passages for gap in passage.gaps])
+        bounds = np.cumsum([0, *(len(passage.sentences) for passage in passages)])
+        return _Chunk(tokens, sizes, joined, breaks, bounds, np.array([passage.document for passage in passages]))
+
+    def _encode(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray, None]:
+        sentences = [encoding.ids for encoding in self._tokenizer.encode_corpus(texts)]
+        tokens = np.array([token for sentence in sentences for token in sentence], np.int32)
+        shape = np.shape(self._tokenizer.unknown_id)
+        return tokens.reshape(-1, *shape), np.array([len(sentence) for sentence in sentences]), None
+
+
 def _build(folder: Path, text: Text, tokenizer: BackboneTokenizer) -> None:
     shape, counts = np.shape(tokenizer.unknown_id), np.zeros(len(tokenizer), np.int64)
     units, last_document, total = {"sentences": 0, "lines": 0, "documents": 0}, -1, 0
@@ -58,22 +87,16 @@ def _build(folder: Path, text: Text, tokenizer: BackboneTokenizer) -> None:
             file.write(array.tobytes())
 
     with SequenceWriter(folder / "sentences") as store, SequenceWriter(folder / "passages") as passages:
-        for chunk in chunked(text, 256):
-            encodings = tokenizer.encode_corpus([sentence for passage in chunk for sentence in passage.spaced])
-            sentences = [encoding.ids for encoding in encodings]
-            sizes = np.array([len(sentence) for sentence in sentences])
-            tokens = np.array([token for sentence in sentences for token in sentence], np.int32).reshape(-1, *shape)
+        for tokens, sizes, joined, breaks, bounds, documents in on_all_cores(_Tokenise(tokenizer), in_chunks(text)):
             store.add(tokens, sizes)
             counts += np.bincount(tokens[:, 0] if shape else tokens, minlength=len(counts))
-            if hasattr(tokenizer, "joined"):
-                append("joined", tokenizer.joined(tokens, encodings))
+            if joined is not None:
+                append("joined", joined)
 
-            bounds = np.cumsum([0, *(len(passage.sentences) for passage in chunk)])
-            documents = np.array([passage.document for passage in chunk])
-            passages.extend(np.c_[bounds[:-1], bounds[1:], documents] + [units["sentences"], units["sentences"], 0])
+            lines = np.c_[bounds[:-1], bounds[1:], documents] + [units["sentences"], units["sentences"], 0]
+            passages.add(lines, np.full(len(lines), 3))
             opens = np.zeros(len(sizes), bool)
             opens[bounds[:-1]] = documents != np.r_[last_document, documents[:-1]]
-            breaks = np.array([gap == "\n" for passage in chunk for gap in passage.gaps])
             for unit, begins in zip(units, (sizes >= 0, opens | breaks, opens), strict=True):
                 offsets = (total + np.cumsum(sizes) - sizes)[begins]
                 append(f"{unit}.starts", (offsets + MARKERS * (units[unit] + np.arange(len(offsets)))).astype("<i8"))

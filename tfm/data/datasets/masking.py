@@ -26,10 +26,16 @@ class Targets(NamedTuple):
     valid: Bool[np.ndarray, "batch most"]
 
     @classmethod
-    def at(cls, chosen: Bool[np.ndarray, "batch length"], labels: np.ndarray, most: int) -> "Targets":
-        indices = np.argsort(~chosen, axis=1, kind="stable")[:, :most].astype(np.int32)
-        valid = np.take_along_axis(chosen, indices, 1)
-        return cls(indices * valid, np.take_along_axis(labels, indices, 1) * valid, valid)
+    def of(cls, rows: np.ndarray, indices: np.ndarray, labels: np.ndarray, shape: tuple[int, int]) -> "Targets":
+        """From the row, the index and the label of each target, in the order of the rows."""
+        valid = np.arange(shape[1]) < np.bincount(rows, minlength=shape[0])[:, None]
+        return cls(_laid_out(indices, valid), _laid_out(labels, valid), valid)
+
+
+def _laid_out(values: np.ndarray, filled: Bool[np.ndarray, "batch length"], dtype: type = np.int32) -> np.ndarray:
+    array: np.ndarray = np.zeros(filled.shape, dtype)
+    array[filled] = values
+    return array
 
 
 class MaskedBatch(NamedTuple):
@@ -70,29 +76,31 @@ class MaskedRows:
         members, slots = plan.values[plan.offsets[chosen][row] + segment], used[row]
         starts, sizes, labels = self._texts(members, RandomStream(seeds[slots], segment))
 
-        # [CLS] A [SEP] B [SEP], or [CLS] A [SEP], for each example.
-        totals = sizes.sum(axis=1) + 2 + (sizes[:, 1] > 0)
-        example, position = ranges(totals)
-        before = np.cumsum(totals) - totals
-        at = slots[example], (before - before[np.arange(len(before)) - segment])[example] + position
-        side = (position > sizes[example, 0] + 1).astype(np.int32)
-        inside = position - 1 - side * (sizes[example, 0] + 1)
-        text = (position > 0) & (inside < sizes[example, side])
-        source = (starts[example, side] + inside) * text
+        # An example is [CLS] A [SEP], and then B [SEP] if it has a B. All are laid end to end, and then cut into rows.
+        halves = np.stack([sizes[:, 0] + 2, sizes[:, 1] + (sizes[:, 1] > 0)], axis=1)
+        ends = np.cumsum(halves).reshape(-1, 2)
+        totals, firsts = halves.sum(axis=1), ends[:, 0] - halves[:, 0]
+        counting = np.arange(totals.sum())
+        source = counting + np.repeat(starts - (ends - 1 - sizes), halves.ravel())
+        ids = self.examples.corpus.tokens.take(source, mode="clip")
+        ids[firsts] = self._tokenizer.cls_id
+        ids[ends - 1] = self._tokenizer.sep_id
+        filled = np.arange(self.row_tokens) < np.bincount(slots, totals, len(rows)).astype(int)[:, None]
+        segment_ids = _laid_out(np.repeat(segment + 1, totals), filled)
+        positions = _laid_out(counting - np.repeat(firsts, totals), filled)
+        type_ids = _laid_out(np.repeat(np.tile([0, 1], len(halves)), halves.ravel()), filled)
 
-        def laid_out(values: np.ndarray, dtype: type = np.int32) -> np.ndarray:
-            array: np.ndarray = np.zeros((len(rows), self.row_tokens), dtype)
-            array[at] = values
-            return array
-
-        special = np.where(position == 0, self._tokenizer.cls_id, self._tokenizer.sep_id)
-        ids = laid_out(np.where(text, self.examples.corpus.tokens[source], special))
-        tokens = Tokens(ids, laid_out(segment[example] + 1), laid_out(position))
-        asked = laid_out((position == 0) & (labels[example] >= 0), bool)
-        pairs = Targets.at(asked, laid_out(labels[example]), self.examples.per_row)
-        joined = laid_out(text & (inside > 0) & self._joined[source], bool) if self.whole_word else None
+        asked, columns = labels >= 0, firsts - firsts[np.arange(len(firsts)) - segment]
+        pairs = Targets.of(slots[asked], columns[asked], labels[asked], (len(rows), self.examples.per_row))
+        joined = None
+        if self.whole_word:
+            inner = self._joined.take(source, mode="clip")
+            for opening in firsts, ends - 1, (ends - 1 - sizes)[sizes > 0]:  # [CLS], [SEP], and a text's first token
+                inner[opening] = False
+            joined = _laid_out(inner, filled, bool)
+        tokens = Tokens(_laid_out(ids, filled), segment_ids, positions)
         shown, masks = self._mask(tokens, joined, RandomStream(seeds, np.zeros(len(seeds), int)))
-        return MaskedBatch(tokens._replace(ids=shown), laid_out(side), masks, pairs, seeds)
+        return MaskedBatch(tokens._replace(ids=shown), type_ids, masks, pairs, seeds)
 
     def _texts(self, members: np.ndarray, stream: RandomStream) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Where each example's A and B start in the store, their sizes, and the pair's label, or -1 if it has none."""
@@ -115,32 +123,32 @@ class MaskedRows:
         for turn in range(ROUNDS):
             if not len(left := np.flatnonzero((found < 0) & (sizes > 0))):
                 break
-            tried = spans[stream[left].below(f"example {turn}", len(spans), TRIES)]
-            first, end, passage, documents = np.moveaxis(tried, -1, 0)
-            last = first + stream[left].below(f"end {turn}", end - first, TRIES)
-            starts = offsets[last + 1] - sizes[left, None]
-            # A search of the passage alone stays in the processor's cache, where one of the corpus would not.
-            for step in 2 ** np.arange(int((last - passage).max()).bit_length())[::-1]:
-                earlier = np.maximum(last - step, passage)
-                last = np.where(offsets[earlier] >= starts, earlier, last)
-            fitting = (documents != document[left, None]) & (last > passage) & (offsets[last] == starts)
+            draws = stream[left]
+            tried = spans.take(draws.below(f"example {turn}", len(spans), TRIES), axis=0)
+            first, end, passage, documents = tried.transpose(2, 0, 1)
+            last = first + draws.below(f"end {turn}", end - first, TRIES)
+            starts = offsets.take(last + 1) - sizes[left, None]
+            fitting = (documents != document[left, None]) & (starts > offsets.take(passage))
+            fitting &= self.examples.opens_sentence(starts)
             found[left] = np.where(fitting.any(axis=1), starts[np.arange(len(left)), fitting.argmax(axis=1)], -1)
         return found
 
     def _mask(self, tokens: Tokens, joined: np.ndarray | None, stream: RandomStream) -> tuple[np.ndarray, Targets]:
         """The ids that the model sees, and what it is asked. `joined` tokens are masked with the one before them."""
         ids, length = tokens.ids, self.row_tokens
-        candidates = self._maskable[ids] & (tokens.segment_ids > 0)
+        candidates = self._maskable.take(ids) & (tokens.segment_ids > 0)
         counts = (self.rate * candidates.sum(axis=1) + stream.uniform("count")).astype(int)
         order = np.where(candidates, stream.uniform("order", length), np.inf)
         if joined is None:
             chosen = order < np.take_along_axis(np.sort(order, axis=1), counts[:, None], 1)
         else:
             chosen = np.array([_whole_words(*row) for row in zip(order, joined, counts, strict=True)])
-        fate = np.where(chosen, stream.uniform("fate", length), 1)
-        swaps = self._ordinary_ids[stream.below("swap", len(self._ordinary_ids), length)]
-        shown = np.where(fate < 0.8, self._tokenizer.mask_id, np.where(fate < 0.9, swaps, ids))
-        return shown.astype(np.int32), Targets.at(chosen, ids, math.ceil(self.rate * (length - 2)))
+        rows, indices = np.divmod(np.flatnonzero(chosen), length)
+        originals, fate = ids[rows, indices], stream.uniform_at("fate", rows, indices)
+        swaps = self._ordinary_ids[(stream.uniform_at("swap", rows, indices) * len(self._ordinary_ids)).astype(int)]
+        shown = ids.copy()
+        shown[rows, indices] = np.where(fate < 0.8, self._tokenizer.mask_id, np.where(fate < 0.9, swaps, originals))
+        return shown, Targets.of(rows, indices, originals, (len(ids), math.ceil(self.rate * (length - 2))))
 
 
 def _whole_words(order: np.ndarray, joined: np.ndarray, count: int) -> np.ndarray:

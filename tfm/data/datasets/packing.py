@@ -1,5 +1,6 @@
 """Plans which examples share a row."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -37,18 +38,29 @@ def pack(lengths: Lengths, capacity: Sequence[int]) -> list[list[int]]:
     if (lengths > capacity).any():
         raise ValueError(f"an example is longer than a row of {capacity}")
     waiting = np.argsort(-(lengths / capacity).sum(axis=1), kind="stable")
-    sizes = np.ascontiguousarray(lengths[waiting].T, np.int16)
-    short = np.percentile(sizes, 25, axis=1, keepdims=True).astype(np.int16)
-    unplaced = np.ones(len(waiting), bool)
+    sizes = lengths[waiting]
+    short = np.percentile(sizes, 25, axis=0).astype(int).tolist()
+
+    @functools.cache
+    def at_most(side: int, size: int) -> int:
+        """A set of examples is an integer, whose lowest bit is the longest of them."""
+        return int.from_bytes(np.packbits(sizes[:, side] <= size, bitorder="little").tobytes(), "little")
+
+    numbers, needs = waiting.tolist(), sizes.tolist()
+    unplaced, last = 2 ** len(numbers) - 1, len(capacity) - 1
     rows: list[list[int]] = []
-    while unplaced.any():
+    while unplaced:
         row: list[int] = []
-        left = np.array(capacity, np.int16)[:, None] - sizes
-        while (fits := unplaced & (left >= 0).all(axis=0)).any():
-            choices = (fits & (left[-1] == 0), fits & (left >= short).all(axis=0), fits) if row else (fits,)
-            chosen = next(choice for choice in choices if choice.any()).argmax()
-            row.append(int(waiting[chosen]))
-            unplaced[chosen] = False
-            left -= sizes[:, chosen, None]
+        left, choice = list(capacity), unplaced
+        while choice:
+            chosen = (choice & -choice).bit_length() - 1
+            row.append(numbers[chosen])
+            unplaced ^= 1 << chosen
+            fitting = leaving_room = unplaced
+            for side, size in enumerate(needs[chosen]):
+                left[side] -= size
+                fitting &= at_most(side, left[side])
+                leaving_room &= at_most(side, left[side] - short[side])
+            choice = fitting & ~at_most(last, left[last] - 1) or leaving_room or fitting
         rows.append(row)
     return rows

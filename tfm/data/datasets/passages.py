@@ -2,18 +2,27 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
-from typing import NamedTuple
+import os
+import pickle
+import tempfile
+import weakref
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import IO, NamedTuple
 
-from tfm.data.datasets.store import remembered
+from tfm.data.datasets.store import local_cache, remembered
 from tfm.data.readers.documents import Paragraphs
+from tfm.data.readers.text import chunked_by_size
 from tfm.data.sentences import cut_sentences
 from tfm.errors import UserError
 from tfm.runtime.paths import Path
+from tfm.runtime.workers import on_all_cores
 
 # A long document is handled in passages of about this many characters, so that part of it can be held out.
 PASSAGE = 4000
 HELD_OUT_SHARE, HELD_OUT_CHARACTERS = 20, 200_000
+CHUNK_CHARACTERS = 2**19  # that a core works on at once
 
 
 class Passage(NamedTuple):
@@ -26,11 +35,45 @@ class Passage(NamedTuple):
         return [gap + sentence for gap, sentence in zip(self.gaps, self.sentences, strict=True)]
 
 
+def in_chunks(passages: Iterable[Passage]) -> Iterator[list[Passage]]:
+    return chunked_by_size(passages, lambda passage: sum(map(len, passage.sentences)), CHUNK_CHARACTERS)
+
+
+class Passages:
+    """The paragraphs are read and cut once. Later passes read a temporary file, in the cache if there is one."""
+
+    def __init__(self, paragraphs: Paragraphs, cache: Path | None) -> None:
+        self.paragraphs, self._cache = paragraphs, cache
+        self._file: IO[bytes] | None = None
+
+    def __iter__(self) -> Iterator[Passage]:
+        return self._read_again(self._file) if self._file else self._read()
+
+    def _read(self) -> Iterator[Passage]:
+        folder = self._cache and local_cache(self._cache)
+        if folder:
+            os.makedirs(folder, exist_ok=True)
+        file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        for chunk in in_chunks(_passages(self.paragraphs)):
+            pickle.dump(list(map(tuple, chunk)), file)
+            yield from chunk
+        self._file = file
+
+    @staticmethod
+    def _read_again(file: IO[bytes]) -> Iterator[Passage]:
+        position, end = 0, file.seek(0, os.SEEK_END)
+        while position < end:
+            file.seek(position)  # another pass may have moved it
+            chunk, position = pickle.load(file), file.tell()
+            yield from map(Passage._make, chunk)
+
+
 @dataclasses.dataclass(frozen=True)
 class Text:
     """Surveyed documents. With a `stride`, every Nth passage alone if `held_out`, and all the others if not."""
 
-    paragraphs: Paragraphs
+    source: Passages
     digest: str  # of the sentences alone
     exact_digest: str  # of the gaps between them too
     documents: int
@@ -40,9 +83,13 @@ class Text:
     held_out: bool = False
 
     def __iter__(self) -> Iterator[Passage]:
-        for number, passage in enumerate(_passages(self.paragraphs), 1):
+        for number, passage in enumerate(self.source, 1):
             if not self.stride or (number % self.stride == 0) == self.held_out:
                 yield passage
+
+    @property
+    def paragraphs(self) -> Paragraphs:
+        return self.source.paragraphs
 
     @property
     def key(self) -> list[object]:
@@ -60,33 +107,53 @@ class Text:
 
 def survey(paragraphs: Paragraphs, cache: Path | None = None) -> Text:
     """Reads all of the text, so that any fault in it shows now."""
-    return Text(paragraphs, *remembered(cache, paragraphs, ["passages"], lambda: _count(paragraphs)))
+    source = Passages(paragraphs, cache)
+    return Text(source, *remembered(cache, paragraphs, ["passages"], lambda: _count(source)))
 
 
-def _count(paragraphs: Paragraphs) -> tuple[str, str, int, int, int]:
+def _count(source: Passages) -> tuple[str, str, int, int, int]:
     digest, exact, documents, characters, passages = hashlib.sha256(), hashlib.sha256(), 0, 0, 0
-    for document, sentences, gaps in _passages(paragraphs):
+    for document, sentences, gaps in source:
         digest.update("\0".join([str(document), *sentences, ""]).encode())
         exact.update("\0".join([*gaps, ""]).encode())
         documents, characters, passages = document + 1, characters + sum(map(len, sentences)), passages + 1
     if not passages:
-        raise UserError(f"there is no text in {paragraphs}: the data is empty")
+        raise UserError(f"there is no text in {source.paragraphs}: the data is empty")
     exact.update(digest.digest())
     return digest.hexdigest()[:20], exact.hexdigest()[:20], documents, characters, passages
 
 
 def _passages(paragraphs: Paragraphs) -> Iterator[Passage]:
-    passage, size = Passage(-1, [], []), 0
+    """A passage ends with its document, or with the sentence that brings it to its size."""
+    chunks = chunked_by_size(paragraphs, lambda numbered: len(numbered[1]), CHUNK_CHARACTERS)
+    last = Passage(-1, [], [])  # which the next chunk may go on with
+    for pieces in on_all_cores(_cut_documents, chunks):
+        for document, sentences, gaps in pieces:
+            if document == last.document:
+                sentences, gaps = last.sentences + sentences, [*last.gaps, "\n", *gaps[1:]]
+            elif last.sentences:
+                yield last
+            before, first = [0, *accumulate(map(len, sentences))], 0
+            while (end := bisect_left(before, before[first] + PASSAGE)) < len(sentences):
+                yield Passage(document, sentences[first:end], gaps[first:end])
+                first = end
+            last = Passage(document, sentences[first:], gaps[first:])
+    if last.sentences:
+        yield last
+
+
+def _cut_documents(paragraphs: list[tuple[int, str]]) -> list[tuple[int, list[str], list[str]]]:
+    """The number, the sentences and the gaps of each document, as far as these paragraphs have them."""
+    documents: list[tuple[int, list[str], list[str]]] = []
     for document, paragraph in paragraphs:
-        gap = "\n" if document == passage.document else ""
+        gap = "\n"
         for part in cut_sentences(paragraph):
             if sentence := part.strip():
-                if document != passage.document or size >= PASSAGE:
-                    if passage.sentences:
-                        yield passage
-                    passage, size = Passage(document, [], []), 0
-                passage.sentences.append(sentence)
-                passage.gaps.append(gap)
-                size, gap = size + len(sentence), part[len(part.rstrip()) :]
-    if passage.sentences:
-        yield passage
+                if not documents or documents[-1][0] != document:
+                    documents.append((document, [], []))
+                    _, sentences, gaps = documents[-1]
+                    gap = ""
+                sentences.append(sentence)
+                gaps.append(gap)
+                gap = part[len(part.rstrip()) :]
+    return documents

@@ -18,16 +18,29 @@ class RandomStream:
 
     def uniform(self, purpose: str, count: int | None = None) -> np.ndarray:
         """In [0, 1): one for each stream, or a row of `count`."""
-        indices = np.arange(count or 1, dtype=np.uint64) + np.uint64(zlib.crc32(purpose.encode()) << 32)
-        drawn = (_mix(self._keys[:, None] + indices * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(11)) * 2.0**-53
+        drawn = _draw(self._keys[:, None], purpose, np.arange(count or 1))
         return drawn if count else drawn[:, 0]
 
     def below(self, purpose: str, limit: Any, count: int | None = None) -> np.ndarray:
         return (self.uniform(purpose, count) * limit).astype(np.int64)
 
+    def uniform_at(self, purpose: str, streams: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """`uniform(purpose, count)[streams, places]`, without drawing the others."""
+        return _draw(self._keys[streams], purpose, places)
+
+
+def _draw(keys: np.ndarray, purpose: str, places: np.ndarray) -> np.ndarray:
+    counters = places.astype(np.uint64) + np.uint64(zlib.crc32(purpose.encode()) << 32)
+    bits = _mix(keys + counters * np.uint64(0x9E3779B97F4A7C15))
+    bits >>= np.uint64(11)
+    return bits.view(np.int64) * 2.0**-53
+
 
 def _mix(bits: np.ndarray) -> np.ndarray:
-    """The finaliser of SplitMix64."""
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> np.uint64(31)
+    """The finaliser of SplitMix64, in place."""
+    bits ^= bits >> np.uint64(30)
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits ^= bits >> np.uint64(27)
+    bits *= np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    return bits

@@ -21,11 +21,16 @@ class Examples:
 
     def __init__(self, corpus: Corpus, length: int, pairs: bool) -> None:
         self.corpus, self.length, self.pairs, self.per_row = corpus, length, pairs, most_per_row(length)
-        key = [*corpus.key, length, pairs]
+        key = [*corpus.key, length, pairs, "openings"]
         folder = cached(corpus.cache, "spans", key, lambda folder: _build(folder, corpus, length, pairs))
         self.offsets, self.spans = _tables(folder)
         self.plan = Sequences(folder / "plan")
         self.paired = json.loads((folder / "paired.json").read_text())  # the examples with two sentences or more
+        self._openings = np.asarray(np.memmap(folder / "openings", np.uint8, "r"))  # a bit for each token
+
+    def opens_sentence(self, tokens: np.ndarray) -> np.ndarray:
+        """Whether each of these places among the corpus's tokens is one of `offsets`."""
+        return (self._openings.take(tokens >> 3, mode="clip") >> (tokens & 7).astype(np.uint8) & 1).astype(bool)
 
 
 def most_per_row(length: int) -> int:
@@ -43,8 +48,9 @@ def _build(folder: Path, corpus: Corpus, length: int, pairs: bool) -> None:
         for start in range(0, len(corpus.passages), PASSAGES_AT_ONCE):
             all_sizes, lines = [], []
             for first, end, document in corpus.passages[start : start + PASSAGES_AT_ONCE].tolist():
-                whole = corpus.sentences.lengths(np.arange(first, end)).tolist()
-                sizes = [part for size in whole for part in _cut(size, capacity)]
+                sizes = np.diff(corpus.sentences.offsets[first : end + 1]).tolist()
+                if not 0 < min(sizes) <= max(sizes) <= capacity:
+                    sizes = [part for size in sizes for part in _cut(size, capacity)]
                 lines += [[written + a, written + b, written, document] for a, b in _example_bounds(sizes, capacity)]
                 all_sizes += sizes
                 written += len(sizes)
@@ -52,6 +58,10 @@ def _build(folder: Path, corpus: Corpus, length: int, pairs: bool) -> None:
             spans.extend(lines)
             paired += sum(end - first > 1 for first, end, *_ in lines)
     offsets, table = _tables(folder)
+    openings = np.memmap(folder / "openings", np.uint8, "w+", shape=int(offsets[-1]) // 8 + 1)
+    for some in np.array_split(offsets, len(offsets) // 2**20 + 1):
+        np.bitwise_or.at(openings, some >> 3, (1 << (some & 7)).astype(np.uint8))
+    openings.flush()
 
     def needs(examples: np.ndarray) -> np.ndarray:
         """Each takes one of the row's places for a segment, and its tokens."""

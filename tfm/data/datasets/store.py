@@ -26,7 +26,7 @@ def cached(cache: Path, kind: str, key: Any, build: Callable[[Path], object]) ->
     """
     name = f"{kind}-{hashlib.sha256(json.dumps([LAYOUT, key], sort_keys=True).encode()).hexdigest()[:20]}"
     remote = cache / name if is_remote(cache) else None
-    folder = (user_cache() / "data" if remote else as_path(cache)) / name
+    folder = local_cache(cache) / name
     if not _whole(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder.with_name(f".{name}.lock")):  # other runs may share the cache
@@ -37,6 +37,10 @@ def cached(cache: Path, kind: str, key: Any, build: Callable[[Path], object]) ->
     if remote and not _whole(remote):
         copy_files(folder, remote, last=MANIFEST)
     return folder
+
+
+def local_cache(cache: Path) -> Path:
+    return user_cache() / "data" if is_remote(cache) else as_path(cache)
 
 
 def remembered(cache: Path | None, source: Any, key: list[Any], compute: Callable[[], Any]) -> Any:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,7 +31,7 @@ def decode_lines(lines: Iterable[bytes], name: str) -> Iterator[str]:
     """Only LF ends a line, so a lone CR or U+2028 in one file cannot shift it against another."""
     for number, line in enumerate(lines, 1):
         try:
-            text = line.decode("utf-8-sig")
+            text = line.decode().removeprefix("\ufeff")
         except UnicodeDecodeError:
             raise UserError(f"{name}, line {number}, is not UTF-8 text; save the file as UTF-8") from None
         if "\0" in text:
@@ -103,6 +103,19 @@ def fingerprint(files: Iterable[PathLike]) -> str:
 def text_hash(text: str) -> int:
     """Texts that differ only in letter case or spacing hash alike."""
     return int.from_bytes(hashlib.blake2b("".join(text.casefold().split()).encode(), digest_size=8).digest())
+
+
+def chunked_by_size(items: Iterable[T], size_of: Callable[[T], int], least: int) -> Iterator[list[T]]:
+    """Each chunk but the last has items of that size in all."""
+    chunk, size = [], 0
+    for item in items:
+        chunk.append(item)
+        size += size_of(item)
+        if size >= least:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
 
 
 def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import string
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +12,13 @@ import sentencepiece
 import tokenizers
 from tokenizers.implementations import BertWordPieceTokenizer
 
-from tfm.data.readers.text import read_json, read_lines
+from tfm.data.readers.text import chunked_by_size, read_json, read_lines
 from tfm.data.sentences import HAN
 from tfm.data.tokenizers import vocabulary
 from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
 from tfm.runtime.paths import Path, PathLike, as_path
+from tfm.runtime.workers import on_all_cores
 
 SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 FILES = ("tokenizer.json", "vocab.txt", "tokenizer_config.json")
@@ -50,15 +51,16 @@ class WordPiece:
     @classmethod
     def train(cls, texts: Iterable[str], lowercase: bool, size: int, may_grow: bool = False) -> "WordPiece":
         """SentencePiece finds the pieces, because the trainer in `tokenizers` never gives the same ones twice."""
-        lines = list(_spaced_words(vocabulary.sample(texts), lowercase))
-        words = {word for line in lines for word in line.split(" ") if word}
-        letters = string.digits + (string.ascii_lowercase if lowercase else string.ascii_letters)
-        inner = set(letters).union(*(word[1:] for word in words))
-        first = inner | set(string.punctuation) | {word[0] for word in words}
+        inner = set(string.digits + (string.ascii_lowercase if lowercase else string.ascii_letters))
+        first, lines = set(string.punctuation), []
+        chunks = chunked_by_size(vocabulary.sample(texts), len, 2**19)
+        for more_lines, more_first, more_inner in on_all_cores(_Words(lowercase), chunks):
+            lines += more_lines
+            first |= more_first
+            inner |= more_inner
+        first |= inner
         pieces = dict.fromkeys([*SPECIAL, *sorted(first), *sorted("##" + character for character in inner)])
         size = vocabulary.choose_size(size, len(pieces), may_grow)
-        # A word of one character, as every Chinese one is, is a piece already.
-        lines = [" ".join(word for word in line.split(" ") if len(word) > 1) for line in lines]
         if any(lines):
             options = {"split_by_unicode_script": False, "split_by_number": False}
             model = sentencepiece.SentencePieceProcessor(model_proto=vocabulary.train_pieces(lines, size, **options))
@@ -130,24 +132,35 @@ class WordPiece:
         inner, han = np.array([(piece.startswith("##"), bool(HAN.fullmatch(piece))) for piece in self._pieces]).T
         return inner, han
 
-    def joined(self, ids: np.ndarray, encodings: Sequence[tokenizers.Encoding]) -> np.ndarray:
-        """Whether each token goes on with the word before it. A Chinese word is characters with no space between."""
-        joined, han = (kind[ids] for kind in self.kinds)
-        if han.any():
-            spans = [(a if n else -1, b) for encoding in encodings for n, (a, b) in enumerate(encoding.offsets)]
-            starts, ends = np.array(spans).T
-            joined[1:] |= han[1:] & han[:-1] & (starts[1:] == ends[:-1])
-        return joined
-
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self._pieces[id] for id in ids]
 
 
-def _spaced_words(lines: list[str], lowercase: bool) -> Iterator[str]:
-    normalizer = tokenizers.normalizers.BertNormalizer(lowercase=lowercase)
-    splitter = tokenizers.pre_tokenizers.BertPreTokenizer()
-    for line in lines:
-        yield " ".join(word for word, _ in splitter.pre_tokenize_str(normalizer.normalize_str(line)))
+class _Words:
+    """Lines as BERT's words with spaces between them, and the characters that open a word and that go on with one.
+
+    A word of one character, as every Chinese one is, is left out of the lines: it is a piece already.
+    """
+
+    MOST_KNOWN = 200_000
+
+    def __init__(self, lowercase: bool) -> None:
+        self._normalizer = tokenizers.normalizers.BertNormalizer(lowercase=lowercase)
+        self._splitter = tokenizers.pre_tokenizers.BertPreTokenizer()
+        self._known: dict[str, str] = {}  # the words of what stood between two spaces
+
+    def __call__(self, lines: list[str]) -> tuple[list[str], set[str], set[str]]:
+        if len(self._known) > self.MOST_KNOWN:
+            self._known.clear()
+        first: set[str] = set()
+        inner: set[str] = set()
+        for text in set(" ".join(lines).split(" ")).difference(self._known):
+            words = [word for word, _ in self._splitter.pre_tokenize_str(self._normalizer.normalize_str(text))]
+            for word in words:
+                first.add(word[0])
+                inner.update(word[1:])
+            self._known[text] = " ".join(word for word in words if len(word) > 1)
+        return [" ".join(filter(None, map(self._known.get, line.split(" ")))) for line in lines], first, inner
 
 
 def _read_json(file: Path) -> tuple[list[str], dict[str, Any]]:

@@ -15,6 +15,7 @@ from tfm.inference.problems.problem import Problem
 from tfm.layers.config import TransformerConfig
 from tfm.models.flops import stack_flops
 from tfm.models.heads import HEAD, TABLE
+from tfm.runtime import cluster
 from tfm.runtime.devices import Params
 from tfm.training.evaluation import Sums
 from tfm.training.task import Measure, Task
@@ -84,12 +85,20 @@ class FinetuningTask(Task):
     def _measure(self) -> Any:
         return jax.jit(lambda logits, batch: (self.problem.loss(logits, batch), self.problem.weight(batch)))
 
+    @cached_property
+    def _own_share(self) -> Encoded:
+        """Of the examples to validate on."""
+        examples, readings, _ = self.encoded
+        return Encoded.of(list(cluster.own_share(examples)), list(cluster.own_share(readings)))
+
     def validate(self, params: Params, measure: Measure) -> dict[str, float]:
         """One pass gives the predictions and the loss."""
-        parts = []
+        sums = [np.zeros(2)]
         size = self.problem.options.batch_size
-        predictions = self.encoded.predict(
-            self.problem, self.scorer, params, size, lambda *x: parts.append(self._measure(*x))
+        own = self._own_share.predict(
+            self.problem, self.scorer, params, size, lambda *x: sums.append(self._measure(*x))
         )
-        scores, (loss, weight) = self.problem.score(self.encoded.examples, predictions), np.sum(parts, axis=0)
+        predictions = [prediction for share in cluster.gather(own) for prediction in share]
+        loss, weight = np.sum(cluster.gather(np.sum(sums, axis=0)), axis=0)
+        scores = self.problem.score(self.encoded.examples, predictions)
         return {"loss": float(loss / weight)} | {name: scores[name] or 0.0 for name in self.problem.metrics}

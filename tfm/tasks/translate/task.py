@@ -1,6 +1,7 @@
 """Translation as the training loop sees it."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -8,8 +9,10 @@ from jaxtyping import Array
 from tfm.data.datasets.bitext import PairBatch, PairRows
 from tfm.data.readers.pairs import Pair
 from tfm.inference.translator import Translator
+from tfm.metrics.translation import score
 from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.models.seq2seq import Seq2Seq, init_seq2seq
+from tfm.runtime import cluster
 from tfm.runtime.devices import Params
 from tfm.training.evaluation import Sums
 from tfm.training.task import Measure, Task
@@ -48,5 +51,6 @@ class TranslationTask(Task):
         return {"loss": model.loss(batch.source, batch.target, jnp.asarray(batch.labels), smoothing, seeds)}
 
     def validate(self, params: Params, measure: Measure) -> dict[str, float]:
-        scores = self.translator._validate(params, self.valid_pairs)
+        sources, references = zip(*self.valid_pairs, strict=True)
+        scores = score(cluster.shared(partial(self.translator._greedy, params), sources), references)
         return {"loss": measure()["loss"], "bleu": scores["bleu"], "chrf": scores["chrf"]}
