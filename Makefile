@@ -17,11 +17,17 @@ install: .venv/installed
 	touch $@
 
 .venv/installed: .venv/demo
-	$(PIP) --editable '.[chinese,ctranslate2,dev,demo,notebooks,sklearn,tfds]'
+	$(PIP) --editable '.[chinese,ctranslate2,dev,demo,notebooks,sklearn,tables,tfds]'
 	touch $@
 
 .venv/peers: .venv/installed
 	$(PIP) --editable '.[peers]'
+	touch $@
+
+# Apart, since JAX looks for a GPU wherever its plugin is installed.
+.venv/cuda/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv/cuda
+	.venv/cuda/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[cuda]'
 	touch $@
 
 demo: .venv/demo
@@ -34,7 +40,7 @@ test: install
 test-slow: install
 	$(PYTEST) -m 'slow and not slowest'
 
-test-all: .venv/peers
+test-all: .venv/peers .venv/cuda/installed
 	$(PYTEST) -m 'not accelerator'
 
 check: install

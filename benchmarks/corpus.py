@@ -52,9 +52,13 @@ def write_corpus(documents: Documents, copies: int, path: Path) -> None:
 
 
 def prepare(text: Path, out: Path, code: Path = ROOT) -> dict:
+    return {"megabytes": text.stat().st_size / 1e6} | measured(["pretrain", "bert", "--text", text], out, code)
+
+
+def measured(arguments: list, out: Path, code: Path = ROOT) -> dict:
     """Memory is that of all processes, without the pages of mapped files, which the kernel can drop at any time."""
     started, peak = time.perf_counter(), 0
-    command = [sys.executable, "-m", "tfm", "pretrain", "bert", "--text", text, "--out", out, "--prepare-only"]
+    command = [sys.executable, "-m", "tfm", *arguments, "--out", out, "--prepare-only"]
     process = psutil.Popen(command, cwd=code)
     while process.poll() is None:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -62,9 +66,8 @@ def prepare(text: Path, out: Path, code: Path = ROOT) -> dict:
             peak = max(peak, sum(memory.rss - memory.shared for memory in memories))
         time.sleep(0.25)
     if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, "tfm pretrain bert")
-    seconds = time.perf_counter() - started
-    return {"megabytes": text.stat().st_size / 1e6, "seconds": seconds, "anonymous_mb": peak / 2**20}
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return {"seconds": time.perf_counter() - started, "anonymous_mb": peak / 2**20}
 
 
 def loader_speed(rows, steps: int = 400, workers: int = 0) -> float:

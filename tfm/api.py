@@ -12,8 +12,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from tfm.config import as_boolean, flag
-from tfm.data.readers.documents import Paths, Split
+from tfm.data.readers.documents import Paths, Split, TextColumns, as_texts
 from tfm.data.readers.examples import Columns
+from tfm.data.readers.files import Format, Quoting
 from tfm.data.readers.sources import Pairs, PairSources, TextSources
 from tfm.errors import UserError
 from tfm.families import BACKBONES, TRANSLATOR, Family, family_of, resolve
@@ -32,20 +33,24 @@ if TYPE_CHECKING:
     from tfm.inference.translator import Translator
     from tfm.tasks.probe import LayerScores
 
-Data = PathLike | Iterable[Sequence[Any]]
+Data = PathLike | Iterable[Any]
 
 
 def train(
-    source: PathLike | None = None,
-    target: PathLike | None = None,
+    source: Paths | None = None,
+    target: Paths | None = None,
     *,
     pairs: Pairs | None = None,
     columns: Sequence[int | str] | None = None,
-    valid_source: PathLike | None = None,
-    valid_target: PathLike | None = None,
+    valid_source: Paths | None = None,
+    valid_target: Paths | None = None,
     valid_pairs: Pairs | None = None,
     tfds: str | None = None,
     languages: Sequence[str] | None = None,
+    weights: Sequence[float] | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    quoting: Quoting = "auto",
     out: PathLike | None = None,
     preset: str | None = None,
     init: PathLike | None = None,
@@ -57,23 +62,31 @@ def train(
 ) -> "Translator":
     """Trains a translator, and returns it with its best weights. The arguments are the flags of `tfm train`.
 
-    `pairs` may also be pairs of strings. With no `out`, the run starts fresh in a new temporary folder. `attend` and
-    `block` take the place of the stock attention function and block.
+    `pairs` may also be a table in memory, or pairs of strings. With no `out`, the run starts fresh in a new temporary
+    folder. `attend` and `block` take the place of the stock attention function and block.
     """
     started = time.monotonic()
-    data = PairSources(source, target, pairs, columns, valid_source, valid_target, valid_pairs, tfds, languages)
-    request = Request(out, preset, init, tokenizer, cache, options, as_overrides(attend, block))
+    format = Format(encoding=encoding, separator=separator, quoting=quoting)
+    data = PairSources(source, target, pairs, columns, valid_source, valid_target, valid_pairs, tfds, languages, format)
+    request = Request(out, preset, init, tokenizer, cache, options, as_overrides(attend, block), weights=weights)
     run = launch(partial(prepare, TRANSLATOR, data), request, started)
     return load(run.folder, **request.overrides)
 
 
 def pretrain(
     kind: Literal["bert", "gpt", "elmo", "word2vec", "glove"],
-    text: Paths | None = None,
+    text: Data | None = None,
     *,
-    valid_text: Paths | None = None,
+    texts: Iterable[str] | None = None,
+    valid_text: Data | None = None,
+    valid_texts: Iterable[str] | None = None,
     documents: Split | None = None,
+    text_columns: TextColumns | None = None,
     tfds: str | None = None,
+    weights: Sequence[float] | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    quoting: Quoting = "auto",
     out: PathLike | None = None,
     preset: str | None = None,
     classic: bool = False,
@@ -86,13 +99,16 @@ def pretrain(
 ) -> Any:
     """Pretrains a model, and returns it as `tfm.load` would. The arguments are the flags of `tfm pretrain`.
 
-    `out`, `attend` and `block` work as in `tfm.train`.
+    `text` is files or a table in memory, and `texts` the documents themselves. `out`, `attend` and `block` work as in
+    `tfm.train`.
     """
     started = time.monotonic()
     if kind not in BACKBONES:
         raise UserError(f"the first argument is the kind of model, one of {', '.join(BACKBONES)}; not {kind!r}")
-    data = TextSources(text, valid_text, documents, tfds)
-    request = Request(out, preset, init, tokenizer, cache, options, as_overrides(attend, block))
+    format = Format(encoding=encoding, separator=separator, quoting=quoting)
+    text, valid_text = _either("text", text, texts), _either("valid_text", valid_text, valid_texts)
+    data = TextSources(text, valid_text, documents, tfds, text_columns, format)
+    request = Request(out, preset, init, tokenizer, cache, options, as_overrides(attend, block), weights=weights)
     run = launch(partial(prepare_pretraining, kind, data, as_boolean("classic", classic)), request, started)
     return load(run.folder, **request.overrides)
 
@@ -106,6 +122,10 @@ def finetune(
     text_columns: Sequence[int | str] | None = None,
     label_column: int | str | None = None,
     header: bool | None = None,
+    ignore_label: Any = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    quoting: Quoting = "auto",
     out: PathLike | None = None,
     preset: str | None = None,
     cache: PathLike | None = None,
@@ -115,13 +135,15 @@ def finetune(
 ) -> "Predictor":
     """Fine-tunes `model`, and returns it with its best weights. The arguments are the flags of `tfm finetune`.
 
-    `train` and `valid` may also be tuples: (text, label), (text, text, label), (words, tags), (question, context,
-    answer) or (context, choice, choice, ..., label). `out`, `attend` and `block` work as in `tfm.train`.
+    `train` and `valid` may also be tables in memory, or tuples: (text, label), (text, text, label), (words, tags),
+    (question, context, answer) or (context, choice, choice, ..., label). `out`, `attend` and `block` work as in
+    `tfm.train`.
     """
     started = time.monotonic()
     overrides = (model._overrides if isinstance(model, Model) else {}) | as_overrides(attend, block)
     request = Request(out, preset, cache=cache, options=options, overrides=overrides)
-    columns = Columns.of(text_columns, label_column, header)
+    format = Format(encoding=encoding, separator=separator, quoting=quoting)
+    columns = Columns.of(text_columns, label_column, header, ignore_label, format)
     run = launch(partial(prepare_finetuning, kind, model, train, valid, columns), request, started)
     return load(run.folder, **overrides)
 
@@ -135,18 +157,24 @@ def probe(
     text_columns: Sequence[int | str] | None = None,
     label_column: int | str | None = None,
     header: bool | None = None,
+    ignore_label: Any = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    quoting: Quoting = "auto",
     examples: int = 2000,
     seed: int = 0,
 ) -> "LayerScores":
     """Fits a linear model on each layer's states, and scores it. Of each file, a sample of `examples` is used."""
     from tfm.tasks.probe import score_layers  # slow to import
 
-    columns = Columns.of(text_columns, label_column, header)
+    format = Format(encoding=encoding, separator=separator, quoting=quoting)
+    columns = Columns.of(text_columns, label_column, header, ignore_label, format)
     return score_layers(kind, load_backbone(model), train, valid, columns, examples, seed)
 
 
 def prepare(family: Family, data: PairSources | TextSources, request: Request) -> Job:
     training, validation = data.open()
+    request = request._replace(corpora=getattr(training, "names", [str(training)]))
     if request.init is not None:
         request = request._replace(start=_start(family, request))
     return resolve(family.prepare)(training, validation, request)
@@ -154,7 +182,8 @@ def prepare(family: Family, data: PairSources | TextSources, request: Request) -
 
 def prepare_pretraining(kind: str, data: TextSources, classic: bool, request: Request) -> Job:
     family = BACKBONES[kind]
-    unused = [option for option in request.options if option in family.unused]
+    given = [*request.options] if request.weights is None else [*request.options, "weights"]
+    unused = [option for option in given if option in family.unused]
     if classic and family.classic:
         request = request._replace(options={**resolve(family.classic), **request.options})
     elif classic:
@@ -172,6 +201,12 @@ def prepare_finetuning(
     start = load_backbone(model, **request.overrides)
     family = family_of(start._backbone)
     return prepare(kind, family.task, family.finetuning, train, valid, columns, request._replace(start=start))
+
+
+def _either(name: str, paths: Any, texts: Iterable[str] | None) -> Any:
+    if paths is not None and texts is not None:
+        raise UserError(f"give either {name} or {name}s")
+    return paths if texts is None else as_texts(texts)
 
 
 def _start(family: Family, request: Request) -> Model:

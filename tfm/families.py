@@ -94,6 +94,7 @@ BACKBONES = {
     "glove": _WORD2VEC._replace(
         task="glove",
         summary="word vectors from counts of neighbours",
+        unused=(*_WORD2VEC.unused, "weights"),  # its counts are of all the text together
         presets="tasks.word_vectors.runs:GLOVE_PRESETS",
         prepare="tasks.word_vectors.runs:prepare_glove",
     ),

@@ -19,7 +19,7 @@ def fused():
     assert jax.default_backend() != "cpu", "JAX has found no GPU or TPU"
     if jax.default_backend() == "tpu":
         return "splash"
-    return "hopper" if Target.here().generation == HOPPER else "cudnn"
+    return "cudnn"
 
 
 def test_float32_gives_what_the_cpu_does_with_its_gradients():
@@ -62,7 +62,7 @@ def test_each_forerunner_learns(tmp_path, kind):
 
 @pytest.mark.parametrize("depth", [32, 64, 128])
 def test_the_fused_kernel_matches_the_plain_core(fused, depth):
-    for name in {fused, fused.replace("hopper", "cudnn")}:
+    for name in [fused, "hopper"] if Target.here().generation == HOPPER else [fused]:
         assert attention_mismatch(FUSED[name].attend, 4, depth, "bfloat16") < TOLERANCE
 
 

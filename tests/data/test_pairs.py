@@ -5,7 +5,7 @@ import io
 import pytest
 
 from tfm import UserError
-from tfm.data.readers.pairs import AlignedFiles, PairsFile
+from tfm.data.readers.pairs import AlignedFiles, PairsTable
 
 PAIRS = [("Hi, Tom.", "你好，汤姆。"), ('He said "go"; I went.', "他说“走”。"), ("Yes", "是"), ("No", "不")]
 TSV = "".join(f"{a}\t{b}\n" for a, b in PAIRS)
@@ -40,7 +40,7 @@ def test_different_line_counts_are_refused_with_both(write):
 
 def test_an_unclosed_quote_is_text_and_every_line_is_a_row(write):
     pairs = [('"Open', "一"), ('"Whole."', "二"), ('closed"', "三"), ("d", "四")]
-    assert list(PairsFile(write("p.tsv", "".join(f"{a}\t{b}\n" for a, b in pairs)))) == pairs
+    assert list(PairsTable(write("p.tsv", "".join(f"{a}\t{b}\n" for a, b in pairs)))) == pairs
 
 
 SAVED_AS = {
@@ -62,13 +62,13 @@ SAVED_AS = {
 
 @pytest.mark.parametrize("name", SAVED_AS)
 def test_files_as_people_save_them_give_the_same_pairs(write, name):
-    assert [pair for pair in PairsFile(write(name, SAVED_AS[name])) if any(pair)] == PAIRS
+    assert [pair for pair in PairsTable(write(name, SAVED_AS[name])) if any(pair)] == PAIRS
 
 
 @pytest.mark.parametrize("columns", [("ASKED", "said"), ("asked", 1)])
 def test_named_columns_make_the_first_row_a_header(write, columns):
     path = write("p.tsv", "id\tSaid\tAsked\n1\ta\tb\n2\tc\td\n")
-    assert list(PairsFile(path, columns)) == [("b", "a"), ("d", "c")]
+    assert list(PairsTable(path, columns)) == [("b", "a"), ("d", "c")]
 
 
 @pytest.mark.parametrize(
@@ -88,11 +88,11 @@ def test_named_columns_make_the_first_row_a_header(write, columns):
 )
 def test_an_ambiguous_file_is_refused_with_its_cause(write, name, content, message):
     with pytest.raises(UserError, match=message):
-        list(PairsFile(write(name, content)))
+        list(PairsTable(write(name, content)))
 
 
 def test_a_cut_gzip_file_is_refused(write):
     path = write("p.tsv.gz", TSV)
     path.write_bytes(path.read_bytes()[:-12])
     with pytest.raises(UserError, match="cannot read .*p.tsv.gz"):
-        list(PairsFile(path))
+        list(PairsTable(path))

@@ -58,4 +58,4 @@ def test_exact_match_and_f1(guess, answers, scores):
 
 
 def test_chinese_answers_overlap_by_characters():
-    assert answer_scores("北京。", ["北京大学"], chinese=True) == pytest.approx((0, 2 * 2 / 6))
+    assert answer_scores("北京。", ["北京大学"], by_characters=True) == pytest.approx((0, 2 * 2 / 6))

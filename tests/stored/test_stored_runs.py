@@ -20,9 +20,10 @@ def unpacked(name, folder):
     return folder
 
 
-@pytest.fixture
-def stored(tmp_path):
-    return unpacked("format-1", tmp_path)
+@pytest.fixture(params=["format-1", "format-2"])
+def stored(tmp_path, request):
+    """The BERT of format 2 was saved by two processes, under --fsdp."""
+    return unpacked(request.param, tmp_path)
 
 
 def test_stored_runs_give_the_outputs_that_they_gave(stored):
@@ -41,15 +42,17 @@ def test_stored_runs_resume(stored, capsys):
     assert [records(stored / run)[-1]["step"] for run in ("translator", "bert")] == [6, 6]
 
 
-def test_a_stored_fine_tuned_run_gives_the_output_that_it_gave(tmp_path):
-    unpacked("format-1-finetuned", tmp_path)
+@pytest.mark.parametrize("archive", ["format-1-finetuned", "format-2"])
+def test_a_stored_fine_tuned_run_gives_the_output_that_it_gave(tmp_path, archive):
+    unpacked(archive, tmp_path)
     (found,) = tfm.load(tmp_path / "regress").predict([("oak elm.", "ash")])
     assert found == pytest.approx(json.loads((tmp_path / "regress.json").read_text())[0], abs=1e-5)
 
 
+@pytest.mark.parametrize("archive", ["format-1-forerunners", "format-2"])
 @pytest.mark.parametrize("kind", FORERUNNERS)
-def test_a_stored_forerunner_gives_the_output_that_it_gave(tmp_path, kind):
-    outputs = json.loads((unpacked("format-1-forerunners", tmp_path) / "outputs.json").read_text())
+def test_a_stored_forerunner_gives_the_output_that_it_gave(tmp_path, kind, archive):
+    outputs = json.loads((unpacked(archive, tmp_path) / "outputs.json").read_text())
     assert_close(tfm.load(tmp_path / kind).embed(["oak elm."])[0].tolist(), outputs[kind], 1e-4)
 
 

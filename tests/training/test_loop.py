@@ -152,14 +152,14 @@ def test_a_save_that_fails_in_the_background_stops_the_run_and_the_same_command_
     save = ocp.Checkpointer.save
 
     def until_the_disk_is_full(self, path, *arguments, **options):
-        if path.name == "8":
-            path.with_name("8.orbax-checkpoint-tmp").mkdir()
+        if path.name.startswith("8."):
+            path.mkdir()
             raise OSError(errno.ENOSPC, "No space left on device")
         save(self, path, *arguments, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(ocp.Checkpointer, "save", until_the_disk_is_full)
-        with pytest.raises(tfm.UserError, match="cannot save .*8: .*No space left"):
+        with pytest.raises(tfm.UserError, match="cannot save .*8: No space left"):
             train(tmp_path)
     assert_same(train(tmp_path, profile=True).params, unbroken.params)
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["14"]

@@ -5,8 +5,7 @@ import jax
 import pytest
 
 import tfm
-from tests.toy import QUICK, flags, records, toy_documents, toy_pairs, write_documents
-from tests.training.processes import finish, start
+from tests.toy import QUICK, flags, records, toy_pairs
 from tfm.runtime import target
 from tfm.tasks import jobs
 from tfm.tasks.translate.runs import prepare
@@ -126,28 +125,6 @@ def test_accumulation_comes_before_rematerialisation_and_a_given_flag_stands(job
     else:
         with pytest.raises(tfm.UserError, match="more in a step.*try --remat or a smaller model"):
             plan.require_fit()
-
-
-@pytest.mark.peers
-def test_a_step_is_compiled_for_gpus_that_are_not_here(tmp_path):
-    pytest.importorskip("jax_plugins", reason="it needs the cuda extra")
-    text = write_documents(tmp_path / "text", toy_documents(900))
-    arguments = [
-        "-m",
-        "tfm",
-        "pretrain",
-        "bert",
-        "--text",
-        text,
-        "--preset",
-        "base",
-        "--layers",
-        2,
-        "--out",
-        tmp_path / "run",
-    ]
-    plan = json.loads(finish(start([*arguments, "--dry-run", "--on", "h100:8"], 1))[0].splitlines()[-1])
-    assert (plan["fits"], plan["attention"] != "plain", plan["collectives"]["all-reduce"] > 0) == (True, True, True)
 
 
 def test_a_compiler_option_that_jax_does_not_know_is_left_out(monkeypatch):

@@ -1,7 +1,10 @@
 """The page in a real browser, with no network."""
 
+import io
+
 import numpy as np
 import pytest
+from matplotlib.image import imread
 
 import tfm
 from tests.browser import chromium
@@ -11,6 +14,8 @@ pytestmark = pytest.mark.slow
 
 TEXT = "ant bee oak elm red"
 FLOAT16 = 1e-3
+DESKTOP, PHONE = 1280, 390
+at_both_widths = pytest.mark.parametrize("width", [DESKTOP, PHONE])
 # The tokens at the height of each line's two ends, the head whose switch has its colour, and its opacity.
 READ_LINES = """view => {
     const all = (selector) => [...view.shadowRoot.querySelectorAll(selector)];
@@ -40,9 +45,18 @@ def seen(tmp_path_factory):
 
 
 @pytest.fixture
-def show(browser, tmp_path):
+def width():
+    return DESKTOP
+
+
+@pytest.fixture
+def show(browser, tmp_path, width):
     """Opens an `Attention`, or any HTML. Any message in the console, or any request, fails the test."""
-    file, faults, page = tmp_path / "page.html", [], browser.new_page(offline=True)
+    file, faults, page = (
+        tmp_path / "page.html",
+        [],
+        browser.new_page(offline=True, viewport={"width": width, "height": 800}),
+    )
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", faults.append)
     page.on("request", lambda request: request.url == file.as_uri() or faults.append(request.url))
@@ -109,6 +123,7 @@ def test_the_overview_draws_every_head_and_picks_one(show, seen):
     assert_drawn(page, weights[1], np.s_[1])
 
 
+@at_both_widths
 def test_the_keyboard_alone_reaches_everything(show, seen):
     page, weights = show(seen), seen.weights["encoder"]
 
@@ -122,7 +137,7 @@ def test_the_keyboard_alone_reaches_everything(show, seen):
     assert_drawn(page, weights[1], np.s_[1, 2], least=0)
     strongest = seen.keys["encoder"][weights[1, 1, 2].argmax()]
     assert f"“bee” looks most at “{strongest}”" in page.get_by_role("status").text_content()
-    press("Tab Escape Tab ArrowDown ArrowDown Enter")
+    press("Tab Tab Escape ArrowDown ArrowDown Enter")
     assert_drawn(page, weights[2], np.s_[0])
 
 
@@ -179,3 +194,94 @@ def test_a_large_page_says_which_lines_it_leaves_out_and_gives_them_on_hover(sho
     page.get_by_role("radio", name="11").check()
     page.locator(".queries button").nth(127).hover()
     assert_drawn(page, weights[11], np.s_[:, 127], least=0)
+
+
+def made_up(tokens, layers=2, heads=12, causal=False):
+    weights = np.random.default_rng(0).dirichlet([1] * len(tokens), (layers, heads, len(tokens)))
+    weights = np.tril(weights) / np.tril(weights).sum(axis=-1, keepdims=True) if causal else weights
+    return tfm.Attention({"encoder": weights}, {"encoder": tokens}, {"encoder": tokens})
+
+
+def summary(page):
+    return page.get_by_role("status").text_content()
+
+
+@at_both_widths
+@pytest.mark.parametrize("side", ["queries", "keys"])
+def test_all_of_the_page_can_be_seen(show, width, side):
+    page = show(made_up(["[CLS]", "international", "relationships", "deteriorated", "猫", "[SEP]"]))
+    page.locator(f".{side} .token").nth(2).click()
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    boxes = page.locator(".token, .number, .strip, .status, .lines, canvas, label").evaluate_all(
+        """all => all.map(x => [x.getBoundingClientRect().left, x.getBoundingClientRect().right,
+                                x.scrollWidth - x.clientWidth, x.scrollHeight - x.clientHeight])"""
+    )
+    left, right, cut_across, cut_down = np.transpose(boxes)
+    assert (left.min() >= 0, right.max() <= width, (right - left).min() > 10) == (True, True, True)
+    assert max(cut_across.max(), cut_down.max()) <= 1
+
+
+@at_both_widths
+def test_the_summary_names_only_tokens_that_can_be_seen(show):
+    page = show(made_up(["one", "two", "three", "four"], causal=True))
+    page.locator(".queries .token").nth(1).click()
+    assert [word in summary(page) for word in ("one", "three", "four", "0.000")] == [True, False, False, False]
+    page.locator(".keys .token").nth(3).click()
+    assert [word in summary(page) for word in ("one", "two", "three")] == [False] * 3
+
+
+@at_both_widths
+def test_tab_keeps_the_token_on_its_way_to_the_overview(show, seen):
+    page = show(seen)
+    page.locator(".queries .token").nth(2).click()
+    for key in "Tab", "Tab", "ArrowDown", "Enter":
+        page.keyboard.press(key)
+    assert_drawn(page, seen.weights["encoder"][1], np.s_[0, 2], least=0)
+
+
+@at_both_widths
+def test_another_kind_keeps_the_layer_and_the_heads(show):
+    one, kinds = made_up(["a", "b", "c"], layers=3, heads=4), {"encoder": 3, "decoder": 3, "cross": 2}
+    weights = {kind: one.weights["encoder"][::-1][:layers] ** len(kind) for kind, layers in kinds.items()}
+    tokens = dict.fromkeys(kinds, one.keys["encoder"])
+    page = show(tfm.Attention(weights, tokens, tokens))
+    page.get_by_role("button", name="layer 2, head 3").click()
+    for kind, layer in ("decoder", 2), ("cross", 1):
+        page.get_by_role("radio", name=kind).check()
+        assert_drawn(page, weights[kind][layer], np.s_[3])
+
+
+@at_both_widths
+@pytest.mark.parametrize("pinned", [True, False])
+def test_the_view_stays_while_the_pointer_is_on_a_number(show, seen, pinned):
+    page = show(seen)
+    page.locator(".queries .token").nth(2).hover()
+    if pinned:
+        page.mouse.down()
+        page.mouse.up()
+        page.locator(".keys .token").nth(4).hover()  # which lies on the way
+    page.locator(".keys .number").nth(4).hover()
+    assert numbers(page, "keys") == pytest.approx(seen.weights["encoder"][0, :, 2].mean(axis=0), abs=FLOAT16)
+
+
+@at_both_widths
+def test_escape_clears_the_choice_after_a_click_on_blank_space(show, seen):
+    page = show(seen)
+    page.locator(".queries .token").nth(2).click()
+    page.mouse.click(2, 790)
+    assert "looks most at" in summary(page)
+    page.keyboard.press("Escape")
+    assert_drawn(page, seen.weights["encoder"][0], np.s_[:])
+
+
+@at_both_widths
+def test_no_head_hides_another(show):
+    tokens = {"encoder": ["a", "b"]}
+    page = show(tfm.Attention({"encoder": np.tile(np.eye(2), (1, 6, 1, 1))}, tokens, tokens))
+    picture = imread(io.BytesIO(page.locator(".lines").screenshot()))[..., :3]
+    column = {tuple(pixel) for pixel in picture[:, picture.shape[1] // 2]}
+    for head in range(6):
+        page.get_by_role("button", name=f"layer 0, head {head}").click()
+        alone = imread(io.BytesIO(page.locator(".lines").screenshot()))[:, picture.shape[1] // 2, :3]
+        colour = alone[alone.sum(axis=1).argmin()]
+        assert min(np.abs(colour - pixel).max() for pixel in column) < 0.02

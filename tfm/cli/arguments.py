@@ -4,16 +4,18 @@ import argparse
 import dataclasses
 import sys
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NoReturn
 
 from tfm.config import Config, flag, without_none
 from tfm.data.readers.examples import Columns
-from tfm.data.readers.text import chunked, decode_lines, read_lines
+from tfm.data.readers.files import Format
+from tfm.data.readers.text import chunked_by_size, decode_lines, read_lines, require_short
 from tfm.errors import UserError
+from tfm.runtime.console import warn
 
 # Lines held at once: enough to sort into even batches, and memory does not grow with the input.
-CHUNK_LINES = 4096
+CHUNK_LINES, LINE_CHARACTERS = 4096, 1000  # a longer line counts for more than one
 NEEDS = {
     "translate": "a translator",
     "generate": "a GPT",
@@ -23,10 +25,23 @@ NEEDS = {
 }
 
 
+class _Store(argparse.Action):
+    """Of a flag that is given twice, the last value stands, so that a script can override its own defaults."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        seen = vars(namespace).setdefault("flags_given", {})
+        if seen.get(self.dest, values) != values:
+            old, new = (" ".join(map(str, x)) if isinstance(x, list) else x for x in (seen[self.dest], values))
+            warn(f"{option_string} is given twice, so {new} is used and {old} is not")
+        seen[self.dest] = values
+        setattr(namespace, self.dest, values)
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a later flag shares its start.
         super().__init__(allow_abbrev=False, **options)
+        self.register("action", None, _Store)
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}; see {self.prog} --help")
@@ -95,28 +110,47 @@ def add_documents(parser: argparse._ActionsContainer) -> None:
     )
 
 
+def add_format(parser: argparse.ArgumentParser) -> None:
+    add_config(parser, "how the data is saved", Format())
+
+
+def data_format(arguments: argparse.Namespace) -> Format:
+    return Format(**given(arguments, Format))
+
+
+def add_repeatable(
+    parser: argparse._ActionsContainer, name: str, help: str, several: bool = True, **options: Any
+) -> None:
+    """The flag may be repeated. It takes `several` values at once unless a positional argument may follow it."""
+    options |= {"nargs": "+", "action": "extend"} if several else {"action": "append"}
+    options.setdefault("metavar", "FILE")
+    parser.add_argument(name, help=help, **options)
+
+
 def add_columns(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
-        "--columns", nargs=2, metavar=("SOURCE", "TARGET"), help="In a file of pairs: names, or numbers from 0. [0 1]"
-    )
+    both: dict[str, Any] = {"nargs": 2, "metavar": ("SOURCE", "TARGET")}
+    parser.add_argument("--columns", help="In a table of pairs: names, or numbers from 0. [0 1]", **both)
+    parser.add_argument("--languages", help="In a table of pairs or in --tfds, such as en de.", **both)
 
 
-def add_tfds(parser: argparse._ActionsContainer, languages: bool = False) -> None:
+def add_tfds(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--tfds", metavar="NAME", help="A data set of TensorFlow Datasets, in place of files.")
-    if languages:
-        parser.add_argument(
-            "--languages", nargs=2, metavar=("SOURCE", "TARGET"), help="In that data set, such as en de."
-        )
 
 
-def add_labelled(parser: argparse.ArgumentParser, has_columns: bool = True) -> None:
-    group = parser.add_argument_group("model and data (UTF-8, plain or .gz)")
+def add_weights(parser: argparse._ActionsContainer) -> None:
+    help = "Each corpus's share of a batch, such as 3 1; by their sizes if not set."
+    parser.add_argument("--weights", type=float, nargs="+", action="extend", metavar="W", help=help)
+
+
+def add_labelled(parser: argparse.ArgumentParser, has_columns: bool = True, several: bool = True) -> None:
+    group = parser.add_argument_group("model and data")
     group.add_argument("--model", "--init", required=True, help="A run folder, a Hugging Face folder, or a Hub name.")
-    group.add_argument("--train", required=True, metavar="FILE", help="Labelled examples.")
-    group.add_argument("--valid", metavar="FILE", help="To validate on; if not given, some examples are held out.")
-    parser.set_defaults(text_columns=None, label_column=None, header=None)
+    add_repeatable(group, "--train", "Labelled examples.", several, required=True)
+    add_repeatable(group, "--valid", "To validate on; if not given, some examples are held out.", several)
+    parser.set_defaults(text_columns=None, label_column=None, header=None, ignore_label=None)
     if has_columns:
         add_label_columns(group)
+    add_format(parser)
 
 
 def add_label_columns(parser: argparse._ActionsContainer) -> None:
@@ -128,18 +162,31 @@ def add_label_columns(parser: argparse._ActionsContainer) -> None:
     )
     parser.add_argument("--label-column", metavar="C", help="A name, or a number from 0.")
     parser.add_argument("--header", action=argparse.BooleanOptionalAction, help="Whether the first row names columns.")
+    add_repeatable(parser, "--ignore-label", "Skip the rows that have this label, such as -1.", metavar="L")
 
 
-def columns(arguments: argparse.Namespace) -> Columns:
-    return Columns(arguments.text_columns, arguments.label_column, arguments.header)
+def columns(a: argparse.Namespace) -> Columns:
+    return Columns.of(a.text_columns, a.label_column, a.header, a.ignore_label, data_format(a))
 
 
 def add_input(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--input", metavar="FILE", help="Lines to read, in place of standard input.")
+    add_repeatable(parser, "--input", "Lines to read, in place of standard input.", several=False)
+    parser.add_argument("--encoding", metavar="NAME", help="Of the input, such as gbk or utf-16. [utf-8]")
 
 
-def input_chunks(path: str | None) -> Iterator[list[str]]:
+def input_chunks(arguments: argparse.Namespace) -> Iterator[list[str]]:
     """Someone who types gets an answer to each line."""
-    if path is not None:
-        return chunked(read_lines(path), CHUNK_LINES)
-    return chunked(decode_lines(sys.stdin.buffer, "standard input"), 1 if sys.stdin.isatty() else CHUNK_LINES)
+    encoding = data_format(arguments).encoding
+    lines: Iterable[str]
+    if arguments.input:
+        lines = (line for path in arguments.input for line in _short(read_lines(path, encoding), path))
+    else:
+        lines = _short(decode_lines(sys.stdin.buffer, "standard input", encoding), "standard input")
+    at_once = 1 if not arguments.input and sys.stdin.isatty() else CHUNK_LINES
+    return chunked_by_size(lines, lambda line: max(len(line), LINE_CHARACTERS), at_once * LINE_CHARACTERS)
+
+
+def _short(lines: Iterable[str], name: str) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        require_short([line], f"{name}, line {number},")
+        yield line

@@ -8,6 +8,7 @@ import numpy as np
 from tfm.cli.arguments import add_batch_size, add_input, add_model, input_chunks, load_model
 from tfm.errors import UserError
 from tfm.runtime.console import counted, say
+from tfm.runtime.paths import replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +27,8 @@ def run(a: argparse.Namespace) -> None:
         raise UserError(f"--out must be a .npy file in a folder that exists, not {a.out}")
     encoder = load_model(a, "embed")
     options = {"layers": a.layers, "pooling": a.pooling, "batch_size": a.batch_size}
-    chunks = [encoder.embed([], **options), *(encoder.embed(lines, **options) for lines in input_chunks(a.input))]
+    chunks = [encoder.embed([], **options), *(encoder.embed(lines, **options) for lines in input_chunks(a))]
     vectors = np.concatenate(chunks)
-    np.save(a.out, vectors)
+    with replacing(a.out) as partial:
+        np.save(partial, vectors)
     say(f"wrote {counted(len(vectors), 'vector')} of size {vectors.shape[1]} to {a.out}")

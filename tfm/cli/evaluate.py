@@ -1,21 +1,23 @@
 """`tfm evaluate`."""
 
 import argparse
+from typing import Any
 
 from tfm.cli.arguments import (
     add_columns,
     add_config,
     add_documents,
+    add_format,
     add_label_columns,
     add_model,
+    add_repeatable,
     add_tfds,
     given,
     load_model,
 )
 from tfm.cli.predict import add_window_options, window_options
 from tfm.config import flag
-from tfm.data.readers.documents import Documents
-from tfm.data.readers.pairs import PairsFile
+from tfm.data.readers.files import Format
 from tfm.data.readers.tfds import open_tfds
 from tfm.errors import UserError
 from tfm.inference.predictor import Predictor
@@ -28,56 +30,48 @@ from tfm.training.run import Run
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument(
-        "--data", metavar="PATH", nargs="+", action="extend", help="Pairs, raw text or labelled data, as in training."
-    )
-    add_tfds(parser, languages=True)
+    add_repeatable(parser, "--data", "Pairs, raw text or labelled data, as in training.", metavar="PATH")
+    add_tfds(parser)
     parser.add_argument("--split", metavar="NAME", help="Of that data set. [test]")
-    add_documents(parser.add_argument_group("for BERT, GPT and ELMo"))
+    add_format(parser)
+    add_documents(parser.add_argument_group("for BERT, GPT and ELMo, which take --text-columns too"))
     add_label_columns(parser.add_argument_group("for a fine-tuned model, or word vectors"))
     add_window_options(parser)
     translator = parser.add_argument_group("for a translator")
-    translator.add_argument("--source", metavar="FILE", help="A sentence a line, in place of --data.")
-    translator.add_argument("--target", metavar="FILE", help="Their reference translations, line for line.")
+    add_repeatable(translator, "--source", "A sentence a line, in place of --data.", several=False)
+    add_repeatable(translator, "--target", "Their reference translations, line for line.", several=False)
     add_columns(translator)
     add_config(parser, "a translator's search", SearchConfig(), skip=("n_best",))
 
 
 def run(a: argparse.Namespace) -> None:
-    if bool(a.data) + bool(a.source or a.target) + bool(a.tfds) != 1 or ((a.split or a.languages) and not a.tfds):
+    if bool(a.data) + bool(a.source or a.target) + bool(a.tfds) != 1 or (a.split and not a.tfds):
         raise UserError("give either --data, or --source and --target, or --tfds with its --split and --languages")
     model = load_model(a, "evaluate")
-    searching, labelled = given(a, SearchConfig), ["text_columns", "label_column", "header"]
-    others = {
-        "tfds",
-        "languages",
-        "source",
-        "target",
-        "columns",
-        "documents",
-        *searching,
-        *labelled,
-        *window_options(a),
-    }
+    searching, windows, format = given(a, SearchConfig), window_options(a), given(a, Format)
+    pairs = ("tfds", "languages", "source", "target", "columns", *searching)
+    table = ("text_columns", "label_column", "header")
+    everything = {*pairs, *table, *windows, "documents", "ignore_label"}
+
+    def taken(*names: str) -> dict[str, Any]:
+        _refuse(a, everything - set(names))
+        return {name: getattr(a, name) for name in names if name in a} | format
+
     if isinstance(model, Translator):
-        _refuse(a, others - {"tfds", "languages", "source", "target", "columns", *searching})
-        pairs = a.data and [pair for path in a.data for pair in PairsFile(path, a.columns)]
-        if a.tfds:
-            languages = a.languages or Run(a.model).settings().get("languages", ())
-            pairs, _ = open_tfds(a.tfds, languages, a.split or "test")
-        scores = model.evaluate(a.source, a.target, pairs=pairs, **searching)
+        options = taken(*pairs)
+        if options.pop("tfds"):
+            languages = options.pop("languages") or Run(a.model).settings().get("languages", ())
+            a.data, _ = open_tfds(a.tfds, languages, a.split or "test")
+        scores = model.evaluate(pairs=a.data, **options)
     elif isinstance(model, Predictor):
-        taken = {name: getattr(a, name) for name in (*labelled, "batch_size") if name in a} | window_options(a)
-        _refuse(a, others - set(taken))
-        scores = model.evaluate(a.data, **taken)
+        scores = model.evaluate(a.data, **taken(*table, "ignore_label", "batch_size", *windows))
     elif isinstance(model, WordVectors):
-        _refuse(a, others - set(labelled))
-        scores = model.evaluate(a.data, **{name: getattr(a, name) for name in labelled})
+        scores = model.evaluate(a.data, **taken(*table))
+    elif a.tfds:
+        taken("tfds", "documents")
+        scores = model._score(open_tfds(a.tfds, None, a.split or "test")[0])
     else:
-        _refuse(a, others - {"tfds", "documents"})
-        scores = model._score(
-            open_tfds(a.tfds, None, a.split or "test")[0] if a.tfds else Documents(a.data, a.documents)
-        )
+        scores = model.evaluate(a.data, **taken("documents", "text_columns"))
     print(json_line(scores))
 
 

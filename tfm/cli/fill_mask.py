@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(a: argparse.Namespace) -> None:
     encoder = load_model(a, "fill_mask")
-    for lines in input_chunks(a.input):
+    for lines in input_chunks(a):
         for line, masks in zip(lines, encoder.fill_mask(lines, top_k=a.top_k, batch_size=a.batch_size), strict=True):
             print(json_line(masks) if a.json else printable(_filled(line, [guesses[0]["token"] for guesses in masks])))
         print(end="", flush=True)

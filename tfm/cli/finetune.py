@@ -13,11 +13,11 @@ from tfm.tasks.jobs import Request
 from tfm.training.config import TrainingConfig
 
 SUMMARIES = {
-    "classify": "a class for a text or a pair, from CSV, TSV or JSON Lines",
-    "regress": "a number for a text or a pair, from CSV, TSV or JSON Lines",
+    "classify": "a class for a text or a pair, from a table",
+    "regress": "a number for a text or a pair, from a table",
     "tag": "a tag for each word, from CoNLL columns or CoNLL-U",
     "qa": "the span of a context that answers a question, from SQuAD's JSON",
-    "choose": "the right choice for a context, from CSV, TSV or JSON Lines",
+    "choose": "the right choice for a context, from a table",
 }
 
 

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(a: argparse.Namespace) -> None:
     config = SamplingConfig(**given(a, SamplingConfig))
     generator, done = load_model(a, "generate"), 0
-    for lines in input_chunks(a.input):
+    for lines in input_chunks(a):
         for prompt, text in zip(lines, generator._generate_from(done, lines, config), strict=True):
             print(json_line({"prompt": prompt, "text": text}) if a.json else printable(text))
         print(end="", flush=True)

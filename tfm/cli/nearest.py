@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(a: argparse.Namespace) -> None:
     vectors = load_model(a, "nearest")
-    for lines in input_chunks(a.input):
+    for lines in input_chunks(a):
         for line in lines:
             terms = list(zip(["+", *line.split()], line.split(), strict=False))
             added = [word for sign, word in terms if sign != "-" and word not in ("+", "-")]

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(a: argparse.Namespace) -> None:
     predictor, done = load_model(a, "predict"), 0
-    for lines in input_chunks(a.input):
+    for lines in input_chunks(a):
         for prediction in predictor._predict_from(done + 1, lines, a.batch_size, window_options(a)):
             print(json_line(prediction))
         print(end="", flush=True)

@@ -2,10 +2,9 @@
 
 import argparse
 from functools import partial
-from typing import Any
 
 from tfm.api import prepare_pretraining
-from tfm.cli.arguments import add_documents, add_tfds
+from tfm.cli.arguments import add_documents, add_format, add_repeatable, add_tfds, add_weights, data_format
 from tfm.cli.training import add_training, request, run_job
 from tfm.data.readers.sources import TextSources
 from tfm.families import BACKBONES, resolve
@@ -16,13 +15,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     kinds = parser.add_subparsers(dest="kind", required=True, metavar="KIND")
     for name, kind in BACKBONES.items():
         command = kinds.add_parser(name, help=kind.summary, description=kind.summary)
-        data = command.add_argument_group("data (UTF-8, plain or .gz; with none, the demo corpus)")
-        paths: dict[str, Any] = {"metavar": "PATH", "nargs": "+", "action": "extend"}
-        data.add_argument("--text", help="Files, folders or globs: text, <doc> blocks or JSON Lines.", **paths)
-        data.add_argument("--valid-text", help="To validate on; if not given, some text is held out.", **paths)
+        data = command.add_argument_group("data (with none, the demo corpus)")
+        add_repeatable(data, "--text", "Files, folders or globs: text, <doc> blocks or tables.", metavar="PATH")
+        add_repeatable(data, "--valid-text", "To validate on; if not given, some text is held out.", metavar="PATH")
+        add_repeatable(data, "--text-columns", "Of a table: names, or numbers from 0. [text]", metavar="C")
         add_documents(data)
+        if "weights" not in kind.unused:
+            add_weights(data)
         add_tfds(data)
-        command.set_defaults(classic=False)
+        add_format(command)
+        command.set_defaults(classic=False, weights=None)
         if kind.classic:
             command.add_argument(
                 "--classic", action="store_true", help="The paper's architecture, at the preset's size."
@@ -31,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(a: argparse.Namespace) -> None:
-    data = TextSources(a.text, a.valid_text, a.documents, a.tfds)
+    data = TextSources(a.text, a.valid_text, a.documents, a.tfds, a.text_columns, data_format(a))
     presets = resolve(BACKBONES[a.kind].presets)
     dense = not isinstance(presets["tiny"].training, SparseConfig)
     run_job(partial(prepare_pretraining, a.kind, data, a.classic), request(a, presets), a, each_core=dense)

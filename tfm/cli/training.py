@@ -42,7 +42,9 @@ def add_training(
 
 
 def request(a: argparse.Namespace, presets: Mapping[str, Preset]) -> Request:
-    return Request(a.out, a.preset, a.init, a.tokenizer, a.cache, given(a, *map(type, presets["tiny"])))
+    return Request(
+        a.out, a.preset, a.init, a.tokenizer, a.cache, given(a, *map(type, presets["tiny"])), weights=a.weights
+    )
 
 
 def run_job(prepare: Callable[[Request], Job], asked: Request, a: argparse.Namespace, each_core: bool = False) -> None:

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     search = dataclasses.asdict(SearchConfig(**given(arguments, SearchConfig)))
     translator = load_model(arguments, "translate")
-    for lines in input_chunks(arguments.input):
+    for lines in input_chunks(arguments):
         for line, translations in zip(lines, translator.search(lines, **search), strict=True):
             if arguments.json:
                 found = [dataclasses.asdict(translation) for translation in translations]

@@ -15,6 +15,8 @@ _CLAUSE_END = re.compile(r"[,;:]\s+|[，；：、]\s*")
 _WORD_END = re.compile(r"\s+")
 HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
 UNSPACED = re.compile("[\u3000-\u30ff\uff00-\uffef]|" + HAN.pattern)
+# Kana, Thai, Lao, Tibetan, Burmese and Khmer.
+UNSPACED_LETTER = re.compile("[\u3041-\u30fa\uff66-\uff9d\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff]")
 # Chinese words average under two characters, and unspaced clauses far more than three.
 LONGEST_MEAN_WORD = 3
 
@@ -80,3 +82,8 @@ def join(parts: list[str]) -> str:
 def is_chinese(text: str) -> bool:
     """Whether at least a fifth of the letters are Han characters."""
     return 5 * len(HAN.findall(text)) >= max(1, sum(map(str.isalpha, text)))
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether at least a tenth of the letters are of a script, other than Chinese, with no spaces between words."""
+    return 10 * len(UNSPACED_LETTER.findall(text)) >= max(1, sum(map(str.isalpha, text)))

@@ -1,11 +1,11 @@
 """A backbone with a fine-tuned head."""
 
 from collections.abc import Iterable, Sequence
-from os import PathLike as FileName
 from typing import Any
 
 from tfm.config import flag
 from tfm.data.readers.examples import Columns, Example
+from tfm.data.readers.files import Format, Quoting
 from tfm.data.readers.text import as_lines
 from tfm.errors import UserError
 from tfm.inference.encoder import Encoder
@@ -43,22 +43,23 @@ class Predictor(Encoder):
         """What `tfm predict` gives for each line. A pair may be a tuple, and a sentence to tag a list of words."""
         return self._predict_from(1, as_lines(lines), batch_size, options)
 
-    def evaluate(  # type: ignore[override]
+    def evaluate(
         self,
         data: Data,
         *,
         text_columns: Sequence[int | str] | None = None,
         label_column: int | str | None = None,
         header: bool | None = None,
+        ignore_label: Any = None,
+        encoding: str | None = None,
+        separator: str | None = None,
+        quoting: Quoting = "auto",
         batch_size: int = 32,
         **options: Any,
     ) -> dict[str, Any]:
-        """Scores on a labelled file, a list of files, or examples as `tfm.finetune` takes them."""
-        problem, columns = self._adjusted(options), Columns.of(text_columns, label_column, header)
-        parts = [data] if isinstance(data, str | FileName) else list(data)
-        files = parts and all(isinstance(part, str | FileName) for part in parts)
-        sources: list[Any] = parts if files else [parts]
-        examples = [example for source in sources for example in problem.read(source, columns)]
+        """Scores on a labelled file, a list of files, or anything else that `tfm.finetune` takes."""
+        problem, format = self._adjusted(options), Format(encoding=encoding, separator=separator, quoting=quoting)
+        examples = problem.examples(data, Columns.of(text_columns, label_column, header, ignore_label, format))
         predictions = self._run(problem, [example._replace(label=None) for example in examples], batch_size)
         return problem.score(examples, predictions) | {"examples": len(examples)}
 

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from tfm.data.datasets.windows import Window, WindowBatch, capacity, centred_windows
-from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split
+from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split, TextColumns
+from tfm.data.readers.files import Format, Quoting
 from tfm.data.readers.text import as_lines
 from tfm.data.tokenizers.words import encode_sentences
 from tfm.errors import UserError
@@ -88,9 +89,19 @@ class Pretrained(Model):
             vectors.append(found.astype(np.float32))
         return vectors
 
-    def evaluate(self, data: Paths, *, documents: Split | None = None) -> dict[str, Any]:
-        """The scores of its pretraining objective, on raw text."""
-        return self._score(Documents(data, documents))
+    def evaluate(
+        self,
+        data: Paths | Any,
+        *,
+        documents: Split | None = None,
+        text_columns: TextColumns | None = None,
+        encoding: str | None = None,
+        separator: str | None = None,
+        quoting: Quoting = "auto",
+    ) -> dict[str, Any]:
+        """The scores of its pretraining objective, on files of raw text or a table in memory."""
+        format = Format(encoding=encoding, separator=separator, quoting=quoting)
+        return self._score(Documents(data, documents, text_columns, format))
 
     def attention(self, text: str, second: str | None = None) -> Attention:
         """The weights of every layer and head, on one text or on a pair."""

@@ -11,6 +11,8 @@ import jax
 import numpy as np
 
 from tfm.data import sentences
+from tfm.data.readers.documents import Paths
+from tfm.data.readers.files import Format, Quoting
 from tfm.data.readers.pairs import open_pairs
 from tfm.data.readers.text import as_lines
 from tfm.data.tokenizers.sentence_piece import SentencePiece
@@ -94,18 +96,25 @@ class Translator(Model):
 
     def evaluate(
         self,
-        source: PathLike | None = None,
-        target: PathLike | None = None,
+        source: Paths | None = None,
+        target: Paths | None = None,
         *,
-        pairs: PathLike | Iterable[Sequence[str]] | None = None,
+        pairs: PathLike | Iterable[Any] | None = None,
         columns: Sequence[int | str] | None = None,
+        languages: Sequence[str] | None = None,
+        encoding: str | None = None,
+        separator: str | None = None,
+        quoting: Quoting = "auto",
         beam: int = 4,
         length_penalty: float = 1.0,
         batch_size: int = 32,
         quantize: Literal["int8"] | None = None,
     ) -> dict[str, Any]:
         """`bleu` and `chrf` with their signatures, and `examples`, on two aligned files or on pairs."""
-        opened = open_pairs(source, target, pairs, columns)
+        if (columns or languages) and pairs is None:
+            raise UserError("--columns and --languages pick from a table of pairs; give it as --data")
+        format = Format(encoding=encoding, separator=separator, quoting=quoting)
+        opened = open_pairs(source, target, pairs, columns, languages, format)
         if opened is None:
             raise UserError("give --source and --target, or --data, to evaluate on")
         given = list(opened)

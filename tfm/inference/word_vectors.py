@@ -10,8 +10,10 @@ from jaxtyping import Float
 
 from tfm.data.readers.documents import Paths, expand
 from tfm.data.readers.examples import Columns, Example
+from tfm.data.readers.files import Format, Quoting, is_path
+from tfm.data.readers.records import is_in_memory
 from tfm.data.readers.word_tests import is_analogies, read_analogies, read_similarities
-from tfm.data.tokenizers.lexicon import Lexicon, are_chinese
+from tfm.data.tokenizers.lexicon import Lexicon, are_chinese, are_joined
 from tfm.errors import UserError
 from tfm.inference.pretrained import Pretrained
 from tfm.interop import word2vec
@@ -34,7 +36,8 @@ class WordVectors(Pretrained):
     @classmethod
     def _from_file(cls, path: PathLike) -> Self:
         words, vectors = word2vec.read(path)
-        tokenizer = Lexicon(words, lowercase=all(word == word.lower() for word in words), segment=are_chinese(words))
+        lowercase = all(word == word.lower() for word in words)
+        tokenizer = Lexicon(words, lowercase, are_chinese(words), are_joined(words))
         module = Vectors(VectorsConfig(vocab_size=len(tokenizer), width=vectors.shape[1]))
         return cls(module, _params(np.pad(vectors, ((1, 0), (0, 0)))), tokenizer, LENGTH, for_users(path), "tiny")
 
@@ -81,11 +84,14 @@ class WordVectors(Pretrained):
 
     def evaluate(  # type: ignore[override]
         self,
-        data: Paths,
+        data: Paths | Any,
         *,
         text_columns: Sequence[int | str] | None = None,
         label_column: int | str | None = None,
         header: bool | None = None,
+        encoding: str | None = None,
+        separator: str | None = None,
+        quoting: Quoting = "auto",
     ) -> dict[str, Any]:
         """`spearman` on files of scored word pairs, and `accuracy` on files of analogies.
 
@@ -94,11 +100,13 @@ class WordVectors(Pretrained):
         pairs: list[Example] = []
         analogies: list[Example] = []
         scores: dict[str, Any] = {}
-        for file in expand(data):
-            if is_analogies(file):
-                analogies += read_analogies(file)
+        format = Format(encoding=encoding, separator=separator, quoting=quoting)
+        sources: list[Any] = [data] if is_in_memory(data) else expand(data)
+        for source in sources:
+            if is_path(source) and is_analogies(source, encoding):
+                analogies += read_analogies(source, encoding)
             else:
-                pairs += read_similarities(file, Columns.of(text_columns, label_column, header))
+                pairs += read_similarities(source, Columns.of(text_columns, label_column, header, format=format))
         known_pairs, known = ([e for e in some if all(w in self for w in e.texts)] for some in (pairs, analogies))
         if not known_pairs and not known:
             raise UserError(f"every example in {(pairs + analogies)[0].source} has a word that {self.folder} lacks")

@@ -11,7 +11,7 @@ import safetensors.numpy
 from tfm.config import Config
 from tfm.data.readers.text import read_json
 from tfm.data.tokenizers import byte_pairs, wordpiece
-from tfm.errors import UserError
+from tfm.errors import UserError, first_line
 from tfm.runtime.paths import Path, PathLike, as_path, new_folder
 
 WEIGHTS = "model.safetensors"
@@ -37,7 +37,27 @@ def find(model: PathLike) -> Path:
     try:
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(FILES)))
     except Exception as error:  # the Hub's own errors, and those of whichever HTTP library it uses
-        raise UserError(f"{missing}, and the Hub gave no model of that name ({type(error).__name__})") from None
+        raise UserError(_hub_fault(name, error)) from None
+
+
+def _hub_fault(name: str, error: Exception) -> str:
+    from huggingface_hub import constants, errors
+
+    if isinstance(error, errors.GatedRepoError):
+        return f"{name} is gated on the Hub; accept its terms on its page there, and then run: hf auth login"
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+        return f"there is no folder {name}, and it was not found on the Hub; if it is private, run: hf auth login"
+    if constants.HF_HUB_OFFLINE:
+        return f"there is no folder {name} and no download of it, and HF_HUB_OFFLINE keeps the Hub offline; unset it"
+    cause = error.__cause__ or error
+    if isinstance(cause, errors.HfHubHTTPError):
+        return f"there is no folder {name}, and the Hub answered with the error {cause.response.status_code}; try later"
+    if isinstance(error, errors.LocalEntryNotFoundError):
+        return (
+            f"there is no folder {name}, and the Hub cannot be reached, as when this machine is offline; "
+            "check the network, set HF_ENDPOINT to a mirror, or give a folder"
+        )
+    return f"there is no folder {name}, and its download from the Hub failed: {first_line(error)}"
 
 
 def read_config(

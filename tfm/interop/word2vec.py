@@ -8,7 +8,7 @@ import numpy as np
 from tfm.data.readers.text import first_lines, read_lines
 from tfm.errors import UserError
 from tfm.runtime.console import counted, warn
-from tfm.runtime.paths import Path, PathLike
+from tfm.runtime.paths import Path, PathLike, replacing
 
 
 def read(path: PathLike) -> tuple[list[str], np.ndarray]:
@@ -52,7 +52,11 @@ def write(out: Path, words: Sequence[str], vectors: np.ndarray) -> None:
         raise UserError(f"word2vec's format cannot hold a word with a space, such as {spaced[:60]!r}")
     out.parent.mkdir(parents=True, exist_ok=True)
     numbers = " %.9g" * vectors.shape[1]
-    with out.open("wb") as raw, gzip.open(raw, "wb") if out.suffix.lower() == ".gz" else raw as file:
+    with (
+        replacing(out) as partial,
+        partial.open("wb") as raw,
+        gzip.GzipFile(out.name, "wb", fileobj=raw) if out.suffix.lower() == ".gz" else raw as file,
+    ):
         file.write(f"{len(words)} {vectors.shape[1]}\n".encode())
         for word, vector in zip(words, vectors, strict=True):
             file.write(f"{word}{numbers % tuple(vector.tolist())}\n".encode())

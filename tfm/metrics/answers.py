@@ -5,15 +5,15 @@ import string
 import unicodedata
 from collections import Counter
 
-from tfm.data.sentences import HAN
+from tfm.data.sentences import HAN, UNSPACED_LETTER
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
-def answer_scores(predicted: str, answers: list[str], chinese: bool = False) -> tuple[float, float]:
-    """SQuAD's exact match and F1, each against the answer that suits best. In Chinese, a character is a word."""
-    guess = _normal_words(predicted, chinese)
-    truths = [words for answer in answers if (words := _normal_words(answer, chinese))] or [[]]
+def answer_scores(predicted: str, answers: list[str], by_characters: bool = False) -> tuple[float, float]:
+    """SQuAD's exact match and F1, each against the answer that suits best. Characters may count as words."""
+    guess = _normal_words(predicted, by_characters)
+    truths = [words for answer in answers if (words := _normal_words(answer, by_characters))] or [[]]
     shared = [sum((Counter(guess) & Counter(truth)).values()) for truth in truths]
     overlaps = (
         2 * n / (len(guess) + len(truth)) if truth else not guess for n, truth in zip(shared, truths, strict=True)
@@ -21,8 +21,9 @@ def answer_scores(predicted: str, answers: list[str], chinese: bool = False) -> 
     return float(guess in truths), float(max(overlaps))
 
 
-def _normal_words(text: str, chinese: bool) -> list[str]:
+def _normal_words(text: str, by_characters: bool) -> list[str]:
     text = text.lower().translate(_PUNCTUATION)
-    if chinese:
-        text = HAN.sub(r" \g<0> ", "".join(c for c in text if unicodedata.category(c)[0] != "P"))
+    if by_characters:
+        text = "".join(c for c in text if unicodedata.category(c)[0] != "P")
+        text = UNSPACED_LETTER.sub(r" \g<0> ", HAN.sub(r" \g<0> ", text))
     return re.sub(r"\b(?:an?|the)\b", " ", text).split()

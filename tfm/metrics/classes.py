@@ -1,26 +1,31 @@
 """Accuracy, precision, recall and F1."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
+LARGEST_MATRIX = 100  # classes
 
 
 def class_scores(true: Sequence[str], predicted: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
-    """F1 is the mean over the classes that are true or predicted anywhere. A row of the matrix is a true class."""
-    numbers = {name: number for number, name in enumerate(dict.fromkeys([*names, *true, *predicted]))}
-    counts = np.zeros((len(numbers), len(numbers)), int)
-    np.add.at(counts, ([numbers[name] for name in true], [numbers[name] for name in predicted]), 1)
-    totals = zip(
-        numbers, counts.diagonal().tolist(), counts.sum(axis=0).tolist(), counts.sum(axis=1).tolist(), strict=True
-    )
-    classes = {name: rates(right, guessed, support) for name, right, guessed, support in totals if guessed or support}
+    """F1 is the mean over the classes that are true or predicted anywhere."""
+    labels = list(dict.fromkeys([*names, *true, *predicted]))
+    pairs, support, guessed = Counter(zip(true, predicted, strict=True)), Counter(true), Counter(predicted)
+    classes = {x: rates(pairs[x, x], guessed[x], support[x]) for x in labels if guessed[x] or support[x]}
     return {
-        "accuracy": 100 * int(counts.trace()) / len(true),
+        "accuracy": 100 * sum(pairs[label, label] for label in labels) / len(true),
         "f1": sum(scores["f1"] for scores in classes.values()) / len(classes),
         "classes": classes,
-        "confusion": {"labels": list(numbers), "counts": counts.tolist()},
+        "confusion": _confusion(labels, pairs),
     }
+
+
+def _confusion(labels: list[str], pairs: Counter[tuple[str, str]]) -> dict[str, Any]:
+    """A matrix with a row for each true class; or for many classes, the commonest mistakes."""
+    if len(labels) <= LARGEST_MATRIX:
+        return {"labels": labels, "counts": [[pairs[a, b] for b in labels] for a in labels]}
+    mistakes = [{"true": a, "predicted": b, "count": count} for (a, b), count in pairs.most_common() if a != b]
+    return {"commonest": mistakes[:LARGEST_MATRIX]}
 
 
 def rates(right: int, guessed: int, support: int) -> dict[str, float]:

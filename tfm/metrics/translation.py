@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tfm.data.sentences import is_chinese
+from tfm.data.sentences import is_chinese, is_unspaced
 
 
 def score(hypotheses: Sequence[str], references: Sequence[str]) -> dict[str, Any]:
     from sacrebleu.metrics import BLEU, CHRF
 
-    bleu = BLEU(tokenize="zh" if is_chinese("".join(references)) else "13a", force=True)
+    text = "".join(references)
+    bleu = BLEU(tokenize="char" if is_unspaced(text) else "zh" if is_chinese(text) else "13a", force=True)
     chrf = CHRF()
     return {
         "bleu": bleu.corpus_score(hypotheses, [references]).score,

@@ -1,9 +1,11 @@
 """Paths on a disk or in a bucket (`gs://`), through one library: etils' epath."""
 
 import contextlib
+import functools
 import importlib.util
 import os
 import pathlib
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 
@@ -36,17 +38,39 @@ def for_users(path: PathLike) -> pathlib.Path | Path:
 
 
 def user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache") / "tfm"
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache") / "tfm"
+    except RuntimeError:  # this user has no home folder
+        return Path(_cache_of_this_process().name)
+
+
+@functools.cache
+def _cache_of_this_process() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="tfm-")
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` once it is whole. In a bucket, every write is like that."""
+    if is_remote(path):
+        yield as_path(path)
+        return
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".partial-{os.getpid()}{target.suffix}")
+    try:
+        yield partial
+        if target.exists():
+            shutil.copymode(target, partial)
+        partial.replace(target)
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_whole(path: Path, text: str) -> None:
-    """A reader finds the old text or the new, never a part. In a bucket, every write is like that."""
-    if is_remote(path):
-        path.write_text(text)
-    else:
-        partial = path.with_name(f".{path.name}.partial")
-        partial.write_text(text)
-        partial.replace(path)
+    with replacing(path) as partial:
+        partial.write_bytes(text.encode())
 
 
 def file_size(path: Path) -> int:

@@ -1,10 +1,11 @@
 """What every training command settles around its own data: the folder, the configs, the tokenizer and the resume."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tfm.config import Config, flag, refuse_unknown
+from tfm.data.datasets.mixture import Mixture, as_weights
 from tfm.data.datasets.store import cached
 from tfm.data.tokenizers.protocol import AnyTokenizer, Tokenizer
 from tfm.errors import UserError
@@ -52,6 +53,8 @@ class Request(NamedTuple):
     overrides: Overrides = {}
     start: Any = None  # the model that `init` names, or the one to fine-tune, opened
     target: Target | None = None  # the devices at hand if not set
+    corpora: Sequence[str] = ("the data",)  # their names
+    weights: Sequence[float] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Job(Generic[AnyTask]):
     settings: Settings
     params: Params | None
     save_files: Callable[[Path], None]
+    mixture: Mixture | None = None
 
     @property
     def training(self) -> TrainingConfig:
@@ -105,7 +109,8 @@ class Job(Generic[AnyTask]):
                     self.save_files(run.folder)
 
         cluster.together(begin)
-        Trainer(plan.stepper, run, started).fit(self.params, *setup.notes, plan.describe(setup.training))
+        trainer = Trainer(plan.stepper, run, started, self.mixture)
+        trainer.fit(self.params, *setup.notes, plan.describe(setup.training))
 
 
 class Setup(Generic[AnyConfig, Options]):
@@ -134,6 +139,9 @@ class Setup(Generic[AnyConfig, Options]):
         if self.earlier:
             self.run.require_task(task)
             require_overrides(self.run.folder, self.earlier["parts"], request.overrides)
+        self.weights = as_weights(
+            (self.earlier or {}).get("weights") if request.weights is None else request.weights, len(request.corpora)
+        )
         if self.start and request.tokenizer is not None:
             raise UserError("--init brings its own vocabulary; leave out --tokenizer")
 
@@ -154,6 +162,14 @@ class Setup(Generic[AnyConfig, Options]):
     def first_params(self) -> Params | None:
         return self.start.params if self.start else None
 
+    def mixture(self, first_rows: Sequence[int]) -> Mixture | None:
+        """From the first row of each corpus, and then the count of all rows."""
+        if not self.weights:
+            return None
+        mixture = Mixture(self.request.corpora, first_rows, self.weights)
+        self.notes.append(mixture.describe())
+        return mixture
+
     def tokenizer(
         self, kind: type[AnyTokenizer], key: list[Any], train: Callable[[int, bool], AnyTokenizer]
     ) -> AnyTokenizer:
@@ -166,7 +182,7 @@ class Setup(Generic[AnyConfig, Options]):
             if not may_grow and size != len(tokenizer):
                 raise UserError(f"--tokenizer has {len(tokenizer)} pieces, not {size}; leave out --vocab-size")
         elif self.earlier:
-            tokenizer = kind.load(self.run.folder)
+            tokenizer = self.run.tokenizer(kind)
         else:
             key = [kind.__name__, *key, size, may_grow]
             tokenizer = kind.load(cached(self.cache, "vocabulary", key, lambda to: train(size, may_grow).save(to)))
@@ -184,6 +200,7 @@ class Setup(Generic[AnyConfig, Options]):
             "training": dataclasses.asdict(self.training),
             "options": dataclasses.asdict(self.options) | {"vocab_size": self._asked_size},
             "parts": name_overrides(self.request.overrides),
+            "weights": self.weights,
             "inputs": {
                 "training data": training_digest,
                 "validation data": validation_digest,

@@ -37,6 +37,8 @@ def launch(prepare: Callable[[Request], Job], request: Request, started: float, 
                 held.enter_context(locks.exclusive(run.folder))
 
         cluster.together(claim)
+        locks.require_shared(run.folder)
+        run.checkpoints.set_aside_damaged()
         job = locks.leader_first(run.folder, lambda: prepare(request))
         if len(set(cluster.gather(hashlib.sha256(json.dumps(job.settings).encode()).hexdigest()))) > 1:
             raise UserError("the processes were given different flags or data; start all with the same command")

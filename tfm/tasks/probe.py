@@ -36,7 +36,7 @@ def score_layers(
     if kind not in PROBED or examples < 2:
         raise UserError(f"a probe takes one of {', '.join(PROBED)}, and --examples of 2 or more")
     problem_type = problem_named(kind)
-    given, metadata = problem_type.read_training(train, columns)
+    given, metadata = problem_type.training_examples(train, columns)
     problem = problem_type(metadata, problem_type.Options(), encoder.tokenizer, encoder._length)
     fitted, scored = (_sample(part, examples, seed) for part in split(problem, given, valid, columns))
     labels = [label for example in fitted for label in (example.label if kind == "tag" else [example.label])]

@@ -8,10 +8,13 @@ reads both, since importing Orbax takes longer than translating.
 import contextlib
 import dataclasses
 import json
+import logging
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import jax
@@ -20,12 +23,17 @@ import tensorstore
 
 from tfm.data.readers.text import read_json
 from tfm.errors import UserError, first_line
+from tfm.runtime import cluster
+from tfm.runtime.console import warn
 from tfm.runtime.paths import Path, copy_files, is_remote, on_disk, scratch_folder
+from tfm.training import checksums
+from tfm.training.checksums import Damaged
 
 # A bucket cannot rename a folder, so there a checkpoint is whole when it has this file.
 WHOLE = "commit_success.txt"
 METADATA = "_CHECKPOINT_METADATA"
 UNFINISHED = ".orbax-checkpoint-tmp"
+DAMAGED = ".damaged"
 PART = "process-"
 ARRAY = {"driver": "zarr", "fill_missing_data_reads": False}  # a lost chunk is an error, and not zeros
 Region = Callable[[tuple[int, ...]], tuple[slice, ...]]
@@ -55,7 +63,7 @@ class Checkpoints:
         self._saving: Future[None] | None = None
 
     def steps(self) -> list[int]:
-        """On a disk, Orbax renames a checkpoint to its step only when it is whole."""
+        """On a disk, a checkpoint is renamed to its step only when it is whole."""
         named = [path for path in self._entries() if path.name.isdecimal()]
         return sorted(int(path.name) for path in named if not is_remote(path) or (path / WHOLE).exists())
 
@@ -63,8 +71,31 @@ class Checkpoints:
         if not (steps := self.steps()):
             return Progress()
         path = _parts(self.folder / str(steps[-1]))[0]
-        with on_disk(path, [METADATA]) as local, _reading(path):
-            return Progress(**read_json(local / METADATA)["custom_metadata"])
+        with _reading(path / METADATA):
+            checksums.verify(path, only=METADATA)
+            return Progress(**read_json(path / METADATA)["custom_metadata"])
+
+    def verify(self, step: int, shared: bool = False) -> None:
+        """Raises `Damaged` unless the checkpoint is as it was saved. If `shared`, each process checks some parts."""
+        path = self.folder / str(step)
+        with _reading(path):
+            parts = _whole_parts(path)
+            for part in cluster.own_share(parts) if shared else parts:
+                checksums.verify(part)
+
+    def set_aside_damaged(self) -> None:
+        """So that a run resumes from its latest whole checkpoint. All processes call this, before any saves."""
+        steps = cluster.gather(self.steps())[0]
+        faults: list[tuple[int, str]] = []
+        for step in reversed(steps):
+            if not (found := [fault for fault in cluster.gather(self._fault(step)) if fault]):
+                break
+            faults.append((step, found[0]))
+        if faults and len(faults) == len(steps):
+            raise UserError(f"{faults[0][1]}, and no other checkpoint is whole; restore it from a copy, or start anew")
+        for step, fault in faults:
+            warn(f"{fault}, so it is set aside as {step}{DAMAGED} and the run goes on from the checkpoint before it")
+            cluster.together(partial(self._set_aside, step) if cluster.is_leader() else lambda: None)
 
     def save(self, state: Any, progress: Progress) -> None:
         """Starts to write `state`, which is on the host, and returns. The save before it must have been waited for.
@@ -113,20 +144,49 @@ class Checkpoints:
     def _entries(self) -> list[Path]:
         return list(self.folder.iterdir()) if self.folder.is_dir() else []
 
+    def _fault(self, step: int) -> str:
+        path = self.folder / str(step)
+        try:
+            self.verify(step, shared=True)
+            if cluster.is_leader() and not (_parts(path)[0] / checksums.MANIFEST).exists():
+                _read_through(path)
+        except Damaged as error:
+            return f"{error.path} is damaged ({error.fault})"
+        return ""
+
+    def _set_aside(self, step: int) -> None:
+        path, aside = self.folder / str(step), self.folder / f"{step}{DAMAGED}"
+        aside.rmtree(missing_ok=True)
+        if is_remote(path):
+            copy_files(path, aside)
+            path.rmtree()
+        else:
+            path.rename(aside)
+
     def _write(self, state: Any, progress: Progress) -> None:
         path = self.folder / str(progress.step)
         try:
             if jax.process_count() == 1:
                 self.tidy()
-                _save_anywhere(_save, path, state, progress)
+                self._write_whole(path, state, progress)
                 self.tidy()
             else:
                 self._write_part(path, state, progress)
         except Exception as error:
-            raise UserError(f"cannot save {path}: {first_line(error)}; mend that, and run the same command") from None
+            raise UserError(f"cannot save {path}: {_cause(error)}; mend that, and run the same command") from None
+
+    def _write_whole(self, path: Path, state: Any, progress: Progress) -> None:
+        folder = _unfinished(path)
+        try:
+            _save_anywhere(_save, folder, state, progress)
+        except Exception:
+            self.tidy()  # or a full disk would stay full
+            raise
+        if folder != path:
+            folder.rename(path)
 
     def _write_part(self, path: Path, state: Any, progress: Progress) -> None:
-        folder = path if is_remote(path) else path.with_name(path.name + UNFINISHED)
+        folder = _unfinished(path)
         arrays = {
             "@".join([name, *map(str, start)]): piece
             for name, pieces in _named(state).items()
@@ -148,6 +208,16 @@ class Checkpoints:
                 folder.rename(folder.with_name(folder.name.removesuffix(UNFINISHED)))
 
 
+def _unfinished(path: Path) -> Path:
+    return path if is_remote(path) else path.with_name(path.name + UNFINISHED)
+
+
+def _cause(error: BaseException) -> str:
+    """TensorStore buries it in a long message."""
+    found = re.search(r"No space left on device|Disk quota exceeded|File too large", str(error))
+    return found[0] if found else first_line(error)
+
+
 def _named(tree: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree, is_leaf=lambda x: isinstance(x, Pieces))
     return {jax.tree_util.keystr(keys, simple=True, separator="."): x for keys, x in leaves}
@@ -163,19 +233,33 @@ def _count_of(part: Path) -> int:
     return int(part.name.rpartition("-")[2])
 
 
-def _open_pieces(folder: Path, names: set[str]) -> dict[str, list[tensorstore.TensorStore]]:
-    """Each is indexed as the whole array is, and none is read yet."""
-    parts, opening = _parts(folder), []
+def _whole_parts(folder: Path) -> list[Path]:
+    parts = _parts(folder)
     if parts != [folder] and len(parts) < _count_of(parts[0]):
         raise ValueError(f"it has {len(parts)} of its {_count_of(parts[0])} parts")
-    for part in parts:
+    return parts
+
+
+def _read_through(path: Path) -> None:
+    """All that can be checked of a checkpoint that has no checksums."""
+    with on_disk(path) as local, _reading(path):
+        Progress(**read_json(_parts(local)[0] / METADATA)["custom_metadata"])
+        for pieces in _open_pieces(local, None).values():
+            for piece in pieces:
+                piece.read().result()
+
+
+def _open_pieces(folder: Path, names: set[str] | None) -> dict[str, list[tensorstore.TensorStore]]:
+    """Of these arrays, or of all. Each is indexed as the whole array is, and none is read yet."""
+    opening = []
+    for part in _whole_parts(folder):
         store = _store(part)
         keys = {key.decode().partition("/")[0] for key in store.list().result()}
         if not keys and part == folder:
             raise ValueError("it holds no arrays")
         for key in keys:
             name, *start = key.split("@")
-            if name in names:
+            if names is None or name in names:
                 opening.append((name, start, tensorstore.open(ARRAY, kvstore=store / f"{key}/")))
     pieces = defaultdict(list)
     for name, start, piece in opening:
@@ -196,10 +280,12 @@ def _store(folder: Path) -> tensorstore.KvStore:
 def _save_anywhere(save: Callable[[Path, Any, Progress], None], path: Path, state: Any, progress: Progress) -> None:
     if not is_remote(path):
         save(path, state, progress)
+        (path / WHOLE).unlink(missing_ok=True)  # Orbax has left one, and it is not whole without its checksums
+        checksums.write_manifest(path)
+        (path / WHOLE).write_text("")
         return
     with scratch_folder() as scratch:
-        save(scratch / path.name, state, progress)
-        (scratch / path.name / WHOLE).write_text("")
+        _save_anywhere(save, scratch / path.name, state, progress)
         copy_files(scratch / path.name, path, last=WHOLE)
 
 
@@ -214,7 +300,6 @@ def _save_part(path: Path, arrays: dict[str, np.ndarray], progress: Progress) ->
             options: Any = {"kvstore": store / f"{name}/", "shape": array.shape, "dtype": array.dtype}
             tensorstore.open(spec, create=True, transaction=transaction, **options).result().write(array).result()
     (path / METADATA).write_text(json.dumps({"custom_metadata": dataclasses.asdict(progress)}))
-    (path / WHOLE).write_text("")
 
 
 def _save(path: Path, state: Any, progress: Progress) -> None:
@@ -222,13 +307,26 @@ def _save(path: Path, state: Any, progress: Progress) -> None:
     import orbax.checkpoint as ocp
 
     handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=False, use_compression=False)
-    with ocp.Checkpointer(handler) as checkpointer:
+    with _unlogged("absl"), _unlogged("asyncio"), ocp.Checkpointer(handler) as checkpointer:
         checkpointer.save(path, ocp.args.PyTreeSave(state), custom_metadata=dataclasses.asdict(progress))
+
+
+@contextlib.contextmanager
+def _unlogged(name: str) -> Iterator[None]:
+    """When a save fails, Orbax logs a traceback for each array before it raises the first."""
+    logger = logging.getLogger(name)
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before
 
 
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (UserError, ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged ({first_line(error)}); restore it from a copy, or remove it") from None
+    except Damaged:
+        raise
+    except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
+        raise Damaged(path, first_line(error)) from None

@@ -77,18 +77,22 @@ def _lease(path: Path, refusal: UserError) -> Iterator[None]:
         path.unlink(missing_ok=True)
 
 
+def require_shared(folder: Path) -> None:
+    """Refuses unless all processes see the same folder."""
+    if jax.process_count() > 1:
+        with _visible_note(folder):
+            cluster.gather("")
+
+
 def leader_first(folder: Path, action: Callable[[], T]) -> T:
     """Runs `action` on the first process, and then on the others, which find its results in the cache.
 
-    They wait on a note in the folder, since a collective operation would time out. Reading it also proves that they
-    see the same folder.
+    They wait on a note in the folder, since a collective operation would time out.
     """
     if jax.process_count() == 1:
         return action()
-    note, name, leads = folder / NOTE, cluster.gather(secrets.token_hex(8))[0], cluster.is_leader()
-    try:
-        cluster.together(lambda: write_whole(note, name) if leads else None)
-        cluster.together(lambda: _require_visible(note, name))
+    leads = cluster.is_leader()
+    with _visible_note(folder) as (note, name):
         if not leads:
             while _read(note) == name:
                 time.sleep(1)
@@ -105,6 +109,16 @@ def leader_first(folder: Path, action: Callable[[], T]) -> T:
             return result
         cluster.together(lambda: None)
         return cluster.together(action)
+
+
+@contextlib.contextmanager
+def _visible_note(folder: Path) -> Iterator[tuple[Path, str]]:
+    """A file that the first process has written and all have read, and its text."""
+    note, name, leads = folder / NOTE, cluster.gather(secrets.token_hex(8))[0], cluster.is_leader()
+    try:
+        cluster.together(lambda: write_whole(note, name) if leads else None)
+        cluster.together(lambda: _require_visible(note, name))
+        yield note, name
     finally:
         if leads:
             note.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from tfm.data.datasets.batches import training_batches
+from tfm.data.datasets.mixture import Mixture
 from tfm.errors import UserError
 from tfm.runtime import cluster
 from tfm.runtime.console import counted, say
@@ -34,8 +35,8 @@ class Trainer:
     decisions at the same steps; the first alone reports.
     """
 
-    def __init__(self, stepper: Stepper, run: Run, started: float) -> None:
-        self.stepper, self.run = stepper, run
+    def __init__(self, stepper: Stepper, run: Run, started: float, mixture: Mixture | None = None) -> None:
+        self.stepper, self.run, self.mixture = stepper, run, mixture
         self.task, self.config = stepper.task, stepper.config
         self.progress = run.checkpoints.progress()
         self.steps_per_epoch = steps_per_epoch(self.task.train, self.config.batch_tokens)
@@ -85,9 +86,16 @@ class Trainer:
 
     def _train(self, state: State, reporter: Reporter | Silent, signals: list[int]) -> None:
         config, progress, budget, stepper = self.config, self.progress, self.budget, self.stepper
-        share = jax.process_index(), jax.process_count()
         batches = training_batches(
-            self.task.train, stepper.batch_rows, stepper.row_multiple, config.seed, progress.step, *share, self._workers
+            self.task.train,
+            stepper.batch_rows,
+            stepper.row_multiple,
+            config.seed,
+            start=progress.step,
+            process=jax.process_index(),
+            processes=jax.process_count(),
+            workers=self._workers,
+            mixture=self.mixture,
         )
         traces = self.run.folder / "tensorboard" if config.profile and cluster.is_leader() else None
         agreement = cluster.Agreement(0, False, budget.total)

@@ -12,8 +12,9 @@ from typing import Any
 import rich.console
 import rich.progress
 
+from tfm.errors import UserError
 from tfm.runtime.console import say
-from tfm.runtime.paths import Path, copy_files, is_remote, scratch_folder, write_whole
+from tfm.runtime.paths import Path, copy_files, is_remote, replacing, scratch_folder, write_whole
 from tfm.training.budget import UNKNOWN
 
 METRICS = "metrics.jsonl"
@@ -23,8 +24,11 @@ Record = dict[str, float]
 
 def read_metrics(path: Path) -> list[Record]:
     """Whole lines only: a run that was killed may have left half of one."""
-    lines = path.read_text().split("\n")[:-1] if path.exists() else []
-    return [json.loads(line) for line in lines if line]
+    try:
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [json.loads(line) for line in lines if line]
+    except ValueError:
+        raise UserError(f"{path} is damaged; mend the line that is not JSON, or remove the file") from None
 
 
 class Silent(contextlib.ExitStack):
@@ -107,7 +111,8 @@ class Reporter(contextlib.ExitStack):
         from tfm.viz.curves import plot_curves
 
         if records := read_metrics(self._path):
-            plot_curves(records).savefig(self._folder / "curves.png")
+            with replacing(self._folder / "curves.png") as partial:
+                plot_curves(records).savefig(partial)
 
     def _finish(self) -> None:
         self._later(self._plot)

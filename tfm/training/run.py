@@ -1,7 +1,6 @@
 """A run folder: its `config.json`, whether a command may go on in it, and the weights that it holds."""
 
 import hashlib
-import json
 import os
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -11,15 +10,16 @@ import jax
 import numpy as np
 
 from tfm.config import flag
-from tfm.data.readers.text import read_json
 from tfm.data.tokenizers.protocol import AnyTokenizer
-from tfm.errors import UserError
+from tfm.errors import UserError, first_line
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import Path, PathLike, as_path, write_whole
 from tfm.training.checkpoints import Checkpoints
+from tfm.training.checksums import Damaged, read_sealed, sealed
 from tfm.training.config import MAY_CHANGE
 
-FORMAT_VERSION = 2  # which added checkpoints in parts. A run that one process made is still of version 1
+FORMAT_VERSION = 2  # which added checksums, and checkpoints in parts
+MOST_READS = 100  # of a checkpoint that its run replaces each time
 Settings = dict[str, Any]
 Checkpoint = Literal["best", "latest"]
 
@@ -33,7 +33,7 @@ class Run:
 
     @cached_property
     def _saved(self) -> Settings:
-        return read_json(self._config) if self._config.exists() else {}
+        return read_sealed(self._config) if self._config.exists() else {}
 
     def exists(self) -> bool:
         return "format_version" in self._saved
@@ -44,7 +44,7 @@ class Run:
                 raise UserError(f"there is no folder {self.folder}; give the --out of a training run")
             raise UserError(f"{self.folder} is not a run folder: it has no config.json that tfm wrote")
         if (version := self._saved["format_version"]) > FORMAT_VERSION:
-            raise UserError(f"{self.folder} has format {version}, from a newer tfm; upgrade tfm to open it")
+            raise UserError(f"{self._config} has format {version}, from a newer tfm; upgrade tfm to open it")
         return self._saved
 
     def require_task(self, task: str) -> Settings:
@@ -79,6 +79,9 @@ class Run:
                 old = earlier[section][name]
                 if old != new and name not in MAY_CHANGE:
                     differences.append(f"{flag(name)} {old}, not {new}")
+        if earlier.get("weights") != settings["weights"]:
+            old, new = (" ".join(f"{x:g}" for x in run.get("weights") or ()) for run in (earlier, settings))
+            differences.append(f"--weights {old}, not {new}" if old else "no --weights")
         if differences:
             raise UserError(
                 f"{self.folder} was trained with {'; '.join(differences)}. "
@@ -87,27 +90,44 @@ class Run:
             )
 
     def write_settings(self, settings: Settings) -> None:
-        version = max(self._saved.get("format_version", 1), 2 if jax.process_count() > 1 else 1)
-        self._saved = {"format_version": version, **settings}
-        write_whole(self._config, json.dumps(self._saved, indent=2) + "\n")
+        self._saved = {"format_version": FORMAT_VERSION, **settings}
+        write_whole(self._config, sealed(self._saved))
 
     def tokenizer(self, kind: type[AnyTokenizer]) -> AnyTokenizer:
-        tokenizer = kind.load(self.folder)
+        self._require_checkpoint()
+        files = " or ".join(str(self.folder / name) for name in kind.files)
+        try:
+            tokenizer = kind.load(self.folder)
+        except Exception as error:  # any part of the file may be of any type
+            raise Damaged(files, first_line(error)) from None
         if tokenizer.digest != self.settings()["inputs"]["tokenizer"]:
-            raise UserError(
-                f"the tokenizer in {self.folder} is not the one that the model was trained with; put it back"
-            )
+            raise UserError(f"{files} is not the tokenizer that the model was trained with; put that back")
         return tokenizer
 
     def params(self, init: Callable[[jax.Array], Params], checkpoint: Checkpoint = "best") -> Params:
         """The trained weights, on the host. They must have the shapes that `init` gives."""
-        progress = self.checkpoints.progress()
-        if not progress.step:
-            raise UserError(f"{self.folder} has no checkpoint yet; train it first")
+        self._require_checkpoint()
         shapes = jax.eval_shape(lambda: init(jax.random.key(0)))
+        for _ in range(MOST_READS):
+            steps = self.checkpoints.steps()
+            try:
+                return self._read_params(shapes, checkpoint)
+            except UserError:
+                # A run that is still training removes a checkpoint only after it has saved a later one.
+                if self.checkpoints.steps()[-1:] == steps[-1:]:
+                    raise
+        raise UserError(f"{self.folder} replaces its checkpoints faster than they can be read; try when it has stopped")
+
+    def _read_params(self, shapes: Params, checkpoint: Checkpoint) -> Params:
+        progress = self.checkpoints.progress()
         part = "average" if self.settings()["training"]["average"] else "params"
         step = progress.best_step if checkpoint == "best" and progress.best_step else progress.step
+        self.checkpoints.verify(step)
         return self.checkpoints.restore(step, {part: shapes})[part]
+
+    def _require_checkpoint(self) -> None:
+        if not self.checkpoints.steps():
+            raise UserError(f"{self.folder} has no checkpoint yet; train it first")
 
 
 def digest_params(params: Params) -> str:

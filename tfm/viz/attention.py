@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from tfm.errors import UserError
+from tfm.runtime.paths import replacing
 from tfm.viz import page
 
 if TYPE_CHECKING:
@@ -63,10 +64,11 @@ class Attention:
     def save(self, path: str | os.PathLike[str]) -> None:
         """The page as `.html`, or the heat maps as `.png` or `.svg`."""
         path = require_savable(path)
-        if path.suffix.lower() == ".html":
-            path.write_text(page.document(self._repr_html_()), encoding="utf-8")
-        else:
-            self.plot().savefig(path)
+        with replacing(path) as partial:
+            if path.suffix.lower() == ".html":
+                partial.write_text(page.document(self._repr_html_()), encoding="utf-8")
+            else:
+                self.plot().savefig(partial)
 
     def _repr_html_(self) -> str:
         return page.fragment(

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from jaxtyping import Int, UInt32
 
+from tfm.data.datasets.mixture import Mixture
 from tfm.runtime.workers import in_order, on_workers
 
 Batch = Any  # a pytree whose arrays lead with the row axis
@@ -45,6 +46,7 @@ def training_batches(
     process: int = 0,
     processes: int = 1,
     workers: int = 0,
+    mixture: Mixture | None = None,
 ) -> Generator[Batch, None, None]:
     """Endless batches from step `start` on, shuffled anew each epoch, and filled up to a multiple with empty rows.
 
@@ -52,13 +54,13 @@ def training_batches(
     """
     from grain.experimental import index_shuffle  # it takes seconds to import, and inference has no use for it
 
-    count = len(rows)
     own = np.split(np.arange(size + -size % multiple), processes)[process]
     used = own[own < size]
 
     def shuffled(place: int) -> int:
-        epoch, index = divmod(place, count)
-        return index_shuffle(index, count - 1, (seed + epoch) % 2**32, SHUFFLE_ROUNDS)
+        corpus, place = mixture.draw(place) if mixture else (range(len(rows)), place)
+        epoch, index = divmod(place, len(corpus))
+        return corpus[index_shuffle(index, len(corpus) - 1, (seed + epoch) % 2**32, SHUFFLE_ROUNDS)]
 
     def choose(step: int) -> tuple[np.ndarray, np.ndarray]:
         indices, seeds = np.full(len(own), EMPTY_ROW), np.zeros(len(own), np.uint32)

@@ -13,8 +13,8 @@ from jaxtyping import Int, UInt32
 from tfm.data.datasets.batches import EMPTY_ROW
 from tfm.data.datasets.packing import write_plan
 from tfm.data.datasets.store import Sequences, SequenceWriter, cached, remembered
-from tfm.data.readers.pairs import Pair
-from tfm.data.readers.text import chunked, text_hash
+from tfm.data.readers.pairs import Pair, corpora_of
+from tfm.data.readers.text import LONGEST_INPUT, chunked_by_size, text_hash
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.errors import UserError
 from tfm.runtime.console import counted, say, warn
@@ -23,6 +23,7 @@ from tfm.tokens import Tokens
 
 HELD_OUT_SHARE = 20  # at most one source sentence in this many
 SHORTEST_ROW = 48
+CHUNK_CHARACTERS = 2**20  # that are tokenised at once
 
 
 @dataclass(frozen=True)
@@ -32,14 +33,16 @@ class Corpus:
     name: str
     pairs: Iterable[Pair]
     digest: str
+    sizes: list[int]  # of each corpus that it is made of, before any pair is held out
     empty: int
     sample: list[Pair]
     held_out_below: int = 0
 
     def __iter__(self) -> Iterator[Pair]:
-        for pair in self.pairs:
-            if all(pair) and not (self.held_out_below and text_hash(pair[0]) < self.held_out_below):
-                yield pair
+        return filter(self.keeps, self.pairs)
+
+    def keeps(self, pair: Pair) -> bool:
+        return all(pair) and not (self.held_out_below and text_hash(pair[0]) < self.held_out_below)
 
 
 def survey(pairs: Iterable[Pair], sample_size: int, hold_out: bool = False, cache: Path | None = None) -> Corpus:
@@ -48,19 +51,21 @@ def survey(pairs: Iterable[Pair], sample_size: int, hold_out: bool = False, cach
     The sample is the sources with the lowest hashes. Holding it out takes all pairs with those sources from the corpus.
     """
     key = ["pairs", sample_size, hold_out]
-    digest, empty, sample, below = remembered(cache, pairs, key, lambda: _sample(pairs, sample_size, hold_out))
-    return Corpus(str(pairs), pairs, digest, empty, [(source, target) for source, target in sample], below)
+    digest, sizes, empty, sample, below = remembered(cache, pairs, key, lambda: _sample(pairs, sample_size, hold_out))
+    return Corpus(str(pairs), pairs, digest, sizes, empty, [(source, target) for source, target in sample], below)
 
 
-def _sample(pairs: Iterable[Pair], sample_size: int, hold_out: bool) -> tuple[str, int, list[Pair], int]:
-    digest, empty = hashlib.sha256(), 0
+def _sample(pairs: Iterable[Pair], sample_size: int, hold_out: bool) -> tuple[str, list[int], int, list[Pair], int]:
+    corpora = corpora_of(pairs)
+    digest, sizes, empty = hashlib.sha256(), [0] * len(corpora), 0
     capacity = sample_size * HELD_OUT_SHARE if hold_out else sample_size
     lowest: dict[int, Pair] = {}
     negated: list[int] = []
-    for pair in pairs:
+    for number, pair in ((number, pair) for number, corpus in enumerate(corpora) for pair in corpus):
         if not all(pair):
             empty += 1
             continue
+        sizes[number] += 1
         digest.update("\0".join((*pair, "")).encode())
         key = text_hash(pair[0])
         if key not in lowest:
@@ -68,15 +73,15 @@ def _sample(pairs: Iterable[Pair], sample_size: int, hold_out: bool) -> tuple[st
             heapq.heappush(negated, -key)
             if len(lowest) > capacity:
                 del lowest[-heapq.heappop(negated)]
-    if not lowest:
-        raise UserError(f"no pair in {pairs} has text on both sides: the data is empty")
+    if 0 in sizes:
+        raise UserError(f"no pair in {corpora[sizes.index(0)]} has text on both sides: the data is empty")
     keys = sorted(lowest)
     if not hold_out:
-        return digest.hexdigest()[:20], empty, [lowest[key] for key in keys], 0
+        return digest.hexdigest()[:20], sizes, empty, [lowest[key] for key in keys], 0
     if len(keys) == 1:
         raise UserError(f"there is one source sentence in {pairs}, so none can be held out; check the line ends")
     keys = keys[: max(1, len(keys) // HELD_OUT_SHARE)]
-    return digest.hexdigest()[:20], empty, [lowest[key] for key in keys], keys[-1] + 1
+    return digest.hexdigest()[:20], sizes, empty, [lowest[key] for key in keys], keys[-1] + 1
 
 
 class PairBatch(NamedTuple):
@@ -87,11 +92,16 @@ class PairBatch(NamedTuple):
 
 
 class PairRows:
-    """Packed pairs. Segment N of a source row is translated by segment N of its target row."""
+    """Packed pairs. Segment N of a source row is translated by segment N of its target row.
 
-    def __init__(self, corpus: Corpus, tokenizer: SentencePiece, max_length: int, cache: Path) -> None:
-        key = [corpus.digest, corpus.held_out_below, tokenizer.digest, max_length]
-        folder = cached(cache, "pairs", key, lambda folder: _build(folder, corpus, tokenizer, max_length))
+    With `apart`, the corpora that `corpus` is made of share no row.
+    """
+
+    def __init__(
+        self, corpus: Corpus, tokenizer: SentencePiece, max_length: int, cache: Path, apart: bool = False
+    ) -> None:
+        key = [corpus.digest, corpus.held_out_below, tokenizer.digest, max_length, apart and corpus.sizes]
+        folder = cached(cache, "pairs", key, lambda folder: _build(folder, corpus, tokenizer, max_length, apart))
         self.sources, self.targets, self.plan = (Sequences(folder / name) for name in ("source", "target", "plan"))
         self.statistics = json.loads((folder / "facts.json").read_text())
         self.source_length, self.row_tokens = self.statistics["row_lengths"]
@@ -123,24 +133,31 @@ class PairRows:
             )
 
 
-def _build(folder: Path, corpus: Corpus, tokenizer: SentencePiece, max_length: int) -> None:
+def _build(folder: Path, corpus: Corpus, tokenizer: SentencePiece, max_length: int, apart: bool) -> None:
     too_long, longest, counts = 0, [0, 0], np.zeros(len(tokenizer), np.int64)
+    written, starts = 0, []
     with SequenceWriter(folder / "source") as sources, SequenceWriter(folder / "target") as targets:
-        for chunk in chunked(corpus, 10_000):
-            encoded = zip(*(tokenizer.encode_all(side) for side in zip(*chunk, strict=True)), strict=True)
-            kept = [pair for pair in encoded if max(map(len, pair)) < max_length]
-            too_long += len(chunk) - len(kept)
-            for side, writer in enumerate((sources, targets) if kept else ()):
-                sequences = [[*pair[side], tokenizer.end_id] for pair in kept]
-                writer.extend(sequences)
-                longest[side] = max(longest[side], *map(len, sequences))
-                counts += np.bincount(np.concatenate(sequences), minlength=len(counts))
+        for part in corpora_of(corpus.pairs) if apart else [corpus.pairs]:
+            starts.append(written)
+            for chunk in chunked_by_size(filter(corpus.keeps, part), _characters, CHUNK_CHARACTERS):
+                kept = _encoded(chunk, tokenizer, max_length)
+                too_long += len(chunk) - len(kept)
+                written += len(kept)
+                for side, writer in enumerate((sources, targets) if kept else ()):
+                    sequences = [[*pair[side], tokenizer.end_id] for pair in kept]
+                    writer.extend(sequences)
+                    longest[side] = max(longest[side], *map(len, sequences))
+                    counts += np.bincount(np.concatenate(sequences), minlength=len(counts))
     if not counts.any():
         raise UserError(f"every pair in {corpus.name} is too long for --max-length {max_length}; raise it")
     sides = [Sequences(folder / name) for name in ("source", "target")]
     row_lengths = _row_lengths(longest, [len(side.values) for side in sides])
-    write_plan(folder / "plan", len(sides[0]), lambda i: np.stack([side.lengths(i) for side in sides], 1), row_lengths)
+
+    def lengths(examples: np.ndarray) -> np.ndarray:
+        return np.stack([side.lengths(examples) for side in sides], 1)
+
     statistics = {
+        "first_rows": write_plan(folder / "plan", written, lengths, row_lengths, starts),
         "row_lengths": row_lengths,
         "longest": longest,
         "max_length": max_length,
@@ -149,6 +166,17 @@ def _build(folder: Path, corpus: Corpus, tokenizer: SentencePiece, max_length: i
         "bytes": int(counts[tokenizer.ids_of("byte")].sum()),
     }
     (folder / "facts.json").write_text(json.dumps(statistics))
+
+
+def _characters(pair: Pair) -> int:
+    return len(pair[0]) + len(pair[1])
+
+
+def _encoded(pairs: list[Pair], tokenizer: SentencePiece, max_length: int) -> list[tuple[list[int], ...]]:
+    """Those that fit. One that is far too long is not even tokenised."""
+    pairs = [pair for pair in pairs if _characters(pair) <= LONGEST_INPUT]
+    encoded = zip(*(tokenizer.encode_all(side) for side in zip(*pairs, strict=True)), strict=True)
+    return [pair for pair in encoded if max(map(len, pair)) < max_length]
 
 
 def _row_lengths(longest: list[int], totals: list[int]) -> list[int]:

@@ -33,7 +33,7 @@ class ContextRows:
     """word2vec's draws (Mikolov et al. 2013, sections 2.2 and 2.3), from the training text's `counts`."""
 
     def __init__(self, corpus: Corpus, counts: np.ndarray, window: int, subsample: float, most: int | None = None):
-        self._stream, self._window = StreamRows(corpus, "lines", (0, 0), ROW_WORDS, most), window
+        self.stream, self._window = StreamRows(corpus, "lines", (0, 0), ROW_WORDS, most), window
         self.row_tokens, self.tokens = ROW_WORDS, len(corpus.tokens)
         counts = np.r_[0, counts[1:]]
         rarity = subsample * counts.sum() / np.maximum(counts, 1)
@@ -41,10 +41,10 @@ class ContextRows:
         self._noise = np.cumsum(counts**0.75)
 
     def __len__(self) -> int:
-        return len(self._stream)
+        return len(self.stream)
 
     def batch(self, rows: np.ndarray, seeds: np.ndarray) -> ContextBatch:
-        tokens, stream = self._stream.batch(rows, seeds).tokens, RandomStream(seeds, np.zeros(len(seeds), int))
+        tokens, stream = self.stream.batch(rows, seeds).tokens, RandomStream(seeds, np.zeros(len(seeds), int))
         kept = stream.uniform("keep", ROW_WORDS) < self._kept[tokens.ids]
         order = np.argsort(~kept, axis=1, kind="stable")
         ids, lines = (np.take_along_axis(x * kept, order, 1) for x in (tokens.ids, tokens.segment_ids))

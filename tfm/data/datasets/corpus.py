@@ -28,6 +28,7 @@ class Corpus:
 
     def __init__(self, text: Text, tokenizer: BackboneTokenizer, cache: Path) -> None:
         self.cache, self.key = cache, [*text.key, tokenizer.digest]
+        self.first_documents = text.starts  # of each corpus that it was made of
         self._folder = folder = cached(cache, "corpus", self.key, lambda to: _build(to, text, tokenizer))
         self.statistics = json.loads((folder / "facts.json").read_text())
         self.sentences = Sequences(folder / "sentences")

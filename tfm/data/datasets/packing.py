@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 from jaxtyping import Int
@@ -13,19 +14,31 @@ CHUNK = 4096
 Lengths = Int[np.ndarray, "examples sides"]
 
 
-def write_plan(path: Path, examples: int, lengths: Callable[[np.ndarray], Lengths], capacity: Sequence[int]) -> None:
+def write_plan(
+    path: Path,
+    examples: int,
+    lengths: Callable[[np.ndarray], Lengths],
+    capacity: Sequence[int],
+    starts: Sequence[int] = (0,),
+) -> list[int]:
+    """`starts` are the first examples of corpora that share no row. Gives their first rows, then the count of all."""
+    first_rows = [0]
     with SequenceWriter(path) as plan:
-        for rows in plan_chunks(examples, lengths, capacity):
-            plan.extend(rows)
+        for first, end in pairwise([*starts, examples]):
+            first_rows.append(first_rows[-1])
+            for rows in plan_chunks(end, lengths, capacity, first):
+                plan.extend(rows)
+                first_rows[-1] += len(rows)
+    return first_rows
 
 
 def plan_chunks(
-    examples: int, lengths: Callable[[np.ndarray], Lengths], capacity: Sequence[int]
+    examples: int, lengths: Callable[[np.ndarray], Lengths], capacity: Sequence[int], first: int = 0
 ) -> Iterator[list[list[int]]]:
     """The example numbers of each row, a chunk at a time. A chunk strides over the corpus, which may be sorted."""
-    chunks = -(-examples // CHUNK)
+    chunks = -(-(examples - first) // CHUNK)
     for chunk in range(chunks):
-        members = np.arange(chunk, examples, chunks)
+        members = np.arange(first + chunk, examples, chunks)
         yield [members[row].tolist() for row in pack(lengths(members), capacity)]
 
 

@@ -12,7 +12,7 @@ from itertools import accumulate
 from typing import IO, NamedTuple
 
 from tfm.data.datasets.store import local_cache, remembered
-from tfm.data.readers.documents import Paragraphs
+from tfm.data.readers.documents import Documents, Paragraphs
 from tfm.data.readers.text import chunked_by_size
 from tfm.data.sentences import cut_sentences
 from tfm.errors import UserError
@@ -79,6 +79,7 @@ class Text:
     documents: int
     characters: int
     passages: int
+    starts: list[int]  # the first document of each corpus
     stride: int = 0
     held_out: bool = False
 
@@ -111,7 +112,7 @@ def survey(paragraphs: Paragraphs, cache: Path | None = None) -> Text:
     return Text(source, *remembered(cache, paragraphs, ["passages"], lambda: _count(source)))
 
 
-def _count(source: Passages) -> tuple[str, str, int, int, int]:
+def _count(source: Passages) -> tuple[str, str, int, int, int, list[int]]:
     digest, exact, documents, characters, passages = hashlib.sha256(), hashlib.sha256(), 0, 0, 0
     for document, sentences, gaps in source:
         digest.update("\0".join([str(document), *sentences, ""]).encode())
@@ -120,7 +121,8 @@ def _count(source: Passages) -> tuple[str, str, int, int, int]:
     if not passages:
         raise UserError(f"there is no text in {source.paragraphs}: the data is empty")
     exact.update(digest.digest())
-    return digest.hexdigest()[:20], exact.hexdigest()[:20], documents, characters, passages
+    starts = source.paragraphs.starts if isinstance(source.paragraphs, Documents) else [0]
+    return digest.hexdigest()[:20], exact.hexdigest()[:20], documents, characters, passages, starts
 
 
 def _passages(paragraphs: Paragraphs) -> Iterator[Passage]:

@@ -1,6 +1,8 @@
 """BERT's examples, each a run of whole sentences from one passage, and the rows that they are packed in."""
 
 import json
+from bisect import bisect_left
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,16 +18,19 @@ class Examples:
     """A line of `spans` is an example's first sentence, the one past its last, its passage's first, and its document.
 
     `offsets` says where each sentence starts among the corpus's tokens; one that is too long counts as several. With
-    `pairs`, an example of several sentences has room for a second [SEP].
+    `pairs`, an example of several sentences has room for a second [SEP]. `starts` are the first documents of corpora
+    that share no row.
     """
 
-    def __init__(self, corpus: Corpus, length: int, pairs: bool) -> None:
+    def __init__(self, corpus: Corpus, length: int, pairs: bool, starts: Sequence[int] = (0,)) -> None:
         self.corpus, self.length, self.pairs, self.per_row = corpus, length, pairs, most_per_row(length)
-        key = [*corpus.key, length, pairs, "openings"]
-        folder = cached(corpus.cache, "spans", key, lambda folder: _build(folder, corpus, length, pairs))
+        key = [*corpus.key, length, pairs, starts]
+        folder = cached(corpus.cache, "spans", key, lambda folder: _build(folder, corpus, length, pairs, starts))
         self.offsets, self.spans = _tables(folder)
         self.plan = Sequences(folder / "plan")
-        self.paired = json.loads((folder / "paired.json").read_text())  # the examples with two sentences or more
+        statistics = json.loads((folder / "facts.json").read_text())
+        self.paired = statistics["paired"]  # the examples with two sentences or more
+        self.first_rows = statistics["first_rows"]
         self._openings = np.asarray(np.memmap(folder / "openings", np.uint8, "r"))  # a bit for each token
 
     def opens_sentence(self, tokens: np.ndarray) -> np.ndarray:
@@ -42,7 +47,7 @@ def _tables(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     return offsets, Sequences(folder / "spans").values.reshape(-1, 4)
 
 
-def _build(folder: Path, corpus: Corpus, length: int, pairs: bool) -> None:
+def _build(folder: Path, corpus: Corpus, length: int, pairs: bool, starts: Sequence[int]) -> None:
     capacity, written, paired = length - 2 - pairs, 0, 0
     with SequenceWriter(folder / "parts") as parts, SequenceWriter(folder / "spans") as spans:
         for start in range(0, len(corpus.passages), PASSAGES_AT_ONCE):
@@ -68,8 +73,9 @@ def _build(folder: Path, corpus: Corpus, length: int, pairs: bool) -> None:
         first, end = table[examples, :2].T
         return np.stack([np.ones_like(first), offsets[end] - offsets[first] + 2 + pairs * (end - first > 1)], axis=1)
 
-    write_plan(folder / "plan", len(table), needs, (most_per_row(length), length))
-    (folder / "paired.json").write_text(json.dumps(paired))
+    firsts = [bisect_left(table[:, 3], document) for document in starts]
+    first_rows = write_plan(folder / "plan", len(table), needs, (most_per_row(length), length), firsts)
+    (folder / "facts.json").write_text(json.dumps({"paired": paired, "first_rows": first_rows}))
 
 
 def _cut(size: int, capacity: int) -> list[int]:

@@ -14,7 +14,7 @@ from jaxtyping import Int
 from tfm.runtime.paths import Path, as_path, copy_files, file_size, files_in, is_remote, user_cache
 
 # Part of every key, so that a store in an older layout is built again rather than misread.
-LAYOUT = 2
+LAYOUT = 3
 # The size of each file of a store. It is written last.
 MANIFEST = "manifest.json"
 
@@ -45,10 +45,11 @@ def local_cache(cache: Path) -> Path:
 
 def remembered(cache: Path | None, source: Any, key: list[Any], compute: Callable[[], Any]) -> Any:
     """What `compute` finds out about `source`, as JSON. It is kept if the source is files that have a fingerprint."""
-    if cache is None or not hasattr(source, "fingerprint"):
+    fingerprint = source.fingerprint() if cache is not None and hasattr(source, "fingerprint") else None
+    if cache is None or fingerprint is None:
         return compute()
     folder = cached(
-        cache, "survey", [source.fingerprint(), key], lambda to: (to / "facts.json").write_text(json.dumps(compute()))
+        cache, "survey", [fingerprint, key], lambda to: (to / "facts.json").write_text(json.dumps(compute()))
     )
     return json.loads((folder / "facts.json").read_text())
 

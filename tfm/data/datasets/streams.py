@@ -1,5 +1,7 @@
 """Rows that are consecutive stretches of a corpus, with no padding between its documents or sentences."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +38,16 @@ class StreamRows:
 
     def __len__(self) -> int:
         return self._count
+
+    def first_rows(self, documents: Sequence[int]) -> list[int]:
+        """The row that starts nearest to each of these documents, and then the count of all rows."""
+        passages, rows = self.corpus.passages, []
+        for document in documents:
+            passage = bisect_left(passages[:, 2], document)
+            token = self.corpus.sentences.offsets[passages[passage, 0] if passage < len(passages) else -1]
+            unit = bisect_left(range(self.units), token, key=lambda n: self._starts[n] - MARKERS * n)
+            rows.append(self._all if unit == self.units else round(int(self._starts[unit]) / self.row_tokens))
+        return [*rows, self._all]
 
     def batch(self, rows: np.ndarray, seeds: np.ndarray) -> StreamBatch:
         starts, length = self._starts, self.row_tokens

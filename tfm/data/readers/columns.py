@@ -2,16 +2,16 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.headers import find_header
-from tfm.data.readers.tables import Row, column_numbers, describe_columns
+from tfm.data.readers.tables import KEYS_LINE, Row, Table, column_numbers, describe_columns
 from tfm.data.sentences import HAN
 from tfm.errors import UserError
-from tfm.runtime.paths import PathLike
 
 SAMPLE = 2000  # the most rows that describe a column
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
@@ -24,7 +24,8 @@ _TEXT_NAME = re.compile(
     r"|title|body|文本|句子|内容|评论|标题|问题)[ _-]?[12ab]?"
 )
 _ANSWER_NAMES = ("answer", "answerkey", "correct", "答案")
-_ID_NAME = re.compile(r"(.*[ _])?(id|idx|index|qid|uid|guid)\d?|no\.?|#|unnamed: \d+|编号|序号")
+ID_NAME = re.compile(r"(.*[ _-])?(id|idx|index|qid|uid|guid)\d?|no\.?|#|unnamed: \d+|__index_level_\d+__|编号|序号")
+_NUMBERED_NAME = re.compile(r"(.*?)[ _-]?\d+|(.*[ _-]|)[a-z]|(.*[\u4e00-\u9fff])[a-z]")
 
 
 def as_number(cell: str) -> str | None:
@@ -53,7 +54,7 @@ class Column(NamedTuple):
 
     @property
     def counts_rows(self) -> bool:
-        return bool(_ID_NAME.fullmatch(self.name)) or (
+        return bool(ID_NAME.fullmatch(self.name)) or (
             len(self.cells) > 9 and all(map(str.isdecimal, self.cells)) and len(set(self.cells)) > 0.9 * len(self.cells)
         )
 
@@ -69,7 +70,7 @@ def labelled_header(rows: list[Row], asked: Columns, labels: Collection[str]) ->
 
 
 def choose_columns(
-    path: PathLike,
+    table: Table,
     header: Row | None,
     body: list[Row],
     width: int,
@@ -79,37 +80,61 @@ def choose_columns(
 ) -> tuple[list[int], int]:
     """The numbers of the text columns and of the label's. `numeric` says that the label is a number."""
     top = header or next(row for row in body if len(row.cells) >= width)
-    texts = column_numbers(path, top, asked.text or (), "--text-columns")
-    labels = column_numbers(path, top, () if asked.label is None else [asked.label], "--label-column")
+    texts = column_numbers(table, top, asked.text or (), "--text-columns")
+    labels = column_numbers(table, top, () if asked.label is None else [asked.label], "--label-column")
     if len({*texts, *labels}) < len(texts) + len(labels):
         raise UserError("--text-columns and --label-column must all be different columns")
     free = [column for column in _columns(header, body, width) if column.number not in texts + labels]
+    if header and header.line == KEYS_LINE:
+        free = _unnested(free)
     # Of a table that has no column to spare, none is an id or an empty margin.
     spare = len(free) - (not texts) - (not labels)
     sparse = 1 if most_texts else min(len(body), SAMPLE) / 2
     idle = [c for c in free if len(c.cells) < sparse or c.counts_rows]
     idle = [column for column in idle if not _LABEL_NAME.fullmatch(column.name)]
-    if spare > 0 or any(_ID_NAME.fullmatch(column.name) for column in idle):
+    if spare > 0 or any(ID_NAME.fullmatch(column.name) for column in idle):
         free = [column for column in free if column not in idle]
     if most_texts and not labels:
         labels = [column.number for column in free if column.name in _ANSWER_NAMES]
     labels = labels or _label_columns(free, numeric, bool(texts))
     if len(labels) != 1:
         raise UserError(
-            f"{path}, line {max(top.line, 1)}: no column is plainly the label; "
+            f"{table}, line {max(top.line, 1)}: no column is plainly the label; "
             f"give --label-column from {describe_columns(top)}"
         )
     free = [column for column in free if column.number not in labels]
     if most_texts and not texts:
-        texts = [column.number for column in free] if len(free) <= most_texts else []
+        texts = [column.number for column in free] if len(free) <= most_texts and _all_alike(free) else []
     else:
         texts = texts or _text_columns(free)
     if not texts:
         raise UserError(
-            f"{path}, line {max(top.line, 1)}: it is not plain which columns hold the text; "
+            f"{table}, line {max(top.line, 1)}: it is not plain which columns hold the text; "
             f"give --text-columns from {describe_columns(top)}"
         )
     return texts, labels[0]
+
+
+def _unnested(columns: list[Column]) -> list[Column]:
+    """Nested fields go by their last names, unless the outer ones have a text and a label."""
+    outer = [column for column in columns if "." not in column.name]
+    names = [column.name for column in outer]
+    if _has(_TEXT_NAME, names) and _has(_LABEL_NAME, names):
+        return outer
+    return [column._replace(name=column.name.rpartition(".")[2]) for column in columns]
+
+
+def _all_alike(columns: list[Column]) -> bool:
+    """Whether all but the first look like choices, and none like a row's id or its source."""
+    choices, stems = columns[1:], defaultdict(list)
+    for column in choices:
+        if match := _NUMBERED_NAME.fullmatch(column.name):
+            stems[match[match.lastindex or 1]].append(column)
+    if (numbered := max(map(len, stems.values()), default=0)) > 1:
+        return numbered == len(choices)
+    phrases = [column.words > 1.5 for column in choices if len(column.cells) > 9]
+    single_words = [column.words <= 1 for column in choices if len(column.cells) > 9]
+    return not (any(phrases) and any(single_words))
 
 
 def _has(pattern: re.Pattern[str], names: Sequence[str]) -> bool:

@@ -1,16 +1,19 @@
 """Tagged sentences: a word a line and a blank line between sentences, in columns or as CoNLL-U."""
 
+import json
 import re
 from collections.abc import Iterator
 from itertools import groupby
+from typing import Any
 
+from tfm.data.readers.delimited import usual_width
 from tfm.data.readers.examples import Columns, Example
+from tfm.data.readers.files import file_kind, is_path
 from tfm.data.readers.headers import find_header
-from tfm.data.readers.tables import Row, column_numbers, describe_columns, read_rows, usual_width
-from tfm.data.readers.text import first_lines, is_json, require_rereadable
+from tfm.data.readers.tables import KEYS_LINE, Row, Table, column_numbers, describe_columns
+from tfm.data.readers.text import first_lines, is_json
 from tfm.errors import UserError
 from tfm.runtime.console import say
-from tfm.runtime.paths import PathLike
 
 _CONLL_U = Row(0, ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"])
 _WORD_NAME = re.compile(r"words?|tokens?|form|text|char|字|词", re.IGNORECASE)
@@ -19,28 +22,37 @@ _SENTENCE_NAME = re.compile(r"sent(ence)?[ _]?(#|id|idx|no|number)?", re.IGNOREC
 _ID = re.compile(r"\d+([-.]\d+)?")
 
 
-def read_conll(path: PathLike, asked: Columns) -> list[Example]:
+def read_conll(data: Any, asked: Columns) -> list[Example]:
     """An example's texts are its words, and its label their tags."""
-    require_rereadable(path)
-    if is_json(first_lines(path, 1)) and '"' in first_lines(path, 1)[0]:
-        raise UserError(f"{path} is JSON; tagging reads CoNLL files, with a word and its tag on each line")
-    rows = [Row(row.line, _trimmed(row.cells)) for row in read_rows(path, spaced=True)]
+    table = Table(data, asked.format, spaced=True)
+    if is_path(data) and file_kind(data) == "text" and _is_json(data, asked.format.encoding):
+        table = Table(data, asked.format)
+    rows = [Row(row.line, _trimmed(row.cells)) for row in table]
+    if table.records and (examples := _of_lists(table, rows, asked)):
+        return examples
     width, _ = usual_width(row.cells for row in rows if row.cells and not row.cells[0].startswith("#"))
     rows = [Row(row.line, []) if row.cells[:1] == ["-DOCSTART-"] else row for row in _uncommented(rows, width)]
     filled = [row for row in rows if row.cells]
     if not filled:
-        raise UserError(f"{path} is empty")
+        raise UserError(f"{table} is empty")
     if width < 2:
-        raise UserError(f"{path}, line {filled[0].line}, has no tag; give a word and its tag on each line")
+        raise UserError(f"{table}, line {filled[0].line}, has no tag; give a word and its tag on each line")
 
     header = _header(filled, asked)
     if header:
-        say(f"{path}: line {header.line} is the header")
+        if header.line != KEYS_LINE:
+            say(f"{table}: line {header.line} is the header")
         rows, filled = ([row for row in some if row.line > header.line] for some in (rows, filled))
     numbered = width > 2 and sum(bool(_ID.fullmatch(row.cells[0])) for row in filled) > 0.9 * len(filled)
     names = header or (_CONLL_U if numbered and width == len(_CONLL_U.cells) else None)
-    word, tag = _columns(path, names, filled, width, asked, numbered)
+    word, tag = _columns(table, names, filled, width, asked, numbered)
 
+    if (
+        table.records
+        and not any(map(_SENTENCE_NAME.fullmatch, header.cells if header else ()))
+        and all(row.cells for row in rows)
+    ):
+        raise UserError(f"{table} does not say where sentences end; give it a column named sentence")
     examples = []
     for sentence in _sentences(rows, header):
         # In CoNLL-U, a range such as 3-4 and an empty node such as 5.1 are not words.
@@ -48,16 +60,40 @@ def read_conll(path: PathLike, asked: Columns) -> list[Example]:
         for row in words:
             if len(row.cells) != width:
                 raise UserError(
-                    f"{path}, line {row.line}, has {len(row.cells)} of the {width} columns that most have; "
+                    f"{table}, line {row.line}, has {len(row.cells)} of the {width} columns that most have; "
                     "give a word and its tag, or remove it if a title"
                 )
             if row.cells[tag] in ("", "_") and (not row.cells[tag] or names is _CONLL_U and tag == 3):
-                raise UserError(f"{path}, line {row.line}, has an empty tag; fill it in")
+                raise UserError(f"{table}, line {row.line}, has an empty tag; fill it in")
         if words:
             texts, tags = (tuple(row.cells[column] for row in words) for column in (word, tag))
-            examples.append(Example(texts, tags, str(path), [row.line for row in words]))
+            examples.append(Example(texts, tags, str(table), [row.line for row in words]))
     if not examples:
-        raise UserError(f"{path} has a header and no rows: the data is empty")
+        raise UserError(f"{table} has a header and no rows: the data is empty")
+    return examples
+
+
+def _is_json(path: Any, encoding: str | None) -> bool:
+    start = first_lines(path, 1, encoding)
+    return is_json(start) and '"' in start[0]
+
+
+def _of_lists(table: Table, rows: list[Row], asked: Columns) -> list[Example]:
+    """From a table with a sentence in each row, as a list of words and a list of tags. Otherwise none."""
+    if len(rows) < 2 or not any(cell.startswith('["') for cell in rows[1].cells):
+        return []
+    header, *body = (row for row in rows if row.cells)
+    word, tag = _columns(table, header, body, len(header.cells), asked, numbered=False)
+    examples = []
+    for row in body:
+        try:
+            words, tags = (json.loads(row.cells[column]) for column in (word, tag))
+            if not isinstance(words, list) or len(words) != len(tags) or not all(isinstance(x, str) for x in words):
+                raise ValueError
+        except (ValueError, TypeError, IndexError):
+            raise UserError(f"{table}, line {row.line}, has no list of words and list of as many tags") from None
+        if words:
+            examples.append(Example(tuple(words), tuple(map(str, tags)), str(table), (row.line,)))
     return examples
 
 
@@ -94,7 +130,7 @@ def _header(rows: list[Row], asked: Columns) -> Row | None:
 
 
 def _columns(
-    path: PathLike, names: Row | None, rows: list[Row], width: int, asked: Columns, numbered: bool
+    table: Table, names: Row | None, rows: list[Row], width: int, asked: Columns, numbered: bool
 ) -> tuple[int, int]:
     top = names or next(row for row in rows if len(row.cells) == width)
     if asked.text and len(asked.text) > 1:
@@ -102,13 +138,15 @@ def _columns(
     words, tags = (
         [n for n, c in enumerate(top.cells) if names and kind.fullmatch(c)] for kind in (_WORD_NAME, _TAG_NAME)
     )
-    (word,) = column_numbers(path, top, asked.text or words[:1] or [int(numbered)], "--text-columns")
+    (word,) = column_numbers(table, top, asked.text or words[:1] or [int(numbered)], "--text-columns")
     wanted = asked.label if asked.label is not None else tags[-1] if tags else width - 1
-    (tag,) = column_numbers(path, top, [wanted], "--label-column")
+    (tag,) = column_numbers(table, top, [wanted], "--label-column")
     if word == tag:
         raise UserError("--text-columns and --label-column must be different columns")
     if width > 2 and asked.label is None:
-        say(f"{path}: words are column {word} and tags column {tag}; --label-column picks from {describe_columns(top)}")
+        say(
+            f"{table}: words are column {word} and tags column {tag}; --label-column picks from {describe_columns(top)}"
+        )
     return word, tag
 
 

@@ -3,13 +3,13 @@
 from importlib import metadata
 
 from tfm.data.readers.documents import Documents
-from tfm.data.readers.pairs import PairsFile
+from tfm.data.readers.pairs import PairsTable
 from tfm.errors import UserError
 
 
-def demo_pairs() -> PairsFile:
+def demo_pairs() -> PairsTable:
     """English to Chinese, by the contributors of Tatoeba (CC BY 2.0)."""
-    return PairsFile(_locate("hsg", "assets/tatoeba.tsv", "--pairs, or --source and --target"), columns=(3, 1))
+    return PairsTable(_locate("hsg", "assets/tatoeba.tsv", "--pairs, or --source and --target"), columns=(3, 1))
 
 
 def demo_documents() -> Documents:

@@ -1,14 +1,28 @@
-"""Documents of raw text, from files, folders and globs."""
+"""Documents of raw text: from files, folders and globs, from a table's column, or from Python."""
 
 import glob
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
-from os import PathLike as FileName
+from itertools import chain, islice
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
-from tfm.data.readers.text import fingerprint, first_lines, is_json, read_json_lines, read_lines, require_rereadable
+from tfm.data.readers.delimited import SAMPLE_ROWS, usual_width
+from tfm.data.readers.files import USUAL, Format, file_kind, is_path, refuse_text_as_path, require_rereadable, suffixes
+from tfm.data.readers.headers import find_header
+from tfm.data.readers.records import Records, as_cell, flattened, is_in_memory
+from tfm.data.readers.tables import (
+    ExtraCells,
+    Row,
+    Table,
+    column_numbers,
+    describe_columns,
+    find_records,
+    name_of,
+    named,
+)
+from tfm.data.readers.text import fingerprint, first_lines, read_lines
 from tfm.errors import UserError
 from tfm.runtime.console import listed
 from tfm.runtime.paths import PathLike
@@ -16,43 +30,140 @@ from tfm.runtime.paths import PathLike
 Split = Literal["blank", "line", "file"]
 Paragraphs = Iterable[tuple[int, str]]  # each with the number of its document
 Paths = PathLike | Sequence[PathLike]
-_DOC_TAG = re.compile(r"<doc(\s.*)?>|</doc>", re.IGNORECASE)
+TextColumns = Sequence[int | str]
+_OPENING = re.compile(r"""<doc(?:\s(?:"[^"]*"|[^>"])*)?>""", re.IGNORECASE)
+_LOOSE_OPENING = re.compile(r"<doc\s.*>", re.IGNORECASE)  # whose title has a quotation mark
+_CLOSING = re.compile(r"</doc>\s*(?=<doc[\s>]|$)", re.IGNORECASE)
+_NAMES = re.compile(r"""(?:"?[\w.-]*"?[,;\t])+"?[\w.-]*"?""")
+
+
+class Texts(list[str]):
+    """Documents that were given in Python."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        super().__init__(texts)
+        for number, text in enumerate(self):
+            if not isinstance(text, str):
+                raise UserError(f"text {number} is not a string: {text!r:.80}")
+
+
+def as_texts(texts: Any) -> Any:
+    """What `Documents` takes, from the keyword `texts`: strings, or a table."""
+    if isinstance(texts, str):
+        raise UserError("texts takes a list of documents, not one string; a file goes in text=")
+    texts = texts if is_in_memory(texts) else list(texts)
+    return texts if is_in_memory(texts) else Texts(texts)
 
 
 class Documents:
-    """Gives (document number, paragraph), any number of times. No document is ever held whole."""
+    """Gives (document number, paragraph), any number of times. No document of a text file is ever held whole.
 
-    def __init__(self, paths: Paths, split: Split | None = None) -> None:
+    Each path or object that is given is one corpus. A pass leaves the first document of each in `starts`.
+    """
+
+    def __init__(
+        self, data: Any, split: Split | None = None, columns: TextColumns | None = None, format: Format = USUAL
+    ) -> None:
         if split not in (None, *get_args(Split)):
             raise UserError(f"--documents must be blank, line or file, not {split!r}")
-        self.paths = [paths] if isinstance(paths, str | FileName) else list(paths)
-        self.files, self.split = expand(self.paths), split
+        self._split, self._format = split, format
+        self._columns = [columns] if isinstance(columns, int | str) else columns
+        self.given = [data] if is_path(data) or is_in_memory(data) or isinstance(data, Texts) else list(data)
+        self.files: list[Path] = []
+        self.starts: list[int] = []
+        self._corpora: list[list[Any]] = []
+        seen: set[Path] = set()
+        for corpus in self.given:
+            if is_path(corpus):
+                files = [file for file in expand(corpus) if file.resolve() not in seen]
+                seen.update(map(Path.resolve, files))
+                self.files += files
+                self._corpora.append(files)
+            elif is_in_memory(corpus) or isinstance(corpus, Texts):
+                self._corpora.append([corpus])
+            else:
+                raise UserError(f"{corpus!r:.60} is neither a path nor a table; give documents as texts=[...]")
 
     def __str__(self) -> str:
-        return listed([str(path) for path in self.paths], 3)
+        return listed(self.names, 3)
 
-    def fingerprint(self) -> list[object]:
-        return [fingerprint(self.files), self.split]
+    @property
+    def names(self) -> list[str]:
+        return ["the given texts" if isinstance(corpus, Texts) else name_of(corpus) for corpus in self.given]
+
+    def fingerprint(self) -> list[object] | None:
+        if not all(map(is_path, self.given)):
+            return None
+        return [fingerprint(self.files), list(map(len, self._corpora)), self._split, self._columns, repr(self._format)]
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
-        number, begun = 0, False
-        for file in self.files:
-            for paragraph in chain(_paragraphs(file, self.split), [None]):
-                if paragraph is None:
-                    number, begun = number + begun, False
-                elif paragraph := paragraph.strip():
-                    begun = True
-                    yield number, paragraph
+        number, begun, starts = 0, False, []
+        for corpus in self._corpora:
+            starts.append(number)
+            for source in corpus:
+                for paragraph in chain(self._paragraphs(source), [None]):
+                    if paragraph is None:
+                        number, begun = number + begun, False
+                    elif paragraph := paragraph.strip():
+                        begun = True
+                        yield number, paragraph
+        self.starts = starts
+
+    def _paragraphs(self, source: Any) -> Iterable[str | None]:
+        """None stands where a document ends. Markup is always read as markup; `split` only moves the ends."""
+        paragraphs: Iterable[str | None]
+        split, encoding = self._split, self._format.encoding
+        if (texts := self._texts(source)) is not None:
+            paragraphs = chain.from_iterable((*map(str.strip, text.split("\n")), None) for text in texts)
+        elif any(map(_is_markup, first_lines(source, 5, encoding))):
+            paragraphs = chain.from_iterable(map(_unmarked, read_lines(source, encoding)))
+        else:
+            paragraphs, split = map(str.strip, read_lines(source, encoding)), split or "blank"
+        if split is None:
+            return paragraphs
+        if split == "line":
+            return chain.from_iterable((paragraph, None) for paragraph in paragraphs)
+        return filter(None, paragraphs) if split == "file" else (paragraph or None for paragraph in paragraphs)
+
+    def _texts(self, source: Any) -> Iterable[str] | None:
+        """A text for each row, unless it is a file of running text."""
+        if isinstance(source, Texts):
+            return source
+        numbered = any(str(column).isdecimal() for column in self._columns or ())
+        if (records := find_records(source, self._format)) and not numbered:
+            return _fields(records(), name_of(source), list(map(str, self._columns or ["text"])))
+        surely = bool(records or self._columns or self._format.separator) or file_kind(source) != "text"
+        if not surely and not {".csv", ".tsv"} & set(suffixes(source)) and not self._has_header(source):
+            return None
+        table = Table(source, self._format, lone_column=True)
+        try:
+            sample = list(islice((row for row in table if not row.blank), SAMPLE_ROWS))
+        except UserError:
+            if surely or self._has_header(source):
+                raise
+            return None  # prose, in a file that is named as a table
+        index = find_header(sample, self._columns or ["text"], None, _names_text) if sample else None
+        if index is None:
+            return _cells(table, sample, None, self._columns or [])
+        even = usual_width(row.cells for row in sample)[1] >= max(1, 0.9 * len(sample) - 1)
+        if not surely and not even and not _names_text(sample[index]):
+            return None
+        return _cells(table, sample, sample[index], self._columns or ["text"])
+
+    def _has_header(self, file: PathLike) -> bool:
+        lines = first_lines(file, 3, self._format.encoding)
+        return any(_NAMES.fullmatch(line) and "text" in re.split(r'[",;\t]', line.lower()) for line in lines)
 
 
 def expand(paths: Paths) -> list[Path]:
     """The files that these files, folders and globs name, each once."""
-    given = [paths] if isinstance(paths, str | FileName) else paths
+    given: Any = [paths] if is_path(paths) else paths
     return list({file.resolve(): file for path in given for file in _expand(path)}.values())
 
 
 def _expand(path: PathLike) -> list[Path]:
-    matches = [Path(path)] if Path(path).exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+    refuse_text_as_path(path, 'pretrain takes it as texts=[...], and evaluate as {"text": [...]}')
+    matches = [Path(path)] if os.path.exists(path) else sorted(map(Path, glob.glob(str(path), recursive=True)))
     files = []
     for match in matches:
         require_rereadable(match)
@@ -63,28 +174,58 @@ def _expand(path: PathLike) -> list[Path]:
     return files
 
 
-def _paragraphs(file: Path, split: Split | None) -> Iterable[str | None]:
-    """None stands where a document ends. Markup is always read as markup; `split` only moves the ends."""
-    start = [line.strip() for line in first_lines(file, 5)]
-    lines = (line.strip() for line in read_lines(file))
-    paragraphs: Iterable[str | None]
-    if any(map(_DOC_TAG.fullmatch, start)):
-        paragraphs = (None if _DOC_TAG.fullmatch(line) else line for line in lines)
-    elif is_json(start):
-        paragraphs = _json_lines(file)
-    else:
-        paragraphs, split = lines, split or "blank"
-    if split is None:
-        return paragraphs
-    if split == "line":
-        return chain.from_iterable((paragraph, None) for paragraph in paragraphs)
-    return filter(None, paragraphs) if split == "file" else (paragraph or None for paragraph in paragraphs)
+def _names_text(row: Row) -> bool:
+    return bool(named([cell.casefold() for cell in row.cells], "text"))
 
 
-def _json_lines(file: Path) -> Iterator[str | None]:
-    for number, record in read_json_lines(file):
-        texts = [value for key, value in record.items() if key.lower() == "text"]
-        if len(texts) != 1 or not isinstance(texts[0], str):
-            raise UserError(f'{file}, line {number}, is not a JSON object with text in one "text" field')
-        yield from texts[0].split("\n")
-        yield None
+def _is_markup(line: str) -> bool:
+    return None in _unmarked(line)
+
+
+def _unmarked(line: str) -> list[str | None]:
+    """A tag counts at the start of a line, at its end, and between two documents on one line."""
+    line = line.strip()
+    if "<" not in line:
+        return [line]
+    found: list[str | None] = []
+    for number, part in enumerate(_CLOSING.split(line)):
+        if number:
+            found.append(None)
+        if opening := _OPENING.match(part) or _LOOSE_OPENING.fullmatch(part):
+            found.append(None)
+            part = part[opening.end() :]
+        if part := part.strip():
+            found.append(part)
+    return found
+
+
+def _fields(records: Records, source: str, columns: list[str]) -> Iterator[str]:
+    for line, record in records:
+        where = f"{source}, line {line},"
+        fields = flattened(record, where)
+        names, values = list(fields), list(fields.values())
+        found = [[values[number] for number in named(names, column)] for column in columns]
+        for column, matches in zip(columns, found, strict=True):
+            if len(matches) != 1 or not (isinstance(matches[0], str | bytes) or as_cell(matches[0]) == ""):
+                raise UserError(
+                    f'{where} has no text in one "{column}" field; give --text-columns from {listed(names, 12)}'
+                )
+        yield "\n".join(as_cell(matches[0]) for matches in found)
+
+
+def _cells(table: Table, sample: list[Row], header: Row | None, columns: TextColumns) -> Iterator[str]:
+    if not sample:
+        return
+    top = header or sample[0]
+    numbers = column_numbers(table, top, columns, "--text-columns")
+    width = len(header.cells) if header else usual_width(row.cells for row in sample)[0]
+    extra_cells = ExtraCells(table, width, allowed=False)
+    for row in table:
+        if not row.blank and (not header or (row.line > header.line and row.cells != header.cells)):
+            extra_cells.check(row)
+            if len(row.cells) <= max(numbers):
+                raise UserError(
+                    f"{table}, line {row.line}, has {len(row.cells)} of the columns {describe_columns(top)}; "
+                    "complete it"
+                )
+            yield "\n".join(row.cells[number] for number in numbers)

@@ -2,14 +2,20 @@
 
 import hashlib
 import json
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tfm.config import as_boolean
+from tfm.data.readers.files import USUAL, Format, is_path, refuse_text_as_path
+from tfm.data.readers.records import as_cell, is_in_memory
 from tfm.data.readers.text import text_hash
 from tfm.errors import UserError
+from tfm.runtime.console import counted, say
 
+T = TypeVar("T")
 # One example in 20 is held out; of a small file, up to one in 5, so as to make 50.
 HELD_OUT_SHARE, SMALL_FILE_SHARE, ENOUGH = 20, 5, 50
 
@@ -32,16 +38,58 @@ class Columns(NamedTuple):
     text: Sequence[int | str] | None = None
     label: int | str | None = None
     header: bool | None = None
+    ignored: Sequence[str] | None = None  # labels that mark a row as having none
+    format: Format = USUAL
 
     @classmethod
-    def of(cls, text: Sequence[int | str] | int | None, label: int | str | None, header: bool | None) -> "Columns":
-        """One text column needs no list around it."""
+    def of(
+        cls,
+        text: Sequence[int | str] | int | None,
+        label: int | str | None,
+        header: bool | None,
+        ignored: Any = None,
+        format: Format = USUAL,
+    ) -> "Columns":
+        """One text column, or one ignored label, needs no list around it."""
         header = None if header is None else as_boolean("header", header)
-        return cls([text] if isinstance(text, int | str) else text, label, header)
+        if ignored is not None:
+            ignored = [str(label).strip() for label in (ignored if isinstance(ignored, list | tuple) else [ignored])]
+        return cls([text] if isinstance(text, int | str) else text, label, header, ignored, format)
 
     @property
     def all(self) -> list[int | str | None]:
         return [*(self.text or ()), self.label]
+
+
+def spelling(label: str) -> str | int:
+    """Equal for labels that a typist or a spreadsheet would take for one: `Spam` and `spam`, 1 and 1.0."""
+    label = unicodedata.normalize("NFKC", label).rstrip(".。") or label
+    whole = re.fullmatch(r"(0|-?[1-9]\d{0,99})([.,]0)?", label)
+    return int(whole[1]) if whole else label.casefold()
+
+
+def sources(data: Any) -> list[tuple[Any, bool]]:
+    """Each file or object that `data` is or lists, and whether it is a table, and not a list of tuples."""
+    if is_path(data) or is_in_memory(data):
+        items = [data]
+    elif is_in_memory(items := list(data)) or not items or not all(is_path(x) or is_in_memory(x) for x in items):
+        return [(items, is_in_memory(items))]
+    for item in items:
+        refuse_text_as_path(item, "give each with its label, as in [(text, label), ...], or give a table")
+    return [(item, True) for item in items]
+
+
+def without_ignored(
+    rows: list[T], label_of: Callable[[T], Any], ignored: Sequence[str] | None, source: object
+) -> list[T]:
+    if not ignored:
+        return rows
+    unwanted = set(map(spelling, ignored))
+    kept = [row for row in rows if spelling(as_cell(label_of(row)).strip()) not in unwanted]
+    say(f"{source}: skipped {counted(len(rows) - len(kept), 'row')} with an ignored label")
+    if not kept:
+        raise UserError(f"every row of {source} has a label that is ignored: the data is empty")
+    return kept
 
 
 def from_python(rows: Iterable[Any], make: Callable[..., tuple[Sequence[str], Any]], form: str) -> list[Example]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from tfm.data.readers.tables import KEYS_LINE, Row
+from tfm.data.readers.tables import KEYS_LINE, Row, named
 
 TOP_ROWS = 8  # in which a header is looked for
 
@@ -25,7 +25,8 @@ def find_header(
         return None
     wanted = {str(column).casefold() for column in columns if column is not None and not str(column).isdecimal()}
     for index, row in enumerate(rows[:TOP_ROWS]):
-        if wanted <= {cell.casefold() for cell in row.cells} if wanted else is_known(row):
+        names = [cell.casefold() for cell in row.cells]
+        if all(named(names, name) for name in wanted) if wanted else is_known(row):
             return index
     first = next((index for index, row in enumerate(rows[:TOP_ROWS]) if sum(map(bool, row.cells)) > 1), 0)
     return first if wanted or header or stands_out(rows[first], rows[first + 1 :]) else None

@@ -2,25 +2,46 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from tfm.data.readers.columns import as_number, choose_columns, labelled_header
-from tfm.data.readers.examples import Columns, Example
+from tfm.data.readers.delimited import usual_width
+from tfm.data.readers.examples import Columns, Example, from_python, sources, without_ignored
 from tfm.data.readers.headers import TOP_ROWS
-from tfm.data.readers.tables import KEYS_LINE, Row, read_rows, refuse_extra_cells, usual_width
-from tfm.data.readers.text import require_rereadable
+from tfm.data.readers.tables import KEYS_LINE, ExtraCells, Row, Table
 from tfm.errors import UserError
 from tfm.runtime.console import counted, say, warn
-from tfm.runtime.paths import PathLike
 
 # Where a training file had its columns, as JSON: `width`, `numbers` and `names`, the label's last.
+# `chosen` says that the user named them all.
 Layout = dict[str, Any]
 _TOTAL = re.compile("(grand )?totals?:?|合计|总计", re.IGNORECASE)
 
 
+def read_all(
+    data: Any,
+    asked: Columns,
+    earlier: Layout | None,
+    make: Callable[..., tuple[Sequence[str], Any]],
+    form: str,
+    **options: Any,
+) -> tuple[list[Example], Layout | None]:
+    """From any number of tables, each as `read_labelled` reads it; or from tuples, as `from_python` does."""
+    examples: list[Example] = []
+    first = None
+    for source, is_table in sources(data):
+        if is_table:
+            found, layout = read_labelled(source, asked, earlier=first or earlier, **options)
+            examples, first = examples + found, first or layout
+        else:
+            rows = without_ignored(source, lambda row: row[-1], asked.ignored, "the given examples")
+            examples += from_python(rows, make, form)
+    return examples, first
+
+
 def read_labelled(
-    path: PathLike,
+    data: Any,
     asked: Columns,
     numeric: bool,
     earlier: Layout | None = None,
@@ -32,33 +53,39 @@ def read_labelled(
 
     With `most_texts`, all the columns that are neither the label nor an id are texts, up to that many.
     """
-    require_rereadable(path)
-    rows = [row for row in read_rows(path, spaced) if not row.blank]
+    table = Table(data, asked.format, spaced)
+    rows = [row for row in table if not row.blank]
+    chosen = (bool(asked.text) and asked.label is not None) or bool(earlier and earlier.get("chosen"))
     if not rows:
-        raise UserError(f"{path} is empty")
-    if names := _earlier_names(rows, asked, earlier):
-        asked = _filled(asked, names)
+        raise UserError(f"{table} is empty")
+    if earlier_names := _earlier_names(rows, asked, earlier):
+        asked = _filled(asked, earlier_names)
     place = labelled_header(rows, asked, labels)
-    header, body = (None, rows) if place is None else (rows[place], _below_header(path, rows, place))
+    header, body = (None, rows) if place is None else (rows[place], _below_header(table, rows, place))
     width = max(usual_width(row.cells for row in rows)[0], len(header.cells) if header else 0)
     if earlier and not header and width == earlier["width"] > len(earlier["numbers"]):
         asked = _filled(asked, earlier["numbers"])
     header = header and header._replace(cells=header.cells + [""] * (width - len(header.cells)))
-    texts, label = choose_columns(path, header, body, width, asked, numeric, most_texts)
+    texts, label = choose_columns(table, header, body, width, asked, numeric, most_texts)
 
     shown = [repr(header.cells[n]) if header and header.cells[n] else str(n) for n in (*texts, label)]
     found = "no header; "
     if header:
         found = "" if header.line == KEYS_LINE else f"line {header.line} is the header; "
-    say(f"{path}: {found}the text is in column {' and '.join(shown[:-1])}, and the label in {shown[-1]}")
-    examples = _with_text([_example(path, row, width, texts, label, numeric) for row in body])
+    say(f"{table}: {found}the text is in column {' and '.join(shown[:-1])}, and the label in {shown[-1]}")
+    extra_cells = ExtraCells(table, width, allowed=chosen)
+    for row in body:
+        extra_cells.check(row)
+    body = without_ignored(body, lambda row: "".join(row.cells[label : label + 1]), asked.ignored, table)
+    examples = _with_text([_example(table, row, texts, label, numeric) for row in body])
     unnamed = [n for n, name in enumerate(header.cells) if not name and n > max(*texts, label)] if header else []
     if stray := [row for row in body if any(any(row.cells[n : n + 1]) for n in unnamed)]:
-        warn(f"{path}, line {stray[0].line}, has text under no column name, which is not read ({len(stray)} in all)")
+        warn(f"{table}, line {stray[0].line}, has text under no column name, which is not read ({len(stray)} in all)")
     numbers = [*texts, label]
     if len(texts) == 2 and (halves := [example for example in examples if not all(example.texts)]):
         warn(f"{halves[0].where()} has only one text of its pair ({counted(len(halves), 'row')} in all)")
-    return examples, {"width": width, "numbers": numbers, "names": header and [header.cells[n] for n in numbers]}
+    names = header and [header.cells[n] for n in numbers]
+    return examples, {"width": width, "numbers": numbers, "names": names, "chosen": chosen}
 
 
 def _earlier_names(rows: list[Row], asked: Columns, earlier: Layout | None) -> list[str] | None:
@@ -70,31 +97,30 @@ def _earlier_names(rows: list[Row], asked: Columns, earlier: Layout | None) -> l
 
 
 def _filled(asked: Columns, columns: list[Any]) -> Columns:
-    return Columns(asked.text or columns[:-1], columns[-1] if asked.label is None else asked.label, asked.header)
+    return asked._replace(text=asked.text or columns[:-1], label=columns[-1] if asked.label is None else asked.label)
 
 
-def _below_header(path: PathLike, rows: list[Row], place: int) -> list[Row]:
+def _below_header(table: Table, rows: list[Row], place: int) -> list[Row]:
     body = [row for row in rows[place + 1 :] if row.cells != rows[place].cells]
     if place:
-        say(f"{path}: skipped {counted(place, 'line')} above the header")
+        say(f"{table}: skipped {counted(place, 'line')} above the header")
     if repeats := len(rows) - place - 1 - len(body):
-        say(f"{path}: skipped {counted(repeats, 'repeat')} of the header")
+        say(f"{table}: skipped {counted(repeats, 'repeat')} of the header")
     if not body:
-        raise UserError(f"{path} has a header and no rows: the data is empty")
+        raise UserError(f"{table} has a header and no rows: the data is empty")
     return body
 
 
-def _example(path: PathLike, row: Row, width: int, texts: list[int], label: int, numeric: bool) -> Example:
-    refuse_extra_cells(path, row, width)
-    where, needed = f"{path}, line {row.line},", max(*texts, label) + 1
+def _example(table: Table, row: Row, texts: list[int], label: int, numeric: bool) -> Example:
+    where, needed = f"{table}, line {row.line},", max(*texts, label) + 1
     if len(row.cells) < needed:
         raise UserError(f"{where} has {len(row.cells)} of {needed} columns; complete it, or remove it if a title")
     if not (value := row.cells[label]):
-        raise UserError(f"{where} has an empty label; fill it in, or remove the row")
+        raise UserError(f"{where} has an empty label; fill it in, or skip such rows with --ignore-label ''")
     if re.fullmatch(r'\[(".*"|[\d., ]*)\]', value):
         raise UserError(f"{where} has a list of labels, {value[:40]}; give each example one")
     parsed = _number(value, where) if numeric else value
-    return Example(tuple(row.cells[n] for n in texts), parsed, str(path), (row.line,))
+    return Example(tuple(row.cells[n] for n in texts), parsed, str(table), (row.line,))
 
 
 def _with_text(examples: list[Example]) -> list[Example]:

@@ -1,25 +1,20 @@
-"""Sentence pairs: from two aligned files, one file of pairs, or Python. Each can be read any number of times."""
+"""Sentence pairs: from two aligned files, a table, or Python. Each can be read any number of times."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
-from os import PathLike as FileName
+from itertools import chain, islice, zip_longest
+from typing import Any
 
+from tfm.data.readers.columns import ID_NAME
+from tfm.data.readers.delimited import SAMPLE_ROWS, usual_width
+from tfm.data.readers.files import USUAL, Format, is_path, refuse_text_as_path, require_rereadable
 from tfm.data.readers.headers import find_header
-from tfm.data.readers.tables import (
-    KEYS_LINE,
-    SAMPLE_ROWS,
-    Row,
-    column_numbers,
-    describe_columns,
-    read_rows,
-    refuse_extra_cells,
-    usual_width,
-)
-from tfm.data.readers.text import fingerprint, read_lines, require_rereadable
+from tfm.data.readers.records import is_in_memory
+from tfm.data.readers.tables import KEYS_LINE, ExtraCells, Row, Table, column_numbers, describe_columns
+from tfm.data.readers.text import fingerprint, read_lines
 from tfm.errors import UserError
-from tfm.runtime.console import say
+from tfm.runtime.console import counted, listed, say
 from tfm.runtime.paths import PathLike
 
 Pair = tuple[str, str]
@@ -32,13 +27,15 @@ _COLUMN_NAME = re.compile(
     r"|英文|英语|中文|汉语|原文|译文|源文|翻译)[ _-]?\d?)+",
     re.IGNORECASE,
 )
-_NUMBER = re.compile(r"[\d.,+-]*")
+_NO_SENTENCE = re.compile(r"[\d.,+-]*|https?://\S+")
+_STRUCTURE = re.compile(r"""\{["'].*\}|\[["'{].*\]""", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class AlignedFiles:
     source: PathLike
     target: PathLike
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         require_rereadable(self.source)
@@ -48,11 +45,13 @@ class AlignedFiles:
         return f"{self.source} and {self.target}"
 
     def fingerprint(self) -> list[object]:
-        return [fingerprint([self.source, self.target])]
+        return [fingerprint([self.source, self.target]), self.encoding]
 
     def __iter__(self) -> Iterator[Pair]:
         sources = targets = 0
-        for source, target in zip_longest(read_lines(self.source), read_lines(self.target)):
+        for source, target in zip_longest(
+            read_lines(self.source, self.encoding), read_lines(self.target, self.encoding)
+        ):
             sources += source is not None
             targets += target is not None
             if source is not None and target is not None:
@@ -64,68 +63,90 @@ class AlignedFiles:
             )
 
 
-class PairsFile:
-    def __init__(self, path: PathLike, columns: Sequence[int | str] | None = None) -> None:
-        require_rereadable(path)
-        self.path = path
-        sample = list(islice((row for row in read_rows(path) if not row.blank), SAMPLE_ROWS))
+class PairsTable:
+    """`flag` is the one that gave the `columns`."""
+
+    def __init__(
+        self, data: Any, columns: Sequence[int | str] | None = None, format: Format = USUAL, flag: str = "--columns"
+    ) -> None:
+        self.table = table = Table(data, format)
+        sample = list(islice((row for row in table if not row.blank), SAMPLE_ROWS))
         if not sample:
-            raise UserError(f"{path} is empty")
+            raise UserError(f"{table} is empty")
         first = sample[0]
         self.width, _ = usual_width(row.cells for row in sample)
+        self._extra_cells = ExtraCells(table, self.width, allowed=bool(columns))
+        if not columns:
+            _refuse_languages(table, first)
         self._check_width(first, needed=2)
         if sum(map(bool, first.cells)) == 1:
-            raise UserError(f"{path}, line {first.line}, has text in one column only; remove it if it is a title")
-        self.columns = column_numbers(path, first, columns or (0, 1), "--columns")
+            raise UserError(f"{table}, line {first.line}, has text in one column only; remove it if it is a title")
+        self.columns = column_numbers(table, first, columns or (0, 1), flag)
         if len(self.columns) != 2 or self.columns[0] == self.columns[1]:
-            raise UserError("--columns takes two different columns: the source's, then the target's")
+            raise UserError(f"{flag} takes two different columns: the source's, then the target's")
 
         def is_known(row: Row) -> bool:
             return all(_COLUMN_NAME.fullmatch(row.cells[column]) for column in self.columns)
 
         has_header = find_header([first], columns or (), None, is_known) is not None
         self.header_line = first.line if has_header else None
+        if not columns:
+            self._check_default_columns(sample)
         if has_header:
             if not columns and first.cells[1].lower().startswith(("source", "src", "原文", "源文")):
                 self.columns.reverse()
             source, target = (first.cells[column] for column in self.columns)
             found = f"line {first.line} is read as a header; " if first.line != KEYS_LINE else ""
-            say(f"{path}: {found}the source is {source!r}, and the target {target!r}")
-        if not columns:
-            self._check_default_columns(sample)
+            say(f"{table}: {found}the source is {source!r}, and the target {target!r}")
 
     def __str__(self) -> str:
-        return str(self.path)
+        return str(self.table)
 
-    def fingerprint(self) -> list[object]:
-        return [fingerprint([self.path]), self.columns, self.header_line]
+    def fingerprint(self) -> list[object] | None:
+        found = self.table.fingerprint()
+        return found and [*found, self.columns, self.header_line]
 
     def __iter__(self) -> Iterator[Pair]:
         source, target = self.columns
-        for row in read_rows(self.path):
+        for row in self.table:
             if row.blank:
                 yield "", ""
             elif row.line != self.header_line:
-                self._check_width(row, needed=max(self.columns) + 1)
+                self._check_width(row, needed=max(source, target) + 1)
                 yield row.cells[source], row.cells[target]
 
     def _check_width(self, row: Row, needed: int) -> None:
-        where = f"{self.path}, line {row.line},"
         if len(row.cells) < needed:
-            raise UserError(f"{where} has {len(row.cells)} of {needed} columns; complete it, or remove it if a title")
-        refuse_extra_cells(self.path, row, self.width)
+            raise UserError(
+                f"{self.table}, line {row.line}, has {len(row.cells)} of {needed} columns; "
+                "complete it, or remove it if a title"
+            )
+        self._extra_cells.check(row)
 
     def _check_default_columns(self, sample: list[Row]) -> None:
-        body = sample[1:]
+        first, *body = sample
+        spare = self.width > 2
         for column in self.columns:
             cells = [row.cells[column] for row in body if len(row.cells) > column]
-            if self.width > 2 and cells and (all(map(_NUMBER.fullmatch, cells)) or len(set(cells)) <= len(cells) // 20):
+            is_id = (spare or first.line == KEYS_LINE) and ID_NAME.fullmatch(first.cells[column].casefold())
+            is_metadata = spare and (all(map(_NO_SENTENCE.fullmatch, cells)) or len(set(cells)) <= len(cells) // 20)
+            if cells and (is_id or is_metadata or all(map(_STRUCTURE.fullmatch, cells))):
                 raise UserError(
-                    f"column {column} of {self.path} does not hold sentences; "
-                    f"give --columns from {describe_columns(sample[0])}"
+                    f"column {column} of {self.table} does not hold sentences; "
+                    f"give --columns from {describe_columns(first)}"
                 )
-        if self.width > 2:
-            say(f"{self.path}: reading columns 0 and 1; --columns picks others from {describe_columns(sample[0])}")
+        if spare:
+            say(f"{self.table}: reading columns 0 and 1; --columns picks others from {describe_columns(first)}")
+
+
+def _refuse_languages(table: Table, first: Row) -> None:
+    """Nested fields stand in no order that says which way to translate."""
+    nested = [name.rpartition(".")[2] for name in first.cells if "." in name]
+    if first.line == KEYS_LINE and nested and not all(map(_COLUMN_NAME.fullmatch, first.cells[:2])):
+        raise UserError(
+            f"{table} has the nested fields {listed(nested, 30)}; "
+            "name the source's and the target's with --languages, or with --columns"
+        )
 
 
 class PairsInMemory(list[Pair]):
@@ -139,22 +160,75 @@ class PairsInMemory(list[Pair]):
         return "the given pairs"
 
 
+class SeveralCorpora:
+    def __init__(self, parts: Sequence[Any]) -> None:
+        self.parts = parts
+
+    def __str__(self) -> str:
+        return listed(self.names, 3)
+
+    @property
+    def names(self) -> list[str]:
+        return list(map(str, self.parts))
+
+    def __iter__(self) -> Iterator[Pair]:
+        return chain.from_iterable(self.parts)
+
+    def fingerprint(self) -> list[object] | None:
+        found: list[object] = [hasattr(part, "fingerprint") and part.fingerprint() for part in self.parts]
+        return found if all(found) else None
+
+
+def corpora_of(pairs: Iterable[Pair]) -> Sequence[Iterable[Pair]]:
+    return pairs.parts if isinstance(pairs, SeveralCorpora) else [pairs]
+
+
 def open_pairs(
-    source: PathLike | None,
-    target: PathLike | None,
-    pairs: PathLike | Iterable[Sequence[str]] | None,
+    source: PathLike | Sequence[PathLike] | None,
+    target: PathLike | Sequence[PathLike] | None,
+    pairs: Any,
     columns: Sequence[int | str] | None,
+    languages: Sequence[str] | None = None,
+    format: Format = USUAL,
     prefix: str = "--",
 ) -> Iterable[Pair] | None:
     """The pairs that the data flags name, or None if none is given."""
+    remedy = f"give {prefix[2:].replace('-', '_')}pairs=[(source, target), ...] in Python"
     if pairs is not None and (source is not None or target is not None):
         raise UserError(f"give either {prefix}pairs, or {prefix}source and {prefix}target")
-    if isinstance(pairs, str | FileName):
-        return PairsFile(pairs, columns)
+    if columns and languages:
+        raise UserError("--columns and --languages both pick the source and the target; give one of them")
+    if isinstance(columns or languages, str):
+        raise UserError("give the source's column and the target's in a list, such as ['en', 'de']")
+    parts: list[Any]
     if pairs is not None:
-        return PairsInMemory(pairs)
-    if source is not None and target is not None:
-        return AlignedFiles(source, target)
-    if source is not None or target is not None:
+        tables = [pairs] if is_path(pairs) or is_in_memory(pairs) else list(pairs)
+        if is_in_memory(tables) and tables[0] is not pairs:  # a generator of dicts
+            tables = [tables]
+        if not tables or not all(is_path(table) or is_in_memory(table) for table in tables):
+            return PairsInMemory(tables)
+        for table in tables:
+            refuse_text_as_path(table, remedy)
+        flag = "--languages" if languages else "--columns"
+        parts = [PairsTable(table, columns or languages, format, flag) for table in tables]
+    elif source is not None and target is not None:
+        sources, targets = _as_list(source), _as_list(target)
+        for path in *sources, *targets:
+            if not is_path(path):
+                raise UserError(f"{prefix}source and {prefix}target take the names of files; {remedy}")
+            refuse_text_as_path(path, remedy)
+        if len(sources) != len(targets) or not sources:
+            raise UserError(
+                f"{prefix}source has {counted(len(sources), 'file')} and {prefix}target {len(targets)}; "
+                "give a file of targets for each"
+            )
+        parts = [AlignedFiles(a, b, format.encoding) for a, b in zip(sources, targets, strict=True)]
+    elif source is not None or target is not None:
         raise UserError(f"{prefix}source and {prefix}target go together; give both")
-    return None
+    else:
+        return None
+    return parts[0] if len(parts) == 1 else SeveralCorpora(parts)
+
+
+def _as_list(paths: Any) -> list[Any]:
+    return [paths] if is_path(paths) else list(paths)

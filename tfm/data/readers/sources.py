@@ -1,54 +1,63 @@
 """The data flags of a training command, opened: what to train on, and what to validate on if that is given."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfm.data.readers.demo import demo_documents, demo_pairs
-from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split
+from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split, TextColumns
+from tfm.data.readers.files import USUAL, Format
 from tfm.data.readers.pairs import Pair, open_pairs
 from tfm.data.readers.tfds import open_tfds
 from tfm.errors import UserError
 from tfm.runtime.console import say, warn
 from tfm.runtime.paths import PathLike
 
-Pairs = PathLike | Iterable[Sequence[str]]
+Pairs = PathLike | Iterable[Any]
 
 
 class PairSources(NamedTuple):
-    source: PathLike | None
-    target: PathLike | None
+    source: Paths | None
+    target: Paths | None
     pairs: Pairs | None
     columns: Sequence[int | str] | None
-    valid_source: PathLike | None
-    valid_target: PathLike | None
+    valid_source: Paths | None
+    valid_target: Paths | None
     valid_pairs: Pairs | None
     tfds: str | None
     languages: Sequence[str] | None
+    format: Format = USUAL
 
     def open(self) -> tuple[Iterable[Pair], Iterable[Pair] | None]:
-        if self.columns and self.pairs is None and self.valid_pairs is None:
+        tables = self.pairs is not None or self.valid_pairs is not None
+        if self.columns and not tables:
             raise UserError("--columns picks from a file of pairs; give --pairs too")
-        training = open_pairs(self.source, self.target, self.pairs, self.columns)
+        if self.languages and not tables and not self.tfds:
+            raise UserError("--languages picks from --pairs or --tfds; give one of them too")
+        reading = self.columns, None if self.tfds else self.languages, self.format
+        training = open_pairs(self.source, self.target, self.pairs, *reading)
         valid = None
-        if (self.tfds and training is not None) or (self.languages and not self.tfds):
+        if self.tfds and training is not None:
             raise UserError("--tfds and --languages go together, in place of --pairs, --source and --target")
         if self.tfds:
             training, valid = open_tfds(self.tfds, self.languages or ())
         if training is None:
             training = demo_pairs()
             say("no data given: using the demo corpus, English to Chinese (Tatoeba contributors, CC BY 2.0)")
-        given = open_pairs(self.valid_source, self.valid_target, self.valid_pairs, self.columns, prefix="--valid-")
+        given = open_pairs(self.valid_source, self.valid_target, self.valid_pairs, *reading, prefix="--valid-")
         return training, valid if given is None else given
 
 
 class TextSources(NamedTuple):
-    text: Paths | None
-    valid_text: Paths | None
+    text: Any
+    valid_text: Any
     documents: Split | None
     tfds: str | None
+    columns: TextColumns | None = None
+    format: Format = USUAL
 
     def open(self) -> tuple[Paragraphs, Paragraphs | None]:
-        valid = None if self.valid_text is None else Documents(self.valid_text, self.documents)
+        reading = self.documents, self.columns, self.format
+        valid = None if self.valid_text is None else Documents(self.valid_text, *reading)
         if self.tfds:
             if self.text is not None:
                 raise UserError("give either --text or --tfds")
@@ -56,7 +65,7 @@ class TextSources(NamedTuple):
             return records, valid or valid_records
         if self.text is None:
             say("no text given: using the demo corpus, State of the Union addresses (public domain)")
-        training = demo_documents() if self.text is None else Documents(self.text, self.documents)
+        training = demo_documents() if self.text is None else Documents(self.text, *reading)
         if valid and (shared := {file.resolve() for file in valid.files} & {file.resolve() for file in training.files}):
             warn(f"{min(shared)} is in both --text and --valid-text, so validation scores will be too good")
         return training, valid

@@ -1,29 +1,33 @@
-"""Questions and answers, as SQuAD 1.1 and 2.0 lay them out, or as JSON Lines with a question a line."""
+"""Questions and answers, as SQuAD 1.1 and 2.0 lay them out, or as a table with a question a row."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tfm.data.readers.examples import Example
-from tfm.data.readers.text import read_json_lines, read_lines
+from tfm.data.readers.files import USUAL, Format, file_kind, suffixes
+from tfm.data.readers.records import as_cell
+from tfm.data.readers.tables import ExtraCells, Table, find_records, name_of
+from tfm.data.readers.text import parse_json, read_json_lines, read_lines
 from tfm.errors import UserError
 from tfm.runtime.console import counted, warn
 from tfm.runtime.paths import PathLike
 
 Record = dict[str, Any]
+NOWHERE = -1
 
 
 class Answer(NamedTuple):
     text: str
-    start: int
+    start: int  # NOWHERE for a reference that is no span of the context
 
 
-def read_squad(path: PathLike) -> list[Example]:
-    """An example's texts are a question and its context, and its label is its answers: none if it has no answer."""
+def read_squad(data: Any, format: Format = USUAL) -> list[Example]:
+    """An example's texts are a question and its context. Its label is its answers, if any, with the spans first."""
     examples, moved = [], []
-    for line, record in _records(path):
-        example = Example((), (), str(path), (line,))
+    for line, record in _records(data, format):
+        example = Example((), (), name_of(data), (line,))
         try:
             question, context, given = record["question"], record["context"], _answers(record)
             (question + context + "".join(text for text, _ in given)).encode()
@@ -33,12 +37,13 @@ def read_squad(path: PathLike) -> list[Example]:
             raise UserError(
                 f"{example.where()} has a question, context, answer or answer_start of the wrong type"
             ) from None
-        answers = tuple(locate(text, start, context, question, example.where()) for text, start in given)
+        located = [locate(text, start, context) for text, start in given]
+        answers = tuple(sorted(located, key=lambda answer: answer.start == NOWHERE))
         examples.append(example._replace(texts=(question, context), label=answers))
-        if any(b is not None and not context.startswith(a, b) for a, b in given):
+        if any(b is not None and a in context and not context.startswith(a, b) for a, b in given):
             moved.append(example)
     if not examples:
-        raise UserError(f"{path} has no questions: the data is empty")
+        raise UserError(f"{name_of(data)} has no questions: the data is empty")
     if moved:
         warn(
             f"{moved[0].where()} has an answer_start that is not where its answer is "
@@ -47,36 +52,67 @@ def read_squad(path: PathLike) -> list[Example]:
     return examples
 
 
-def locate(text: str, start: int | None, context: str, question: str, where: str) -> Answer:
+def locate(text: str, start: int | None, context: str) -> Answer:
     text = text.strip()
     indices = [match.start() for match in re.finditer(f"(?={re.escape(text)})", context)] if text else []
-    if not indices:
-        raise UserError(f"{where} answers {question[:60]!r} with {text[:60]!r}, which is not in its context")
-    return Answer(text, min(indices, key=lambda place: abs(place - (start or 0))))
+    return Answer(text, min(indices, key=lambda place: abs(place - (start or 0)), default=NOWHERE))
+
+
+def require_span(example: Example) -> None:
+    if example.label and example.label[0].start == NOWHERE:
+        question, answer = example.texts[0][:60], example.label[0].text[:60]
+        raise UserError(f"{example.where()} answers {question!r} with {answer!r}, which is not in its context")
 
 
 def _answers(record: Record) -> list[tuple[str, int | None]]:
     if str(record.get("is_impossible")).lower() == "true":
         return []
+    if "answer" in record and "answers" not in record:  # a table's one column
+        start = as_cell(record.get("answer_start"))
+        return [(text, int(float(start)) if start else None)] if (text := as_cell(record["answer"])) else []
     answers = record["answers"]
     if isinstance(answers, dict):
-        starts = answers.get("answer_start") or [None] * len(answers["text"])
-        answers = [{"text": text, "answer_start": start} for text, start in zip(answers["text"], starts, strict=True)]
+        texts, starts = list(answers["text"]), answers.get("answer_start")
+        starts = [None] * len(texts) if starts is None or not len(starts) else starts
+        answers = [{"text": text, "answer_start": start} for text, start in zip(texts, starts, strict=True)]
     starts = [None if answer.get("answer_start") is None else int(answer["answer_start"]) for answer in answers]
-    return [(answer["text"], start) for answer, start in zip(answers, starts, strict=True)]
+    return [(_text(answer["text"]), start) for answer, start in zip(answers, starts, strict=True)]
 
 
-def _records(path: PathLike) -> Iterator[tuple[int, Record]]:
+def _text(answer: Any) -> Any:
+    """A program that has passed a year through a spreadsheet writes 1932.0."""
+    if isinstance(answer, float) and answer.is_integer():
+        answer = int(answer)
+    return str(answer) if isinstance(answer, int | float) else answer
+
+
+def _lowered(record: Mapping[Any, Any]) -> Record:
+    return {str(key).lower(): value for key, value in record.items()}
+
+
+def _records(data: Any, format: Format) -> Iterator[tuple[int, Record]]:
     """Each question with its context, and the line that it stands on."""
-    raw = "\n".join(read_lines(path))
+    if records := find_records(data, format, json=False):
+        yield from ((line, _lowered(record)) for line, record in records())
+    elif file_kind(data) == "spreadsheet" or format.separator or {".csv", ".tsv"} & set(suffixes(data)):
+        rows = [row for row in Table(data, format) if not row.blank]
+        for row in rows[1:]:
+            ExtraCells(data, len(rows[0].cells), allowed=False).check(row)
+            yield row.line, _lowered(dict(zip(rows[0].cells, row.cells, strict=False)))
+    else:
+        yield from _json_records(data, format.encoding)
+
+
+def _json_records(path: PathLike, encoding: str | None) -> Iterator[tuple[int, Record]]:
+    raw = "\n".join(read_lines(path, encoding))
     if not raw.strip():
         return
     try:
-        whole = json.loads(raw, object_hook=lambda record: {key.lower(): value for key, value in record.items()})
+        whole = parse_json(raw, path, object_hook=_lowered)
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise UserError(f"{path}, line {error.lineno}, is not valid JSON: {error.msg}") from None
-        yield from ((line, {k.lower(): v for k, v in record.items()}) for line, record in read_json_lines(path))
+        yield from ((line, _lowered(record)) for line, record in read_json_lines(path, encoding))
         return
     marks = re.finditer(r'(?<!\\)"question"\s*:', raw, re.IGNORECASE)
     line, place = 1, 0

@@ -1,22 +1,22 @@
-"""Rows of a TSV, CSV or JSON Lines file, as people and spreadsheets save them."""
+"""The one reader of tables: any file or object with columns, as rows of text."""
 
-import csv
-import json
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
-from tfm.data.readers.text import first_lines, is_json, read_json_lines, read_lines
-from tfm.errors import UserError
+from tfm.data.readers.delimited import Delimited
+from tfm.data.readers.files import USUAL, Format, file_kind, is_path
+from tfm.data.readers.records import Records, as_cell, flattened, memory_records, parquet_records, seekable
+from tfm.data.readers.text import fingerprint, is_json, read_json_lines, read_lines
+from tfm.errors import UserError, first_line
+from tfm.runtime.console import counted, warn
+from tfm.runtime.extras import require
 from tfm.runtime.paths import PathLike
 
-SAMPLE_ROWS, LONGEST_CELL = 200, 2**24
-# The line number of the header that the keys of JSON Lines make.
+# The line number of the header that the names of records' fields make.
 KEYS_LINE = 0
-_EXCEL_HINT = re.compile(r"sep=(.)\s*")
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+MOST_FIELDS = 2000
 
 
 class Row(NamedTuple):
@@ -28,116 +28,140 @@ class Row(NamedTuple):
         return not any(self.cells)
 
 
-def read_rows(path: PathLike, spaced: bool = False) -> Iterator[Row]:
-    """Every row, blank ones too, with its cells stripped. With `spaced`, spaces part the cells if nothing else does."""
-    sample = first_lines(path, SAMPLE_ROWS)
-    if not sample:
-        return
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
-    if is_json(sample) and not spaced:
-        rows = _json_rows(path)
-    elif (separator := _separator(path, sample)) == "\t" and not _has_cells_of_several_lines(sample):
-        rows = _tab_rows(path, sample)
-    elif separator:
-        rows = _csv_rows(path, separator)
-    elif spaced:
-        rows = enumerate((re.split("[ \t]+", line.rstrip(" \t")) for line in read_lines(path)), 1)
-    else:
-        first = next(number for number, text in enumerate(read_lines(path), 1) if text.strip())
-        raise UserError(f"{path}, from line {first} on, has no columns; part them with tabs, or save it as CSV")
-    for line, cells in rows:
-        if line > 1 or not _EXCEL_HINT.fullmatch(sample[0]):
-            yield Row(line, [cell.strip() for cell in cells])
+class Table:
+    """Gives every row, blank ones too, with its cells stripped, any number of times.
+
+    If its fields have names, `records` gives them as they are, and the first row is of those names. With `spaced`,
+    spaces part the cells of a text file if nothing else does. With `lone_column`, one column will do.
+    """
+
+    def __init__(self, data: Any, format: Format = USUAL, spaced: bool = False, lone_column: bool = False) -> None:
+        self._data, self._format = data, format
+        self.records = find_records(data, format, json=not spaced)
+        self._rows: Callable[[], Iterable[tuple[int, list[str]]]]
+        if self.records:
+            self._rows = partial(self._record_rows, self.records)
+        elif file_kind(data) == "spreadsheet":
+            self._rows = _sheet_rows(data).__iter__
+        elif (text := Delimited(data, format)).separator or lone_column:
+            self._rows = text.__iter__
+        elif spaced:
+            self._rows = self._spaced_rows
+        else:
+            first = next(number for number, line in enumerate(read_lines(data, format.encoding), 1) if line.strip())
+            raise UserError(
+                f"{data}, from line {first} on, has no columns; "
+                "part them with tabs, save it as CSV, or give --separator"
+            )
+
+    def __str__(self) -> str:
+        return name_of(self._data)
+
+    def __iter__(self) -> Iterator[Row]:
+        return (Row(line, [cell.strip() for cell in cells]) for line, cells in self._rows())
+
+    def fingerprint(self) -> list[object] | None:
+        return [fingerprint([self._data]), repr(self._format)] if is_path(self._data) else None
+
+    def _spaced_rows(self) -> Iterator[tuple[int, list[str]]]:
+        lines = read_lines(self._data, self._format.encoding)
+        return enumerate((re.split("[ \t]+", line.rstrip(" \t")) for line in lines), 1)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        assert self.records
+        names: dict[str, None] = {}
+        for line, record in self.records():
+            names |= dict.fromkeys(flattened(record, f"{self}, line {line},"))
+            if len(names) > MOST_FIELDS:
+                raise UserError(f"{self} has over {MOST_FIELDS:,} fields by line {line}; keep those that are needed")
+        parents = {name.rpartition(".")[0] for name in names}  # which are null in some records
+        return [name for name in names if name not in parents or not name]
+
+    def _record_rows(self, records: Callable[[], Records]) -> Iterator[tuple[int, list[str]]]:
+        if self._names:
+            yield KEYS_LINE, self._names
+        for line, record in records():
+            fields = flattened(record, "")
+            yield line, [as_cell(fields.get(name)) for name in self._names]
 
 
-def column_numbers(path: PathLike, first: Row, columns: Sequence[int | str], flag: str) -> list[int]:
+def name_of(data: Any) -> str:
+    return str(data) if is_path(data) else "the given table"
+
+
+def find_records(data: Any, format: Format, json: bool = True) -> Callable[[], Records] | None:
+    """What reads them, if the fields of `data` have names."""
+    if not is_path(data):
+        return partial(memory_records, data)
+    kind = file_kind(data)
+    if kind == "Parquet":
+        return partial(parquet_records, data)
+    if kind == "text" and json and not format.separator:
+        lines = filter(str.strip, read_lines(data, format.encoding))
+        if is_json([next(lines, ""), next(lines, "")]):
+            return partial(read_json_lines, data, format.encoding)
+    return None
+
+
+def _sheet_rows(path: PathLike) -> list[tuple[int, list[str]]]:
+    """Of the first sheet that has any. A spreadsheet keeps 1 as 1.0."""
+    require("python_calamine", "tables", f"{path}, a spreadsheet,")
+    import python_calamine
+
+    with seekable(path) as file:
+        try:
+            book = python_calamine.CalamineWorkbook.from_filelike(file)
+            sheets = [sheet for sheet in map(book.get_sheet_by_name, book.sheet_names) if sheet.start]
+        except python_calamine.CalamineError as error:
+            raise UserError(f"cannot read {path} as a spreadsheet: {first_line(error)}") from None
+    if len(sheets) > 1:
+        warn(f"{path}: only the sheet {sheets[0].name!r} is read, and {counted(len(sheets) - 1, 'other')} not")
+    return [
+        (line, [as_cell(int(x) if isinstance(x, float) and x.is_integer() else x) for x in values])
+        for sheet in sheets[:1]
+        for line, values in enumerate(sheet.to_python(), 1 + (sheet.start or [0])[0])
+    ]
+
+
+def column_numbers(table: object, first: Row, columns: Sequence[int | str], flag: str) -> list[int]:
     """Columns are numbers from 0, or names in the first row, in any letter case."""
-    names = [cell.casefold() for cell in first.cells]
     numbers = []
     for column in map(str, columns):
-        if column.isdecimal() and int(column) < len(names):
+        found = named([cell.casefold() for cell in first.cells], column)
+        if column.isdecimal() and int(column) < len(first.cells):
             numbers.append(int(column))
-        elif names.count(column.casefold()) == 1:
-            numbers.append(names.index(column.casefold()))
+        elif len(found) == 1:
+            numbers += found
         else:
-            where = f"{path}, line {max(first.line, 1)},"
+            where = f"{table}, line {max(first.line, 1)},"
             raise UserError(f"{where} has no single column {column}; give {flag} from {describe_columns(first)}")
     return numbers
+
+
+def named(names: Sequence[str], wanted: str) -> list[int]:
+    """Where it is among names in lower case. The end of a nested field's name will do: `en` for `translation.en`."""
+    wanted = wanted.casefold()
+    whole = [number for number, name in enumerate(names) if name == wanted]
+    return whole or [number for number, name in enumerate(names) if name.endswith("." + wanted)]
 
 
 def describe_columns(row: Row) -> str:
     return ", ".join(f"{number} ({cell[:30]!r})" for number, cell in enumerate(row.cells[:12]))
 
 
-def refuse_extra_cells(path: PathLike, row: Row, width: int) -> None:
-    if any(row.cells[width:]):
-        raise UserError(
-            f"{path}, line {row.line}, has {len(row.cells)} columns where most have {width}; "
-            "remove the separator in its text"
-        )
+class ExtraCells:
+    """Watches for rows with more cells than most. They are refused, unless the user has said which columns to read."""
 
+    def __init__(self, table: object, width: int, allowed: bool) -> None:
+        self._table, self._width, self._allowed = table, width, allowed
+        self._warned = False
 
-def usual_width(rows: Iterable[Sequence[str]]) -> tuple[int, int]:
-    """The commonest number of cells above one, and how many rows have it."""
-    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
-    return widths.most_common(1)[0] if widths else (1, 0)
-
-
-def _separator(path: PathLike, sample: list[str]) -> str | None:
-    if hint := _EXCEL_HINT.fullmatch(sample[0]):
-        return hint[1]
-    if 2 * sum("\t" in line for line in sample) >= len(sample):
-        return "\t"
-    # Sentences are full of commas, so they part columns only where the file says so or nearly every row agrees.
-    try:
-        agreeing = {mark: usual_width(csv.reader(sample, delimiter=mark))[1] for mark in "|;,"}
-    except csv.Error as error:
-        raise UserError(f"{path} cannot be read as a table ({error}); save it with LF or CRLF line ends") from None
-    best = max(agreeing, key=agreeing.__getitem__)
-    nearly_all = 0.9 * len(sample) - (len(sample) > 5)  # one row may be a title
-    needed = 1 if ".csv" in map(str.lower, Path(path).suffixes) else nearly_all
-    return best if agreeing[best] >= needed else None
-
-
-def _json_rows(path: PathLike) -> Iterator[tuple[int, list[str]]]:
-    keys = list(dict.fromkeys(key.casefold() for _, record in read_json_lines(path) for key in record))
-    yield KEYS_LINE, keys
-    for line, record in read_json_lines(path):
-        given = {key.casefold(): value for key, value in record.items() if value is not None}
-        values = (given.get(key, "") for key in keys)
-        yield line, [value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in values]
-
-
-def _has_cells_of_several_lines(sample: list[str]) -> bool:
-    """Whether tabs make ragged lines, which a spreadsheet's quotation marks join into even rows."""
-    if len({line.count("\t") for line in sample}) == 1 or "\r" in "".join(sample):
-        return False
-    rows = list(csv.reader((line + "\n" for line in sample), delimiter="\t"))
-    whole = rows[: len(rows) - (len(sample) == SAMPLE_ROWS)]
-    return len({len(row) for row in whole}) == 1 and not any("\t" in cell for row in whole for cell in row)
-
-
-def _tab_rows(path: PathLike, sample: list[str]) -> Iterator[tuple[int, list[str]]]:
-    """A row for every line. Quotation marks are text, unless the file is quoted as a spreadsheet quotes it."""
-    cells = [cell for line in sample for cell in line.split("\t") if cell]
-    marked = [cell for cell in cells if '"' in cell]
-    quoted = all(map(_QUOTED.fullmatch, marked)) and (
-        any('""' in cell[1:-1] for cell in marked)
-        or all(line.startswith('"') for line in sample)
-        or (any("," in cell for cell in marked) and all('"' in cell for cell in cells if "," in cell))
-    )
-    for number, line in enumerate(read_lines(path), 1):
-        row = line.split("\t")
-        yield number, [cell[1:-1].replace('""', '"') if quoted and _QUOTED.fullmatch(cell) else cell for cell in row]
-
-
-def _csv_rows(path: PathLike, separator: str) -> Iterator[tuple[int, list[str]]]:
-    lines = (line + "\n" for line in read_lines(path))
-    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True)
-    line = 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(f"{path}, line {line}, is not valid CSV ({error}); mend its quotes, or use tabs") from None
+    def check(self, row: Row) -> None:
+        if self._warned or not any(row.cells[self._width :]):
+            return
+        found = f"{self._table}, line {row.line}, has {len(row.cells)} columns where most have {self._width}"
+        if not self._allowed:
+            raise UserError(f"{found}; remove the separator in its text, or name the columns to read")
+        warn(f"{found}; in it and in any like it, only the columns that were asked for are read")
+        self._warned = True

@@ -1,6 +1,7 @@
 """Tagging schemes. IOB1, IOB2, IOBES, BILOU and BMES all become IOB2."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,17 @@ def marks_entities(tags: Iterable[str]) -> bool:
     kinds = set(tags)
     typed = [tag for tag in kinds if is_entity_tag(tag) and len(tag) > 1]
     return 2 * len(typed) >= len(kinds) or {tag.upper() for tag in kinds} == {"B", "I", OUTSIDE}
+
+
+def lacks_prefixes(tags: Iterable[str]) -> bool:
+    """Whether these are entities' bare kinds, as in `PER PER O`. Among parts of speech, an `O` is not the commonest."""
+    counts = Counter(tags)
+    return len(counts) > 1 and counts.most_common(1)[0][0] == OUTSIDE and not marks_entities(counts)
+
+
+def with_prefixes(tags: Sequence[str]) -> tuple[str, ...]:
+    """A run of one kind is one entity."""
+    return tuple(tag if tag == OUTSIDE or (is_entity_tag(tag) and len(tag) > 1) else f"I-{tag}" for tag in tags)
 
 
 def entities(tags: Sequence[str]) -> list[Entity]:

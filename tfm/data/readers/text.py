@@ -1,55 +1,85 @@
-"""Lines of UTF-8 text, from plain or gzipped files."""
+"""Lines of text, and JSON."""
 
-import contextlib
-import gzip
 import hashlib
+import io
 import json
 import re
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tfm.data.readers.files import kind_of, open_bytes
 from tfm.errors import UserError
 from tfm.runtime.paths import PathLike, as_path
 
 T = TypeVar("T")
+MOST_NESTING = 100
+LONGEST_INPUT = 1_000_000  # characters in a text that a model is to read
 _JSON_START = re.compile(r'\s*(\{\s*("[^"]*"\s*:|$)|\[\s*(\{|$))')
 
 
-def read_lines(path: PathLike) -> Iterator[str]:
+def read_lines(path: PathLike, encoding: str | None = None, exact: bool = False) -> Iterator[str]:
+    with open_bytes(path) as file:
+        if (kind := kind_of(file, path)) != "text":
+            raise UserError(f"{path} is a {kind} file, and lines of text are needed here; give it where a table goes")
+        yield from decode_lines(file, str(path), encoding, exact)
+
+
+def decode_lines(file: Any, name: str, encoding: str | None = None, exact: bool = False) -> Iterator[str]:
+    """Only LF ends a line, so a lone CR or U+2028 in one file cannot shift it against another.
+
+    If `exact`, a line keeps its end, and only the first loses a BOM.
+    """
+    lines, number = io.TextIOWrapper(file, encoding or "utf-8", newline="\n"), 0
     try:
-        unpacked = gzip.open if Path(path).suffix.lower() == ".gz" else contextlib.nullcontext
-        with as_path(path).open("rb") as file, unpacked(file) as lines:
-            yield from decode_lines(lines, str(path))
-    except (OSError, EOFError, zlib.error) as error:
-        raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+        for number, line in enumerate(lines, 1):
+            if "\0" in line:
+                raise UserError(f"{name}, line {number}, holds a NUL, as UTF-16 does; if it is, give --encoding utf-16")
+            if exact:
+                yield line.removeprefix("\ufeff") if number == 1 else line
+            else:
+                yield line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            number += error.object.count(b"\n", 0, error.start)
+        raise UserError(
+            f"{name}, line {number + 1}, is not {encoding or 'UTF-8'} text; "
+            "give its --encoding, such as gbk, utf-16 or cp1252, or save it as UTF-8"
+        ) from None
+    finally:
+        if not lines.closed:
+            lines.detach()  # the file is the caller's to close
 
 
-def decode_lines(lines: Iterable[bytes], name: str) -> Iterator[str]:
-    """Only LF ends a line, so a lone CR or U+2028 in one file cannot shift it against another."""
-    for number, line in enumerate(lines, 1):
-        try:
-            text = line.decode().removeprefix("\ufeff")
-        except UnicodeDecodeError:
-            raise UserError(f"{name}, line {number}, is not UTF-8 text; save the file as UTF-8") from None
-        if "\0" in text:
-            raise UserError(f"{name}, line {number}, holds a NUL byte, as UTF-16 does; save the file as UTF-8")
-        yield text.removesuffix("\n").removesuffix("\r")
-
-
-def first_lines(path: PathLike, count: int) -> list[str]:
+def first_lines(path: PathLike, count: int, encoding: str | None = None) -> list[str]:
     """The first lines that are not blank, by which a reader knows a file's format."""
-    lines = list(islice(filter(str.strip, read_lines(path)), count))
+    lines = list(islice(filter(str.strip, read_lines(path, encoding)), count))
     if len(lines) == 1 and "\r" in lines[0].strip():
         raise UserError(f"{path} ends its lines with CR alone; save it with LF or CRLF line ends")
     return lines
 
 
+def parse_json(text: str, where: object, **options: Any) -> Any:
+    """`json.loads`, with a limit on nesting that leaves room to walk the result."""
+    try:
+        value = json.loads(text, **options)
+        level = [value] if text.count("[") + text.count("{") > MOST_NESTING else []
+        for _ in range(MOST_NESTING):
+            if not level:
+                break
+            inner = (item for x in level for item in (x.values() if isinstance(x, dict) else x))
+            level = [item for item in inner if isinstance(item, dict | list)] if isinstance(value, dict | list) else []
+        if level:
+            raise RecursionError
+    except RecursionError:
+        raise UserError(f"{where} is JSON that is nested more than {MOST_NESTING} deep; flatten it") from None
+    return value
+
+
 def read_json(path: PathLike) -> dict[str, Any]:
     try:
-        value = json.loads("\n".join(read_lines(path)))
+        value = parse_json("\n".join(read_lines(path)), path)
     except json.JSONDecodeError as error:
         raise UserError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(value, dict):
@@ -62,28 +92,34 @@ def is_json(start: list[str]) -> bool:
     return any(map(_JSON_START.match, start[:2]))
 
 
-def read_json_lines(path: PathLike) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_json_lines(path: PathLike, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
     """The line number and the object of each line that is not blank."""
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip():
             try:
-                record = dict(**json.loads(line))
+                record = dict(**parse_json(line, f"{path}, line {number},"))
                 if "\\ud" in line.lower():
                     json.dumps(record, ensure_ascii=False).encode()  # fails on half of a surrogate pair
+            except UserError:
+                raise
             except (ValueError, TypeError):
                 raise UserError(f"{path}, line {number}, is not a whole JSON object; write one a line") from None
             yield number, record
 
 
 def as_lines(lines: Iterable[T]) -> list[T]:
+    """The input to a model: each a text, or a few."""
     if isinstance(lines, str):
         raise UserError("give a list of lines, not one string")
-    return list(lines)
+    listed = list(lines)
+    for line in listed:
+        require_short(line if isinstance(line, list | tuple) else [line], "a line")
+    return listed
 
 
-def require_rereadable(path: PathLike) -> None:
-    if Path(path).is_fifo() or Path(path).is_char_device():
-        raise UserError(f"{path} is a pipe or a device, and it has to be read more than once; save it to a file")
+def require_short(texts: Iterable[object], what: str) -> None:
+    if (size := sum(len(text) for text in texts if isinstance(text, str))) > LONGEST_INPUT:
+        raise UserError(f"{what} has {size:,} characters, and {LONGEST_INPUT:,} are the most; split it")
 
 
 def fingerprint(files: Iterable[PathLike]) -> str:

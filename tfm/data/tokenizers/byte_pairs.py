@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import tokenizers
 from tokenizers.pre_tokenizers import ByteLevel
@@ -23,6 +23,7 @@ FILES = ("tokenizer.json", "vocab.json", "merges.txt")
 
 
 class BytePairs:
+    files: ClassVar[tuple[str, ...]] = FILES[:1]
     unknown_id = -1  # bytes spell every text
     reads_ahead = False
 

@@ -7,7 +7,7 @@ import struct
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import regex
 
@@ -23,15 +23,20 @@ FILE = "words.json"
 SPELLING_BYTES = 24
 # Letters and digits with their marks, or one other character that is not a space or a control.
 _WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*|[^\s\p{Cc}\p{Cf}]\p{M}*")
+_PHRASE = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*(?:_[\p{L}\p{N}][\p{L}\p{N}\p{M}]*)+")
+_PHRASE_OR_WORD = regex.compile(f"{_PHRASE.pattern}|{_WORD.pattern}")
 _HAN_RUN = regex.compile(f"{HAN.pattern}+")
 
 
-def split_words(text: str, segment: bool) -> list[str]:
-    """Chinese words are what stands between spaces and punctuation, or with `segment` what jieba finds there."""
-    words = _WORD.findall(text)
+def split_words(text: str, segment: bool, joined: bool = True) -> list[str]:
+    """Chinese words are what stands between spaces and punctuation, or with `segment` what jieba finds there.
+
+    With `joined`, a phrase such as `ice_cream` is one word.
+    """
+    words = (_PHRASE_OR_WORD if joined and "_" in text else _WORD).findall(text)
     if not segment:
         return words
-    return [part for word in words for part in (_cut(word) if HAN.search(word) else [word])]
+    return [part for word in words for part in (_cut(word) if HAN.search(word) and "_" not in word else [word])]
 
 
 def _cut(run: str) -> Iterable[str]:
@@ -44,6 +49,10 @@ def _cut(run: str) -> Iterable[str]:
 
 def are_chinese(words: Sequence[str]) -> bool:
     return sum(len(word) > 1 and bool(HAN.search(word)) for word in words) > 0.05 * len(words)
+
+
+def are_joined(words: Sequence[str]) -> bool:
+    return any(_PHRASE.fullmatch(word) for word in words if "_" in word)
 
 
 def needs_segmenter(sample: str) -> bool:
@@ -73,11 +82,12 @@ class Lexicon:
     """Id 0 is any word that is not among `words`. It also stands before a text, for the whole of it."""
 
     SPECIAL: tuple[str, ...] = ("<unk>",)
+    files: ClassVar[tuple[str, ...]] = (FILE,)
     unknown_id: Any = 0
     reads_ahead = True
 
-    def __init__(self, words: Sequence[str], lowercase: bool, segment: bool) -> None:
-        self.words, self.lowercase, self.segment = list(words), lowercase, segment
+    def __init__(self, words: Sequence[str], lowercase: bool, segment: bool, joined: bool = False) -> None:
+        self.words, self.lowercase, self.segment, self.joined = list(words), lowercase, segment, joined
         self._pieces = [*self.SPECIAL, *words]
         self._ids = {word: id for id, word in enumerate(words, len(self.SPECIAL))}
 
@@ -97,12 +107,12 @@ class Lexicon:
         say(
             f"the vocabulary has {kept:,} of {len(counts):,} words: those seen {counts[common[kept - 1]]} times or more"
         )
-        return cls(common[:kept], lowercase, segment)
+        return cls(common[:kept], lowercase, segment, joined=True)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         file = as_path(path) / FILE if as_path(path).is_dir() else as_path(path)
-        if set(saved := read_json(file)) != {"words", "lowercase", "segment"}:
+        if set(saved := read_json(file)) - {"joined"} != {"words", "lowercase", "segment"}:
             raise UserError(f"{file} is not the {FILE} of a run")
         return cls(**saved)
 
@@ -141,8 +151,8 @@ class Lexicon:
 
     def _found(self, text: str) -> Found:
         """A vocabulary from elsewhere may have words that we would split, such as `U.S.`; those stay whole."""
-        known, segment = self.find, self.segment
-        words = [word for chunk in text.split() for word in ([chunk] if known(chunk) else split_words(chunk, segment))]
+        known, rules = self.find, (self.segment, self.joined)
+        words = [word for chunk in text.split() for word in ([chunk] if known(chunk) else split_words(chunk, *rules))]
         return Found(text, words, self._tokens(words))
 
     def _tokens(self, words: list[str]) -> list[Any]:
@@ -150,6 +160,8 @@ class Lexicon:
 
     def _json(self) -> bytes:
         saved = {"lowercase": self.lowercase, "segment": self.segment, "words": self.words}
+        if self.joined:  # a vocabulary from before that rule keeps its digest
+            saved["joined"] = True
         return json.dumps(saved, ensure_ascii=False).encode()
 
 

@@ -1,7 +1,7 @@
 """What a tokenizer does. A token is an id or, for a model that reads spellings, a tuple that starts with one."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 from tfm.runtime.paths import Path, PathLike
 
@@ -43,6 +43,8 @@ class Segment(NamedTuple):
 
 
 class Tokenizer(Protocol):
+    files: ClassVar[tuple[str, ...]]  # that `load` reads, of those that `save` writes
+
     @classmethod
     def load(cls, path: PathLike) -> Self: ...
 

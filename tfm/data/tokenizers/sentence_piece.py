@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 import numpy as np
 import sentencepiece
@@ -18,6 +19,8 @@ _RESERVED_PIECES = 4 + 256
 
 
 class SentencePiece:
+    files: ClassVar[tuple[str, ...]] = (FILE,)
+
     def __init__(self, model: bytes) -> None:
         self.model = model
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)

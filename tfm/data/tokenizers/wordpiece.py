@@ -5,7 +5,7 @@ import json
 import string
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import sentencepiece
@@ -25,6 +25,7 @@ FILES = ("tokenizer.json", "vocab.txt", "tokenizer_config.json")
 
 
 class WordPiece:
+    files: ClassVar[tuple[str, ...]] = (FILES[0], FILES[2])
     reads_ahead = True
 
     def __init__(

@@ -1,7 +1,6 @@
 """Multiple choice: the model reads the context with each choice, and a softmax runs over their scores."""
 
 from collections.abc import Sequence
-from os import PathLike as FileName
 from string import ascii_uppercase
 from typing import Any
 
@@ -12,10 +11,9 @@ from jaxtyping import Array, Float
 from scipy.special import softmax
 
 from tfm.data.datasets.windows import Window, WindowBatch
-from tfm.data.readers.examples import Columns, Example, from_python
-from tfm.data.readers.labelled import read_labelled
+from tfm.data.readers.examples import Columns, Example, spelling
+from tfm.data.readers.labelled import read_all
 from tfm.errors import UserError
-from tfm.inference.problems.labels import spelling
 from tfm.inference.problems.problem import Data, Logits, Metadata, Prediction, Problem, Reading
 from tfm.inference.problems.texts import as_segments
 from tfm.layers.attention import MASKED
@@ -110,16 +108,15 @@ class Choosing(Problem):
 
 
 def _read(data: Data, columns: Columns, earlier: Any) -> tuple[list[Example], Any]:
-    if isinstance(data, str | FileName):
-        examples, layout = read_labelled(data, columns, False, earlier, most_texts=MOST_CHOICES + 1)
-        names = [name.strip().upper() for name in layout["names"] or ()][:-1]
-        if {"A", "B"} <= set(names) and not columns.text and names[1:] != list(ascii_uppercase[: len(names) - 1]):
-            raise UserError(
-                f"the texts of {data} are not one context and then A, B, ...; pick them with --text-columns"
-            )
-    else:
-        form = "a context, its choices and the number of the right one"
-        examples, layout = from_python(data, lambda *row: (row[:-1], str(row[-1])), form), None
+    form = "a context, its choices and the number of the right one"
+    examples, layout = read_all(
+        data, columns, earlier, lambda *row: (row[:-1], str(row[-1])), form, numeric=False, most_texts=MOST_CHOICES + 1
+    )
+    names = [name.strip().upper() for name in (layout and layout["names"]) or ()][:-1]
+    if {"A", "B"} <= set(names) and not columns.text and names[1:] != list(ascii_uppercase[: len(names) - 1]):
+        raise UserError(
+            f"the texts of {examples[0].source} are not one context and then A, B, ...; pick them with --text-columns"
+        )
     return list(map(_checked, examples)), layout
 
 

@@ -8,13 +8,15 @@ from jaxtyping import Array, Float
 from scipy.special import softmax
 
 from tfm.data.datasets.windows import WindowBatch
-from tfm.data.readers.examples import Columns, Example
+from tfm.data.readers.examples import Columns, Example, spelling
 from tfm.errors import UserError
-from tfm.inference.problems.labels import Labels, respelled, spelling
+from tfm.inference.problems.labels import Labels, respelled
 from tfm.inference.problems.problem import Data, Logits, Metadata, Prediction, Reading
 from tfm.inference.problems.texts import TextProblem
 from tfm.metrics.classes import class_scores
 from tfm.runtime.console import counted, listed, say, warn
+
+NO_LABEL = (-1, -100, "-", "?", "nan", "n/a", "null")
 
 
 class Classification(TextProblem):
@@ -53,6 +55,11 @@ class Classification(TextProblem):
             first, count = alone[0], counted(len(alone), "such label")
             remedy = "; give --header if it is a header" if first is examples[0] else ""
             warn(f"{first.where()} is the only example of {first.label!r} ({count}){remedy}")
+        if mark := _unlabelled(members):
+            warn(
+                f"{members[mark][0].where()} has the label {mark!r} ({counted(len(members[mark]), 'row')} in all), "
+                f"which is read as a class; if it marks rows that have no label, give --ignore-label={mark}"
+            )
         labels = sorted(members, key=lambda label: (isinstance(spelling(label), str), spelling(label)))
         say("classes: " + listed([f"{label} ({len(members[label]):,})" for label in labels], 12))
         return examples, metadata | {"labels": labels}
@@ -87,3 +94,14 @@ class Classification(TextProblem):
 
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
         return class_scores([e.label for e in examples], [p["label"] for p in predictions], self.labels.names)
+
+
+def _unlabelled(members: dict[str, list[Example]]) -> str | None:
+    """A label that data sets give to rows with none. Beside 1 alone, or as common as 0 and 1, -1 is a sentiment."""
+    for label, some in members.items():
+        others = {spelling(other): len(rows) for other, rows in members.items() if other != label}
+        scale = set(others) <= {0, 1} and 2 * len(some) >= min(others.values())
+        negative = any(isinstance(other, int) and other < 0 for other in others)
+        if len(others) > 1 and spelling(label) in NO_LABEL and not (spelling(label) == -1 and (scale or negative)):
+            return label
+    return None

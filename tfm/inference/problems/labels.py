@@ -1,18 +1,10 @@
 """The names of a head's classes."""
 
-import re
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
+from tfm.data.readers.examples import spelling
 from tfm.errors import UserError
 from tfm.runtime.console import listed
-
-
-def spelling(label: str) -> str | int:
-    """Equal for labels that a typist or a spreadsheet would take for one: `Spam` and `spam`, 1 and 1.0."""
-    label = unicodedata.normalize("NFKC", label).rstrip(".。") or label
-    whole = re.fullmatch(r"(0|-?[1-9]\d*)([.,]0)?", label)
-    return int(whole[1]) if whole else label.casefold()
 
 
 def respelled(labels: Iterable[tuple[str, Callable[[], str]]]) -> str | None:

@@ -13,11 +13,12 @@ from jaxtyping import Array, Float
 from tfm.config import Config, option
 from tfm.data.datasets.windows import Window, WindowBatch
 from tfm.data.readers.examples import Columns, Example
+from tfm.data.readers.text import require_short
 from tfm.data.tokenizers.protocol import BackboneTokenizer
 from tfm.errors import UserError
 from tfm.runtime.paths import PathLike
 
-Data = PathLike | Iterable[Sequence[Any]]
+Data = PathLike | Iterable[Any]  # files, tables in memory, or tuples
 Metadata = dict[str, Any]  # what the training file showed, such as its labels; saved with the model, as JSON
 Prediction = dict[str, Any]
 Logits = Float[Array, "batch indices outputs"]
@@ -59,6 +60,15 @@ class Problem(ABC):
     ) -> Self:
         """From the `options` that a run or a published head has stored."""
         return cls(metadata, cls.Options.from_stored(options), tokenizer, limit)
+
+    @classmethod
+    def training_examples(cls, data: Data, columns: Columns) -> tuple[list[Example], Metadata]:
+        examples, metadata = cls.read_training(data, columns)
+        return _short(examples), metadata | ({"ignored": columns.ignored} if columns.ignored else {})
+
+    def examples(self, data: Data, columns: Columns) -> list[Example]:
+        """To score on. Labels that training ignored are ignored here too."""
+        return _short(self.read(data, columns._replace(ignored=columns.ignored or self.metadata.get("ignored"))))
 
     @classmethod
     @abstractmethod
@@ -120,3 +130,9 @@ class Problem(ABC):
 
     def classes(self, example: Example) -> Iterable[Hashable]:
         return ()
+
+
+def _short(examples: list[Example]) -> list[Example]:
+    for example in examples:
+        require_short(example.texts, example.where())
+    return examples

@@ -3,7 +3,6 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os import PathLike as FileName
 from typing import Any, NamedTuple
 
 import jax
@@ -14,9 +13,10 @@ from scipy.special import logsumexp
 
 from tfm.config import option
 from tfm.data.datasets.windows import Window, WindowBatch, capacity, sliding
-from tfm.data.readers.examples import Columns, Example, from_python
-from tfm.data.readers.squad import locate, read_squad
-from tfm.data.sentences import is_chinese
+from tfm.data.readers.examples import Columns, Example, from_python, sources
+from tfm.data.readers.files import USUAL
+from tfm.data.readers.squad import NOWHERE, locate, read_squad, require_span
+from tfm.data.sentences import is_chinese, is_unspaced
 from tfm.errors import UserError
 from tfm.inference.problems.problem import Data, FinetuningConfig, Logits, Metadata, Prediction, Problem, Reading
 from tfm.layers.attention import MASKED
@@ -62,6 +62,8 @@ class Answering(Problem):
     @classmethod
     def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Metadata]:
         examples = _questions(data, columns)
+        for example in examples:
+            require_span(example)
         if not any(example.label for example in examples):
             raise UserError(f"no question in {examples[0].source} has an answer, so there is nothing to learn")
         return examples, {"unanswerable": not all(example.label for example in examples)}
@@ -103,7 +105,7 @@ class Answering(Problem):
             spans = sliding(len(ids), size - len(asked), self.options.overlap) if ids else []
             answer = _answer_tokens(example, offsets)
             windows = [self._window(asked, ids, span, answer, example.label is not None) for span in spans]
-            if example.label and all(window.targets[0][0] for window in windows):
+            if example.label and example.label[0].start != NOWHERE and all(window.targets[0][0] for window in windows):
                 unseen.append(example)
             readings.append(Reading(windows, Context(offsets, spans)))
         for some, fault in (
@@ -147,9 +149,10 @@ class Answering(Problem):
         return {"answer": context[start:end], "start": start, "end": end, "score": _probability(total, logits[chosen])}
 
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
-        chinese = is_chinese("".join(example.texts[1][:200] for example in examples))
+        sample = "".join(example.texts[1][:200] for example in examples)
+        by_characters = is_chinese(sample) or is_unspaced(sample)
         pairs = zip(examples, predictions, strict=True)
-        found = np.array([answer_scores(p["answer"], [a.text for a in e.label], chinese) for e, p in pairs])
+        found = np.array([answer_scores(p["answer"], [a.text for a in e.label], by_characters) for e, p in pairs])
         answerable = np.array([bool(example.label) for example in examples])
 
         def means(rows: np.ndarray) -> dict[str, Any]:
@@ -170,22 +173,29 @@ class Answering(Problem):
 
 
 def _questions(data: Data, columns: Columns) -> list[Example]:
-    if any(column is not None for column in columns):
-        raise UserError("question answering reads SQuAD's JSON, which has no columns; leave out the column flags")
-    if isinstance(data, str | FileName):
-        return read_squad(data)
+    if columns._replace(format=USUAL) != Columns():
+        raise UserError(
+            "question answering finds its fields by their names; leave out the flags for columns and labels"
+        )
+    examples = []
+    for source, is_table in sources(data):
+        examples += read_squad(source, columns.format) if is_table else _of_tuples(source)
+    return examples
+
+
+def _of_tuples(data: list[Any]) -> list[Example]:
     form = "a question, its context and its answer"
     examples = from_python(data, lambda question, context, answer: ((question, context, answer or ""), None), form)
     located = []
     for example in examples:
         question, context, answer = example.texts
-        answers = (locate(answer, None, context, question, example.where()),) if answer else ()
+        answers = (locate(answer, None, context),) if answer else ()
         located.append(example._replace(texts=(question, context), label=answers))
     return located
 
 
 def _answer_tokens(example: Example, offsets: np.ndarray) -> range:
-    if not example.label:
+    if not example.label or example.label[0].start == NOWHERE:
         return range(0)
     text, start = example.label[0]
     return range(np.searchsorted(offsets[:, 1], start, "right"), np.searchsorted(offsets[:, 0], start + len(text)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from os import PathLike as FileName
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ from scipy.special import softmax
 
 from tfm.data.datasets.windows import centred_windows
 from tfm.data.readers.conll import read_conll
-from tfm.data.readers.examples import Columns, Example, from_python
-from tfm.data.readers.tags import OUTSIDE, entities, iob2, is_entity_tag, marks_entities
+from tfm.data.readers.examples import Columns, Example, from_python, sources
+from tfm.data.readers.tags import OUTSIDE, entities, iob2, is_entity_tag, lacks_prefixes, marks_entities, with_prefixes
 from tfm.data.sentences import word_spans
 from tfm.data.tokenizers.words import Words, encode_sentences
 from tfm.errors import UserError
@@ -52,6 +51,9 @@ class Tagging(Problem):
     @classmethod
     def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Metadata]:
         examples = _sentences(data, columns)
+        if lacks_prefixes(tag for example in examples for tag in example.label):
+            say("the tags have no B- or I-, so each run of one tag other than O is read as an entity")
+            examples = [example._replace(label=with_prefixes(example.label)) for example in examples]
         labels = sorted({tag for example in examples for tag in example.label})
         if len(labels) == 1:
             raise UserError(
@@ -67,14 +69,14 @@ class Tagging(Problem):
             say(f"entities: {', '.join(kinds)}")
         else:
             say(f"{counted(len(labels), 'plain tag')}: {listed(labels, 20)}")
-        return examples, {"labels": labels, "columns": columns}
+        return examples, {"labels": labels, "columns": columns[:3]}
 
     def read(self, data: Data, columns: Columns) -> list[Example]:
         earlier = Columns(*self.metadata.get("columns", ()))
-        columns = Columns(
-            columns.text or earlier.text, earlier.label if columns.label is None else columns.label, columns.header
-        )
-        examples = _sentences(data, columns)
+        label = earlier.label if columns.label is None else columns.label
+        examples = _sentences(data, columns._replace(text=columns.text or earlier.text, label=label))
+        if self.has_entities and not marks_entities(tag for example in examples for tag in example.label):
+            examples = [example._replace(label=with_prefixes(example.label)) for example in examples]
         return [self._known(_in_iob2(example) if self.has_entities else example) for example in examples]
 
     def classes(self, example: Example) -> Iterable[str]:
@@ -143,15 +145,18 @@ class Tagging(Problem):
 
 
 def _sentences(data: Data, columns: Columns) -> list[Example]:
-    if isinstance(data, str | FileName):
-        return read_conll(data, columns)
+    if columns.ignored:
+        raise UserError("--ignore-label skips rows of a table, and does not apply to tagging; leave it out")
 
     def tagged(words: Sequence[str], tags: Sequence[Any]) -> tuple[Sequence[str], tuple[str, ...]]:
         if isinstance(words, str) or isinstance(tags, str) or len(words) != len(tags) or not all(map(str, tags)):
             raise ValueError
         return list(words), tuple(map(str, tags))
 
-    return from_python(data, tagged, "a list of words and a list of as many tags")
+    form, examples = "a list of words and a list of as many tags", []
+    for source, is_table in sources(data):
+        examples += read_conll(source, columns) if is_table else from_python(source, tagged, form)
+    return examples
 
 
 def _in_iob2(example: Example) -> Example:

@@ -3,15 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os import PathLike as FileName
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
 
 from tfm.config import option
 from tfm.data.datasets.windows import Window, capacity
-from tfm.data.readers.examples import Columns, Example, from_python
-from tfm.data.readers.labelled import read_labelled
+from tfm.data.readers.examples import Columns, Example
+from tfm.data.readers.labelled import read_all
 from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
 from tfm.inference.problems.problem import Data, FinetuningConfig, Logits, Metadata, Problem, Reading
@@ -42,13 +41,16 @@ class TextProblem(Problem):
 
     @classmethod
     def read_table(cls, data: Data, columns: Columns, metadata: Metadata) -> tuple[list[Example], Metadata]:
-        if isinstance(data, str | FileName):
-            examples, layout = read_labelled(
-                data, columns, cls.numeric, metadata.get("layout"), metadata.get("labels", ())
-            )
-        else:
-            form = "a text, or a pair of texts, followed by its label"
-            examples, layout = from_python(data, lambda *row: (row[:-1], cls.as_label(row[-1])), form), None
+        form = "a text, or a pair of texts, followed by its label"
+        examples, layout = read_all(
+            data,
+            columns,
+            metadata.get("layout"),
+            lambda *row: (row[:-1], cls.as_label(row[-1])),
+            form,
+            numeric=cls.numeric,
+            labels=metadata.get("labels", ()),
+        )
         wanted = metadata.get("texts") or min(2, len(examples[0].texts))
         for example in examples:
             if len(example.texts) != wanted:

@@ -37,11 +37,13 @@ def prepare(
 ) -> Job[FinetuningTask]:
     """`backbone` is the task that pretrained the model to start from."""
     kind = problem_named(name)
-    examples, metadata = kind.read_training(train, columns)
     start = request.start._for_finetuning()
     config, given = start.module.config, dict(request.options)
     run = Run(request.out or "")
     earlier = run.earlier_settings() and run.require_task(name)
+    if earlier and columns.ignored is None:
+        columns = columns._replace(ignored=earlier["facts"].get("ignored"))
+    examples, metadata = kind.training_examples(train, columns)
     # With another --preset, a run goes on under that recipe.
     resumed = earlier if earlier and request.preset in (None, earlier["preset"]) else None
     if resumed:
@@ -117,7 +119,7 @@ def split(
         examples, held = hold_out(examples, problem.options.valid_size, problem.group, problem.classes)
         say(f"held out {counted(len(held), 'example')} to validate on; --valid gives others")
         return examples, held
-    held, seen = problem.read(valid, columns), {example.texts for example in examples}
+    held, seen = problem.examples(valid, columns), {example.texts for example in examples}
     if 2 * (shared := sum(example.texts in seen for example in held)) > len(held):
         warn(f"{shared:,} of the {len(held):,} validation examples are also trained on, so scores will be too good")
     return examples, held

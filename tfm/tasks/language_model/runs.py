@@ -33,7 +33,8 @@ def prepare_gpt(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, req
         Generator._rows(valid, tokenizer, length, setup.options.valid_size),
     )
     task = NextTokenTask(Gpt(**setup.module_arguments(length)), *rows)
-    return Job(setup, task, settings, setup.first_params, tokenizer.save)
+    mixture = setup.mixture(task.train.first_rows(corpus.first_documents))
+    return Job(setup, task, settings, setup.first_params, tokenizer.save, mixture)
 
 
 def prepare_elmo(
@@ -49,4 +50,5 @@ def prepare_elmo(
         Bidirectional._rows(valid, tokenizer, length, setup.options.valid_size),
     )
     task = BidirectionalTask(Elmo(**setup.module_arguments(length)), *rows)
-    return Job(setup, task, settings, setup.first_params, tokenizer.save)
+    mixture = setup.mixture(task.train.first_rows(corpus.first_documents))
+    return Job(setup, task, settings, setup.first_params, tokenizer.save, mixture)

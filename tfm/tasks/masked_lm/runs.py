@@ -40,10 +40,11 @@ def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request
     def train(text: Text, size: int, may_grow: bool) -> WordPiece:
         return WordPiece.train((" ".join(passage.sentences) for passage in text), options.lowercase, size, may_grow)
 
-    tokenizer, settings, *stores = corpora(
+    tokenizer, settings, corpus, valid_corpus = corpora(
         setup, WordPiece, text, valid_paragraphs, train, length, ("lowercase",), exact=False
     )
-    examples, valid = (Examples(store, length, options.nsp) for store in stores)
+    examples = Examples(corpus, length, options.nsp, corpus.first_documents if setup.weights else [0])
+    valid = Examples(valid_corpus, length, options.nsp)
     _check_objectives(examples, options, tokenizer)
     warn_if_held(bert.obstacles(setup.model, list(request.overrides)), "transformers")
 
@@ -52,7 +53,7 @@ def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request
     _check_validation(valid_rows, setup.training.best_metric)
     task = MaskedLMTask(Bert(**setup.module_arguments(length)), rows, valid_rows, options.nsp)
     params = _continued(setup.start.params, task, setup.training.seed) if setup.start else None
-    return Job(setup, task, settings, params, tokenizer.save)
+    return Job(setup, task, settings, params, tokenizer.save, setup.mixture(examples.first_rows))
 
 
 def _without_nsp_if_untyped(request: Request) -> Request:

@@ -12,6 +12,7 @@ from tfm.training.config import TrainingConfig
 class TranslationConfig(Config):
     label_smoothing: float = option(0.1, "The share of each label spread over the vocabulary.", least=0, below=1)
     valid_size: int = option(1000, "The most source sentences to validate on, or to hold out.", least=1)
+    clean: bool = option(False, "Drop duplicates, untranslated copies and pairs of very unequal length.")
 
 
 def _paper(name: str, steps: int) -> Preset[Seq2SeqConfig, TranslationConfig]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from tfm.data.datasets.bitext import PairRows, survey
+from tfm.data.datasets.noise import Noise
 from tfm.data.readers.pairs import Pair
 from tfm.data.readers.tfds import TfdsPairs
 from tfm.data.tokenizers.sentence_piece import SentencePiece
@@ -28,6 +29,10 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
     setup = Setup("translate", request, PRESETS, METRICS)
     warn_if_held(ctranslate2.obstacles(setup.model, list(request.overrides)), "CTranslate2")
     corpus = survey(pairs, setup.options.valid_size, valid_pairs is None, setup.cache)
+    noise = Noise(corpus, setup.cache)
+    noise.report(setup.options.clean)
+    if setup.options.clean:
+        corpus = survey(noise.cleaned(), setup.options.valid_size, valid_pairs is None)
     valid = corpus if valid_pairs is None else survey(valid_pairs, setup.options.valid_size)
     texts = (text for pair in corpus for text in pair)
     tokenizer = setup.tokenizer(
@@ -36,7 +41,7 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
     settings = setup.settings(tokenizer, corpus.digest, valid.digest)
 
     max_length = setup.model.max_length
-    rows = PairRows(corpus, tokenizer, max_length, setup.cache)
+    rows = PairRows(corpus, tokenizer, max_length, setup.cache, apart=bool(setup.weights))
     sample = dataclasses.replace(survey(valid.sample, len(valid.sample)), name="the validation data")
     valid_rows = PairRows(sample, tokenizer, max_length, setup.cache)
     rows.report("training", corpus.empty)
@@ -64,4 +69,4 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
         for name, lines in zip(("source", "target"), zip(*valid.sample, strict=True), strict=True):
             (folder / f"valid.{name}").write_bytes("".join(line.replace("\n", " ") + "\n" for line in lines).encode())
 
-    return Job(setup, task, settings, setup.first_params, save_files)
+    return Job(setup, task, settings, setup.first_params, save_files, setup.mixture(rows.statistics["first_rows"]))

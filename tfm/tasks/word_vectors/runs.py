@@ -36,7 +36,8 @@ def prepare_word2vec(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None
     draws = corpus.counts, setup.options.window, setup.options.subsample
     rows, valid_rows = ContextRows(corpus, *draws), ContextRows(valid, *draws, most=setup.options.valid_size)
     task = Word2VecTask(setup.model, setup.options, rows, valid_rows)
-    return Job(setup, task, settings, _first_params(setup, task), tokenizer.save)
+    mixture = setup.mixture(rows.stream.first_rows(corpus.first_documents))
+    return Job(setup, task, settings, _first_params(setup, task), tokenizer.save, mixture)
 
 
 def prepare_glove(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request) -> Job:

@@ -2,7 +2,7 @@
 (() => {
   if (customElements.get("tfm-attention")) return;
 
-  const ROW = 22, WIDTH = 160; // pixels: a token's height, and the space that the lines cross
+  const ROW = 22, BAND = 18, STROKE = 2; // pixels: a token's height, the part of it that its lines share, and a line
   const THUMBNAIL = 32; // the most pixels on a side of a map in the overview
   const FAINTEST = 0.01, MOST_LINES = 2000; // with no token chosen; a browser takes seconds to paint many more
 
@@ -38,14 +38,17 @@
   }
 
   // A group of buttons is one stop for Tab, and the arrow keys move within it.
-  function walkWithArrows(buttons, columns) {
+  function walkWithArrows(buttons, columns, moved = () => {}) {
     const steps = { ArrowUp: -columns, ArrowDown: columns, ArrowLeft: -1, ArrowRight: 1 };
     buttons.forEach((button, index) => {
       button.tabIndex = index ? -1 : 0;
       button.addEventListener("focus", () => buttons.forEach((other) => (other.tabIndex = other === button ? 0 : -1)));
       button.addEventListener("keydown", (event) => {
         if (event.key in steps) event.preventDefault();
-        buttons[index + steps[event.key]]?.focus();
+        const next = index + steps[event.key];
+        if (!buttons[next]) return;
+        buttons[next].focus();
+        moved(next);
       });
     });
   }
@@ -67,14 +70,22 @@
   }
 
   class AttentionView extends HTMLElement {
+    clearOnEscape = (event) => event.key === "Escape" && this.pin(null);
+
+    disconnectedCallback() {
+      document.removeEventListener("keydown", this.clearOnEscape);
+    }
+
     connectedCallback() {
+      document.addEventListener("keydown", this.clearOnEscape); // after a click on blank space, no view has the focus
       if (this.shadowRoot) return;
       this.attachShadow({ mode: "open" }).innerHTML = this.dataset.markup;
       this.addEventListener("keydown", (event) => {
-        if (event.key === "Escape") this.pin(null);
+        this.clearOnEscape(event);
         event.stopPropagation();
       });
       this.find(".lines").addEventListener("click", () => this.pin(null));
+      this.find(".diagram").addEventListener("mouseleave", () => this.choose(this.pinned));
       const views = JSON.parse(this.dataset.views).map(unpack);
       const kinds = views.map((view) => view.kind);
       if (views.length > 1) this.addInputs("kinds", "Kind", "radio", kinds, (n) => this.show(views[n]))[0].checked = true;
@@ -92,18 +103,22 @@
       return inputs;
     }
 
+    // Another kind keeps the layer and the heads, and the pinned token if its side has the same tokens.
     show(view) {
-      Object.assign(this, { view, pinned: null, chosen: null });
+      const layer = this.view ? Math.min(this.layer, view.layers - 1) : 0;
+      const off = this.view ? this.heads.map((input) => !input.checked) : [];
+      const side = this.pinned?.side;
+      const pinned = side && JSON.stringify(this.view[side]) === JSON.stringify(view[side]) ? this.pinned : null;
+      Object.assign(this, { view, pinned, chosen: pinned });
       this.colours = range(view.heads).map((head) => colour(head, view.heads));
       this.style.setProperty("--heads", view.heads);
       this.style.setProperty("--row", `${ROW}px`);
       this.shadowRoot.querySelectorAll(".side").forEach((side, n) => (side.textContent = view.sides[n]));
-      this.find(".lines").setAttribute("width", WIDTH);
       this.find(".lines").setAttribute("height", ROW * Math.max(view.queries.length, view.keys.length));
       this.addControls();
       this.tokens = { queries: this.addTokens("queries"), keys: this.addTokens("keys") };
       this.addOverview();
-      this.select(0, () => true);
+      this.select(layer, (head) => !off[head]);
     }
 
     addControls() {
@@ -114,19 +129,25 @@
       this.find(".heads").append(setAll("all", true), setAll("none", false));
     }
 
+    // Tab passes both sides on its way to the overview, so the focus pins a token only if none is pinned.
     addTokens(side) {
-      const buttons = this.view[side].map((text, index) => {
-        const token = { side, index };
-        const pin = () => this.pin(token);
-        const events = { onmouseenter: () => this.choose(token), onfocus: pin, onclick: pin };
+      const tokens = this.view[side].map((_, index) => ({ side, index }));
+      const buttons = tokens.map((token) => {
         const parts = ["token", "strip", "number"].map((className) => make("span", { className }));
-        parts[0].append(text);
-        return make("button", events, ...parts);
+        parts[0].append(this.view[side][token.index]);
+        const onmouseover = (event) => this.point(token, event.target.closest(".strip, .number"));
+        const onfocus = () => this.pinned || this.pin(token);
+        return make("button", { onmouseover, onfocus, onclick: () => this.pin(token) }, ...parts);
       });
       this.find(`.${side}`).replaceChildren(...buttons);
-      this.find(`.${side}`).onmouseleave = () => this.choose(this.pinned);
-      walkWithArrows(buttons, 1);
+      walkWithArrows(buttons, 1, (index) => this.pin(tokens[index]));
       return buttons;
+    }
+
+    // The numbers beside a token belong to a token of the other side, which stays chosen while they are read.
+    point(token, atNumber) {
+      const owner = atNumber && [this.pinned, this.chosen].find((other) => other && other.side !== token.side);
+      if ((owner || token) !== this.chosen) this.choose(owner || token);
     }
 
     addOverview() {
@@ -176,9 +197,13 @@
         button.querySelector(".number").replaceChildren();
       }
       this.find(".lines").replaceChildren();
-      let status = "No head is on.";
-      if (heads.length) status = this.chosen ? this.drawToken(maps, heads) : this.drawAll(maps, heads);
-      this.find(".status").textContent = status;
+      this.span = this.find(".lines").clientWidth;
+      let text = "No head is on.";
+      if (heads.length) text = this.chosen ? this.drawToken(maps, heads) : this.drawAll(maps, heads);
+      const status = this.find(".status");
+      status.textContent = text;
+      // It never shrinks again, or the tokens would move to and fro under the pointer.
+      status.style.height = `${Math.max(status.offsetHeight, status.scrollHeight)}px`;
     }
 
     drawAll(maps, heads) {
@@ -186,7 +211,7 @@
       for (const head of heads) for (const weight of maps[head]) if (weight > FAINTEST) visible.push(weight);
       const least = visible.length > MOST_LINES ? Float32Array.from(visible).sort().at(-MOST_LINES - 1) : FAINTEST;
       for (const head of heads) {
-        maps[head].forEach((weight, at) => weight > least && this.addLine(head, Math.floor(at / keys), at % keys, weight));
+        maps[head].forEach((weight, at) => weight > least && this.addLine(heads, head, Math.floor(at / keys), at % keys, weight));
       }
       return `Lines show the weights above ${least.toFixed(3)}. Point at a token, or Tab to it, for all of its own.`;
     }
@@ -199,7 +224,7 @@
         let mean = 0;
         for (const head of heads) {
           const weight = maps[head][query * this.view.keys.length + key];
-          if (weight > 0) this.addLine(head, query, key, weight);
+          if (weight > 0) this.addLine(heads, head, query, key, weight);
           const cell = button.querySelector(".strip").appendChild(make("i"));
           Object.assign(cell.style, { background: this.colours[head], opacity: weight });
           mean += weight / heads.length;
@@ -207,16 +232,21 @@
         button.querySelector(".number").append(mean.toFixed(3));
         return { text: this.view[opposite][other], mean };
       });
-      const top = means.sort((a, b) => b.mean - a.mean).slice(0, 3).map(({ text, mean }) => `“${text}” ${mean.toFixed(3)}`);
+      const seen = means.filter(({ mean }) => mean >= 0.0005).sort((a, b) => b.mean - a.mean);
+      const top = seen.slice(0, 3).map(({ text, mean }) => `“${text}” ${mean.toFixed(3)}`).join(", ") || "no token";
       const whose = heads.length > 1 ? `Mean of ${heads.length} heads` : `Head ${heads[0]}`;
       const verb = asks ? "looks most at" : "is looked at most by";
-      return `${whose}: “${this.view[side][index]}” ${verb} ${top.join(", ")}.${this.pinned ? " Esc, or a click on the lines, shows all." : ""}`;
+      return `${whose}: “${this.view[side][index]}” ${verb} ${top}.${this.pinned ? " Esc, or a click on the lines, shows all." : ""}`;
     }
 
-    addLine(head, query, key, weight) {
+    // The heads' lines run side by side, so that none hides another. Steep ones lie closer, and are thinner.
+    addLine(heads, head, query, key, weight) {
+      const gap = Math.min(STROKE, BAND / heads.length), shift = gap * (heads.indexOf(head) - (heads.length - 1) / 2);
+      const cosine = Math.cos(Math.atan2(ROW * (key - query), this.span));
+      const width = heads.length > 1 ? Math.max(0.5, gap * cosine) : STROKE;
       const line = document.createElementNS("http://www.w3.org/2000/svg", "line");
-      const ends = { x1: 0, y1: ROW * (query + 0.5), x2: WIDTH, y2: ROW * (key + 0.5) };
-      const attributes = { ...ends, stroke: this.colours[head], "stroke-opacity": weight };
+      const ends = { x1: 0, y1: ROW * (query + 0.5) + shift, x2: "100%", y2: ROW * (key + 0.5) + shift };
+      const attributes = { ...ends, stroke: this.colours[head], "stroke-opacity": weight, "stroke-width": width };
       for (const name in attributes) line.setAttribute(name, attributes[name]);
       (this.lines ??= this.find(".lines")).append(line);
     }

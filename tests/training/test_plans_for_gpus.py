@@ -1,0 +1,38 @@
+"""What XLA compiles for H100s that are not here. `make test-all` installs the cuda extra for these, apart."""
+
+from pathlib import Path
+
+import pytest
+
+from benchmarks.plans import PRESETS, dry_run, write_data
+
+pytestmark = pytest.mark.peers
+PYTHON = Path(__file__).parents[2] / ".venv/cuda/bin/python"
+
+
+@pytest.fixture(scope="module")
+def plan(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plans")
+    write_data(folder)
+    return lambda kind, flags: dry_run(PYTHON, folder, kind, flags)
+
+
+def test_bert_base_moves_and_keeps_little(plan):
+    found = plan("bert", "--preset base --batch-tokens 32768 --on h100:1")
+    assert (found["attention"], found["accumulate"], found["remat"]) == ("cudnn", 1, False)
+    assert found["parameters"] > 110e6
+    assert found["fusion_gb"] <= 30
+    assert found["working_gb"] <= 9
+
+
+def test_fsdp_saves_working_memory(plan):
+    found = plan("bert", "--preset large --batch-tokens 16384 --fsdp --remat --on h100:8")
+    assert (found["accumulate"], found["parameters"] > 335e6) == (1, True)
+    assert found["working_gb"] <= 1.5
+    assert found["collectives"]["reduce-scatter"] > 0
+
+
+@pytest.mark.parametrize("count", [1, 8])
+@pytest.mark.parametrize(("kind", "preset"), PRESETS)
+def test_every_preset_fits(plan, kind, preset, count):
+    assert plan(kind, f"--preset {preset} --on h100:{count}")["fits"]
