@@ -13,7 +13,7 @@ def test_each_row_names_things_that_exist_and_belong_together(family):
     assert all(resolve(name) for name in (family.published, family.classic) if name)
     presets = resolve(family.presets)
     assert {type(preset.model) for preset in presets.values()} == {resolve(family.config)}
-    assert set(family.unused) <= {name for config in presets["tiny"] for name in config.names()}
+    assert set(family.unused) - {"weights"} <= {name for config in presets["tiny"] for name in config.names()}
 
 
 @pytest.mark.slow

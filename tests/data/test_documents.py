@@ -40,7 +40,9 @@ def test_folders_and_globs_are_read_in_order_and_once(tmp_path, split, numbers):
 )
 def test_json_that_is_not_text_objects_is_refused_with_its_line(tmp_path, content):
     (tmp_path / "a.jsonl").write_text(content)
-    with pytest.raises(UserError, match="a.jsonl, line 2, is not a .*JSON object"):
+    with pytest.raises(
+        UserError, match="a.jsonl, line 2, (is not a whole JSON object|has no text in one .text. field)"
+    ):
         list(Documents(tmp_path))
 
 

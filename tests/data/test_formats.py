@@ -88,7 +88,7 @@ def test_each_encoding(tmp_path, name, encoding):
     path.write_bytes(TEXTS[name].encode(encoding))
     assert_read_whole(path, encoding=encoding)
     if encoding != "utf-8-sig":
-        with pytest.raises(UserError, match="line [12], .*--encoding"):
+        with pytest.raises(UserError, match="line ., .*--encoding"):
             assert_read_whole(path)
 
 

@@ -3,7 +3,9 @@ import json
 import pytest
 
 from tfm import UserError
+from tfm.data.readers.examples import Columns
 from tfm.data.readers.squad import read_squad
+from tfm.inference.problems.qa import Answering
 from tfm.metrics.answers import answer_scores
 
 CONTEXT = "A cat saw the cat in Paris."
@@ -37,8 +39,9 @@ def test_nested_json_and_json_lines_read_alike_and_a_shifted_start_is_mended(tmp
 
 def test_an_answer_that_is_not_in_its_context_is_refused_with_its_line(tmp_path):
     line = next(n for n, text in enumerate(squad().splitlines(), 1) if "Whom?" in text)
+    (tmp_path / "qa.json").write_text(squad("dog"))
     with pytest.raises(UserError, match=f"qa.json, line {line}, answers 'Whom.' with 'dog', which is not in"):
-        read(tmp_path, squad("dog"))
+        Answering.read_training(tmp_path / "qa.json", Columns())
     with pytest.raises(UserError, match="qa.json, line .*no 'context' field"):
         read(tmp_path, squad().replace("context", "passage"))
 

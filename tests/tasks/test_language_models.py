@@ -168,7 +168,7 @@ def test_mistakes_are_named(gpt, elmo, command, tmp_path, monkeypatch, arguments
     assert re.search(message, err)
 
 
-@pytest.mark.parametrize(("names", "message"), [("A,B", "not one context and then A"), ("one,two", "never right")])
+@pytest.mark.parametrize(("names", "message"), [("A,B", "not plain which columns"), ("one,two", "never right")])
 def test_a_question_that_would_be_taken_for_the_first_choice_is_noticed(gpt, tmp_path, names, message):
     rows = [f"text {n},why,oak,elm,{'AB'[n % 2]}\n" for n in range(40)]
     (tmp_path / "race.csv").write_text(f"article,question,{names},answer\n" + "".join(rows))

@@ -19,6 +19,8 @@ from tfm.training.checkpoints import Checkpoints, Progress
 from tfm.training.run import Run
 
 STATE = {"params": {"a": np.arange(900, dtype=np.float32)}}
+SLOW, SLOWEST = pytest.mark.slow, [pytest.mark.slow, pytest.mark.slowest]
+OTHER_RUNS = ["translator", "gpt", "elmo", "regress"]
 
 
 def flip(path, bit):
@@ -31,8 +33,10 @@ def everything(model):
     return model.module, model._limits, model.tokenizer.digest
 
 
-@pytest.mark.parametrize("name", ["translator", "bert", "gpt", "word2vec", "regress"])
-def test_a_flipped_bit_changes_nothing_or_is_refused_by_the_files_name(tmp_path, monkeypatch, name):
+@pytest.mark.parametrize(
+    "name", ["word2vec", pytest.param("bert", marks=SLOW), *(pytest.param(x, marks=SLOWEST) for x in OTHER_RUNS)]
+)
+def test_a_flipped_bit_changes_nothing_or_is_refused_by_the_files_name(tmp_path, name):
     folder, rng, refused = unpacked("format-2", tmp_path) / name, random.Random(0), set()
     whole = tfm.load(folder)
     for path in sorted(path for path in folder.rglob("*") if path.is_file() and path.stat().st_size):

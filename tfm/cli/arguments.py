@@ -30,7 +30,7 @@ class _Store(argparse.Action):
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
         seen = vars(namespace).setdefault("flags_given", {})
-        if seen.get(self.dest, values) != values:
+        if self.dest in seen and seen[self.dest] != values:
             old, new = (" ".join(map(str, x)) if isinstance(x, list) else x for x in (seen[self.dest], values))
             warn(f"{option_string} is given twice, so {new} is used and {old} is not")
         seen[self.dest] = values

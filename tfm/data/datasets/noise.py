@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -25,25 +26,29 @@ AT_ONCE = 2**16
 
 
 class Noise:
-    """`faults` has a number for each pair with text on both sides. Like the tokens, it stays on disk."""
+    """The corpus is examined when that is first needed. A fault for each pair stays on disk, as the tokens do."""
 
     def __init__(self, corpus: Corpus, cache: Path) -> None:
-        self._corpus = corpus
-        folder = cached(cache, "survey", ["noise", corpus.digest, corpus.sizes], lambda to: _build(to, corpus))
-        self.faults = np.asarray(np.memmap(folder / "faults", np.uint8, "r"))
-        self._found = json.loads((folder / "facts.json").read_text())
+        self._corpus, self._cache = corpus, cache
+
+    @cached_property
+    def _folder(self) -> Path:
+        corpus = self._corpus
+        return cached(self._cache, "survey", ["noise", corpus.digest, corpus.sizes], lambda to: _build(to, corpus))
 
     def report(self, dropped: bool) -> None:
-        for fault, count, (source, target) in self._found:
+        found = json.loads((self._folder / "facts.json").read_text())
+        for fault, count, (source, target) in found:
             noun = NOUNS[fault] if count == 1 else PLURALS[fault]
             say(f"{'dropped' if dropped else 'found'} {count:,} {noun}, such as {source!r} -> {target!r}")
-        if self._found and not dropped:
-            total = sum(count for _, count, _ in self._found)
+        if found and not dropped:
+            total = sum(count for _, count, _ in found)
             say(f"--clean drops {'that' if total == 1 else 'these'} {counted(total, 'pair')}")
 
     def cleaned(self) -> Iterable[Pair]:
+        faults = np.asarray(np.memmap(self._folder / "faults", np.uint8, "r"))
         corpora, starts = corpora_of(self._corpus.pairs), accumulate(self._corpus.sizes, initial=0)
-        parts = [_Cleaned(pairs, self.faults[start:]) for pairs, start in zip(corpora, starts, strict=False)]
+        parts = [_Cleaned(pairs, faults[start:]) for pairs, start in zip(corpora, starts, strict=False)]
         return parts[0] if len(parts) == 1 else SeveralCorpora(parts)
 
 

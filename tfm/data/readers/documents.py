@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from tfm.data.readers.delimited import SAMPLE_ROWS, usual_width
-from tfm.data.readers.files import USUAL, Format, file_kind, is_path, refuse_text_as_path, require_rereadable, suffixes
+from tfm.data.readers.files import (
+    USUAL,
+    Format,
+    file_kind,
+    is_path,
+    may_be_text,
+    require_rereadable,
+    suffixes,
+)
 from tfm.data.readers.headers import find_header
 from tfm.data.readers.records import Records, as_cell, flattened, is_in_memory
 from tfm.data.readers.tables import (
@@ -162,13 +170,17 @@ def expand(paths: Paths) -> list[Path]:
 
 
 def _expand(path: PathLike) -> list[Path]:
-    refuse_text_as_path(path, 'pretrain takes it as texts=[...], and evaluate as {"text": [...]}')
     matches = [Path(path)] if os.path.exists(path) else sorted(map(Path, glob.glob(str(path), recursive=True)))
     files = []
     for match in matches:
         require_rereadable(match)
         inside = (file for file in match.rglob("*") if not any(p[0] == "." for p in file.relative_to(match).parts))
         files += sorted(filter(Path.is_file, inside)) if match.is_dir() else [match]
+    if not files and may_be_text(path):
+        raise UserError(
+            f"there is no file at {str(path)[:60]}; if that is the text itself, "
+            'pretrain takes it as texts=[...], and evaluate as {"text": [...]}'
+        )
     if not files:
         raise UserError(f"there is no file at {path}")
     return files

@@ -105,7 +105,11 @@ def require_rereadable(path: PathLike) -> None:
         raise UserError(f"{path} is a pipe or a device, and it has to be read more than once; save it to a file")
 
 
+def may_be_text(path: PathLike) -> bool:
+    """Whether it is a string that names no file, and has neither a folder's slash nor a file's extension."""
+    return isinstance(path, str) and not os.path.exists(path) and not re.search(r"^\S*/|\.\w{1,7}$|^\S*\*", path)
+
+
 def refuse_text_as_path(path: PathLike, remedy: str) -> None:
-    """For a string that names no file, and has neither a folder's slash nor a file's extension."""
-    if isinstance(path, str) and not os.path.exists(path) and not re.search(r"^\S*/|\.\w{1,7}$|^\S*\*", path):
-        raise UserError(f"there is no file at {path[:60]!r}; if that is the text itself, {remedy}")
+    if may_be_text(path):
+        raise UserError(f"cannot read {str(path)[:60]}: No such file; if that is the text itself, {remedy}")

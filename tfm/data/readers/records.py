@@ -27,10 +27,10 @@ def is_in_memory(data: Any) -> bool:
 
 def memory_records(data: Any) -> Records:
     if hasattr(data, "itertuples"):
-        rows = (zip(data.columns, row, strict=True) for row in data.itertuples(index=False, name=None))
-        if len(set(data.columns)) < len(data.columns):
+        names = list(data.columns)
+        if len(set(names)) < len(names):
             raise UserError("the given table has two columns of one name; rename one")
-        data = map(dict, rows)
+        data = (dict(zip(names, row, strict=True)) for row in data.itertuples(index=False, name=None))
     elif isinstance(data, Mapping):
         data = _rows_of_columns(data)
     for number, record in enumerate(data, 1):

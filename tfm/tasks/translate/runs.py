@@ -30,7 +30,6 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
     warn_if_held(ctranslate2.obstacles(setup.model, list(request.overrides)), "CTranslate2")
     corpus = survey(pairs, setup.options.valid_size, valid_pairs is None, setup.cache)
     noise = Noise(corpus, setup.cache)
-    noise.report(setup.options.clean)
     if setup.options.clean:
         corpus = survey(noise.cleaned(), setup.options.valid_size, valid_pairs is None)
     valid = corpus if valid_pairs is None else survey(valid_pairs, setup.options.valid_size)
@@ -44,6 +43,7 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
     rows = PairRows(corpus, tokenizer, max_length, setup.cache, apart=bool(setup.weights))
     sample = dataclasses.replace(survey(valid.sample, len(valid.sample)), name="the validation data")
     valid_rows = PairRows(sample, tokenizer, max_length, setup.cache)
+    noise.report(setup.options.clean)
     rows.report("training", corpus.empty)
     if valid_pairs is None:
         say(f"held out {counted(len(valid.sample), 'source sentence')}, with every pair that repeats one")
