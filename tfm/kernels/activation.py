@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from tfm.kernels.linear import ROUNDED_KERNEL
 from tfm.layers.feed_forward import FeedForward, activate
 
 
@@ -21,8 +22,10 @@ class LeanFeedForward(FeedForward):
 
     def _output(self, hidden: Array) -> Array:
         in_even_block = re.search(r"layer_\d*[02468]/", "/".join(self.path))
-        output = nn.remat(FeedForward._output) if in_even_block else FeedForward._output
-        return output(self, hidden)
+        if not in_even_block:
+            return FeedForward._output(self, hidden)
+        policy = jax.checkpoint_policies.save_only_these_names(ROUNDED_KERNEL)
+        return nn.remat(FeedForward._output, policy=policy)(self, hidden)
 
 
 def recomputed_activate(name: str, x: Array) -> Array:

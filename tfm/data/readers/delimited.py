@@ -110,8 +110,8 @@ class Delimited:
         if "unquoted" not in signs and signs - {"wrapped"}:
             return True
         for number, line in enumerate(self._lines() if signs else (), 1):
-            doubled = '""' in line and any(map(_WITH_DOUBLED_MARKS.fullmatch, line.split("\t")))
-            if doubled or ("wrapped" in signs and '"' in line):
+            marked = [cell for cell in line.split("\t") if '"' in cell and cell != '"']  # a lone mark is a token
+            if (marked and "wrapped" in signs) or any(map(_WITH_DOUBLED_MARKS.fullmatch, marked)):
                 warn(
                     f"{self.path}, line {number}, can be read in two ways, and its quotation marks are kept as text; "
                     "--quoting csv reads them as wrapping a cell, and --quoting none says that they are text"

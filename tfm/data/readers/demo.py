@@ -3,13 +3,15 @@
 from importlib import metadata
 
 from tfm.data.readers.documents import Documents
+from tfm.data.readers.files import Format
 from tfm.data.readers.pairs import PairsTable
 from tfm.errors import UserError
 
 
 def demo_pairs() -> PairsTable:
     """English to Chinese, by the contributors of Tatoeba (CC BY 2.0)."""
-    return PairsTable(_locate("hsg", "assets/tatoeba.tsv", "--pairs, or --source and --target"), columns=(3, 1))
+    path = _locate("hsg", "assets/tatoeba.tsv", "--pairs, or --source and --target")
+    return PairsTable(path, (3, 1), Format(quoting="none"))
 
 
 def demo_documents() -> Documents:
