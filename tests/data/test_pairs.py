@@ -44,6 +44,7 @@ def test_an_unclosed_quote_is_text_and_every_line_is_a_row(write):
 
 
 SAVED_AS = {
+    "titled.tsv": "Sentences, 2024\t\n\nsource\ttarget\n" + TSV,
     "clean.tsv": TSV,
     "zipped.tsv.gz": TSV,
     "windows.txt": "\ufeff" + TSV.replace("\n", "\r\n").rstrip(),
@@ -76,7 +77,7 @@ def test_named_columns_make_the_first_row_a_header(write, columns):
     [
         ("p.tsv", "", "is empty"),
         ("p.tsv", "My corpus\n" + TSV, "line 1, has 1 of 2 columns"),
-        ("p.tsv", "My corpus\t\nen\tzh\n" + TSV, "line 1, .* title"),
+        ("p.tsv", "My corpus\t\n" + TSV, "line 1, .* title"),
         ("p.tsv", TSV + "a\tb\tc\n", "line 5, has 3 columns where most have 2"),
         ("p.tsv", "1\ta\tb\n2\tc\td\n", "column 0 .* give --columns"),
         ("p.txt", "Well, no.\nJust text.\nMore.\n", "has no columns"),

@@ -101,8 +101,9 @@ def keep_compiled_programs() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         # Hosts that share a home folder may not have the same instructions.
         folder = user_cache() / f"compiled-{zlib.crc32(_cpu_features().encode()):08x}"
-        with contextlib.suppress(OSError):  # a home that cannot be written only costs time
+        with contextlib.suppress(OSError, KeyError):  # doing without only costs time
             folder.mkdir(parents=True, exist_ok=True)
+            folder.stat()  # as JAX does to keep the cache small, which fails if the user has no name
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_compilation_cache_max_size", COMPILED_BYTES)
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

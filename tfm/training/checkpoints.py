@@ -7,14 +7,15 @@ reads both, since importing Orbax takes longer than translating.
 
 import contextlib
 import dataclasses
+import functools
 import json
 import logging
 import math
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import jax
@@ -95,7 +96,7 @@ class Checkpoints:
             raise UserError(f"{faults[0][1]}, and no other checkpoint is whole; restore it from a copy, or start anew")
         for step, fault in faults:
             warn(f"{fault}, so it is set aside as {step}{DAMAGED} and the run goes on from the checkpoint before it")
-            cluster.together(partial(self._set_aside, step) if cluster.is_leader() else lambda: None)
+            cluster.together(functools.partial(self._set_aside, step) if cluster.is_leader() else lambda: None)
 
     def save(self, state: Any, progress: Progress) -> None:
         """Starts to write `state`, which is on the host, and returns. The save before it must have been waited for.
@@ -306,9 +307,22 @@ def _save(path: Path, state: Any, progress: Progress) -> None:
     """Weights hardly compress, so none is tried."""
     import orbax.checkpoint as ocp
 
+    _ignore_late_writes()
     handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=False, use_compression=False)
     with _unlogged("absl"), _unlogged("asyncio"), ocp.Checkpointer(handler) as checkpointer:
         checkpointer.save(path, ocp.args.PyTreeSave(state), custom_metadata=dataclasses.asdict(progress))
+
+
+@functools.cache
+def _ignore_late_writes() -> None:
+    """After one write has failed, each of the others ends with a traceback, since Orbax no longer waits for it."""
+    before = sys.unraisablehook
+
+    def report(fault: Any) -> None:
+        if fault.object is not None or str(fault.exc_value) != "Event loop is closed":
+            before(fault)
+
+    sys.unraisablehook = report
 
 
 @contextlib.contextmanager

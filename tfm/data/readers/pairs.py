@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, takewhile, zip_longest
 from typing import Any
 
 from tfm.data.readers.columns import ID_NAME
 from tfm.data.readers.delimited import SAMPLE_ROWS, usual_width
 from tfm.data.readers.files import USUAL, Format, is_path, refuse_text_as_path, require_rereadable
-from tfm.data.readers.headers import find_header
+from tfm.data.readers.headers import TOP_ROWS, find_header
 from tfm.data.readers.records import is_in_memory
 from tfm.data.readers.tables import KEYS_LINE, ExtraCells, Row, Table, column_numbers, describe_columns
 from tfm.data.readers.text import fingerprint, read_lines
@@ -73,14 +73,14 @@ class PairsTable:
         sample = list(islice((row for row in table if not row.blank), SAMPLE_ROWS))
         if not sample:
             raise UserError(f"{table} is empty")
+        titles = list(takewhile(_is_title, sample[: min(TOP_ROWS, len(sample) - 1)]))
+        sample = sample[len(titles) :]
         first = sample[0]
         self.width, _ = usual_width(row.cells for row in sample)
         self._extra_cells = ExtraCells(table, self.width, allowed=bool(columns))
         if not columns:
             _refuse_languages(table, first)
-        self._check_width(first, needed=2)
-        if sum(map(bool, first.cells)) == 1:
-            raise UserError(f"{table}, line {first.line}, has text in one column only; remove it if it is a title")
+        self._require_pair(first)
         self.columns = column_numbers(table, first, columns or (0, 1), flag)
         if len(self.columns) != 2 or self.columns[0] == self.columns[1]:
             raise UserError(f"{flag} takes two different columns: the source's, then the target's")
@@ -90,6 +90,10 @@ class PairsTable:
 
         has_header = find_header([first], columns or (), None, is_known) is not None
         self.header_line = first.line if has_header else None
+        if titles and not has_header:  # they may be sentences that lack a translation
+            self._require_pair(titles[0])
+        elif titles:
+            say(f"{table}: skipped {counted(len(titles), 'line')} above the header")
         if not columns:
             self._check_default_columns(sample)
         if has_header:
@@ -111,9 +115,14 @@ class PairsTable:
         for row in self.table:
             if row.blank:
                 yield "", ""
-            elif row.line != self.header_line:
+            elif self.header_line is None or row.line > self.header_line:
                 self._check_width(row, needed=max(source, target) + 1)
                 yield row.cells[source], row.cells[target]
+
+    def _require_pair(self, row: Row) -> None:
+        self._check_width(row, needed=2)
+        if _is_title(row):
+            raise UserError(f"{self.table}, line {row.line}, has text in one column only; remove it if it is a title")
 
     def _check_width(self, row: Row, needed: int) -> None:
         if len(row.cells) < needed:
@@ -137,6 +146,10 @@ class PairsTable:
                 )
         if spare:
             say(f"{self.table}: reading columns 0 and 1; --columns picks others from {describe_columns(first)}")
+
+
+def _is_title(row: Row) -> bool:
+    return row.line != KEYS_LINE and sum(map(bool, row.cells)) == 1
 
 
 def _refuse_languages(table: Table, first: Row) -> None:

@@ -10,7 +10,7 @@ from tfm.data.readers.files import USUAL, Format, file_kind, is_path
 from tfm.data.readers.records import Records, as_cell, flattened, memory_records, parquet_records, seekable
 from tfm.data.readers.text import fingerprint, is_json, read_json_lines, read_lines
 from tfm.errors import UserError, first_line
-from tfm.runtime.console import counted, warn
+from tfm.runtime.console import warn
 from tfm.runtime.extras import require
 from tfm.runtime.paths import PathLike
 
@@ -116,7 +116,7 @@ def _sheet_rows(path: PathLike) -> list[tuple[int, list[str]]]:
         except python_calamine.CalamineError as error:
             raise UserError(f"cannot read {path} as a spreadsheet: {first_line(error)}") from None
     if len(sheets) > 1:
-        warn(f"{path}: only the sheet {sheets[0].name!r} is read, and {counted(len(sheets) - 1, 'other')} not")
+        warn(f"{path}: only the sheet {sheets[0].name!r} is read; to read one of the others, move it to the front")
     return [
         (line, [as_cell(int(x) if isinstance(x, float) and x.is_integer() else x) for x in values])
         for sheet in sheets[:1]
