@@ -6,7 +6,7 @@ import random
 import shutil
 import threading
 
-import huggingface_hub
+import huggingface_hub.constants
 import numpy as np
 import pytest
 

@@ -87,6 +87,12 @@ def files_in(folder: Path) -> list[str]:
     )
 
 
+def sync_files(folder: Path) -> None:
+    for name in files_in(folder):
+        with open(folder / name, "rb+") as file:
+            os.fsync(file.fileno())
+
+
 def copy_files(source: Path, target: Path, names: Iterable[str] | None = None, last: str = "") -> None:
     """The file named `last` is copied after the others, so that it can mark the copy as whole."""
     for name in sorted(files_in(source) if names is None else names, key=lambda name: name == last):

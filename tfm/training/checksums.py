@@ -7,7 +7,7 @@ from typing import Any
 
 from tfm.data.readers.text import read_json
 from tfm.errors import UserError
-from tfm.runtime.paths import Path, files_in
+from tfm.runtime.paths import Path, files_in, sync_files
 
 MANIFEST = "checksums.json"
 _SEAL = re.compile(rb'"checksum": "([0-9a-f]{8})-([0-9a-f]{8})"')
@@ -40,6 +40,7 @@ def read_sealed(path: Path) -> dict[str, Any]:
 
 def write_manifest(folder: Path) -> None:
     (folder / MANIFEST).write_text(sealed({"files": {name: _crc(folder / name) for name in files_in(folder)}}))
+    sync_files(folder)  # after a power cut, a whole checkpoint must not look damaged
 
 
 def verify(folder: Path, only: str | None = None) -> bool:

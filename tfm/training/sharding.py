@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from tfm.data.datasets.batches import Batch
 from tfm.runtime.devices import Params, over_rows
 from tfm.runtime.target import ROWS, Target
-from tfm.training.checkpoints import Pieces
+from tfm.training.orbax_layout import Pieces
 
 State = dict[str, Any]  # step, params, optimizer, and average if the weights are averaged
 # (params, one device's rows) -> what the update needs, the same on every device

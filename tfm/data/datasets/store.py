@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, Self
@@ -11,7 +10,7 @@ import filelock
 import numpy as np
 from jaxtyping import Int
 
-from tfm.runtime.paths import Path, as_path, copy_files, file_size, files_in, is_remote, user_cache
+from tfm.runtime.paths import Path, as_path, copy_files, file_size, files_in, is_remote, sync_files, user_cache
 
 # Part of every key, so that a store in an older layout is built again rather than misread.
 LAYOUT = 3
@@ -71,9 +70,7 @@ def _fill(folder: Path, build: Callable[[Path], object]) -> None:
         folder.rmtree()
         raise
     names = [name for name in files_in(folder) if name != MANIFEST]
-    for name in names:
-        with open(folder / name, "rb+") as file:
-            os.fsync(file.fileno())  # after a power cut, the manifest must not have outrun the data
+    sync_files(folder)  # after a power cut, the manifest must not have outrun the data
     (folder / MANIFEST).write_text(json.dumps({name: file_size(folder / name) for name in names}))
 
 
