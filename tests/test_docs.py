@@ -1,5 +1,6 @@
 """The docs' commands, in the order that a reader meets them, on toy files and with toy sizes."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -32,6 +33,9 @@ def write_files():
         sources, targets = ("\n".join(side) + "\n" for side in zip(*toy_pairs(count), strict=True))
         for language, text in ("en", sources), ("de", targets), ("zh", targets):
             Path(f"{part}.{language}").write_text(text, encoding="utf-8")
+    Path("news.csv").write_text("en,zh\n" + "".join(f"{a},{b}\n" for a, b in toy_pairs(300)))
+    chat = ({"translation": {"zh": b, "en": a}} for a, b in toy_pairs(100, seed=1))
+    Path("chat.jsonl").write_text("".join(json.dumps(record) + "\n" for record in chat))
     Path("corpus").mkdir()
     write_documents(Path("corpus/a.txt"), toy_documents(200))
     write_documents(Path("held-out.txt"), toy_documents(20, seed=1))

@@ -2,6 +2,8 @@
 
 import json
 
+import numpy as np
+import pyarrow
 import pytest
 
 from tfm import UserError
@@ -172,3 +174,96 @@ def test_many_classes_get_their_commonest_confusions():
     scores = class_scores([*names, "7", "7"], [*names[1:], "0", "9", "9"], names)
     assert scores["confusion"]["commonest"][0] == {"true": "7", "predicted": "9", "count": 2}
     assert len(json.dumps(scores["confusion"])) < 10_000
+
+
+def labelled(data, *columns, **options):
+    return [(*example.texts, example.label) for example in examples_of("classify", data, *columns, **options)[0]]
+
+
+def test_nested_fields_hide_no_column_and_move_none(write):
+    records = [
+        {"meta": {"a": 1, "b": {"The": 1, "the": 2}} if n else None, "text": f"row {n}", "label": n, "label.conf": 0.5}
+        for n in range(3)
+    ]
+    right = [(f"row {n}", str(n)) for n in range(3)]
+    assert labelled(write("a.jsonl", records), ["text"], "label") == labelled(records, [1], 2) == right
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [{"no": "Jeg går.", "en": "I walk."}],
+        [{"id": "Saya pergi.", "en": "I go."}],
+        [{"question": "Why?", "reply": "Because.", "meta": {"site": "a", "votes": 3}}],
+    ],
+)
+def test_the_first_two_fields_are_the_pair_when_they_hold_sentences(write, records):
+    assert list(PairsTable(write("a.jsonl", records))) == [tuple(records[0].values())[:2]]
+
+
+def test_a_target_may_be_json_unless_an_id_is_its_source(write):
+    assert list(PairsTable(write("a.tsv", ['Call Al.\t{"call": 1}'] * 2)))[0] == ("Call Al.", '{"call": 1}')
+    with pytest.raises(UserError, match="does not hold sentences"):
+        PairsTable(write("b.tsv", ["id\ttranslation", "1\t{'de': 'Ja', 'en': 'Yes'}"]))
+
+
+def test_bare_roles_are_not_kinds_of_entity():
+    examples, metadata = examples_of("tag", [(list("abcdefgh"), list("BIEOOSOO"))])
+    assert examples[0].label == ("B-entity", "I-entity", "I-entity", "O", "O", "B-entity", "O", "O")
+    problem = PROBLEMS["tag"](metadata, PROBLEMS["tag"].Options(), None, 32)
+    assert problem.examples([(list("abc"), list("BBO"))], Columns())[0].label == ("B-entity", "B-entity", "O")
+
+
+def test_lists_of_words_and_tags_may_be_the_cells_of_a_text_file(write):
+    right = [(("Al", "isn't"), ("B-PER", "O"))]
+    as_json, as_python = '["Al", "isn\'t"]\t["B-PER", "O"]', "['Al', \"isn't\"]\t['B-PER', 'O']"
+    for lines in ["tokens\ttags", as_json], ["tokens\ttags", as_python], [as_python]:
+        assert [example[:2] for example in examples_of("tag", write("a.tsv", lines))[0]] == right
+    for line in "['Al' 'is']\t['B-PER' 'O']", '["Al", "is"]\t["B-PER", null]':
+        with pytest.raises(UserError, match="line 2, has no list of words"):
+            examples_of("tag", write("b.tsv", ["tokens\ttags", line]))
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [{"answer": 1932.0}, {"answer": ["1932"]}, {"answer": "1932", "answer_start": 3.0}, {"answers": {"text": "1932"}}],
+)
+def test_an_answer_has_many_forms(write, answer):
+    (example,) = read_squad(write("from.csv.json", [{"question": "When?", "context": "In 1932.", **answer}]))
+    assert example.label == (("1932", 3),)
+
+
+@pytest.mark.parametrize("ignored", [["-1", ""], {-1, None}, np.array([-1, np.nan])])
+def test_an_ignored_label_is_matched_by_its_value(ignored):
+    table = {"text": ["a", "b", "c", "d"], "label": ["-1.00", None, "yes", "no"]}
+    assert labelled(table, ["text"], ignored=ignored) == [("c", "yes"), ("d", "no")]
+
+
+def test_a_table_that_is_read_as_prose_says_so_once(write, capsys):
+    documents = Documents(write("a.csv", ["id,body", '1,"One', "2,Two"]))
+    assert list(documents) == list(documents) == [(0, "id,body"), (0, '1,"One'), (0, "2,Two")]
+    assert capsys.readouterr().err.count("--text-columns") == 1
+
+
+def test_prose_may_mention_a_tag(write):
+    assert list(Documents(write("a.txt", ["It ends in </doc>", "", "Next."]))) == [
+        (0, "It ends in </doc>"),
+        (1, "Next."),
+    ]
+
+
+def test_arrows_nulls_are_empty_and_bytes_must_be_text(capsys):
+    columns = {"text": pyarrow.array(["a", None, "b"])}
+    for data in columns, pyarrow.table(columns), iter([{"text": "a"}, {"text": b"b"}]):
+        assert list(Documents(data)) == [(0, "a"), (1, "b")]
+    with pytest.raises(UserError, match="line 1, has bytes"):
+        list(Documents([{"text": "好".encode("gbk")}]))
+    PairsTable([{"en": "Good", "zh": "好".encode("gbk")}])
+    assert "bytes in 'zh' that are not UTF-8" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("data", [3, [None, None], [1, 2]])
+def test_what_is_no_data_gets_a_message(data):
+    for read in lambda: open_pairs(None, None, data, None), lambda: labelled(data, ignored=-1), lambda: Documents(data):
+        with pytest.raises(UserError):
+            read()

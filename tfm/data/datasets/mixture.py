@@ -22,7 +22,8 @@ class Mixture:
         for name, rows in zip(names, self._rows, strict=True):
             if not rows:
                 raise UserError(
-                    f"{name} has too little to train on for a weight of its own; give more, or leave it out"
+                    f"{name} has too little to train on for a weight of its own, or repeats an earlier corpus; "
+                    f"give more, or leave it out"
                 )
 
     def draw(self, place: int) -> tuple[range, int]:
@@ -56,7 +57,7 @@ def as_weights(given: Any, corpora: int) -> list[float] | None:
     if len(weights) != corpora:
         found = "1 corpus" if corpora == 1 else f"{corpora} corpora"
         raise UserError(
-            f"--weights has {counted(len(weights), 'number')} for {found}; give one for each file, folder or "
-            "quoted glob"
+            f"--weights has {counted(len(weights), 'number')} for {found}; give one for each value of "
+            "--pairs, --source or --text"
         )
     return list(map(float, weights))

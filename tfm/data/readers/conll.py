@@ -1,5 +1,6 @@
 """Tagged sentences: a word a line and a blank line between sentences, in columns or as CoNLL-U."""
 
+import ast
 import json
 import re
 from collections.abc import Iterator
@@ -9,7 +10,8 @@ from typing import Any
 from tfm.data.readers.delimited import usual_width
 from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.files import file_kind, is_path
-from tfm.data.readers.headers import find_header
+from tfm.data.readers.headers import TOP_ROWS, find_header
+from tfm.data.readers.records import as_cell
 from tfm.data.readers.tables import KEYS_LINE, Row, Table, column_numbers, describe_columns
 from tfm.data.readers.text import first_lines, is_json
 from tfm.errors import UserError
@@ -19,6 +21,7 @@ _CONLL_U = Row(0, ["id", "form", "lemma", "upos", "xpos", "feats", "head", "depr
 _WORD_NAME = re.compile(r"words?|tokens?|form|text|char|字|词", re.IGNORECASE)
 _TAG_NAME = re.compile(r"(ner|pos)?[ _]?(tags?|labels?)|ner|u?pos|标签", re.IGNORECASE)
 _SENTENCE_NAME = re.compile(r"sent(ence)?[ _]?(#|id|idx|no|number)?", re.IGNORECASE)
+_LIST_OF_TEXTS = re.compile(r"""\[["'].+["']\]""", re.DOTALL)
 _ID = re.compile(r"\d+([-.]\d+)?")
 
 
@@ -28,7 +31,7 @@ def read_conll(data: Any, asked: Columns) -> list[Example]:
     if is_path(data) and file_kind(data) == "text" and _is_json(data, asked.format.encoding):
         table = Table(data, asked.format)
     rows = [Row(row.line, _trimmed(row.cells)) for row in table]
-    if table.records and (examples := _of_lists(table, rows, asked)):
+    if examples := _of_lists(table, rows, asked):
         return examples
     width, _ = usual_width(row.cells for row in rows if row.cells and not row.cells[0].startswith("#"))
     rows = [Row(row.line, []) if row.cells[:1] == ["-DOCSTART-"] else row for row in _uncommented(rows, width)]
@@ -80,21 +83,39 @@ def _is_json(path: Any, encoding: str | None) -> bool:
 
 def _of_lists(table: Table, rows: list[Row], asked: Columns) -> list[Example]:
     """From a table with a sentence in each row, as a list of words and a list of tags. Otherwise none."""
-    if len(rows) < 2 or not any(cell.startswith('["') for cell in rows[1].cells):
+    rows = [row for row in rows if row.cells]
+    first = next((n for n, row in enumerate(rows[:TOP_ROWS]) if any(map(_LIST_OF_TEXTS.fullmatch, row.cells))), None)
+    if first is None:
         return []
-    header, *body = (row for row in rows if row.cells)
-    word, tag = _columns(table, header, body, len(header.cells), asked, numbered=False)
+    header = next((row for row in reversed(rows[:first]) if "[]" not in row.cells), None)
+    body = [row for row in rows if header is None or row.line > header.line]
+    word, tag = _columns(table, header, body, len((header or body[0]).cells), asked, numbered=False)
     examples = []
     for row in body:
         try:
-            words, tags = (json.loads(row.cells[column]) for column in (word, tag))
-            if not isinstance(words, list) or len(words) != len(tags) or not all(isinstance(x, str) for x in words):
+            words, tags = (_as_list(row.cells[column]) for column in (word, tag))
+            if len(words) != len(tags) or not all(isinstance(x, str) for x in words) or not all(map(as_cell, tags)):
                 raise ValueError
-        except (ValueError, TypeError, IndexError):
-            raise UserError(f"{table}, line {row.line}, has no list of words and list of as many tags") from None
+        except (ValueError, SyntaxError, IndexError, RecursionError, MemoryError):
+            raise UserError(
+                f"{table}, line {row.line}, has no list of words and list of as many tags, with commas between them"
+            ) from None
         if words:
             examples.append(Example(tuple(words), tuple(map(str, tags)), str(table), (row.line,)))
     return examples
+
+
+def _as_list(cell: str) -> list[Any]:
+    """As JSON or Python writes one. NumPy leaves out the commas, and Python would join its strings."""
+    try:
+        value = json.loads(cell)
+    except ValueError:
+        value = ast.literal_eval(cell)
+        if repr(value).replace(" ", "") != cell.replace(" ", ""):
+            raise
+    if not isinstance(value, list):
+        raise ValueError
+    return value
 
 
 def _trimmed(cells: list[str]) -> list[str]:

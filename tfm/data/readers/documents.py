@@ -19,9 +19,8 @@ from tfm.data.readers.files import (
     suffixes,
 )
 from tfm.data.readers.headers import find_header
-from tfm.data.readers.records import Records, as_cell, flattened, is_in_memory
+from tfm.data.readers.records import Records, as_cell, as_items, flattened, is_binary, is_in_memory
 from tfm.data.readers.tables import (
-    ExtraCells,
     Row,
     Table,
     column_numbers,
@@ -29,10 +28,11 @@ from tfm.data.readers.tables import (
     find_records,
     name_of,
     named,
+    refuse_extra_cells,
 )
 from tfm.data.readers.text import fingerprint, first_lines, read_lines
 from tfm.errors import UserError
-from tfm.runtime.console import listed
+from tfm.runtime.console import listed, warn
 from tfm.runtime.paths import PathLike
 
 Split = Literal["blank", "line", "file"]
@@ -59,8 +59,8 @@ def as_texts(texts: Any) -> Any:
     """What `Documents` takes, from the keyword `texts`: strings, or a table."""
     if isinstance(texts, str):
         raise UserError("texts takes a list of documents, not one string; a file goes in text=")
-    texts = texts if is_in_memory(texts) else list(texts)
-    return texts if is_in_memory(texts) else Texts(texts)
+    items = as_items(texts)
+    return items if items and all(map(is_in_memory, items)) else Texts(items)
 
 
 class Documents:
@@ -76,10 +76,11 @@ class Documents:
             raise UserError(f"--documents must be blank, line or file, not {split!r}")
         self._split, self._format = split, format
         self._columns = [columns] if isinstance(columns, int | str) else columns
-        self.given = [data] if is_path(data) or is_in_memory(data) or isinstance(data, Texts) else list(data)
+        self.given = [data] if isinstance(data, Texts) else as_items(data)
         self.files: list[Path] = []
         self.starts: list[int] = []
         self._corpora: list[list[Any]] = []
+        self._read_as_prose: set[Path] = set()
         seen: set[Path] = set()
         for corpus in self.given:
             if is_path(corpus):
@@ -149,14 +150,21 @@ class Documents:
         except UserError:
             if surely or self._has_header(source):
                 raise
-            return None  # prose, in a file that is named as a table
+            self._warn_of_prose(source)
+            return None
         index = find_header(sample, self._columns or ["text"], None, _names_text) if sample else None
         if index is None:
             return _cells(table, sample, None, self._columns or [])
         even = usual_width(row.cells for row in sample)[1] >= max(1, 0.9 * len(sample) - 1)
         if not surely and not even and not _names_text(sample[index]):
+            self._warn_of_prose(source)
             return None
         return _cells(table, sample, sample[index], self._columns or ["text"])
+
+    def _warn_of_prose(self, file: Path) -> None:
+        if file not in self._read_as_prose:
+            warn(f"{file} has no even columns, so its lines are read whole; if it is a table, give --text-columns")
+        self._read_as_prose.add(file)
 
     def _has_header(self, file: PathLike) -> bool:
         lines = first_lines(file, 3, self._format.encoding)
@@ -191,7 +199,8 @@ def _names_text(row: Row) -> bool:
 
 
 def _is_markup(line: str) -> bool:
-    return None in _unmarked(line)
+    line = line.strip()
+    return bool(_OPENING.match(line) or _LOOSE_OPENING.fullmatch(line) or _CLOSING.match(line))
 
 
 def _unmarked(line: str) -> list[str | None]:
@@ -222,6 +231,8 @@ def _fields(records: Records, source: str, columns: list[str]) -> Iterator[str]:
                 raise UserError(
                     f'{where} has no text in one "{column}" field; give --text-columns from {listed(names, 12)}'
                 )
+            if is_binary(matches[0]):
+                raise UserError(f'{where} has bytes in "{column}" that are not UTF-8; decode them')
         yield "\n".join(as_cell(matches[0]) for matches in found)
 
 
@@ -231,10 +242,9 @@ def _cells(table: Table, sample: list[Row], header: Row | None, columns: TextCol
     top = header or sample[0]
     numbers = column_numbers(table, top, columns, "--text-columns")
     width = len(header.cells) if header else usual_width(row.cells for row in sample)[0]
-    extra_cells = ExtraCells(table, width, allowed=False)
     for row in table:
         if not row.blank and (not header or (row.line > header.line and row.cells != header.cells)):
-            extra_cells.check(row)
+            refuse_extra_cells(table, row, width)
             if len(row.cells) <= max(numbers):
                 raise UserError(
                     f"{table}, line {row.line}, has {len(row.cells)} of the columns {describe_columns(top)}; "

@@ -9,8 +9,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tfm.config import as_boolean
-from tfm.data.readers.files import USUAL, Format, is_path, refuse_text_as_path
-from tfm.data.readers.records import as_cell, is_in_memory
+from tfm.data.readers.files import USUAL, Format, refuse_text_as_path
+from tfm.data.readers.records import are_tables, as_cell, as_items
 from tfm.data.readers.text import text_hash
 from tfm.errors import UserError
 from tfm.runtime.console import counted, say
@@ -53,7 +53,8 @@ class Columns(NamedTuple):
         """One text column, or one ignored label, needs no list around it."""
         header = None if header is None else as_boolean("header", header)
         if ignored is not None:
-            ignored = [str(label).strip() for label in (ignored if isinstance(ignored, list | tuple) else [ignored])]
+            several = isinstance(ignored, Iterable) and not isinstance(ignored, str)
+            ignored = [as_cell(label).strip() for label in (ignored if several else [ignored])]
         return cls([text] if isinstance(text, int | str) else text, label, header, ignored, format)
 
     @property
@@ -70,10 +71,9 @@ def spelling(label: str) -> str | int:
 
 def sources(data: Any) -> list[tuple[Any, bool]]:
     """Each file or object that `data` is or lists, and whether it is a table, and not a list of tuples."""
-    if is_path(data) or is_in_memory(data):
-        items = [data]
-    elif is_in_memory(items := list(data)) or not items or not all(is_path(x) or is_in_memory(x) for x in items):
-        return [(items, is_in_memory(items))]
+    items = as_items(data)
+    if not are_tables(items):
+        return [(items, False)]
     for item in items:
         refuse_text_as_path(item, "give each with its label, as in [(text, label), ...], or give a table")
     return [(item, True) for item in items]
@@ -84,12 +84,16 @@ def without_ignored(
 ) -> list[T]:
     if not ignored:
         return rows
-    unwanted = set(map(spelling, ignored))
-    kept = [row for row in rows if spelling(as_cell(label_of(row)).strip()) not in unwanted]
+    unwanted = set(map(_label_value, ignored))
+    kept = [row for row in rows if _label_value(as_cell(label_of(row)).strip()) not in unwanted]
     say(f"{source}: skipped {counted(len(rows) - len(kept), 'row')} with an ignored label")
     if not kept:
         raise UserError(f"every row of {source} has a label that is ignored: the data is empty")
     return kept
+
+
+def _label_value(label: str) -> str | float:
+    return float(label) if re.fullmatch(r"-?\d+\.\d+", label) else spelling(label)
 
 
 def from_python(rows: Iterable[Any], make: Callable[..., tuple[Sequence[str], Any]], form: str) -> list[Example]:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from tfm.data.readers.columns import as_number, choose_columns, labelled_header
 from tfm.data.readers.delimited import usual_width
 from tfm.data.readers.examples import Columns, Example, from_python, sources, without_ignored
@@ -35,9 +37,14 @@ def read_all(
             found, layout = read_labelled(source, asked, earlier=first or earlier, **options)
             examples, first = examples + found, first or layout
         else:
-            rows = without_ignored(source, lambda row: row[-1], asked.ignored, "the given examples")
+            rows = without_ignored(source, _last_item, asked.ignored, "the given examples")
             examples += from_python(rows, make, form)
     return examples, first
+
+
+def _last_item(row: Any) -> Any:
+    """Its label. A row of another form is kept, to be refused with its number."""
+    return row[-1] if isinstance(row, Sequence | np.ndarray) and len(row) else row
 
 
 def read_labelled(

@@ -1,7 +1,7 @@
 """Sentence pairs: from two aligned files, a table, or Python. Each can be read any number of times."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain, islice, takewhile, zip_longest
 from typing import Any
@@ -10,11 +10,11 @@ from tfm.data.readers.columns import ID_NAME
 from tfm.data.readers.delimited import SAMPLE_ROWS, usual_width
 from tfm.data.readers.files import USUAL, Format, is_path, refuse_text_as_path, require_rereadable
 from tfm.data.readers.headers import TOP_ROWS, find_header
-from tfm.data.readers.records import is_in_memory
+from tfm.data.readers.records import are_tables, as_items
 from tfm.data.readers.tables import KEYS_LINE, ExtraCells, Row, Table, column_numbers, describe_columns
 from tfm.data.readers.text import fingerprint, read_lines
 from tfm.errors import UserError
-from tfm.runtime.console import counted, listed, say
+from tfm.runtime.console import counted, listed, say, warn
 from tfm.runtime.paths import PathLike
 
 Pair = tuple[str, str]
@@ -135,11 +135,13 @@ class PairsTable:
     def _check_default_columns(self, sample: list[Row]) -> None:
         first, *body = sample
         spare = self.width > 2
+        # Two plain columns of a text file are what the user meant, whatever they hold.
+        may_be_other = spare or first.line == KEYS_LINE or first.cells[0].casefold() == "id"
         for column in self.columns:
             cells = [row.cells[column] for row in body if len(row.cells) > column]
-            is_id = (spare or first.line == KEYS_LINE) and ID_NAME.fullmatch(first.cells[column].casefold())
+            is_id = ID_NAME.fullmatch(first.cells[column].casefold()) and not any(" " in cell for cell in cells)
             is_metadata = spare and (all(map(_NO_SENTENCE.fullmatch, cells)) or len(set(cells)) <= len(cells) // 20)
-            if cells and (is_id or is_metadata or all(map(_STRUCTURE.fullmatch, cells))):
+            if cells and may_be_other and (is_id or is_metadata or all(map(_STRUCTURE.fullmatch, cells))):
                 raise UserError(
                     f"column {column} of {self.table} does not hold sentences; "
                     f"give --columns from {describe_columns(first)}"
@@ -155,7 +157,14 @@ def _is_title(row: Row) -> bool:
 def _refuse_languages(table: Table, first: Row) -> None:
     """Nested fields stand in no order that says which way to translate."""
     nested = [name.rpartition(".")[2] for name in first.cells if "." in name]
-    if first.line == KEYS_LINE and nested and not all(map(_COLUMN_NAME.fullmatch, first.cells[:2])):
+    in_the_way = any("." in name for name in first.cells[:2])
+    are_languages = sum(bool(_COLUMN_NAME.fullmatch(name)) for name in nested) > 1
+    are_languages |= any(name.startswith("translation.") for name in first.cells)
+    if (
+        first.line == KEYS_LINE
+        and (in_the_way or are_languages)
+        and not all(map(_COLUMN_NAME.fullmatch, first.cells[:2]))
+    ):
         raise UserError(
             f"{table} has the nested fields {listed(nested, 30)}; "
             "name the source's and the target's with --languages, or with --columns"
@@ -165,7 +174,8 @@ def _refuse_languages(table: Table, first: Row) -> None:
 class PairsInMemory(list[Pair]):
     def __init__(self, pairs: Iterable[Sequence[str]]) -> None:
         for number, pair in enumerate(pairs):
-            if isinstance(pair, str) or len(pair) != 2 or not all(isinstance(text, str) for text in pair):
+            has_two = isinstance(pair, Sized) and not isinstance(pair, str) and len(pair) == 2
+            if not has_two or not all(isinstance(text, str) for text in pair):
                 raise UserError(f"pair {number} is not two strings: {pair!r:.80}")
             self.append((pair[0].strip(), pair[1].strip()))
 
@@ -215,17 +225,17 @@ def open_pairs(
         raise UserError("give the source's column and the target's in a list, such as ['en', 'de']")
     parts: list[Any]
     if pairs is not None:
-        tables = [pairs] if is_path(pairs) or is_in_memory(pairs) else list(pairs)
-        if is_in_memory(tables) and tables[0] is not pairs:  # a generator of dicts
-            tables = [tables]
-        if not tables or not all(is_path(table) or is_in_memory(table) for table in tables):
+        tables = as_items(pairs)
+        if not are_tables(tables):
+            if columns or languages:
+                warn("columns are picked from tables alone; each of the given pairs is read as (source, target)")
             return PairsInMemory(tables)
         for table in tables:
             refuse_text_as_path(table, remedy)
         flag = "--languages" if languages else "--columns"
         parts = [PairsTable(table, columns or languages, format, flag) for table in tables]
     elif source is not None and target is not None:
-        sources, targets = _as_list(source), _as_list(target)
+        sources, targets = as_items(source), as_items(target)
         for path in *sources, *targets:
             if not is_path(path):
                 raise UserError(f"{prefix}source and {prefix}target take the names of files; {remedy}")
@@ -241,7 +251,3 @@ def open_pairs(
     else:
         return None
     return parts[0] if len(parts) == 1 else SeveralCorpora(parts)
-
-
-def _as_list(paths: Any) -> list[Any]:
-    return [paths] if is_path(paths) else list(paths)

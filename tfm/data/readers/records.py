@@ -5,10 +5,10 @@ import io
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
-from tfm.data.readers.files import open_bytes
+from tfm.data.readers.files import is_path, open_bytes
 from tfm.data.readers.text import MOST_NESTING
 from tfm.errors import UserError, first_line
 from tfm.runtime.extras import require
@@ -25,12 +25,28 @@ def is_in_memory(data: Any) -> bool:
     return isinstance(data, Mapping) or hasattr(data, "itertuples") or hasattr(data, "column_names")
 
 
+def as_items(data: Any) -> list[Any]:
+    """A path or a table alone in a list; or else the items of `data`, be they paths, tables or examples."""
+    if is_path(data) or is_in_memory(data):
+        return [data]
+    if not isinstance(data, Iterable):
+        raise UserError(f"{data!r:.60} is not a path, a table or a list")
+    items = list(data)
+    return [items] if is_in_memory(items) else items
+
+
+def are_tables(items: list[Any]) -> bool:
+    return bool(items) and all(is_path(item) or is_in_memory(item) for item in items)
+
+
 def memory_records(data: Any) -> Records:
     if hasattr(data, "itertuples"):
         names = list(data.columns)
         if len(set(names)) < len(names):
             raise UserError("the given table has two columns of one name; rename one")
         data = (dict(zip(names, row, strict=True)) for row in data.itertuples(index=False, name=None))
+    elif hasattr(data, "to_pylist"):  # Arrow's
+        data = data.to_pylist()
     elif isinstance(data, Mapping):
         data = _rows_of_columns(data)
     for number, record in enumerate(data, 1):
@@ -47,7 +63,8 @@ def _rows_of_columns(columns: Mapping[Any, Any]) -> Iterator[dict[Any, Any]]:
             raise UserError(f"a dict of columns needs a list for each name, and {name!r:.40} has {column!r:.40}")
     if len(sizes := {len(column) for column in columns.values()}) > 1:
         raise UserError(f"the given columns have from {min(sizes)} to {max(sizes)} rows; make them equal")
-    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    values = [column.to_pylist() if hasattr(column, "to_pylist") else column for column in columns.values()]
+    return (dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True))
 
 
 def _is_split(value: Any) -> bool:
@@ -65,7 +82,7 @@ def parquet_records(path: PathLike) -> Records:
             table = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
             batches = table.iter_batches(PARQUET_ROWS, use_threads=False)
             yield from enumerate((row for batch in batches for row in batch.to_pylist(maps_as_pydicts="strict")), 1)
-        except (pyarrow.ArrowException, UnicodeError) as error:
+        except (pyarrow.ArrowException, ValueError, OverflowError, KeyError) as error:
             raise UserError(f"cannot read {path} as Parquet: {first_line(error)}") from None
 
 
@@ -89,11 +106,20 @@ def flattened(record: Mapping[Any, Any], where: str, prefix: str = "") -> dict[s
     fields: dict[str, Any] = {}
     for key, value in record.items():
         name = prefix + str(key).casefold()
-        inner = flattened(value, where, name + ".") if isinstance(value, dict) else {name: value}
+        inner = flattened(value, where, name + ".") if _has_fields(value) else {name: value}
         if not fields.keys().isdisjoint(inner):
             raise UserError(f"{where} has two fields that are named {name!r}, apart from letter case; rename one")
         fields |= inner
     return fields
+
+
+def _has_fields(value: Any) -> bool:
+    """A dict whose keys differ only in letter case, as counts of words do, is one value."""
+    return isinstance(value, dict) and 0 < len(value) == len({str(key).casefold() for key in value})
+
+
+def is_binary(value: Any) -> bool:
+    return isinstance(value, bytes) and value.decode(errors="replace").encode() != value
 
 
 def as_cell(value: Any) -> str:
@@ -104,7 +130,7 @@ def as_cell(value: Any) -> str:
         return value.decode(errors="replace")
     if hasattr(value, "tolist"):  # NumPy's
         return as_cell(value.tolist())
-    if value is None or type(value).__name__ in ("NAType", "NaTType") or value != value:
+    if value is None or type(value).__name__ in ("NAType", "NaTType") or value != value or value == {}:
         return ""
     if isinstance(value, int | float | list | tuple):
         return json.dumps(value, ensure_ascii=False, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))

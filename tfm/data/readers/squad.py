@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tfm.data.readers.examples import Example
 from tfm.data.readers.files import USUAL, Format, file_kind, suffixes
 from tfm.data.readers.records import as_cell
-from tfm.data.readers.tables import ExtraCells, Table, find_records, name_of
+from tfm.data.readers.tables import Table, find_records, name_of, refuse_extra_cells
 from tfm.data.readers.text import parse_json, read_json_lines, read_lines
 from tfm.errors import UserError
 from tfm.runtime.console import counted, warn
@@ -68,15 +68,27 @@ def _answers(record: Record) -> list[tuple[str, int | None]]:
     if str(record.get("is_impossible")).lower() == "true":
         return []
     if "answer" in record and "answers" not in record:  # a table's one column
-        start = as_cell(record.get("answer_start"))
-        return [(text, int(float(start)) if start else None)] if (text := as_cell(record["answer"])) else []
-    answers = record["answers"]
+        answers = record["answer"]
+        answers = (
+            answers if isinstance(answers, dict) else {"text": answers, "answer_start": record.get("answer_start")}
+        )
+    else:
+        answers = record["answers"]
     if isinstance(answers, dict):
-        texts, starts = list(answers["text"]), answers.get("answer_start")
-        starts = [None] * len(texts) if starts is None or not len(starts) else starts
-        answers = [{"text": text, "answer_start": start} for text, start in zip(texts, starts, strict=True)]
-    starts = [None if answer.get("answer_start") is None else int(answer["answer_start"]) for answer in answers]
-    return [(_text(answer["text"]), start) for answer, start in zip(answers, starts, strict=True)]
+        texts = _as_list(answers["text"])
+        starts = _as_list(answers.get("answer_start")) or [None] * len(texts)
+        answers = [{"text": text, "answer_start": start} for text, start in zip(texts, starts, strict=bool(texts))]
+    return [(_text(answer["text"]), _start(answer.get("answer_start"))) for answer in answers]
+
+
+def _as_list(value: Any) -> list[Any]:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return list(value)
+    return [value] if as_cell(value) else []
+
+
+def _start(value: Any) -> int | None:
+    return int(float(value)) if as_cell(value) else None
 
 
 def _text(answer: Any) -> Any:
@@ -94,13 +106,18 @@ def _records(data: Any, format: Format) -> Iterator[tuple[int, Record]]:
     """Each question with its context, and the line that it stands on."""
     if records := find_records(data, format, json=False):
         yield from ((line, _lowered(record)) for line, record in records())
-    elif file_kind(data) == "spreadsheet" or format.separator or {".csv", ".tsv"} & set(suffixes(data)):
+    elif file_kind(data) == "spreadsheet" or format.separator or _is_named_as_a_table(data):
         rows = [row for row in Table(data, format) if not row.blank]
         for row in rows[1:]:
-            ExtraCells(data, len(rows[0].cells), allowed=False).check(row)
+            refuse_extra_cells(data, row, len(rows[0].cells))
             yield row.line, _lowered(dict(zip(rows[0].cells, row.cells, strict=False)))
     else:
         yield from _json_records(data, format.encoding)
+
+
+def _is_named_as_a_table(path: PathLike) -> bool:
+    known = [suffix for suffix in suffixes(path) if suffix in (".csv", ".tsv", ".json", ".jsonl")]
+    return known[-1:] in ([".csv"], [".tsv"])
 
 
 def _json_records(path: PathLike, encoding: str | None) -> Iterator[tuple[int, Record]]:

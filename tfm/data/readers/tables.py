@@ -1,13 +1,15 @@
 """The one reader of tables: any file or object with columns, as rows of text."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from tfm.data.readers.delimited import Delimited
 from tfm.data.readers.files import USUAL, Format, file_kind, is_path
-from tfm.data.readers.records import Records, as_cell, flattened, memory_records, parquet_records, seekable
+from tfm.data.readers.records import Records, as_cell, flattened, is_binary, memory_records, parquet_records, seekable
 from tfm.data.readers.text import fingerprint, is_json, read_json_lines, read_lines
 from tfm.errors import UserError, first_line
 from tfm.runtime.console import warn
@@ -69,21 +71,37 @@ class Table:
 
     @cached_property
     def _names(self) -> list[str]:
+        """Column N is the Nth outer field. One with fields inside has its first there, and the rest at the end."""
         assert self.records
-        names: dict[str, None] = {}
+        inside: dict[str, dict[str, None]] = defaultdict(dict)  # the names under each outer field
+        filled: set[str] = set()
+        binary: dict[str, int] = {}
         for line, record in self.records():
-            names |= dict.fromkeys(flattened(record, f"{self}, line {line},"))
-            if len(names) > MOST_FIELDS:
+            for key, outer in record.items():
+                for name, value in flattened({key: outer}, f"{self}, line {line},").items():
+                    inside[str(key).casefold()][name] = None
+                    if name not in filled and as_cell(value):
+                        filled.add(name)
+                    if is_binary(value):
+                        binary.setdefault(name, line)
+            if sum(map(len, inside.values())) > MOST_FIELDS:
                 raise UserError(f"{self} has over {MOST_FIELDS:,} fields by line {line}; keep those that are needed")
-        parents = {name.rpartition(".")[0] for name in names}  # which are null in some records
-        return [name for name in names if name not in parents or not name]
+        for name, line in binary.items():
+            warn(f"{self}, line {line}, has bytes in {name!r} that are not UTF-8; decode them if they are its text")
+        groups = [_without_null_parents(list(names), filled) for names in inside.values()]
+        return list(dict.fromkeys([*(names[0] for names in groups), *chain.from_iterable(groups)]))
 
     def _record_rows(self, records: Callable[[], Records]) -> Iterator[tuple[int, list[str]]]:
         if self._names:
             yield KEYS_LINE, self._names
         for line, record in records():
-            fields = flattened(record, "")
+            fields = flattened(record, f"{self}, line {line},")
             yield line, [as_cell(fields.get(name)) for name in self._names]
+
+
+def _without_null_parents(names: list[str], filled: set[str]) -> list[str]:
+    """A field that has others inside it in some records, and is null in the rest, is no column itself."""
+    return [name for name in names if name in filled or not any(other.startswith(name + ".") for other in names)]
 
 
 def name_of(data: Any) -> str:
@@ -150,6 +168,15 @@ def describe_columns(row: Row) -> str:
     return ", ".join(f"{number} ({cell[:30]!r})" for number, cell in enumerate(row.cells[:12]))
 
 
+def refuse_extra_cells(table: object, row: Row, width: int, otherwise: str = "") -> None:
+    if any(row.cells[width:]):
+        raise UserError(f"{_too_wide(table, row, width)}; remove the separator in its text{otherwise}")
+
+
+def _too_wide(table: object, row: Row, width: int) -> str:
+    return f"{table}, line {row.line}, has {len(row.cells)} columns where most have {width}"
+
+
 class ExtraCells:
     """Watches for rows with more cells than most. They are refused, unless the user has said which columns to read."""
 
@@ -158,10 +185,9 @@ class ExtraCells:
         self._warned = False
 
     def check(self, row: Row) -> None:
-        if self._warned or not any(row.cells[self._width :]):
-            return
-        found = f"{self._table}, line {row.line}, has {len(row.cells)} columns where most have {self._width}"
         if not self._allowed:
-            raise UserError(f"{found}; remove the separator in its text, or name the columns to read")
-        warn(f"{found}; in it and in any like it, only the columns that were asked for are read")
-        self._warned = True
+            refuse_extra_cells(self._table, row, self._width, ", or name the columns to read")
+        elif not self._warned and any(row.cells[self._width :]):
+            found = _too_wide(self._table, row, self._width)
+            warn(f"{found}; in it and in any like it, only the columns that were asked for are read")
+            self._warned = True

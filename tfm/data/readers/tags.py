@@ -32,9 +32,13 @@ def lacks_prefixes(tags: Iterable[str]) -> bool:
     return len(counts) > 1 and counts.most_common(1)[0][0] == OUTSIDE and not marks_entities(counts)
 
 
-def with_prefixes(tags: Sequence[str]) -> tuple[str, ...]:
-    """A run of one kind is one entity."""
-    return tuple(tag if tag == OUTSIDE or (is_entity_tag(tag) and len(tag) > 1) else f"I-{tag}" for tag in tags)
+def with_prefixes(sentences: Sequence[Sequence[str]]) -> list[tuple[str, ...]]:
+    """A run of one kind is one entity. Tags that are all such as B, I and O already say where entities are."""
+    kinds = {tag for tags in sentences for tag in tags} - {OUTSIDE}
+    if all(map(is_entity_tag, kinds)) and kinds & {"B", "I"}:
+        return [iob2(tags) for tags in sentences]
+    bare = {kind for kind in kinds if len(kind) == 1 or not is_entity_tag(kind)}
+    return [tuple(f"I-{tag}" if tag in bare else tag for tag in tags) for tags in sentences]
 
 
 def entities(tags: Sequence[str]) -> list[Entity]:

@@ -10,6 +10,7 @@ from scipy.special import softmax
 from tfm.data.datasets.windows import centred_windows
 from tfm.data.readers.conll import read_conll
 from tfm.data.readers.examples import Columns, Example, from_python, sources
+from tfm.data.readers.records import as_cell
 from tfm.data.readers.tags import OUTSIDE, entities, iob2, is_entity_tag, lacks_prefixes, marks_entities, with_prefixes
 from tfm.data.sentences import word_spans
 from tfm.data.tokenizers.words import Words, encode_sentences
@@ -52,8 +53,8 @@ class Tagging(Problem):
     def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Metadata]:
         examples = _sentences(data, columns)
         if lacks_prefixes(tag for example in examples for tag in example.label):
-            say("the tags have no B- or I-, so each run of one tag other than O is read as an entity")
-            examples = [example._replace(label=with_prefixes(example.label)) for example in examples]
+            say("the tags have no B- or I-, and O is the commonest, so the others are read as entities")
+            examples = _with_prefixes(examples)
         labels = sorted({tag for example in examples for tag in example.label})
         if len(labels) == 1:
             raise UserError(
@@ -76,7 +77,7 @@ class Tagging(Problem):
         label = earlier.label if columns.label is None else columns.label
         examples = _sentences(data, columns._replace(text=columns.text or earlier.text, label=label))
         if self.has_entities and not marks_entities(tag for example in examples for tag in example.label):
-            examples = [example._replace(label=with_prefixes(example.label)) for example in examples]
+            examples = _with_prefixes(examples)
         return [self._known(_in_iob2(example) if self.has_entities else example) for example in examples]
 
     def classes(self, example: Example) -> Iterable[str]:
@@ -149,7 +150,7 @@ def _sentences(data: Data, columns: Columns) -> list[Example]:
         raise UserError("--ignore-label skips rows of a table, and does not apply to tagging; leave it out")
 
     def tagged(words: Sequence[str], tags: Sequence[Any]) -> tuple[Sequence[str], tuple[str, ...]]:
-        if isinstance(words, str) or isinstance(tags, str) or len(words) != len(tags) or not all(map(str, tags)):
+        if isinstance(words, str) or isinstance(tags, str) or len(words) != len(tags) or not all(map(as_cell, tags)):
             raise ValueError
         return list(words), tuple(map(str, tags))
 
@@ -157,6 +158,11 @@ def _sentences(data: Data, columns: Columns) -> list[Example]:
     for source, is_table in sources(data):
         examples += read_conll(source, columns) if is_table else from_python(source, tagged, form)
     return examples
+
+
+def _with_prefixes(examples: list[Example]) -> list[Example]:
+    labels = with_prefixes([example.label for example in examples])
+    return [example._replace(label=label) for example, label in zip(examples, labels, strict=True)]
 
 
 def _in_iob2(example: Example) -> Example:
