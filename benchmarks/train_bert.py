@@ -13,8 +13,8 @@ from tfm.data.datasets.batches import evaluation_batches
 from tfm.data.readers.documents import Documents
 from tfm.interop.bert_names import FIELDS
 from tfm.models.bert import CLASSIC
-from tfm.tasks.jobs import Request
 from tfm.tasks.masked_lm.runs import prepare
+from tfm.tasks.request import Request
 from tfm.tokens import Tokens
 
 peers = torch_setups

@@ -11,7 +11,7 @@ from benchmarks import made_up, on_gpu
 from benchmarks.train_translation import torch_model
 from benchmarks.turns import our_turn, torch_turn
 from tfm.data.readers.pairs import open_pairs
-from tfm.tasks.jobs import Request
+from tfm.tasks.request import Request
 from tfm.tasks.translate.presets import PRESETS
 from tfm.tasks.translate.runs import prepare
 

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.turns import our_turn, torch_setups, torch_turn
 from tfm.data.readers.pairs import AlignedFiles
 from tfm.layers.positions import sinusoids
-from tfm.tasks.jobs import Request
+from tfm.tasks.request import Request
 from tfm.tasks.translate.runs import prepare
 from tfm.tokens import Tokens
 

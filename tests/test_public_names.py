@@ -14,11 +14,12 @@ from tfm.cli.main import COMMANDS
 REFERENCE = (Path(__file__).parents[1] / "docs/api.md").read_text(encoding="utf-8")
 NAMES = """
     Attention Bert BertConfig Block Encoder Generator Gpt GptConfig LayerScores Mask Predictor Pretrained Seq2Seq
-    Seq2SeqConfig Tokens Translation Translator UserError WordVectors attend finetune load plots pretrain probe train
+    Seq2SeqConfig Tokens Translation Translator UserError WordVectors attend finetune fit load plots pretrain probe
+    train
 """
 PLOTS = "attention beam_tree curves mask next_tokens positions"
 SUBCOMMANDS = (
-    "attention embed evaluate export fill-mask finetune generate nearest predict pretrain probe train translate"
+    "attention compare embed evaluate export fill-mask finetune generate nearest predict pretrain probe train translate"
 )
 CALLS = re.findall(r"^\| (`.*?`) \| ", REFERENCE, re.MULTILINE)
 SIGNATURES = [found for cell in CALLS for found in re.findall(r"`([\w.]+)(\(.*?\))`", cell)]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tfm import plots
-    from tfm.api import finetune, pretrain, probe, train
+    from tfm.api import finetune, fit, pretrain, probe, train
     from tfm.errors import UserError
     from tfm.inference.encoder import Encoder
     from tfm.inference.language_models import Generator
@@ -45,6 +45,7 @@ __all__ = [
     "WordVectors",
     "attend",
     "finetune",
+    "fit",
     "load",
     "plots",
     "pretrain",
@@ -54,7 +55,7 @@ __all__ = [
 
 # Imported on first use, because JAX takes seconds to import and `tfm --help` does not need it.
 _HOMES = {
-    "api": ("finetune", "pretrain", "probe", "train"),
+    "api": ("finetune", "fit", "pretrain", "probe", "train"),
     "errors": ("UserError",),
     "inference.encoder": ("Encoder",),
     "inference.language_models": ("Generator",),

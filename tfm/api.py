@@ -6,36 +6,62 @@
 4. the run folder is loaded as any other.
 """
 
+import inspect
 import time
-from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
-from tfm.config import as_boolean, flag
+import jax
+
+from tfm.config import as_boolean
 from tfm.data.readers.documents import Paths, Split, TextColumns, as_texts
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format, Quoting
 from tfm.data.readers.sources import Pairs, PairSources, TextSources
 from tfm.errors import UserError
-from tfm.families import BACKBONES, TRANSLATOR, Family, family_of, resolve
+from tfm.families import TRANSLATOR
 from tfm.inference.model import Model
 from tfm.inference.overrides import as_overrides
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.loading import load, load_backbone
+from tfm.preparing import Data, prepare, prepare_finetuning, prepare_pretraining, task_and_configs
+from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike
-from tfm.tasks.jobs import Job, Request
+from tfm.tasks import own_loss
+from tfm.tasks.config_file import with_config
 from tfm.tasks.launch import launch
-from tfm.training.run import Run
+from tfm.tasks.own_loss import Loss
+from tfm.tasks.request import Request
+from tfm.training.run import as_checkpoint
 
 if TYPE_CHECKING:
     from tfm.inference.predictor import Predictor
     from tfm.inference.translator import Translator
     from tfm.tasks.probe import LayerScores
 
-Data = PathLike | Iterable[Any]
+Call = TypeVar("Call", bound=Callable[..., Any])
 
 
+def _configurable(function: Call) -> Call:
+    """Lets a training call take `config=FILE`, whose flags become the arguments that are not given."""
+
+    @wraps(function)
+    def call(*arguments: Any, config: PathLike | None = None, **keywords: Any) -> Any:
+        if config is None:
+            return function(*arguments, **keywords)
+        signature = inspect.signature(function)
+        given = signature.bind_partial(*arguments, **keywords).arguments
+        given |= given.pop("options", {})
+        task, configs = task_and_configs(given.get("kind"), "model" in signature.parameters)
+        known = [*signature.parameters, "checkpoint", *(name for kind in configs for name in kind.names())]
+        return function(**with_config(config, task, {k: v for k, v in given.items() if v is not None}, known))
+
+    return cast(Call, call)
+
+
+@_configurable
 def train(
     source: Paths | None = None,
     target: Paths | None = None,
@@ -73,6 +99,7 @@ def train(
     return load(run.folder, **request.overrides)
 
 
+@_configurable
 def pretrain(
     kind: Literal["bert", "gpt", "elmo", "word2vec", "glove"],
     text: Data | None = None,
@@ -103,8 +130,6 @@ def pretrain(
     `tfm.train`.
     """
     started = time.monotonic()
-    if kind not in BACKBONES:
-        raise UserError(f"the first argument is the kind of model, one of {', '.join(BACKBONES)}; not {kind!r}")
     format = Format(encoding=encoding, separator=separator, quoting=quoting)
     text, valid_text = _either("text", text, texts), _either("valid_text", valid_text, valid_texts)
     data = TextSources(text, valid_text, documents, tfds, text_columns, format)
@@ -113,6 +138,7 @@ def pretrain(
     return load(run.folder, **request.overrides)
 
 
+@_configurable
 def finetune(
     kind: Literal["classify", "regress", "tag", "qa", "choose"],
     model: PathLike | Model,
@@ -148,6 +174,28 @@ def finetune(
     return load(run.folder, **overrides)
 
 
+def fit(
+    loss: Loss,
+    params: Params,
+    examples: Any,
+    valid: Any = None,
+    *,
+    out: PathLike | None = None,
+    batch_size: int = 32,
+    **options: Any,
+) -> Params:
+    """Trains `params` to lower any pure loss, and returns the best on `valid`, or else the last.
+
+    `loss(params, batch, seeds)` gives `{name: (sums, weights)}`, each with one number a row. A name that ends in `loss`
+    is trained, and any other is reported. The options are the training flags of the commands.
+    """
+    started = time.monotonic()
+    checkpoint = as_checkpoint(options.pop("checkpoint", "best"))
+    request = Request(out, options={**options, "batch_size": batch_size})
+    run = launch(partial(own_loss.prepare, loss, params, examples, valid), request, started)
+    return jax.device_put(run.params(lambda _: own_loss.as_arrays(params), checkpoint))
+
+
 def probe(
     kind: Literal["classify", "regress", "tag"],
     model: PathLike | Model,
@@ -172,54 +220,7 @@ def probe(
     return score_layers(kind, load_backbone(model), train, valid, columns, examples, seed)
 
 
-def prepare(family: Family, data: PairSources | TextSources, request: Request) -> Job:
-    training, validation = data.open()
-    request = request._replace(corpora=getattr(training, "names", [str(training)]))
-    if request.init is not None:
-        request = request._replace(start=_start(family, request))
-    return resolve(family.prepare)(training, validation, request)
-
-
-def prepare_pretraining(kind: str, data: TextSources, classic: bool, request: Request) -> Job:
-    family = BACKBONES[kind]
-    given = [*request.options] if request.weights is None else [*request.options, "weights"]
-    unused = [option for option in given if option in family.unused]
-    if classic and family.classic:
-        request = request._replace(options={**resolve(family.classic), **request.options})
-    elif classic:
-        unused.append("classic")
-    if unused:
-        raise UserError(f"{flag(unused[0])} does not apply to {kind}")
-    return prepare(family, data, request)
-
-
-def prepare_finetuning(
-    kind: str, model: PathLike | Model, train: Data, valid: Data | None, columns: Columns, request: Request
-) -> Job:
-    from tfm.tasks.finetune.runs import prepare  # slow to import
-
-    start = load_backbone(model, **request.overrides)
-    family = family_of(start._backbone)
-    return prepare(kind, family.task, family.finetuning, train, valid, columns, request._replace(start=start))
-
-
 def _either(name: str, paths: Any, texts: Iterable[str] | None) -> Any:
     if paths is not None and texts is not None:
         raise UserError(f"give either {name} or {name}s")
     return paths if texts is None else as_texts(texts)
-
-
-def _start(family: Family, request: Request) -> Model:
-    """The model that --init names, without any fine-tuned head."""
-    if family is TRANSLATOR:  # none is published, so the Hub is not asked
-        Run(request.init or "").require_task(family.task)
-    model = request.init if isinstance(request.init, Model) else load(request.init or "", **request.overrides)
-    wanted = resolve(family.model)
-    backbone = getattr(model, "_backbone", model)
-    if not isinstance(backbone, wanted):
-        raise UserError(f"--init {request.init} holds {model._noun}, and this command trains {wanted._noun}")
-    if backbone is model:
-        return model
-    # A fine-tuned model's preset names a recipe of fine-tuning, so it goes on as a published one does.
-    preset = "published" if family.published else "tiny"
-    return wanted(backbone.module, backbone.params, backbone.tokenizer, backbone._limits, backbone.folder, preset)

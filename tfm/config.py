@@ -6,7 +6,7 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -56,11 +56,14 @@ class Config:
 
 
 def refuse_unknown(options: Mapping[str, Any], *configs: type[Config]) -> None:
-    known = [name for config in configs for name in config.names()]
-    for name in options:
+    refuse_unknown_names(options, [name for config in configs for name in config.names()], "there is no option")
+
+
+def refuse_unknown_names(names: Iterable[str], known: Collection[str], complaint: str) -> None:
+    for name in names:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
-            raise UserError(f"there is no option {name}" + (f"; did you mean {close[0]}?" if close else ""))
+            raise UserError(f"{complaint} {name}" + (f"; did you mean {close[0]}?" if close else ""))
 
 
 def without_none(hint: Any) -> Any:

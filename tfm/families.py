@@ -26,7 +26,7 @@ class Family(NamedTuple):
 
 
 _NO_BLOCKS = ("remat", "attention")
-_SPARSE = (*_NO_BLOCKS, "beta1", "beta2", "epsilon", "weight_decay", "clip_norm", "average", "accumulate")
+_SPARSE = (*_NO_BLOCKS, "beta1", "beta2", "epsilon", "weight_decay", "clip_norm", "average", "accumulate", "trainable")
 _WORD2VEC = Family(
     task="word2vec",
     summary="word vectors by skip-gram or CBOW",

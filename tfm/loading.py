@@ -17,37 +17,54 @@ from tfm.models.heads import HEAD
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import Precision, default_precision
 from tfm.runtime.paths import PathLike, as_path, for_users, on_disk
-from tfm.training.run import Checkpoint, Run, require_overrides
+from tfm.training.own_parts import require_overrides
+from tfm.training.run import Checkpoint, Run, as_checkpoint
+from tfm.training.saved import read_saved
 
 
 def load(
     model: PathLike,
     *,
     checkpoint: Checkpoint = "best",
+    revision: str | None = None,
     dtype: Precision | None = None,
     attend: Attend | None = None,
     block: type[Block] | None = None,
 ) -> Any:
     """A `Translator` or a `Pretrained`: from a run folder, Hugging Face's layout, the Hub or a file of word vectors.
 
-    A run that was trained with its own `attend` or `block` needs them again.
+    A run that was trained with its own `attend` or `block` needs them again. Any other model may be given them, and
+    the parameters that they add start fresh.
     """
-    if checkpoint not in ("best", "latest") or dtype not in (None, "float32", "bfloat16"):
-        raise UserError("checkpoint must be best or latest, and dtype float32 or bfloat16")
+    overrides = as_overrides(attend, block)
+    return open_model(model, checkpoint, dtype, overrides, revision)._with_overrides(overrides)
+
+
+def open_model(
+    model: PathLike, checkpoint: Checkpoint, dtype: Precision | None, overrides: Overrides, revision: str | None
+) -> Model:
+    """As it was stored: with those of the `overrides` that it was trained with."""
+    checkpoint = as_checkpoint(checkpoint)
+    if dtype not in (None, "float32", "bfloat16"):
+        raise UserError(f"dtype must be float32 or bfloat16, not {dtype!r}")
     if not isinstance(model, str | FileName):
         raise UserError(f"the model must be a folder, a file or a name on the Hub, not a {type(model).__name__}")
-    overrides = as_overrides(attend, block)
     dtype = dtype or default_precision(training=False)
-    if (run := Run(model)).exists():
+    run = Run(model)
+    if isinstance(checkpoint, int) and (not run.exists() or run.settings().get("saved")):
+        raise UserError(f"{model} is not the folder of a training run, so it has no checkpoint of step {checkpoint}")
+    if revision is not None and as_path(model).exists():
+        raise UserError(f"revision picks from a model on the Hub, and {model} is on this machine; leave it out")
+    if run.exists():
         return _from_run(run, overrides, checkpoint, dtype)
     if as_path(model).exists() and not as_path(model).is_dir():
         return resolve(BACKBONES["word2vec"].model)._from_file(model)
-    return _published(model, overrides, dtype)
+    return _published(model, revision, dtype)
 
 
-def load_backbone(model: Any, **overrides: Any) -> Any:
+def load_backbone(model: Any) -> Any:
     """A pretrained model, with its head if it has one."""
-    loaded = model if isinstance(model, Model) else load(model, **overrides)
+    loaded = model if isinstance(model, Model) else load(model)
     if not hasattr(loaded, "_backbone"):
         raise UserError(f"{loaded.folder} holds {loaded._noun}, and this command needs a pretrained model")
     return loaded
@@ -55,7 +72,10 @@ def load_backbone(model: Any, **overrides: Any) -> Any:
 
 def _from_run(run: Run, overrides: Overrides, checkpoint: Checkpoint, dtype: Precision) -> Model:
     settings = run.settings()
+    overrides = {kind: part for kind, part in overrides.items() if kind in settings["parts"]}
     require_overrides(run.folder, settings["parts"], overrides)
+    if settings["task"] == "fit":
+        raise UserError(f"{run.folder} holds the parameters of tfm.fit, and no model; the same call gives them again")
     # A fine-tuning run names the task that pretrained its backbone.
     if not (family := BY_TASK.get(settings.get("backbone") or settings["task"])):
         raise UserError(f"{run.folder} holds a {settings['task']} run, which this tfm does not know; upgrade tfm")
@@ -67,26 +87,27 @@ def _from_run(run: Run, overrides: Overrides, checkpoint: Checkpoint, dtype: Pre
     def with_params(params: Params) -> Any:
         return kind(module, params, tokenizer, limits, for_users(run.folder), settings["preset"])
 
+    saved = read_saved(run) if settings.get("saved") else None
     if "backbone" not in settings:
-        return with_params(kind._stored_params(module, run, checkpoint))
+        return with_params(saved or kind._stored_params(module, run, checkpoint))
 
     from tfm.inference.network import make_network
     from tfm.inference.predictor import Predictor
     from tfm.inference.problems.kinds import PROBLEMS
 
     problem = PROBLEMS[settings["task"]].with_options(settings["facts"], settings["options"], tokenizer, limits)
-    params = run.params(make_network(module, problem).init, checkpoint)["params"]
+    params = (saved or run.params(make_network(module, problem).init, checkpoint))["params"]
     head = params.pop(HEAD)
     return Predictor(with_params({"params": params}), problem, head)
 
 
-def _published(name: PathLike, overrides: Overrides, dtype: Precision) -> Model:
+def _published(name: PathLike, revision: str | None, dtype: Precision) -> Model:
     from tfm.inference.predictor import Predictor
     from tfm.inference.problems.kinds import problem_of
     from tfm.interop import huggingface
     from tfm.interop.heads import read_head
 
-    folder = huggingface.find(name)
+    folder = huggingface.find(name, revision)
     with on_disk(folder, huggingface.FILES) as local:
         model_type = read_json(local / "config.json").get("model_type")
         # BERT's reader says which types are known.
@@ -97,7 +118,7 @@ def _published(name: PathLike, overrides: Overrides, dtype: Precision) -> Model:
         head = read_head(local, config.width) if family.published_heads else None
     if len(tokenizer) > config.vocab_size:
         raise UserError(f"{name} has {len(tokenizer)} pieces in its tokenizer, and only {config.vocab_size} embeddings")
-    module = resolve(family.module)(config, dtype, **overrides)
+    module = resolve(family.module)(config, dtype)
     backbone = resolve(family.model)(module, params, tokenizer, length, for_users(folder), "published")
     if not head:
         return backbone

@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from matplotlib.figure import Figure
 
+from tfm.data.readers.files import is_path
 from tfm.errors import UserError
 from tfm.inference.attention import padded
 from tfm.inference.searcher import SearchConfig
@@ -18,9 +19,10 @@ from tfm.layers.config import TransformerConfig
 from tfm.layers.positions import alibi, rotate, sinusoids
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path
+from tfm.tasks.comparing import short_names
 from tfm.training.reporting import METRICS, read_metrics
 from tfm.viz.attention import Attention
-from tfm.viz.curves import plot_curves
+from tfm.viz.curves import plot_curves, plot_runs
 from tfm.viz.distributions import plot_distributions
 from tfm.viz.heat_maps import head_grid, plot_mask, plot_weights
 from tfm.viz.positions import Panel, plot_positions
@@ -115,11 +117,16 @@ def beam_tree(translator: Translator, text: str, *, beam: int = 4, length_penalt
     return plot_tree(log_probs, best, translator.tokenizer.end_id, translator.tokenizer.pieces)
 
 
-def curves(folder: PathLike) -> Figure:
-    """The losses, validation scores and learning rate of a run, finished or not. A model's run is its `.folder`."""
-    if not (records := read_metrics(as_path(folder) / METRICS)):
-        raise UserError(f"there are no metrics in {folder}; give the --out of a training run that has logged a step")
-    return plot_curves(records)
+def curves(folder: PathLike | Sequence[PathLike], *others: PathLike) -> Figure:
+    """The losses, scores and learning rate of one run or several, finished or not. A model's run is its `.folder`."""
+    folders: list[Any] = [folder, *others] if is_path(folder) else [*folder, *others]  # type: ignore[misc]
+    runs = [read_metrics(as_path(run) / METRICS) for run in folders]
+    for run, records in zip(folders, runs, strict=True):
+        if not records:
+            raise UserError(f"there are no metrics in {run}; give the --out of a training run that has logged a step")
+    if not runs:
+        raise UserError("give the folder of at least one run")
+    return plot_curves(runs[0]) if len(runs) == 1 else plot_runs(list(zip(short_names(folders), runs, strict=True)))
 
 
 def _require_translator(model: Translator) -> Translator:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
+
+from tfm.errors import UserError
 
 
 class Tokens(NamedTuple):
@@ -16,6 +18,16 @@ class Tokens(NamedTuple):
     ids: Int[Any, "batch length ..."]
     segment_ids: Int[Any, "batch length"]
     positions: Int[Any, "batch length"]
+
+    def with_vectors(self, vectors: Float[Any, "batch length width"]) -> "Tokens":
+        """A model reads these in place of the ids' rows of its table, so a gradient can be taken by them."""
+        if vectors.ndim != 3 or vectors.shape[:2] != self.positions.shape:
+            raise UserError(f"give a vector for each of the {self.positions.shape} tokens, not {vectors.shape}")
+        return self._replace(ids=vectors)
+
+    @property
+    def are_vectors(self) -> bool:
+        return np.ndim(self.ids) == 3 and not np.issubdtype(self.ids.dtype, np.integer)
 
     @classmethod
     def pack(cls, rows: Sequence[Sequence[Any]], length: int) -> "Tokens":

@@ -9,7 +9,7 @@ import pytest
 
 import tfm
 from tests.toy import QUICK, SMALL, SMALL_KINDS, TOPICS, assert_same, flags, records, toy_documents, toy_pairs
-from tfm import api
+from tfm import preparing
 from tfm.data.datasets import noise
 from tfm.data.datasets.batches import training_batches
 from tfm.data.datasets.bitext import survey
@@ -19,7 +19,7 @@ from tfm.data.readers.pairs import SeveralCorpora
 from tfm.data.readers.sources import PairSources, TextSources
 from tfm.families import TRANSLATOR
 from tfm.runtime.paths import as_path
-from tfm.tasks.jobs import Request
+from tfm.tasks.request import Request
 
 
 class Numbers:
@@ -53,7 +53,7 @@ def test_a_small_corpus_of_pairs_gets_its_share(tmp_path):
         [{"en": a.replace(".", end), "zh": b} for a, b in toy_pairs(n)] for n, end in ((900, "."), (90, "!"))
     )
     data = PairSources(None, None, [large, small], None, None, None, None, None, None)
-    job = api.prepare(TRANSLATOR, data, Request(tmp_path, options=QUICK, weights=[1, 3]))
+    job = preparing.prepare(TRANSLATOR, data, Request(tmp_path, options=QUICK, weights=[1, 3]))
     for batch in first_batches(job):
         texts = [job.task.translator.tokenizer.decode(row) for row in batch.source.ids]
         assert Counter(("." in text, "!" in text) for text in texts) == {(True, False): 5, (False, True): 15}
@@ -64,7 +64,7 @@ def test_a_small_corpus_of_text_gets_its_share(tmp_path, kind):
     documents = [" ".join(sentences) for sentences in toy_documents(800)]
     data = TextSources([Texts(documents[::4]), Texts(documents[1:200:4])], None, None, None)
     options = SMALL | {"nsp": False} if kind == "bert" else SMALL_KINDS[kind]
-    job = api.prepare_pretraining(kind, data, False, Request(tmp_path, options=options, weights=[1, 3]))
+    job = preparing.prepare_pretraining(kind, data, False, Request(tmp_path, options=options, weights=[1, 3]))
     job.save_files(as_path(tmp_path))
     tokenizer = tfm.families.resolve(tfm.families.BACKBONES[kind].tokenizer).load(tmp_path)
     trees = [np.ravel(token)[0] for token in tokenizer.encode(" " + TOPICS[1])]

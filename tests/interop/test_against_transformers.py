@@ -87,7 +87,9 @@ def test_the_loss_and_its_gradients_on_packed_rows_equal_transformers_on_single_
     rows = MaskedRows(Examples(Corpus(text, encoder.tokenizer, tmp_path), 32, True), encoder.tokenizer)
     task, batch = MaskedLMTask(encoder.module, rows, rows, True), next(evaluation_batches(rows, len(rows), 1))
     assert batch.tokens.segment_ids.max() > 1
-    loss = jax.value_and_grad(lambda params: sum(task.sums(params, batch, True)[name] for name in task.losses))
+    loss = jax.value_and_grad(
+        lambda params: sum(task.sums(params, batch, True)[name] for name in ("mlm_loss", "nsp_loss"))
+    )
     value, gradients = jax.jit(loss)(encoder.params)
 
     peer, total = transformers.BertForPreTraining.from_pretrained(tmp_path / "model").double(), 0

@@ -9,11 +9,11 @@ import pytest
 
 import tfm
 from tests.toy import QUICK, random_encoder, records, toy_documents, toy_pairs, write_documents
-from tfm import api
+from tfm import preparing
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.sources import TextSources
 from tfm.tasks.finetune import presets
-from tfm.tasks.jobs import Request
+from tfm.tasks.request import Request
 from tfm.tasks.translate.runs import prepare
 
 LABELLED = [(text, str(n % 4)) for n, sentences in enumerate(toy_documents(40)) for text in sentences]
@@ -73,7 +73,7 @@ def test_an_own_attention_trains_and_validates_a_loaded_model_on_whole_rows(tmp_
         return tfm.attend(q, k, v, mask, bias)
 
     request = Request(tmp_path, overrides={"attend": watched})
-    job = api.prepare_finetuning("classify", random_encoder(tmp_path), LABELLED, None, Columns(), request)
+    job = preparing.prepare_finetuning("classify", random_encoder(tmp_path), LABELLED, None, Columns(), request)
     for network in job.task.network, job.task.scorer:
         lengths.clear()
         jax.eval_shape(network.__call__, job.params, job.task.train.batch(np.arange(2), np.uint32([0, 1])))
@@ -94,7 +94,7 @@ def test_a_fine_tuned_bert_is_pretrained_further_with_the_recipe_for_continuing(
     tuned = tfm.finetune("classify", random_encoder(tmp_path), LABELLED, steps=2, preset="base", out=tmp_path / "tuned")
     text = write_documents(tmp_path / "text", toy_documents(100))
     request = Request(tmp_path / "run", init=tuned.folder)
-    job = api.prepare_pretraining("bert", TextSources(text, None, None, None), False, request)
+    job = preparing.prepare_pretraining("bert", TextSources(text, None, None, None), False, request)
     assert (job.settings["preset"], job.training.epochs, job.training.steps) == ("published", 1, None)
 
 

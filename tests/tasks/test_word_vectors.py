@@ -8,7 +8,7 @@ import tfm
 from tests.toy import TOPICS, assert_close, assert_same, pretrain_toy, toy_documents, write_documents
 from tfm.data.datasets.batches import training_batches
 from tfm.data.readers.documents import Documents
-from tfm.tasks.jobs import Request
+from tfm.tasks.request import Request
 from tfm.tasks.word_vectors.runs import prepare_word2vec
 from tfm.training.sparse import SparseStepper
 

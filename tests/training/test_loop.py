@@ -12,7 +12,7 @@ import tfm
 from tests.toy import QUICK, assert_same, records, toy_pairs
 from tests.training.processes import finish, start
 from tfm.data.datasets.batches import evaluation_batches
-from tfm.tasks.jobs import Request
+from tfm.tasks.request import Request
 from tfm.tasks.translate.runs import prepare
 from tfm.tasks.translate.task import TranslationTask
 from tfm.training import loop

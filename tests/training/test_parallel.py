@@ -15,8 +15,8 @@ from tests.training.processes import finish, start, start_pair
 from tfm.data.datasets.batches import evaluation_batches
 from tfm.runtime import cluster
 from tfm.runtime.target import Target
-from tfm.tasks.jobs import Request
 from tfm.tasks.masked_lm import runs as masked_lm
+from tfm.tasks.request import Request
 from tfm.tasks.translate import runs as translate
 from tfm.training.step import Stepper
 
@@ -109,7 +109,7 @@ import jax, numpy as np, sys
 from tests.toy import QUICK, assert_close, toy_pairs
 from tfm.data.datasets.batches import training_batches
 from tfm.runtime.target import Target
-from tfm.tasks.jobs import Request
+from tfm.tasks.request import Request
 from tfm.tasks.translate.runs import prepare
 
 def updated(**options):
@@ -139,7 +139,7 @@ def test_under_fsdp_each_of_eight_devices_holds_a_sixth_at_most(tmp_path):
 import jax
 from tests.toy import toy_pairs
 from tfm.data.datasets.batches import training_batches
-from tfm.tasks.jobs import Request
+from tfm.tasks.request import Request
 from tfm.tasks.translate.runs import prepare
 from tfm.training.step import Stepper
 

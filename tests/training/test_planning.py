@@ -8,6 +8,7 @@ import tfm
 from tests.toy import QUICK, flags, records, toy_pairs
 from tfm.runtime import target
 from tfm.tasks import jobs
+from tfm.tasks.request import Request
 from tfm.tasks.translate.runs import prepare
 from tfm.training.planning import USABLE, Plan, fitting_plan
 from tfm.training.programs import count_collectives, fusion_bytes
@@ -52,7 +53,7 @@ def pairs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    request = jobs.Request(tmp_path_factory.mktemp("run"), options=QUICK | {"batch_tokens": 16 * 48})
+    request = Request(tmp_path_factory.mktemp("run"), options=QUICK | {"batch_tokens": 16 * 48})
     return prepare(toy_pairs(300), None, request)
 
 
@@ -89,7 +90,7 @@ def test_a_run_takes_the_least_that_fits_and_makes_the_same_updates(tmp_path, mo
     data, options = toy_pairs(300), QUICK | {"steps": 4, "batch_tokens": 1024, "dropout": 0.1}
 
     def need(**chosen):
-        plan = prepare(data, None, jobs.Request(tmp_path / "plan", options=options | chosen)).plan()
+        plan = prepare(data, None, Request(tmp_path / "plan", options=options | chosen)).plan()
         return (plan.state + plan.working + 1) / USABLE
 
     def losses(memory, **chosen):

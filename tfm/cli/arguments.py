@@ -73,7 +73,7 @@ def add_model(parser: argparse.ArgumentParser, runs_it: bool = True) -> None:
     parser.add_argument(
         "model", metavar="MODEL", help="A run folder, a Hugging Face folder, a Hub name, or word vectors."
     )
-    parser.add_argument("--checkpoint", choices=("best", "latest"), default="best", help="Of a run. [best]")
+    parser.add_argument("--checkpoint", default="best", metavar="STEP", help="Of a run: best, latest or a step. [best]")
     parser.set_defaults(dtype=None)
     if runs_it:
         parser.add_argument("--dtype", choices=("float32", "bfloat16"), help="By the hardware if not set.")
@@ -142,10 +142,14 @@ def add_weights(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--weights", type=float, nargs="+", action="extend", metavar="W", help=help)
 
 
-def add_labelled(parser: argparse.ArgumentParser, has_columns: bool = True, several: bool = True) -> None:
+def add_labelled(
+    parser: argparse.ArgumentParser, has_columns: bool = True, several: bool = True, required: bool = True
+) -> None:
     group = parser.add_argument_group("model and data")
-    group.add_argument("--model", "--init", required=True, help="A run folder, a Hugging Face folder, or a Hub name.")
-    add_repeatable(group, "--train", "Labelled examples.", several, required=True)
+    group.add_argument(
+        "--model", "--init", required=required, help="A run folder, a Hugging Face folder, or a Hub name."
+    )
+    add_repeatable(group, "--train", "Labelled examples.", several, required=required)
     add_repeatable(group, "--valid", "To validate on; if not given, some examples are held out.", several)
     parser.set_defaults(text_columns=None, label_column=None, header=None, ignore_label=None)
     if has_columns:

@@ -3,13 +3,14 @@
 import argparse
 from functools import partial
 
-from tfm.api import prepare_finetuning
 from tfm.cli.arguments import add_config, add_labelled, columns, given
-from tfm.cli.training import add_run, run_job
+from tfm.cli.training import add_run, configured, run_job
+from tfm.errors import UserError
 from tfm.inference.problems.kinds import PROBLEMS
 from tfm.layers.config import TransformerConfig
+from tfm.preparing import prepare_finetuning
 from tfm.tasks.finetune.presets import DROPOUT, RECIPES
-from tfm.tasks.jobs import Request
+from tfm.tasks.request import Request
 from tfm.training.config import TrainingConfig
 
 SUMMARIES = {
@@ -25,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     kinds = parser.add_subparsers(dest="kind", required=True, metavar="KIND")
     for name, summary in SUMMARIES.items():
         kind = kinds.add_parser(name, help=summary, description=summary)
-        add_labelled(kind, has_columns=name != "qa")
+        add_labelled(kind, has_columns=name != "qa", required=False)
         group = add_run(kind, f"runs/{name}")
         group.add_argument("--preset", choices=RECIPES, help="The recipe; by the model's size if not set.")
         group.add_argument("--dropout", type=float, metavar="X", default=argparse.SUPPRESS, help=f"[{DROPOUT}]")
@@ -34,6 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(a: argparse.Namespace) -> None:
-    options = given(a, TransformerConfig, TrainingConfig, PROBLEMS[a.kind].Options)
+    configs = TransformerConfig, TrainingConfig, PROBLEMS[a.kind].Options
+    a = configured(a, a.kind, *configs)
+    if lacking := [f"--{name}" for name in ("model", "train") if getattr(a, name) is None]:
+        raise UserError(f"the following arguments are required: {', '.join(lacking)}; see tfm finetune {a.kind} --help")
+    options = given(a, *configs)
     request = Request(a.out, a.preset, cache=a.cache, options=options)
     run_job(partial(prepare_finetuning, a.kind, a.model, a.train, a.valid, columns(a)), request, a)

@@ -25,6 +25,7 @@ COMMANDS = {
     "embed": "write a vector for each line of text",
     "probe": "score each layer of a model on labelled data",
     "evaluate": "score a model on held-out data",
+    "compare": "set the settings, scores and curves of runs side by side",
     "attention": "draw a model's attention on a text",
     "export": "write a model in another library's format",
 }

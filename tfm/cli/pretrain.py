@@ -3,11 +3,11 @@
 import argparse
 from functools import partial
 
-from tfm.api import prepare_pretraining
 from tfm.cli.arguments import add_documents, add_format, add_repeatable, add_tfds, add_weights, data_format
-from tfm.cli.training import add_training, request, run_job
+from tfm.cli.training import add_training, configured, request, run_job
 from tfm.data.readers.sources import TextSources
 from tfm.families import BACKBONES, resolve
+from tfm.preparing import prepare_pretraining
 from tfm.training.sparse import SparseConfig
 
 
@@ -33,7 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(a: argparse.Namespace) -> None:
-    data = TextSources(a.text, a.valid_text, a.documents, a.tfds, a.text_columns, data_format(a))
     presets = resolve(BACKBONES[a.kind].presets)
+    a = configured(a, BACKBONES[a.kind].task, *presets["tiny"])
+    data = TextSources(a.text, a.valid_text, a.documents, a.tfds, a.text_columns, data_format(a))
     dense = not isinstance(presets["tiny"].training, SparseConfig)
     run_job(partial(prepare_pretraining, a.kind, data, a.classic), request(a, presets), a, each_core=dense)

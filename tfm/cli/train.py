@@ -3,11 +3,11 @@
 import argparse
 from functools import partial
 
-from tfm.api import prepare
 from tfm.cli.arguments import add_columns, add_format, add_repeatable, add_tfds, add_weights, data_format
-from tfm.cli.training import add_training, request, run_job
+from tfm.cli.training import add_training, configured, request, run_job
 from tfm.data.readers.sources import PairSources
 from tfm.families import TRANSLATOR
+from tfm.preparing import prepare
 from tfm.tasks.translate.presets import PRESETS
 
 
@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(a: argparse.Namespace) -> None:
+    a = configured(a, TRANSLATOR.task, *PRESETS["tiny"])
     valid = a.valid_source, a.valid_target, a.valid_pairs
     data = PairSources(a.source, a.target, a.pairs, a.columns, *valid, a.tfds, a.languages, data_format(a))
     run_job(partial(prepare, TRANSLATOR, data), request(a, PRESETS), a, each_core=True)

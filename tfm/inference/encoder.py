@@ -38,6 +38,7 @@ class Encoder(Pretrained):
     """Made by `tfm.load` and `tfm.pretrain`."""
 
     _noun = "a BERT"
+    _task = "masked_lm"
 
     def fill_mask(
         self, lines: Iterable[str], *, top_k: int = 5, batch_size: int = 32
@@ -107,6 +108,9 @@ class Encoder(Pretrained):
     def _stored_params(cls, module: Bert, run: Run, checkpoint: Checkpoint) -> Params:
         heads = trained_heads(run.settings()["options"]["nsp"])
         return run.params(partial(init_bert, module, heads=heads), checkpoint)
+
+    def _init(self, module: Bert, key: Array) -> Params:
+        return init_bert(module, key, tuple(self.params["params"]))
 
     def _head(self) -> PublishedHead | None:
         return None

@@ -48,6 +48,7 @@ class Generator(LanguageModel):
     """A GPT. Made by `tfm.load` and `tfm.pretrain`."""
 
     _noun = "a GPT"
+    _task = "gpt"
 
     @staticmethod
     def _rows(corpus: Corpus, tokenizer: BytePairs, length: int, most: int | None = None) -> StreamRows:
@@ -95,6 +96,7 @@ class Bidirectional(LanguageModel):
     """An ELMo."""
 
     _noun = "an ELMo"
+    _task = "elmo"
 
     @staticmethod
     def _rows(corpus: Corpus, tokenizer: CharacterEncoder, length: int, most: int | None = None) -> StreamRows:

@@ -1,20 +1,29 @@
 """The base of every trained model."""
 
+import dataclasses
+from functools import partial
 from typing import Any, Self
 
+import flax.core
 import jax
 
 from tfm.errors import UserError
-from tfm.inference.overrides import overrides_of
+from tfm.inference.overrides import Overrides, overrides_of
+from tfm.inference.parameters import completed, require_alike
+from tfm.layers.config import TransformerConfig
+from tfm.runtime.console import say
 from tfm.runtime.devices import Params
-from tfm.runtime.paths import PathLike
-from tfm.training.run import Checkpoint, Run
+from tfm.runtime.paths import PathLike, as_path
+from tfm.training.own_parts import name_overrides
+from tfm.training.run import Checkpoint, Run, Settings
+from tfm.training.saved import write_saved
 
 
 class Model:
     """A plain module with its weights and its tokenizer."""
 
     _noun: str  # what it is, in a message
+    _task: str  # that trains it, as a config.json names it
 
     def __init__(self, module: Any, params: Params, tokenizer: Any, limits: Any, folder: PathLike, preset: str) -> None:
         """`limits` says how long a text it takes, and `preset` which recipe goes on training it."""
@@ -24,6 +33,15 @@ class Model:
         self.folder = folder
         self._limits = limits
         self._preset = preset
+
+    def with_params(self, params: Params) -> Self:
+        """A copy of this model with other weights, which must have the paths and shapes of its own."""
+        require_alike(params, self.params)
+        return self._with(self.module, flax.core.unfreeze(params))
+
+    def save(self, folder: PathLike) -> None:
+        """Writes a new folder that `tfm.load` opens, and that a run can start from."""
+        write_saved(as_path(folder), self._settings(), self.tokenizer, self.params)
 
     def __sklearn_clone__(self) -> Self:
         """As a parameter of an estimator it is shared, not copied: nothing changes it."""
@@ -37,6 +55,35 @@ class Model:
     @classmethod
     def _stored_limits(cls, run: Run) -> Any:
         return run.settings()["limits"]["length"]
+
+    def _settings(self) -> Settings:
+        """What a run's config.json says of its model."""
+        return {
+            "task": self._task,
+            "preset": self._preset,
+            "model": dataclasses.asdict(self.module.config),
+            "options": {},
+            "parts": name_overrides(self._overrides),
+            "limits": self._limits._asdict() if hasattr(self._limits, "_asdict") else {"length": self._limits},
+        }
+
+    def _with(self, module: Any, params: Params) -> Self:
+        return type(self)(module, params, self.tokenizer, self._limits, self.folder, self._preset)
+
+    def _with_overrides(self, overrides: Overrides) -> Self:
+        new = {kind: part for kind, part in overrides.items() if kind not in self._overrides}
+        if not new:
+            return self
+        if not isinstance(self.module.config, TransformerConfig):
+            raise UserError(f"{self.folder} holds {self._noun}, which has no blocks; leave out attend and block")
+        say(f"{self.folder} was trained with the stock {' and '.join(new)}, and now runs with yours")
+        module = self.module.clone(**new)
+        params, _ = completed(self.params, partial(self._init, module))
+        return self._with(module, params)
+
+    def _init(self, module: Any, key: jax.Array) -> Params:
+        """Fresh weights for all the parts that this model has."""
+        return module.init_body(key)
 
     @property
     def _overrides(self) -> dict[str, Any]:

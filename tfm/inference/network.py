@@ -11,10 +11,12 @@ from tfm.data.datasets.windows import WindowBatch, WindowRows
 from tfm.data.readers.examples import Example
 from tfm.inference.batching import ByRows, run_rows
 from tfm.inference.problems.problem import Logits, Prediction, Problem, Reading
+from tfm.layers.auxiliary import LOSSES, auxiliary_sums
 from tfm.layers.dropout import Seeds
 from tfm.models.heads import HEAD, Backbone, Head
 from tfm.runtime.devices import Params
 from tfm.tokens import Tokens
+from tfm.training.evaluation import Sums
 
 
 class Network(NamedTuple):
@@ -23,15 +25,25 @@ class Network(NamedTuple):
     frozen: bool = False
 
     def __call__(self, params: Params, batch: WindowBatch, seeds: Seeds | None = None) -> Logits:
-        inputs = batch.tokens, batch.type_ids, None if self.frozen else seeds, batch.indices
-        x = self.backbone.apply(params, *inputs, method="features")
-        x = jax.lax.stop_gradient(x) if self.frozen else x
+        return self.at(params, batch.tokens, batch.type_ids, seeds, batch.indices)
+
+    def at(self, params: Params, tokens: Tokens, type_ids: Any, seeds: Seeds | None, indices: Any) -> Logits:
+        x = self.backbone.apply(params, tokens, type_ids, seeds, indices, method="features")
         return self._head(params, x, seeds)
 
-    def with_language_loss(self, params: Params, batch: WindowBatch, seeds: Seeds) -> tuple[Logits, Array]:
-        inputs = batch.tokens, _following(batch.tokens), seeds, batch.indices
-        x, loss = self.backbone.apply(params, *inputs, method="features_and_loss")
-        return self._head(params, x, seeds), loss
+    def in_training(self, params: Params, batch: WindowBatch, seeds: Seeds, lm_weight: float) -> tuple[Logits, Sums]:
+        """The logits, and the sums of a language model's loss and of those that the blocks sow."""
+        backbone, sums = self.backbone.bind(params, mutable=LOSSES), {}
+        if lm_weight:
+            x, loss = backbone.features_and_loss(batch.tokens, _following(batch.tokens), seeds, batch.indices)
+            sums["lm_loss"] = lm_weight * loss
+        else:
+            x = backbone.features(batch.tokens, batch.type_ids, None if self.frozen else seeds, batch.indices)
+        if self.frozen:
+            x = jax.lax.stop_gradient(x)
+        else:
+            sums |= auxiliary_sums(backbone, batch.tokens)
+        return self._head(params, x, seeds), sums
 
     def _head(self, params: Params, x: Array, seeds: Seeds | None) -> Logits:
         return jnp.asarray(self.head.apply({"params": params["params"][HEAD]}, x, seeds))

@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from tfm.data.datasets.masking import MaskedBatch, Targets
 from tfm.data.datasets.streams import NO_TOKEN, StreamBatch
+from tfm.layers.auxiliary import LOSSES, auxiliary_sums, auxiliary_weights
 from tfm.layers.dropout import Seeds
 from tfm.models.bert import Bert
 from tfm.models.elmo import Elmo
@@ -20,7 +21,7 @@ BERT_METRICS = ("mlm_loss", "mlm_accuracy", "nsp_loss", "nsp_accuracy")
 
 def bert_sums(module: Bert, nsp: bool, params: Params, batch: MaskedBatch, seeds: Seeds | None = None) -> Sums:
     """With `seeds`, for training, there is dropout and no masked-LM accuracy, which would need all the logits."""
-    model, masks, pairs = module.bind(params), batch.masks, batch.pairs
+    model, masks, pairs = module.bind(params, mutable=LOSSES), batch.masks, batch.pairs
     states = model.features(
         batch.tokens, jnp.asarray(batch.type_ids), seeds, jnp.hstack([masks.indices, pairs.indices])
     )
@@ -29,13 +30,15 @@ def bert_sums(module: Bert, nsp: bool, params: Params, batch: MaskedBatch, seeds
         sums = _classified("mlm", model.token_logits(masked_states), masks)
     else:
         sums = {"mlm_loss": model.token_loss(masked_states, masks.labels, jnp.asarray(masks.valid, jnp.float32))}
+        sums |= auxiliary_sums(model, batch.tokens)
     if nsp:
         sums |= _classified("nsp", model.next_sentence_logits(cls_states), pairs)
     return sums
 
 
 def bert_weights(batch: MaskedBatch) -> Sums:
-    return {name: jnp.sum((batch.masks if name.startswith("mlm") else batch.pairs).valid) for name in BERT_METRICS}
+    weights = {name: jnp.sum((batch.masks if name.startswith("mlm") else batch.pairs).valid) for name in BERT_METRICS}
+    return weights | auxiliary_weights(batch.tokens)
 
 
 def bert_scores(means: dict[str, float]) -> dict[str, float]:
@@ -50,12 +53,13 @@ def _classified(name: str, logits: Array, targets: Targets) -> Sums:
 
 def language_sums(module: Any, params: Params, batch: StreamBatch, seeds: Seeds | None = None) -> Sums:
     """Of a GPT, or of both directions of an ELMo."""
-    losses = module.apply(params, batch.tokens, *_labels(module, batch), seeds, method="losses")
-    return {"loss": jnp.stack(losses).sum()}
+    model = module.bind(params, mutable=LOSSES)
+    losses = model.losses(batch.tokens, *_labels(module, batch), seeds)
+    return {"loss": jnp.stack(losses).sum()} | auxiliary_sums(model, batch.tokens)
 
 
 def language_weights(module: Any, batch: StreamBatch) -> Sums:
-    return {"loss": jnp.sum(jnp.stack(_labels(module, batch)) != NO_TOKEN)}
+    return {"loss": jnp.sum(jnp.stack(_labels(module, batch)) != NO_TOKEN)} | auxiliary_weights(batch.tokens)
 
 
 def language_scores(means: dict[str, float]) -> dict[str, float]:

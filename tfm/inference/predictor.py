@@ -1,7 +1,13 @@
 """A backbone with a fine-tuned head."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
 
 from tfm.config import flag
 from tfm.data.readers.examples import Columns, Example
@@ -13,8 +19,11 @@ from tfm.inference.network import Encoded, make_network
 from tfm.inference.pretrained import Pretrained
 from tfm.inference.problems.problem import Data, Prediction, Problem
 from tfm.interop.heads import PublishedHead
+from tfm.layers.dropout import Seeds
 from tfm.models.heads import HEAD
 from tfm.runtime.devices import Params
+from tfm.tokens import Tokens
+from tfm.training.run import Settings
 
 
 class Predictor(Encoder):
@@ -62,6 +71,39 @@ class Predictor(Encoder):
         examples = problem.examples(data, Columns.of(text_columns, label_column, header, ignore_label, format))
         predictions = self._run(problem, [example._replace(label=None) for example in examples], batch_size)
         return problem.score(examples, predictions) | {"examples": len(examples)}
+
+    def logits(
+        self, params: Params, tokens: Tokens, type_ids: Array | None = None, seeds: Seeds | None = None
+    ) -> Float[Array, "batch *length outputs"]:
+        """The backbone and the head as a pure function, of rows that each hold one text among its special tokens.
+
+        The outputs are for each row; or for each token, if the model tags words or finds answers. A regression's are in
+        the units of its labels.
+        """
+        if not isinstance(tokens.segment_ids, jax.core.Tracer) and np.max(tokens.segment_ids) > 1:
+            raise UserError("logits takes one text in each row, as Tokens.pad lays them out")
+        problem, real = self._problem, jnp.asarray(tokens.segment_ids) > 0
+        indices = jnp.broadcast_to(jnp.arange(real.shape[1]), real.shape)
+        if problem.head == "text":
+            last = real.sum(axis=1, keepdims=True) - 1
+            indices = jnp.zeros_like(last) if self.tokenizer.reads_ahead else last
+        type_ids = jnp.zeros(real.shape, jnp.int32) if type_ids is None else type_ids
+        logits = make_network(self.module, problem).at(params, tokens, type_ids, seeds, indices)
+        if "deviation" in problem.metadata:
+            logits = logits * problem.metadata["deviation"] + problem.metadata["mean"]
+        return logits[:, 0] if problem.head == "text" else logits
+
+    def _settings(self) -> Settings:
+        problem = self._problem
+        head = {"task": problem.name, "facts": problem.metadata, "options": dataclasses.asdict(problem.options)}
+        return self._body._settings() | {"backbone": self._body._task} | head
+
+    def _with(self, module: Any, params: Params) -> Self:
+        body = {name: part for name, part in params["params"].items() if name != HEAD}
+        return type(self)(self._body._with(module, {"params": body}), self._problem, params["params"][HEAD])
+
+    def _init(self, module: Any, key: Array) -> Params:
+        return {"params": self._body._init(module, key)["params"] | {HEAD: self.params["params"][HEAD]}}
 
     @property
     def _backbone(self) -> Pretrained:

@@ -49,6 +49,7 @@ class Translator(Model):
     """Made by `tfm.load` and `tfm.train`."""
 
     _noun = "a translator"
+    _task = "translate"
 
     def __init__(
         self, module: Seq2Seq, params: Params, tokenizer: SentencePiece, limits: Limits, folder: PathLike, preset: str
@@ -147,6 +148,9 @@ class Translator(Model):
     @classmethod
     def _stored_limits(cls, run: Run) -> Limits:
         return Limits(**run.settings()["limits"])
+
+    def _init(self, module: Seq2Seq, key: jax.Array) -> Params:
+        return init_seq2seq(module, key)
 
     def _source_ids(self, text: str) -> list[int]:
         """Of a text that `translate` would not split."""

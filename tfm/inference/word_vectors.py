@@ -32,6 +32,7 @@ class WordVectors(Pretrained):
     """Made by `tfm.load` and `tfm.pretrain`. `vectors["word"]` is one vector, and `"word" in vectors` asks for it."""
 
     _noun = "word vectors"
+    _task = "word2vec"
 
     @classmethod
     def _from_file(cls, path: PathLike) -> Self:

@@ -19,7 +19,7 @@ FILES = ("config.json", WEIGHTS, *wordpiece.FILES, *byte_pairs.FILES[1:])
 AnyConfig = TypeVar("AnyConfig", bound=Config)
 
 
-def find(model: PathLike) -> Path:
+def find(model: PathLike, revision: str | None = None) -> Path:
     """The folder itself, or a download of the Hub's model of that name."""
     if as_path(model).is_dir():
         if (as_path(model) / "shared_vocabulary.json").exists():
@@ -35,7 +35,7 @@ def find(model: PathLike) -> Path:
     import huggingface_hub  # slow to import, and most models are folders
 
     try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(FILES)))
+        return Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=list(FILES)))
     except Exception as error:  # the Hub's own errors, and those of whichever HTTP library it uses
         raise UserError(_hub_fault(name, error)) from None
 
@@ -45,6 +45,8 @@ def _hub_fault(name: str, error: Exception) -> str:
 
     if isinstance(error, errors.GatedRepoError):
         return f"{name} is gated on the Hub; accept its terms on its page there, and then run: hf auth login"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"{name} has no such revision on the Hub; give a branch, a tag or a commit that it has"
     if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
         return f"there is no folder {name}, and it was not found on the Hub; if it is private, run: hf auth login"
     if constants.HF_HUB_OFFLINE:

@@ -20,12 +20,12 @@ class LeanFeedForward(FeedForward):
     each byte of memory that is saved costs a byte of traffic.
     """
 
-    def _output(self, hidden: Array) -> Array:
+    def _output(self, hidden: Array, gate: Array | None) -> Array:
         in_even_block = re.search(r"layer_\d*[02468]/", "/".join(self.path))
         if not in_even_block:
-            return FeedForward._output(self, hidden)
+            return FeedForward._output(self, hidden, gate)
         policy = jax.checkpoint_policies.save_only_these_names(ROUNDED_KERNEL)
-        return nn.remat(FeedForward._output, policy=policy)(self, hidden)
+        return nn.remat(FeedForward._output, policy=policy)(self, hidden, gate)
 
 
 def recomputed_activate(name: str, x: Array) -> Array:

@@ -112,7 +112,7 @@ def require_kernel(asked: str, target: Target, config: TransformerConfig, dtype:
 
 def _suits_hopper_norm(target: Target, config: TransformerConfig, dtype: Any) -> bool:
     """A narrower model gains too little, and a wider one's token does not fit in a warp's registers."""
-    suitable = config.norm == "post" and config.width in range(512, 1025, 128)
+    suitable = config.norm == "post" and config.norm_kind == "layer" and config.width in range(512, 1025, 128)
     return suitable and target.generation == HOPPER and jnp.dtype(dtype) == jnp.bfloat16
 
 

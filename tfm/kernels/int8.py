@@ -51,7 +51,7 @@ def int8_products(variables: dict[str, Any]) -> AbstractContextManager[None]:
             return rounded[module.path].after(*arguments)
         if isinstance(module, Linear) and call.method_name == "__call__" and module.path in rounded:
             (x,) = arguments
-            return (rounded[module.path].after(x) + weights[*module.path, "bias"]).astype(x.dtype)
+            return (rounded[module.path].after(x) + weights.get((*module.path, "bias"), 0)).astype(x.dtype)
         return method(*arguments, **options)
 
     return nn.intercept_methods(intercept)

@@ -35,4 +35,5 @@ def _block_at(block: Block, x: States, context: Context, indices: Int[Array, "ba
     mask = Mask(gather(context.mask.query_segments, indices), context.mask.key_segments)
     y = block.self_attention(gather(y, indices), key_values, mask, gather(context.positions, indices))
     x = block._add_and_norm("self_attention", gather(x, indices), y, context)
-    return block._feed_forward(x, context)
+    y = block.feed_forward(block._pre_norm("feed_forward", x))
+    return block._add_and_norm("feed_forward", x, y, context)

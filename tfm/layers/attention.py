@@ -71,7 +71,8 @@ class MultiHeadAttention(nn.Module):
     affine: Affine = affine
 
     def setup(self) -> None:
-        projection = partial(Linear, self.config.width, self.dtype, self.config.init_deviation, self.affine)
+        config = self.config
+        projection = partial(Linear, config.width, self.dtype, config.init_deviation, self.affine, config.biases)
         self.query = projection()
         self.key = projection()
         self.value = projection()

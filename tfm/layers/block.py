@@ -1,6 +1,5 @@
 """The Transformer block (section 3.1 and figure 1)."""
 
-from functools import partial
 from typing import NamedTuple, Protocol
 
 import flax.linen as nn
@@ -11,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from tfm.layers.attention import Attend, KeyValues, Mask, MultiHeadAttention, attend
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Dropout, Seeds
-from tfm.layers.norm import LayerNorm
+from tfm.layers.norm import make_norm
 from tfm.layers.operations import PLAIN, Operations
 
 States = Float[Array, "batch length width"]
@@ -35,7 +34,10 @@ class BlockCache(Protocol):
 
 
 class Block(nn.Module):
-    """Self-attention, attention to an encoder's memory if there is one, and a feed-forward network."""
+    """Self-attention, attention to an encoder's memory if there is one, and a feed-forward network.
+
+    A subclass replaces a sublayer by overriding its method. The norm, dropout and residual connection stay around it.
+    """
 
     config: TransformerConfig
     dtype: DTypeLike = jnp.float32
@@ -50,37 +52,41 @@ class Block(nn.Module):
         # A sublayer gets parameters only when it is called, so an encoder has none for this one.
         self.cross_attention = MultiHeadAttention(config, self.dtype, attention, operations.affine)
         self.feed_forward = operations.feed_forward(config, self.dtype, operations.affine, operations.activate)
-        norm = partial(LayerNorm, config.width, config.norm_epsilon, operations.layer_norm, operations.add_and_norm)
-        self.norm = {name: norm() for name in SUBLAYERS}
+        self.norm = {name: make_norm(config, operations.layer_norm, operations.add_and_norm) for name in SUBLAYERS}
 
     def __call__(
         self, x: States, context: Context, memory: KeyValues | None = None, cache: BlockCache | None = None
     ) -> tuple[States, KeyValues]:
         """The new states, and the keys and values that self-attention saw."""
-        x, key_values = self._attend_to_self(x, context, cache)
+        y = self._pre_norm("self_attention", x)
+        y, key_values = self.self_attention_sublayer(y, context, cache)
+        x = self._add_and_norm("self_attention", x, y, context)
+
         if memory is not None:
-            x = self._attend_to_memory(x, context, memory)
-        x = self._feed_forward(x, context)
+            y = self._pre_norm("cross_attention", x)
+            y = self.cross_attention_sublayer(y, context, memory)
+            x = self._add_and_norm("cross_attention", x, y, context)
+
+        y = self._pre_norm("feed_forward", x)
+        y = self.feed_forward_sublayer(y, context)
+        x = self._add_and_norm("feed_forward", x, y, context)
         return x, key_values
 
-    def _attend_to_self(self, x: States, context: Context, cache: BlockCache | None) -> tuple[States, KeyValues]:
-        y = self._pre_norm("self_attention", x)
-        key_values = self.self_attention.key_values(y, context.positions)
+    def self_attention_sublayer(
+        self, x: States, context: Context, cache: BlockCache | None
+    ) -> tuple[States, KeyValues]:
+        key_values = self.self_attention.key_values(x, context.positions)
         if cache is not None:
             key_values = cache.extended(key_values)
-        y = self.self_attention(y, key_values, context.mask, context.positions, context.bias)
-        return self._add_and_norm("self_attention", x, y, context), key_values
+        y = self.self_attention(x, key_values, context.mask, context.positions, context.bias)
+        return y, key_values
 
-    def _attend_to_memory(self, x: States, context: Context, memory: KeyValues) -> States:
+    def cross_attention_sublayer(self, x: States, context: Context, memory: KeyValues) -> States:
         assert context.memory_mask is not None
-        y = self._pre_norm("cross_attention", x)
-        y = self.cross_attention(y, memory, context.memory_mask)
-        return self._add_and_norm("cross_attention", x, y, context)
+        return self.cross_attention(x, memory, context.memory_mask)
 
-    def _feed_forward(self, x: States, context: Context) -> States:
-        y = self._pre_norm("feed_forward", x)
-        y = self.feed_forward(y)
-        return self._add_and_norm("feed_forward", x, y, context)
+    def feed_forward_sublayer(self, x: States, context: Context) -> States:
+        return self.feed_forward(x)
 
     def _pre_norm(self, sublayer: str, x: States) -> States:
         """Pre-norm (Xiong et al. 2020) normalises a sublayer's input, in place of the residual sum."""
@@ -89,6 +95,7 @@ class Block(nn.Module):
     def _add_and_norm(self, sublayer: str, x: States, y: States, context: Context) -> States:
         """The residual connection around a sublayer, whose output is `y`."""
         dropout = Dropout(self.config.dropout, context.seeds, (*self.path, sublayer))
+        y = y.astype(x.dtype)
         if self.config.norm == "pre":
             return x + dropout(y)
         return self.norm[sublayer].of_sum(x, y, dropout)

@@ -7,6 +7,9 @@ from typing import Any, ClassVar, Literal, Self
 from tfm.config import Config, option
 from tfm.errors import UserError
 
+# The function in each kind of gate (Shazeer 2020).
+GATES = {"geglu": "gelu", "swiglu": "silu"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class TransformerConfig(Config):
@@ -18,10 +21,12 @@ class TransformerConfig(Config):
     max_length: int = option(128, "The most tokens in one sequence.", least=4, most=8192)
     positions: Literal["sinusoidal", "learned", "rope", "alibi"] = option("sinusoidal", "How order is encoded.")
     norm: Literal["pre", "post"] = option("pre", "LayerNorm before each sublayer, or after each residual sum.")
+    norm_kind: Literal["layer", "rms"] = option("layer", "LayerNorm, or RMSNorm, which has no mean and no bias.")
     norm_epsilon: float = option(1e-5, "Added to the variance in LayerNorm.", above=0)
-    activation: Literal["relu", "gelu", "gelu_new"] = option(
-        "relu", "Of the feed-forward network. gelu_new is by tanh."
+    activation: Literal["relu", "gelu", "gelu_new", "geglu", "swiglu"] = option(
+        "relu", "Of the feed-forward network. gelu_new is by tanh, and the last two are gated."
     )
+    biases: bool = option(True, "In the blocks' linear layers, and in the norms.")
     dropout: float = option(0.1, "On embeddings and on each sublayer's output.", least=0, below=1)
     init_deviation: float | None = option(None, "Of the first weights; by each one's size if not set.", above=0)
 
@@ -46,3 +51,12 @@ class TransformerConfig(Config):
     @property
     def head_width(self) -> int:
         return self.width // self.heads
+
+    @property
+    def gated(self) -> bool:
+        return self.activation in GATES
+
+    @property
+    def nonlinearity(self) -> str:
+        """The activation, or the function in its gate."""
+        return GATES.get(self.activation, self.activation)

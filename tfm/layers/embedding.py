@@ -47,7 +47,8 @@ class Embedding(nn.Module):
     def __call__(self, tokens: Tokens) -> Float[Array, "batch length width"]:
         config = self.config
         check_range(tokens.positions, config.max_length, "position")
-        x = look_up(self.table, tokens.ids, "token id") * self.scale
+        vectors = tokens.ids if tokens.are_vectors else look_up(self.table, tokens.ids, "token id")
+        x = jnp.asarray(vectors) * self.scale
         if config.positions == "learned":
             # They start as small as the tokens' rows, and so are scaled like them. Sinusoids are of size 1 already.
             x += look_up(self.positions, tokens.positions, "position") * self.scale

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import flax.linen as nn
 import jax
@@ -22,6 +23,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "gelu": gelu,
     "gelu_new": jax.nn.gelu,  # approximated by tanh
+    "silu": jax.nn.silu,
     "tanh": jnp.tanh,
 }
 
@@ -32,9 +34,12 @@ def activate(name: str, x: Array) -> Array:
 
 
 Activate = Callable[[str, Array], Array]
+Hidden = Float[Array, "batch length ffn_width"]
 
 
 class FeedForward(nn.Module):
+    """f(xW₁ + b₁)W₂ + b₂. In a gated one (Shazeer 2020), f of another projection multiplies the first."""
+
     config: TransformerConfig
     dtype: DTypeLike = jnp.float32
     affine: Affine = affine
@@ -42,11 +47,18 @@ class FeedForward(nn.Module):
 
     def setup(self) -> None:
         config = self.config
-        self.expand = Linear(config.ffn_width, self.dtype, config.init_deviation, self.affine)
-        self.contract = Linear(config.width, self.dtype, config.init_deviation, self.affine)
+        linear = partial(
+            Linear, dtype=self.dtype, stddev=config.init_deviation, affine=self.affine, use_bias=config.biases
+        )
+        self.expand = linear(config.ffn_width)
+        self.gate = linear(config.ffn_width)
+        self.contract = linear(config.width)
 
     def __call__(self, x: Float[Array, "batch length width"]) -> Float[Array, "batch length width"]:
-        return self._output(self.expand(x))
+        gate = self.gate(x) if self.config.gated else None
+        return self._output(self.expand(x), gate)
 
-    def _output(self, hidden: Float[Array, "batch length ffn_width"]) -> Float[Array, "batch length width"]:
-        return self.contract(self.activate(self.config.activation, hidden))
+    def _output(self, hidden: Hidden, gate: Hidden | None) -> Float[Array, "batch length width"]:
+        activate = partial(self.activate, self.config.nonlinearity)
+        hidden = activate(hidden) if gate is None else activate(gate) * hidden
+        return self.contract(hidden)

@@ -40,10 +40,11 @@ class Linear(nn.Module):
     dtype: DTypeLike = jnp.float32
     stddev: float | None = None  # of the first weights; Xavier's if not set
     affine: Affine = affine
+    use_bias: bool = True
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch features"]:
         init = nn.initializers.normal(self.stddev) if self.stddev else nn.initializers.xavier_uniform()
         kernel = self.param("kernel", init, (x.shape[-1], self.features))
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else None
         return self.affine(x, kernel, bias, self.dtype)

@@ -1,4 +1,4 @@
-"""Layer normalisation (Ba et al. 2016)."""
+"""Layer normalisation (Ba et al. 2016), and RMSNorm (Zhang and Sennrich 2019)."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Dropout
 
 
@@ -34,13 +35,45 @@ class LayerNorm(nn.Module):
     epsilon: float
     layer_norm: Normalise = layer_norm
     add_and_norm: AddAndNorm = add_and_norm
+    use_bias: bool = True
 
     def setup(self) -> None:
         self.scale = self.param("scale", nn.initializers.ones, (self.width,))
-        self.bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        if self.use_bias:
+            self.bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        else:
+            self.bias = jnp.zeros(self.width)
 
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
         return self.layer_norm(x, self.scale, self.bias, self.epsilon)
 
     def of_sum(self, x: Array, y: Array, dropout: Dropout) -> Array:
         return self.add_and_norm(x, y, dropout, self.scale, self.bias, self.epsilon)
+
+
+class RMSNorm(nn.Module):
+    width: int
+    epsilon: float
+
+    def setup(self) -> None:
+        self.scale = self.param("scale", nn.initializers.ones, (self.width,))
+
+    def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+        """Computed in float32. The result has the type of x."""
+        mean_square = jnp.square(x.astype(jnp.float32)).mean(axis=-1, keepdims=True)
+        y = x * jax.lax.rsqrt(mean_square + self.epsilon) * self.scale
+        return y.astype(x.dtype)
+
+    def of_sum(self, x: Array, y: Array, dropout: Dropout) -> Array:
+        return self(x + dropout(y))
+
+
+def make_norm(
+    config: TransformerConfig,
+    layer_norm: Normalise = layer_norm,
+    add_and_norm: AddAndNorm = add_and_norm,
+    name: str | None = None,
+) -> LayerNorm | RMSNorm:
+    if config.norm_kind == "rms":
+        return RMSNorm(config.width, config.norm_epsilon, name=name)
+    return LayerNorm(config.width, config.norm_epsilon, layer_norm, add_and_norm, config.biases, name=name)

@@ -12,7 +12,7 @@ from tfm.layers.attention import Attend, KeyValues, Mask, attend
 from tfm.layers.block import Block, BlockCache, Context, States
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds
-from tfm.layers.norm import LayerNorm
+from tfm.layers.norm import make_norm
 from tfm.layers.operations import PLAIN, Operations
 from tfm.layers.positions import alibi
 from tfm.tokens import Tokens
@@ -48,7 +48,7 @@ class Stack(nn.Module):
         self.layer = [
             block(self.config, self.dtype, self.attend, operations=self.operations) for _ in range(self.depth)
         ]
-        self.norm = LayerNorm(self.config.width, self.config.norm_epsilon, self.operations.layer_norm)
+        self.norm = make_norm(self.config, self.operations.layer_norm)
 
     def __call__(
         self,

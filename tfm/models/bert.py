@@ -15,7 +15,7 @@ from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds, dropout
 from tfm.layers.embedding import Embedding, look_up
 from tfm.layers.linear import Linear
-from tfm.layers.norm import LayerNorm
+from tfm.layers.norm import make_norm
 from tfm.layers.operations import PLAIN, Operations
 from tfm.layers.stack import Stack
 from tfm.tokens import Tokens
@@ -54,8 +54,8 @@ class MaskedLMHead(nn.Module):
     def __call__(self, x: Vectors) -> tuple[Vectors, Float[Array, " vocab"]]:
         config, operations = self.config, self.operations
         x = Linear(config.width, self.dtype, config.init_deviation, operations.affine, name="transform")(x)
-        x = operations.activate(config.activation, x)
-        x = LayerNorm(config.width, config.norm_epsilon, operations.layer_norm, name="norm")(x)
+        x = operations.activate(config.nonlinearity, x)
+        x = make_norm(config, operations.layer_norm, name="norm")(x)
         return x, self.param("bias", nn.initializers.zeros, (config.vocab_size,))
 
 
@@ -74,7 +74,7 @@ class Bert(nn.Module):
         self.embedding = Embedding(config, self.dtype)
         if config.types:  # they start as small as the paper's at every size
             self.types = self.param("types", nn.initializers.normal(0.02), (config.types, config.width))
-        self.embedding_norm = LayerNorm(config.width, config.norm_epsilon, operations.layer_norm)
+        self.embedding_norm = make_norm(config, operations.layer_norm)
         self.encoder = Stack(
             config,
             config.layers,
@@ -142,7 +142,7 @@ class Bert(nn.Module):
     def summary_activation(self) -> str:
         """That of the classifier in the transformers class for this model."""
         if self.config.positions == "rope":  # RoFormer
-            return self.config.activation
+            return self.config.nonlinearity
         return "tanh" if self.config.types else "relu"  # BERT, or DistilBERT
 
     @nn.nowrap

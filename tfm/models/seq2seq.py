@@ -107,4 +107,4 @@ class Seq2Seq(nn.Module):
 
 def init_seq2seq(module: Seq2Seq, key: Array) -> Any:
     token = Tokens.pad([[0]])
-    return module.init(key, token, token)
+    return {"params": module.init(key, token, token)["params"]}

@@ -116,8 +116,8 @@ def together(action: Callable[[], T]) -> T:
     """Runs `action` on every process, and waits for all. A mistake that stops one stops all, with its message."""
     try:
         result = action()
-    except (UserError, OSError) as error:
-        gather(str(error))
+    except Exception as error:  # a user's callback may raise anything
+        gather(str(error) or type(error).__name__)
         raise
     for number, fault in enumerate(gather("")):
         if fault:

@@ -11,6 +11,11 @@ from tfm.runtime.target import ROWS, Target
 Params = Any  # a pytree of arrays
 
 
+def parameter_path(keys: tuple[Any, ...]) -> str:
+    """Such as `encoder/layer_0/feed_forward/expand/kernel`, without the name of Flax's collection."""
+    return jax.tree_util.keystr(keys, simple=True, separator="/").removeprefix("params/")
+
+
 def replicated(params: Params) -> Params:
     return jax.device_put(params, NamedSharding(Target.here().mesh, PartitionSpec()))
 

@@ -14,14 +14,17 @@ from tfm.runtime import cluster, console
 from tfm.runtime.absent import absent_target
 from tfm.runtime.hardware import keep_compiled_programs, keep_freed_memory
 from tfm.runtime.target import Target
-from tfm.tasks.jobs import Job, Request
+from tfm.tasks.jobs import Job
+from tfm.tasks.request import Request
 from tfm.training import locks
-from tfm.training.run import Run
+from tfm.training.hooks import split_hooks
+from tfm.training.run import Run, as_checkpoint
 from tfm.training.signals import unwinding_on_sigterm
 
 
 def launch(prepare: Callable[[Request], Job], request: Request, started: float, prepare_only: bool = False) -> Run:
     """`started` is the `time.monotonic()` from which --minutes counts."""
+    request = _sorted(request)
     keep_freed_memory()
     keep_compiled_programs()
     cluster.join(cluster.ClusterConfig().updated(request.options))
@@ -40,7 +43,8 @@ def launch(prepare: Callable[[Request], Job], request: Request, started: float, 
         locks.require_shared(run.folder)
         run.checkpoints.set_aside_damaged()
         job = locks.leader_first(run.folder, lambda: prepare(request))
-        if len(set(cluster.gather(hashlib.sha256(json.dumps(job.settings).encode()).hexdigest()))) > 1:
+        settings = json.dumps(job.settings | {"origin": None})  # each host may have the files in its own place
+        if len(set(cluster.gather(hashlib.sha256(settings.encode()).hexdigest()))) > 1:
             raise UserError("the processes were given different flags or data; start all with the same command")
         if prepare_only:
             console.say(f"the data is ready in {request.cache or run.cache}")
@@ -57,4 +61,12 @@ def dry_run(prepare: Callable[[Request], Job], request: Request, on: str | None)
     else:
         keep_compiled_programs()
     Run(request.out or "").require_usable(request.cache)
-    return prepare(request).dry_run()
+    return prepare(_sorted(request)).dry_run()
+
+
+def _sorted(request: Request) -> Request:
+    """Takes out of its options those that are no field of a config."""
+    hooks, options = split_hooks(request.options)
+    repeated, checkpoint = options.pop("config", None), options.pop("checkpoint", None)
+    checkpoint = None if checkpoint is None else as_checkpoint(checkpoint)
+    return request._replace(options=options, hooks=hooks, repeated=repeated, checkpoint=checkpoint)

@@ -13,7 +13,7 @@ from tfm.data.readers.documents import Paragraphs
 from tfm.data.tokenizers.lexicon import Lexicon, needs_segmenter
 from tfm.errors import UserError
 from tfm.runtime.console import say
-from tfm.tasks.jobs import Setup
+from tfm.tasks.setup import Setup
 from tfm.training.run import Settings
 
 SAMPLE_PASSAGES = 200

@@ -1,6 +1,7 @@
-"""A run's checkpoints. Their folder keeps the latest and the best, each named by its step."""
+"""A run's checkpoints. Their folder keeps the latest ones and the best, each named by its step."""
 
 import dataclasses
+import math
 import re
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -27,11 +28,24 @@ class Progress:
     seconds: float = 0.0
     best_step: int | None = None
     best_score: float | None = None
+    since_better: int = 0  # validations since the score last got better
+
+    def note_score(self, score: float, lower_is_better: bool) -> bool:
+        """Whether this step is now the best. Of equal scores the later is, though it is no better."""
+        gain = math.inf if self.best_score is None else (score - self.best_score) * (-1 if lower_is_better else 1)
+        self.since_better = 0 if gain > 0 else self.since_better + 1
+        if gain >= 0:
+            self.best_step, self.best_score = self.step, score
+        return gain >= 0
+
+    def is_out_of(self, patience: int | None) -> bool:
+        return patience is not None and self.since_better >= patience
 
 
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder if is_remote(folder) else folder.resolve()
+        self.keep = 1  # of the latest
         self._saving: Future[None] | None = None
 
     def steps(self) -> list[int]:
@@ -77,11 +91,10 @@ class Checkpoints:
             saving.result()
 
     def tidy(self) -> None:
-        """Keeps the latest and the best, and removes what a killed save left. No save may be under way."""
+        """Keeps the latest ones and the best, and removes what a killed save left. No save may be under way."""
         for path in self._entries():
             orbax_layout.commit(path)
-        progress = self.progress()
-        kept = str(progress.step), str(progress.best_step)
+        kept = [str(step) for step in (*self.steps()[-self.keep :], self.progress().best_step)]
         for path in self._entries():
             if path.name not in kept and (orbax_layout.is_whole(path) or orbax_layout.is_unfinished(path)):
                 orbax_layout.remove(path)

@@ -39,7 +39,7 @@ def read_sealed(path: Path) -> dict[str, Any]:
 
 
 def write_manifest(folder: Path) -> None:
-    (folder / MANIFEST).write_text(sealed({"files": {name: _crc(folder / name) for name in files_in(folder)}}))
+    (folder / MANIFEST).write_text(sealed({"files": {name: crc_of(folder / name) for name in files_in(folder)}}))
     sync_files(folder)  # after a power cut, a whole checkpoint must not look damaged
 
 
@@ -54,12 +54,12 @@ def verify(folder: Path, only: str | None = None) -> bool:
         if only in (None, name):
             if not (folder / name).exists():
                 raise Damaged(folder / name, "it is missing")
-            if _crc(folder / name) != crc:
+            if crc_of(folder / name) != crc:
                 raise Damaged(folder / name, "it fails its checksum")
     return True
 
 
-def _crc(path: Path) -> str:
+def crc_of(path: Path) -> str:
     crc = 0
     with path.open("rb") as file:
         while block := file.read(2**22):

@@ -1,5 +1,6 @@
 """How long and how to train, for any task."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -8,12 +9,12 @@ from tfm.config import Config, flag, option
 from tfm.errors import UserError
 
 BUDGETS = ("steps", "epochs", "minutes")
-# What a resumed run may do otherwise than before.
+# What a resumed run may do otherwise than before. With the first few, it is no longer a run that can be repeated.
+SHAPE_UPDATES = (*BUDGETS, "learning_rate", "schedule", "warmup_steps", "decay_fraction", "dtype")
 MAY_CHANGE = (
-    *BUDGETS,
-    *("learning_rate", "schedule", "warmup_steps", "decay_fraction", "accumulate", "dtype"),
-    *("fsdp", "pmap", "remat", "attention", "workers", "profile"),
-    *("log_every", "eval_every", "checkpoint_every"),
+    *SHAPE_UPDATES,
+    *("accumulate", "fsdp", "pmap", "remat", "attention", "workers", "profile"),
+    *("log_every", "eval_every", "checkpoint_every", "keep", "patience"),
 )
 
 
@@ -28,8 +29,8 @@ class TrainingConfig(Config):
     )
     optimizer: Literal["adamw", "muon"] = option("adamw", "Muon takes the blocks' matrices, and AdamW the rest.")
     learning_rate: float = option(1e-3, "The peak rate.", above=0)
-    schedule: Literal["linear", "inverse-sqrt"] = option("linear", "How the rate falls after the warm-up.")
-    warmup_steps: int = option(200, "With the linear schedule, a quarter of the run at most.", least=0)
+    schedule: Literal["linear", "cosine", "inverse-sqrt"] = option("linear", "How the rate falls after the warm-up.")
+    warmup_steps: int = option(200, "A quarter of the run at most, except under inverse-sqrt.", least=0)
     decay_fraction: float = option(0.5, "The last part of the run, over which a linear rate falls.", least=0, most=1)
     beta1: float = option(0.9, "Decay of Adam's first moment.", least=0, below=1)
     beta2: float = option(0.98, "Decay of Adam's second moment.", least=0, below=1)
@@ -37,6 +38,7 @@ class TrainingConfig(Config):
     weight_decay: float = option(0.0, "Decoupled, and never on biases or norm scales.", least=0)
     clip_norm: float = option(1.0, "The largest gradient norm; 0 for no clipping.", least=0)
     average: float = option(0.0, "Use a moving average of the weights with this decay; 0 for none.", least=0, below=1)
+    trainable: str | None = option(None, "Train only the parameters in whose a/b/c paths this regex is found.")
     dtype: Literal["float32", "bfloat16"] | None = option(None, "Of matrix products; by the hardware if not set.")
     fsdp: bool = option(False, "Shard the parameters and the optimizer's state over the devices.")
     pmap: bool = option(False, "Run the same data-parallel step under jax.pmap.")
@@ -54,12 +56,18 @@ class TrainingConfig(Config):
     log_every: int = option(50, "Steps between lines of metrics.", least=1)
     eval_every: int = option(1000, "Steps between validations. Each also saves a checkpoint.", least=1)
     checkpoint_every: int = option(250, "Steps between checkpoints.", least=1)
+    keep: int = option(1, "How many of the latest checkpoints to keep, beside the best.", least=1)
+    patience: int | None = option(None, "Stop after this many validations in a row with no better score.", least=1)
     best_metric: str = option("loss", "The validation metric that picks the best checkpoint.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.fsdp and self.pmap:
             raise UserError("--pmap keeps the whole state on each device, so it cannot go with --fsdp")
+        try:
+            re.compile("" if self.trainable is None else self.trainable)
+        except (re.error, TypeError) as error:
+            raise UserError(f"--trainable must be a regular expression, not {self.trainable!r}: {error}") from None
         given = [flag(name) for name in BUDGETS if getattr(self, name) is not None]
         if len(given) != 1:
             raise UserError(f"give one of --steps, --epochs and --minutes, not {' and '.join(given) or 'none'}")

@@ -71,5 +71,10 @@ class FullySharded(DataParallel):
         return jax.shard_map(on_device, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)
 
 
+def gathered(params: Params) -> Params:
+    """Whole, for code that may read them otherwise than through Flax."""
+    return jax.tree.map(lambda x: x.unbox() if _is_shard(x) else x, params, is_leaf=_is_shard)
+
+
 def _is_shard(x: Any) -> bool:
     return isinstance(x, Shard)

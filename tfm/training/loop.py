@@ -15,15 +15,16 @@ from tfm.runtime.console import counted, say
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import peak_flops, peak_memory
 from tfm.runtime.workers import usable_cores
-from tfm.training.budget import UNKNOWN, Budget
-from tfm.training.evaluation import Sums
+from tfm.training.budget import Budget
+from tfm.training.description import describe_run
+from tfm.training.hooks import Hooks
 from tfm.training.optimizers import learning_rate
 from tfm.training.profiling import Profiler
-from tfm.training.reporting import Record, Reporter, Silent
+from tfm.training.reporting import Interval, Record, Reporter, Silent, validation_record
 from tfm.training.run import Run
 from tfm.training.sharding import State
 from tfm.training.signals import deferred_signals
-from tfm.training.step import Stepper, final_params, steps_per_epoch
+from tfm.training.step import Results, Stepper, final_params, steps_per_epoch
 
 LARGE_BATCH = 16_384  # tokens
 
@@ -35,17 +36,23 @@ class Trainer:
     decisions at the same steps; the first alone reports.
     """
 
-    def __init__(self, stepper: Stepper, run: Run, started: float, mixture: Mixture | None = None) -> None:
-        self.stepper, self.run, self.mixture = stepper, run, mixture
+    def __init__(self, stepper: Stepper, run: Run, started: float, mixture: Mixture | None, hooks: Hooks) -> None:
+        self.stepper, self.run, self.mixture, self.hooks = stepper, run, mixture, hooks
         self.task, self.config = stepper.task, stepper.config
         self.progress = run.checkpoints.progress()
         self.steps_per_epoch = steps_per_epoch(self.task.train, self.config.batch_tokens)
         self.step_tokens = self.task.train.tokens / self.steps_per_epoch
         self.budget = Budget(self.config, self.steps_per_epoch, self.progress, started)
         self._saved_step = self.progress.step
+        self._called_off = False  # by a callback
+        run.checkpoints.keep = self.config.keep
 
     @property
     def finished(self) -> bool:
+        return self._used_budget or self._called_off or self.progress.is_out_of(self.config.patience)
+
+    @property
+    def _used_budget(self) -> bool:
         return self.progress.step >= self.budget.total
 
     def fit(self, params: Params | None = None, *notes: str) -> None:
@@ -53,8 +60,8 @@ class Trainer:
         # Grain replaces `__import__` for every thread while it loads, which would break the reporter's imports.
         import grain  # noqa: F401
 
-        self._describe(notes)
-        self._peak_flops = peak_flops(self.config.dtype)
+        describe_run(self.stepper, self.budget.total, notes)
+        self._peak_flops = peak_flops(self.config.dtype) if self.task.row_flops else None
         if self.progress.step:
             layout = self.stepper.layout
             restore = partial(self.run.checkpoints.restore, self.progress.step, layout.shapes, layout.region)
@@ -62,7 +69,7 @@ class Trainer:
             say(f"resumed from step {self.progress.step}")
         else:
             state = self.stepper.new_state(params)
-        reporter = Reporter(self.run.folder, self.progress.step) if cluster.is_leader() else Silent()
+        reporter = Reporter(self.run.folder, self.progress.step, self.task.unit) if cluster.is_leader() else Silent()
         with deferred_signals() as signals:
             with reporter:
                 try:
@@ -79,8 +86,13 @@ class Trainer:
         if peak := peak_memory():
             say(f"peak memory: {peak / 1e9:.2f} GB a device")
         progress = self.progress
+        if self._called_off and not self._used_budget:
+            say("a callback has stopped the run; the same call resumes")
+        elif not self._used_budget:
+            waited = counted(progress.since_better, "validation")
+            say(f"{self.config.best_metric} got no better in {waited}, so the run stops")
         best = ""
-        if self.task.keeps_best:
+        if self.task.keeps_best and progress.best_score is not None:
             best = f"the best {self.config.best_metric}, {progress.best_score:.2f}, was at step {progress.best_step}; "
         say(f"finished at step {progress.step}; {best}saved in {self.run.folder}")
 
@@ -99,14 +111,13 @@ class Trainer:
         )
         traces = self.run.folder / "tensorboard" if config.profile and cluster.is_leader() else None
         agreement = cluster.Agreement(0, False, budget.total)
-        losses: list[float] = []
-        since = time.monotonic()
-        unread: list[tuple[int, Sums]] = []
+        interval = Interval()
+        unread: list[tuple[int, Results]] = []
         with contextlib.closing(batches), Profiler(traces, progress.step, budget.total) as profiler:
             while not self.finished:
                 progress.step += 1
                 step = progress.step
-                rate = learning_rate(config, step, budget.total)
+                rate = self._rate(step)
                 profiler.before(step, state)
                 state, results = stepper.update(state, next(batches), rate)
                 unread.append((step, results))
@@ -125,20 +136,32 @@ class Trainer:
                 save = validate or step % config.checkpoint_every == 0 or stop
                 # The newest result is left unread when nothing needs it, so that the devices never wait for the host.
                 while len(unread) > (0 if log or save else 1):
-                    losses.append(self._read_loss(*unread.pop(0)))
-                if losses:
-                    speed = len(losses) / (time.monotonic() - since)
-                    record = {"step": step, "loss": sum(losses) / len(losses), "learning_rate": rate}
-                    reporter.show(record | self._pace(speed), budget.total, (budget.total - step) / speed, log)
+                    self._read(*unread.pop(0), interval)
+                if interval.losses:
+                    speed = len(interval.losses) / (time.monotonic() - interval.started)
+                    record = {"step": step, **interval.means(), "learning_rate": rate, **self._pace(speed)}
+                    reporter.show(record, budget.total, (budget.total - step) / speed, log)
                 if log:
-                    losses, since = [], time.monotonic()
-                if save:
+                    self._call_back(record)
+                    interval = Interval()
+                if save or self._called_off:
                     paused = time.monotonic()
-                    self._checkpoint(state, reporter, validate)
-                    since += time.monotonic() - paused
+                    self._checkpoint(state, reporter, validate or self._called_off)
+                    interval.started += time.monotonic() - paused
                     if stop:
                         signals[:] = [stop]  # every process leaves by the same signal, so none waits for another
                         return
+
+    def _rate(self, step: int) -> float:
+        if self.hooks.schedule:
+            return self.config.learning_rate * self.hooks.share_of_rate(step, self.budget.total)
+        return learning_rate(self.config, step, self.budget.total)
+
+    def _call_back(self, record: Record) -> None:
+        """The first process calls, as it alone reports."""
+        if self.hooks.callbacks:
+            stop = cluster.together(lambda: cluster.is_leader() and self.hooks.call_back(record))
+            self._called_off |= any(cluster.gather(stop))
 
     @property
     def _workers(self) -> int:
@@ -149,13 +172,15 @@ class Trainer:
             return 0
         return min(usable_cores() // 2, 1 + jax.local_device_count())
 
-    def _read_loss(self, step: int, results: Sums) -> float:
-        results = self.stepper.layout.to_host(results)
-        self._require_finite(step, results, "the loss or its gradient")
-        return float(results["loss"])
+    def _read(self, step: int, results: Results, interval: Interval) -> None:
+        loss, gradient_norm, reported = self.stepper.layout.to_host(results)
+        self._require_finite(step, (loss, gradient_norm), "the loss or its gradient")
+        for name, sum_and_weight in reported.items():
+            self._require_finite(step, sum_and_weight, name)
+        interval.add(float(loss), reported)
 
     def _pace(self, steps_per_second: float) -> Record:
-        record = {"tokens_per_second": steps_per_second * self.step_tokens}
+        record = {f"{self.task.unit}_per_second": steps_per_second * self.step_tokens}
         if self._peak_flops and self.task.row_flops:
             mfu = 100 * steps_per_second * self.stepper.batch_rows * self.task.row_flops / self._peak_flops
             if mfu <= 100:  # or else a CPU was busy while its peak was measured
@@ -167,9 +192,9 @@ class Trainer:
         layout, alone = self.stepper.layout, jax.process_count() == 1
         saved = layout.to_host(state) if alone else layout.own_pieces(state)
         cluster.together(lambda: self._require_finite(self.progress.step, saved["params"], "a weight"))
-        if validate:
+        if validate and self.task.valid is not None:
             self._validate(final_params(saved) if alone else layout.to_host(final_params(state)), reporter)
-        self.progress.seconds = self.budget.seconds(finished=self.finished)
+        self.progress.seconds = self.budget.seconds(finished=self._used_budget)
         reporter.publish()
         self.run.checkpoints.save(saved, self.progress)
         self._saved_step = self.progress.step
@@ -180,48 +205,28 @@ class Trainer:
             cluster.together(self.run.checkpoints.tidy if cluster.is_leader() else lambda: None)
 
     def _validate(self, params: Params, reporter: Reporter | Silent) -> None:
-        started, progress = time.monotonic(), self.progress
+        started, progress, rows = time.monotonic(), self.progress, self.task.valid
+        assert rows is not None
         tokens = self.config.batch_tokens // self.stepper.accumulate // jax.process_count()
-        size = max(1, tokens // self.task.valid.row_tokens)
+        size = max(1, tokens // rows.row_tokens)
 
         def measure() -> dict[str, float]:
-            means = self.stepper.evaluator.means(params, self.task.valid, size, cluster.shared)
+            means = self.stepper.evaluator.means(params, rows, size, cluster.shared)
             self._require_finite(progress.step, means, "the validation loss")
             return means
 
         metrics = self.task.validate(params, measure)
         self._require_finite(progress.step, metrics, "the validation loss")
-        score = metrics[self.config.best_metric]
-        sign = -1 if self.config.best_metric.endswith("loss") else 1
-        best = progress.best_score is None or not self.task.keeps_best or sign * score >= sign * progress.best_score
-        if best:
-            progress.best_step, progress.best_score = progress.step, score
+        if self.config.best_metric not in metrics:
+            raise UserError(f"{self.config.best_metric} has no weight in the validation data; give more of it")
+        best = progress.note_score(metrics[self.config.best_metric], self.config.best_metric.endswith("loss"))
+        if not self.task.keeps_best:
+            progress.best_step = progress.step
         reporter.validated(progress.step, metrics, best and self.task.keeps_best)
         self.budget.note_validation(time.monotonic() - started)
+        self._call_back(validation_record(progress.step, metrics))
 
     def _require_finite(self, step: int, arrays: object, what: str) -> None:
         if not all(np.isfinite(np.asarray(array)).all() for array in jax.tree.leaves(arrays)):
             kept = f"the checkpoint of step {self._saved_step} is kept" if self._saved_step else "nothing was saved"
             raise UserError(f"{what} is not finite at step {step}; {kept}. Run again with a lower --learning-rate")
-
-    def _describe(self, notes: tuple[str, ...]) -> None:
-        layout, rows, total = self.stepper.layout, self.stepper.batch_rows, self.budget.total
-        shapes = self.stepper.shapes
-        hosts = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
-        say(
-            f"{counted(jax.device_count(), 'device')} ({jax.devices()[0].device_kind}){hosts}, {layout.name} parallel, "
-            f"{self.config.dtype}, {self.stepper.parameters:,} parameters"
-        )
-        if self.config.fsdp:
-            share = layout.bytes_held(shapes) / sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
-            say(f"each device holds {share:.1%} of the parameters and the optimizer's state")
-        for note in notes:
-            say(note)
-        parts = f", in {self.stepper.accumulate} parts" if self.stepper.accumulate > 1 else ""
-        row_tokens = self.task.train.row_tokens
-        say(f"global batch: {counted(rows, 'row')} of {row_tokens} tokens, {self.step_tokens:,.0f} of them real{parts}")
-        if total == UNKNOWN:
-            say(f"as many steps as fit in {self.config.minutes:g} minutes; an epoch is {self.steps_per_epoch:,.0f}")
-        else:
-            epochs = total / self.steps_per_epoch
-            say(f"{counted(total, 'step')}, covering {total * self.step_tokens:,.0f} tokens ({epochs:.1f} epochs)")

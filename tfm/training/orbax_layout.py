@@ -11,6 +11,7 @@ import functools
 import json
 import logging
 import math
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -129,7 +130,12 @@ def read_through(path: Path) -> None:
 
 def _named(tree: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree, is_leaf=lambda x: isinstance(x, Pieces))
-    return {jax.tree_util.keystr(keys, simple=True, separator="."): x for keys, x in leaves}
+    return {".".join(map(_escaped, keys)): x for keys, x in leaves}
+
+
+def _escaped(key: Any) -> str:
+    """The keys of a user's own parameters may hold any character."""
+    return re.sub(r"\W", lambda found: f"%{ord(found[0]):x}%", jax.tree_util.keystr((key,), simple=True))
 
 
 def _parts(folder: Path) -> list[Path]:
@@ -206,6 +212,8 @@ def _save(path: Path, state: Any, metadata: Metadata) -> None:
     """Weights hardly compress, so none is tried."""
     import orbax.checkpoint as ocp
 
+    if any("%" in name for name in _named(state)):
+        state = _named(state)
     _ignore_late_writes()
     handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=False, use_compression=False)
     with _unlogged("absl"), _unlogged("asyncio"), ocp.Checkpointer(handler) as checkpointer:

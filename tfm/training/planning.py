@@ -7,6 +7,7 @@ from typing import Any
 from tfm.errors import UserError
 from tfm.runtime.target import Target
 from tfm.training.config import TrainingConfig
+from tfm.training.hooks import OwnOptimizer
 from tfm.training.programs import count_collectives, fusion_bytes
 from tfm.training.sparse import stepper_for
 from tfm.training.task import Task
@@ -17,9 +18,12 @@ USABLE = 0.95  # of a device's memory. The rest is for batches, and for the gaps
 class Plan:
     """One way to run a step. Its config has both `accumulate` and `remat`. Sizes are in bytes, on each device."""
 
-    def __init__(self, task: Task, config: TrainingConfig, target: Target, memory: float) -> None:
+    def __init__(
+        self, task: Task, config: TrainingConfig, target: Target, memory: float, own: OwnOptimizer | None
+    ) -> None:
         self.task, self.config, self.target, self.memory = task, config, target, memory
-        self.stepper = stepper_for(task, config, target)
+        self._own = own
+        self.stepper = stepper_for(task, config, target, own)
         self.state = self.stepper.layout.bytes_held(self.stepper.shapes)
         self.device_rows = -(-self.stepper.batch_rows // target.count)
 
@@ -45,7 +49,7 @@ class Plan:
         capacity = USABLE * self.memory - self.state - gradients
         fitting_rows = max(1, min(rows - 1, math.floor(rows * capacity / (self.working - gradients))))
         config = dataclasses.replace(self.config, accumulate=-(-self.device_rows // fitting_rows))
-        return Plan(self.task, config, self.target, self.memory)
+        return Plan(self.task, config, self.target, self.memory, self._own)
 
     def require_fit(self) -> None:
         if self.fits:
@@ -90,14 +94,17 @@ class Plan:
         }
 
 
-def fitting_plan(task: Task, asked: TrainingConfig, target: Target, memory: float) -> Plan:
+def fitting_plan(
+    task: Task, asked: TrainingConfig, target: Target, memory: float, own: OwnOptimizer | None = None
+) -> Plan:
     """The first plan that fits in `memory`, or else the last that was tried. A flag that was given stands.
 
     Accumulation comes first, since it repeats no arithmetic.
     """
 
     def with_least_accumulation(task: Task, remat: bool) -> Plan:
-        plan = Plan(task, dataclasses.replace(asked, accumulate=asked.accumulate or 1, remat=remat), target, memory)
+        config = dataclasses.replace(asked, accumulate=asked.accumulate or 1, remat=remat)
+        plan = Plan(task, config, target, memory, own)
         while (
             asked.accumulate is None
             and plan.state_fits

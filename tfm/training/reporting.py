@@ -5,10 +5,12 @@ import datetime
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import rich.console
 import rich.progress
 
@@ -31,6 +33,32 @@ def read_metrics(path: Path) -> list[Record]:
         raise UserError(f"{path} is damaged; mend the line that is not JSON, or remove the file") from None
 
 
+def validation_record(step: int, metrics: Record) -> Record:
+    return {"step": step} | {f"valid_{name}": value for name, value in metrics.items()}
+
+
+def format_score(name: str, value: float) -> str:
+    return f"{value:.3f}" if name.endswith("loss") else f"{value:.2f}"
+
+
+class Interval:
+    """The steps since the last line of metrics."""
+
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        self.losses: list[float] = []
+        self._totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
+
+    def add(self, loss: float, reported: Mapping[str, tuple[float, float]]) -> None:
+        self.losses.append(loss)
+        for name, sum_and_weight in reported.items():
+            self._totals[name] += sum_and_weight
+
+    def means(self) -> Record:
+        reported = {name: float(total / weight) for name, (total, weight) in self._totals.items() if weight}
+        return {"loss": sum(self.losses) / len(self.losses)} | reported
+
+
 class Silent(contextlib.ExitStack):
     """The reporter of every process but the first."""
 
@@ -47,9 +75,10 @@ class Reporter(contextlib.ExitStack):
     A file in a bucket cannot grow, so for a run there the files are kept on disk, and copied at each checkpoint.
     """
 
-    def __init__(self, folder: Path, step: int) -> None:
+    def __init__(self, folder: Path, step: int, unit: str = "tokens") -> None:
         """Drops what was logged after `step`, since those steps are about to be taken again."""
         super().__init__()
+        self._unit = unit
         self._run, self._folder = folder, self.enter_context(scratch_folder()) if is_remote(folder) else folder
         self._path, self._plotted = self._folder / METRICS, time.monotonic()
         kept = [record for record in read_metrics(folder / METRICS) if record["step"] <= step]
@@ -74,7 +103,7 @@ class Reporter(contextlib.ExitStack):
     def show(self, record: Record, total: int, seconds_left: float, log: bool) -> None:
         """Moves the bar. With `log`, also keeps the record."""
         line = f"step {record['step']}/{'?' if total == UNKNOWN else total}  loss {record['loss']:.3f}"
-        line += f"  {record['tokens_per_second']:,.0f} tokens/s"
+        line += f"  {record[f'{self._unit}_per_second']:,.0f} {self._unit}/s"
         if "mfu" in record:
             line += f"  MFU {record['mfu']:.0f}%"
         if total != UNKNOWN:
@@ -86,9 +115,9 @@ class Reporter(contextlib.ExitStack):
                 say(line)
 
     def validated(self, step: int, metrics: Record, best: bool) -> None:
-        scores = "  ".join(f"{name} {value:.{3 if name.endswith('loss') else 2}f}" for name, value in metrics.items())
+        scores = "  ".join(f"{name} {format_score(name, value)}" for name, value in metrics.items())
         say(f"validation at step {step}: {scores}{'  (best)' if best else ''}")
-        self._keep({"step": step} | {f"valid_{name}": value for name, value in metrics.items()})
+        self._keep(validation_record(step, metrics))
         if time.monotonic() - self._plotted > SECONDS_BETWEEN_PLOTS:
             self._plotted = time.monotonic()
             self._later(self._plot)

@@ -1,19 +1,17 @@
 """A run folder: its `config.json`, whether a command may go on in it, and the weights that it holds."""
 
-import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Literal
 
 import jax
-import numpy as np
 
 from tfm.config import flag
 from tfm.data.tokenizers.protocol import AnyTokenizer
 from tfm.errors import UserError, first_line
 from tfm.runtime.devices import Params
-from tfm.runtime.paths import Path, PathLike, as_path, write_whole
+from tfm.runtime.paths import PathLike, as_path, write_whole
 from tfm.training.checkpoints import Checkpoints
 from tfm.training.checksums import Damaged, read_sealed, sealed
 from tfm.training.config import MAY_CHANGE
@@ -21,15 +19,15 @@ from tfm.training.config import MAY_CHANGE
 FORMAT_VERSION = 2  # which added checksums, and checkpoints in parts
 MOST_READS = 100  # of a checkpoint that its run replaces each time
 Settings = dict[str, Any]
-Checkpoint = Literal["best", "latest"]
+Checkpoint = Literal["best", "latest"] | int
 
 
 class Run:
-    def __init__(self, folder: PathLike) -> None:
+    def __init__(self, folder: PathLike, config: str = "config.json") -> None:
         self.folder = as_path(folder)
         self.cache = self.folder / "cache"
         self.checkpoints = Checkpoints(self.folder / "checkpoints")
-        self._config = self.folder / "config.json"
+        self._config = self.folder / config
 
     @cached_property
     def _saved(self) -> Settings:
@@ -62,7 +60,8 @@ class Run:
         held = [path for path in entries if path != self.folder and not path.name.startswith(".")]
         caches = {os.path.realpath(path) for path in (cache or self.cache, self.cache)}
         if self._config.exists():
-            self.settings()
+            if self.settings().get("saved"):
+                raise UserError(f"--out {self.folder} holds a saved model; give a new folder, and that one as --init")
         elif {os.path.realpath(path) for path in held} - caches:
             raise UserError(f"--out {self.folder} holds files that are not a run's; give a new or empty folder")
 
@@ -121,36 +120,21 @@ class Run:
     def _read_params(self, shapes: Params, checkpoint: Checkpoint) -> Params:
         progress = self.checkpoints.progress()
         part = "average" if self.settings()["training"]["average"] else "params"
-        step = progress.best_step if checkpoint == "best" and progress.best_step else progress.step
+        step = {"best": progress.best_step or progress.step, "latest": progress.step}.get(str(checkpoint), checkpoint)
+        if not isinstance(step, int) or step not in self.checkpoints.steps():
+            kept = ", ".join(map(str, self.checkpoints.steps()))
+            raise UserError(f"{self.folder} has no checkpoint of step {step}, only of {kept}; --keep keeps more")
         self.checkpoints.verify(step)
         return self.checkpoints.restore(step, {part: shapes})[part]
 
     def _require_checkpoint(self) -> None:
-        if not self.checkpoints.steps():
+        if not self.checkpoints.steps() and not self.settings().get("saved"):
             raise UserError(f"{self.folder} has no checkpoint yet; train it first")
 
 
-def digest_params(params: Params) -> str:
-    digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(params):
-        digest.update(np.asarray(leaf).tobytes())
-    return digest.hexdigest()[:20]
-
-
-def name_overrides(overrides: Mapping[str, Any]) -> dict[str, str]:
-    """The names of a user's own attention function and block, by which a run knows them again."""
-    return {kind: _name(part) for kind, part in overrides.items()}
-
-
-def require_overrides(folder: Path, recorded: Mapping[str, str], overrides: Mapping[str, Any]) -> None:
-    given = name_overrides(overrides)
-    for kind in sorted({*recorded, *given}):
-        if recorded.get(kind) != given.get(kind):
-            was = f"{kind}={recorded[kind]}; pass that from Python" if kind in recorded else f"the stock {kind}"
-            raise UserError(f"{folder} was trained with {was}, not with {given.get(kind, 'the stock one')}")
-
-
-def _name(part: Any) -> str:
-    if hasattr(part, "func"):  # a functools.partial
-        return _name(part.func)
-    return getattr(part, "__name__", type(part).__name__)
+def as_checkpoint(given: Any) -> Checkpoint:
+    if isinstance(given, str) and given in ("best", "latest"):
+        return given  # type: ignore[return-value]
+    if not str(given).isdecimal():
+        raise UserError(f"--checkpoint must be best, latest or the number of a step, not {given!r}")
+    return int(given)

@@ -10,12 +10,13 @@ from jaxtyping import Array, Float
 
 from tfm.config import option
 from tfm.data.datasets.batches import Batch
+from tfm.errors import UserError
 from tfm.runtime.devices import Params
 from tfm.runtime.target import Target
 from tfm.training.config import TrainingConfig
-from tfm.training.evaluation import Sums
+from tfm.training.hooks import OwnOptimizer
 from tfm.training.sharding import State
-from tfm.training.step import Stepper
+from tfm.training.step import Results, Stepper
 
 # SGD takes this share of the rate, so that one rate suits both optimizers: 0.2 gives word2vec's own 0.025.
 SGD_SHARE = 1 / 8
@@ -35,17 +36,19 @@ class SparseStepper(Stepper):
 
     def gradients(self, params: Params, batch: Batch) -> Any:
         weights = self.layout.total(self.task.weights(batch))
-        loss, gradients = jax.value_and_grad(self._objective)(self._looked_up(params, batch), batch, weights)
+        measure = jax.value_and_grad(self._objective, has_aux=True)
+        (loss, _), gradients = measure(self._looked_up(params, batch), batch, weights)
         everywhere = jax.lax.all_gather((self.task.rows_read(batch), gradients), self.layout.axes, tiled=True)
-        return self.layout.total(loss), weights[self.task.losses[0]], *everywhere
+        return self.layout.total(loss), weights["loss"], *everywhere
 
     def _new_optimizer(self, params: Params) -> Any:
         return jax.tree.map(lambda table: jnp.zeros(len(table)), params)
 
-    def _apply(self, state: State, found: Any, rate: Float[Array, ""]) -> tuple[State, Sums]:
+    def _apply(self, state: State, found: Any, rate: Float[Array, ""]) -> tuple[State, Results]:
         """AdaGrad (Duchi et al. 2011) or SGD. A row that a batch reads several times gets each of those gradients."""
         loss, examples, rows, gradients = found
-        metrics, least = {"loss": loss, "gradient_norm": optax.tree.norm(gradients)}, 1e-30
+        results = Results(loss, optax.tree.norm(gradients), {})
+        least = 1e-30
         if self.config.optimizer == "sgd":  # a step for each example, not for their mean
             gradients, least = optax.tree.scale(examples, gradients), SGD_SQUARES
             rate *= SGD_SHARE * SGD_SQUARES**0.5
@@ -58,8 +61,12 @@ class SparseStepper(Stepper):
 
         squares = jax.tree.map(add_squares, state["optimizer"], rows, gradients)
         params = jax.tree.map(move, state["params"], squares, rows, gradients)
-        return {"step": state["step"] + 1, "params": params, "optimizer": squares}, metrics
+        return {"step": state["step"] + 1, "params": params, "optimizer": squares}, results
 
 
-def stepper_for(task: Any, config: TrainingConfig, target: Target) -> Stepper:
-    return (SparseStepper if isinstance(config, SparseConfig) else Stepper)(task, config, target)
+def stepper_for(task: Any, config: TrainingConfig, target: Target, own: OwnOptimizer | None = None) -> Stepper:
+    if not isinstance(config, SparseConfig):
+        return Stepper(task, config, target, own)
+    if own:
+        raise UserError("word vectors update only the rows that a batch reads, which Optax cannot; leave out optimizer")
+    return SparseStepper(task, config, target)

@@ -1,7 +1,7 @@
 """The compiled step: the gradient of a task's objective on all devices, and the update."""
 
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,22 @@ from tfm.data.datasets.batches import Batch, Rows, evaluation_batches
 from tfm.runtime.devices import Params
 from tfm.runtime.target import Target
 from tfm.training.config import TrainingConfig
+from tfm.training.digests import digest_program
 from tfm.training.evaluation import Evaluator, Sums
 from tfm.training.fsdp import FullySharded
-from tfm.training.optimizers import make_optimizer
+from tfm.training.hooks import OwnOptimizer
+from tfm.training.optimizers import own_optimizer, stock_optimizer
 from tfm.training.sharding import DataParallel, Pmapped, SharedUpdate, State
 from tfm.training.task import Task
+from tfm.training.trainable import Trainable
+
+
+class Results(NamedTuple):
+    """Of a step. Each of the `reported` is a sum and its weight."""
+
+    loss: Float[Array, ""]
+    gradient_norm: Float[Array, ""]
+    reported: dict[str, tuple[Array, Array]]
 
 
 def batch_rows(rows: Rows, tokens: int) -> int:
@@ -37,16 +48,18 @@ def parallelism(config: TrainingConfig, target: Target) -> type[DataParallel]:
 
 
 class Stepper:
-    def __init__(self, task: Task, config: TrainingConfig, target: Target) -> None:
+    def __init__(self, task: Task, config: TrainingConfig, target: Target, own: OwnOptimizer | None = None) -> None:
         self.task, self.config = task, config
-        self.optimizer = make_optimizer(config)
+        self.optimizer = own_optimizer(own, config) if own else stock_optimizer(config)
         self.evaluator = Evaluator(
             lambda params, batch: task.sums(self._looked_up(params, batch), batch, False), task.weights
         )
         self.batch_rows = batch_rows(task.train, config.batch_tokens)
         self.accumulate = config.accumulate or 1
         self.row_multiple = target.count * self.accumulate
-        self.shapes = jax.eval_shape(self._new_state, None)
+        params = jax.eval_shape(lambda: task.init(jax.random.key(config.seed)))
+        self.trainable = Trainable(task, params, config.trainable)
+        self.shapes = jax.eval_shape(self._new_state, params)
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.shapes["params"]))
         self.layout = parallelism(config, target)(self.gradients, self._apply, self.shapes, target)
 
@@ -58,37 +71,45 @@ class Stepper:
         batch = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), one_row)
         return self.layout.step.lower(self.shapes, batch, np.float32(0)).compile()
 
-    def update(self, state: State, batch: Batch, rate: float) -> tuple[State, Sums]:
+    def update(self, state: State, batch: Batch, rate: float) -> tuple[State, Results]:
         """`batch` is this process's rows. The old state is donated."""
         return self.layout.run(self.compiled, state, batch, rate)
 
     def new_state(self, params: Params | None = None) -> State:
         return self.layout.make(self._new_state, params)
 
-    def gradients(self, params: Params, batch: Batch) -> tuple[Float[Array, ""], Params]:
-        """Given one device's rows, the objective on the whole batch, and its gradient."""
+    def gradients(self, params: Params, batch: Batch) -> Any:
+        """Given one device's rows: the objective on the whole batch with what is reported, and its gradient."""
         weights = self.layout.total(self.task.weights(batch))
-        trainable = self._trainable(params)
+        trainable = self.trainable.of(params)
 
-        @jax.value_and_grad
-        def loss_and_gradients(trainable: Params, micro_batch: Batch) -> Array:
+        @partial(jax.value_and_grad, has_aux=True)
+        def measure(trainable: Params, micro_batch: Batch) -> tuple[Array, Sums]:
             whole = jax.tree.map(lambda frozen, trained: frozen if trained is None else trained, params, trainable)
             return self._objective(whole, micro_batch, weights)
 
-        def accumulate(total: Any, micro_batch: Batch) -> tuple[Any, None]:
-            return optax.tree.add(total, loss_and_gradients(trainable, micro_batch)), None
+        def accumulate(gradients: Params, micro_batch: Batch) -> tuple[Params, Any]:
+            measured, more = measure(trainable, micro_batch)
+            return optax.tree.add(gradients, more), measured
 
         if self.accumulate == 1:
-            total = loss_and_gradients(trainable, batch)
+            measured, gradients = measure(trainable, batch)
         else:
             micro_batches = jax.tree.map(lambda x: x.reshape(self.accumulate, -1, *x.shape[1:]), batch)
-            zeros = jnp.zeros(()), optax.tree.zeros_like(trainable)
-            total, _ = jax.lax.scan(accumulate, zeros, micro_batches)
-        return self.layout.total(total)
+            gradients, parts = jax.lax.scan(accumulate, optax.tree.zeros_like(trainable), micro_batches)
+            measured = jax.tree.map(jnp.sum, parts)
+        (loss, sums), gradients = self.layout.total((measured, gradients))
+        return (loss, {name: (sums[name], weights[name]) for name in sums}), gradients
 
-    def _objective(self, params: Params, micro_batch: Batch, weights: Sums) -> Array:
+    def digest_optimizer(self) -> str:
+        params = jax.eval_shape(self.trainable.of, self.shapes["params"])
+        return digest_program(self.optimizer.update, params, self.shapes["optimizer"], params, np.float32(0))
+
+    def _objective(self, params: Params, micro_batch: Batch, weights: Sums) -> tuple[Array, Sums]:
+        """With the sums that are reported."""
         sums = self.task.sums(params, micro_batch, training=True)
-        return jnp.stack([sums[name] / jnp.maximum(weights[name], 1) for name in self.task.losses]).sum()
+        means = [sums[name] / jnp.where(weights[name] > 0, weights[name], 1) for name in sums if name.endswith("loss")]
+        return jnp.stack(means).sum(), {name: sums[name] for name in sums if self.task.reports(name)}
 
     def _looked_up(self, params: Params, batch: Batch) -> Params:
         """For a sparse task, the entries of its tables that the batch reads."""
@@ -96,28 +117,7 @@ class Stepper:
         return params if indices is None else jax.tree.map(lambda table, some: table[some], params, indices)
 
     def _new_optimizer(self, params: Params) -> Any:
-        return self.optimizer.init(self._trainable(params))
-
-    def _trainable(self, params: Params) -> Params:
-        """None stands for each frozen parameter, which so has no gradient, optimizer state or weight decay."""
-
-        def trainable(path: Any, x: Array) -> Array | None:
-            trains = self._trains(path)
-            if isinstance(trains, bool):
-                return x if trains else None
-            return x[trains]
-
-        return jax.tree.map_with_path(trainable, params)
-
-    def _apply_update(self, path: Any, x: Array, update: Array | None) -> Array:
-        trains = self._trains(path)
-        if isinstance(trains, bool):
-            return x + update if update is not None else x
-        return x.at[trains].add(update, indices_are_sorted=True, unique_indices=True)
-
-    def _trains(self, path: Any) -> Any:
-        """Whether a parameter is trained, or the indices of its entries that are."""
-        return self.task.trains(tuple(entry.key for entry in path if isinstance(entry, jax.tree_util.DictKey)))
+        return self.optimizer.init(self.trainable.of(params))
 
     def _new_state(self, params: Params | None) -> State:
         if params is None:
@@ -125,18 +125,19 @@ class Stepper:
         state = {"step": jnp.zeros((), jnp.int32), "params": params, "optimizer": self._new_optimizer(params)}
         return state | ({"average": params} if self.config.average else {})
 
-    def _apply(
-        self, state: State, loss_and_gradients: tuple[Array, Params], rate: Float[Array, ""]
-    ) -> tuple[State, Sums]:
-        loss, gradients = loss_and_gradients
-        direction, optimizer = self.optimizer.update(gradients, state["optimizer"], self._trainable(state["params"]))
-        params = jax.tree.map_with_path(self._apply_update, state["params"], optax.tree.scale(-rate, direction))
+    def _apply(self, state: State, found: Any, rate: Float[Array, ""]) -> tuple[State, Results]:
+        (loss, reported), gradients = found
+        trainable = self.trainable.of(state["params"])
+        updates, optimizer = self.optimizer.update(gradients, state["optimizer"], trainable, rate)
+        params = self.trainable.updated(state["params"], updates)
         new = {"step": state["step"] + 1, "params": params, "optimizer": optimizer}
         if self.config.average:
             # The window grows with the run, so that the random first weights are soon forgotten.
             share = jnp.maximum(1 - self.config.average, 9 / (state["step"] + 9))
-            new["average"] = optax.incremental_update(params, state["average"], share)
-        return new, {"loss": loss, "gradient_norm": optax.tree.norm(gradients)}
+            average = optax.incremental_update(params, state["average"], share)
+            new["average"] = self.trainable.unless_frozen(average, params)
+        new = jax.tree.map(lambda x, old: x.astype(old.dtype), new, state)  # a user's parameters may be of any type
+        return new, Results(loss, optax.tree.norm(gradients), reported)
 
 
 def final_params(state: State) -> Params:

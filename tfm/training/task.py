@@ -16,17 +16,18 @@ Measure = Callable[[], dict[str, float]]  # each sum / its weight, over the vali
 class Task(ABC):
     """A task measures named sums, and gives each a weight (tokens, pairs) that depends on the batch alone.
 
-    The objective is the total of sum / weight over the names in `losses`. Weights are counted on the whole batch before
-    it is split, which makes accumulation, devices and padded batches exact.
+    The objective is the total of sum / weight over the names that end in `loss`. Weights are counted on the whole batch
+    before it is split, which makes accumulation, devices and padded batches exact.
     """
 
     train: Rows
-    valid: Rows
+    valid: Rows | None
     keeps_best = True  # or else the latest checkpoint counts as the best
+    unit = "tokens"  # what its rows hold
 
-    @property
-    def losses(self) -> tuple[str, ...]:
-        return ("loss",)
+    def reports(self, name: str) -> bool:
+        """Whether the training lines of the metrics have this sum's mean, beside the objective."""
+        return name.endswith("auxiliary_loss")
 
     @property
     def row_flops(self) -> float:

@@ -1,32 +1,76 @@
 """Training curves."""
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from tfm.viz.lettering import Lettering
 from tfm.viz.picture import Picture
 
+Records = Sequence[Mapping[str, float]]  # the lines of a `metrics.jsonl`
+PACE = ("step", "learning_rate", "tokens_per_second", "examples_per_second", "mfu", "epoch", "seconds")
+PANELS_IN_A_ROW = 3
 
-def plot_curves(records: Sequence[Mapping[str, float]]) -> Figure:
-    """Losses, validation scores and the rate, from the lines of a `metrics.jsonl`."""
-    names = list(dict.fromkeys(name for record in records for name in record))
+
+def plot_curves(records: Records) -> Figure:
+    """Losses, scores and the rate."""
+    names = _measured(records)
     losses = [name for name in names if name.endswith("loss")]
-    panels = {
-        "loss": losses,
-        "validation score": [name for name in names if name.startswith("valid_") and name not in losses],
-        "learning rate": ["learning_rate"],
-    }
-    figure = Picture(12, 3.6)
-    for axes, (title, shown) in zip(figure.subplots(1, len(panels), sharex=True), panels.items(), strict=True):
+    scores = [name for name in names if name not in losses]
+    only_validated = all(name.startswith("valid_") for name in scores)
+    panels = {"loss": losses, "validation score" if only_validated else "score": scores}
+    panels = {title: shown for title, shown in panels.items() if shown} | {"learning rate": ["learning_rate"]}
+    figure = Picture(4 * len(panels), 3.6)
+    for axes, (title, shown) in zip(_panels(figure, len(panels)), panels.items(), strict=True):
         for name in shown:
-            points = [record for record in records if name in record]
-            label = "training" if name == "loss" else name.replace("valid_", "validation ")
-            marker = "o" if name.startswith("valid_") or len(points) == 1 else ""
-            axes.plot([p["step"] for p in points], [p[name] for p in points], marker=marker, label=label)
-        axes.set(title=title, xlabel="step")
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        axes.grid(alpha=0.3)
-        if shown and title != "learning rate":
+            _draw(axes, records, name, label="training" if name == "loss" else name.replace("valid_", "validation "))
+        axes.set_title(title)
+        if title != "learning rate":
             axes.legend()
     return figure
+
+
+def plot_runs(runs: Sequence[tuple[str, Records]]) -> Figure:
+    """A panel for each metric, and a colour for each named run."""
+    names = [*_measured([record for _, records in runs for record in records]), "learning_rate"]
+    figure = Picture(4 * min(len(names), PANELS_IN_A_ROW), 0.4 + 3.2 * math.ceil(len(names) / PANELS_IN_A_ROW))
+    for axes, name in zip(_panels(figure, len(names)), names, strict=True):
+        lines = [
+            _draw(axes, records, name, color=f"C{n % 10}", linestyle=("-", "--", ":")[n // 10 % 3])
+            for n, (_, records) in enumerate(runs)
+        ]
+        titles = {"loss": "training loss", "learning_rate": "learning rate"}
+        axes.set_title(titles.get(name, name.replace("valid_", "validation ")))
+    lettering = Lettering(name for name, _ in runs)
+    legend = figure.legend(lines, [""] * len(runs), loc="outside upper center", ncols=min(len(runs), 4))
+    for text, (name, _) in zip(legend.get_texts(), runs, strict=True):
+        text.set(text=lettering(name), **lettering.style)
+    return figure
+
+
+def _measured(records: Records) -> list[str]:
+    return list(dict.fromkeys(name for record in records for name in record if name not in PACE))
+
+
+def _panels(figure: Figure, count: int) -> list[Axes]:
+    columns = min(count, PANELS_IN_A_ROW)
+    panels: list[Axes] = []
+    for number in range(1, count + 1):
+        axes = figure.add_subplot(math.ceil(count / columns), columns, number, sharex=panels[0] if panels else None)
+        axes.set_xlabel("step")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.grid(alpha=0.3)
+        panels.append(axes)
+    return panels
+
+
+def _draw(axes: Axes, records: Records, name: str, **style: Any) -> Line2D:
+    points = [record for record in records if name in record]
+    marker = "o" if name.startswith("valid_") or len(points) == 1 else ""
+    (line,) = axes.plot([p["step"] for p in points], [p[name] for p in points], marker=marker, **style)
+    return line

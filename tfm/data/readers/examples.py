@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import asdict
 from typing import Any, NamedTuple, TypeVar
 
 from tfm.config import as_boolean
@@ -56,6 +57,10 @@ class Columns(NamedTuple):
             several = isinstance(ignored, Iterable) and not isinstance(ignored, str)
             ignored = [as_cell(label).strip() for label in (ignored if several else [ignored])]
         return cls([text] if isinstance(text, int | str) else text, label, header, ignored, format)
+
+    def flags(self) -> dict[str, Any]:
+        named = {"text_columns": self.text, "label_column": self.label, "header": self.header}
+        return named | {"ignore_label": self.ignored} | asdict(self.format)
 
     @property
     def all(self) -> list[int | str | None]:

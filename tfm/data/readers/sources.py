@@ -1,6 +1,7 @@
 """The data flags of a training command, opened: what to train on, and what to validate on if that is given."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from tfm.data.readers.demo import demo_documents, demo_pairs
@@ -26,6 +27,9 @@ class PairSources(NamedTuple):
     tfds: str | None
     languages: Sequence[str] | None
     format: Format = USUAL
+
+    def flags(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if name != "format"} | asdict(self.format)
 
     def open(self) -> tuple[Iterable[Pair], Iterable[Pair] | None]:
         tables = self.pairs is not None or self.valid_pairs is not None
@@ -54,6 +58,10 @@ class TextSources(NamedTuple):
     tfds: str | None
     columns: TextColumns | None = None
     format: Format = USUAL
+
+    def flags(self) -> dict[str, Any]:
+        named = {"text": self.text, "valid_text": self.valid_text, "tfds": self.tfds}
+        return named | {"documents": self.documents, "text_columns": self.columns} | asdict(self.format)
 
     def open(self) -> tuple[Paragraphs, Paragraphs | None]:
         reading = self.documents, self.columns, self.format

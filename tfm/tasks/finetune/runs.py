@@ -4,26 +4,30 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+from flax.traverse_util import flatten_dict
 
 from tfm.data.datasets.windows import WindowRows
 from tfm.data.readers.examples import Columns, Example, digest_examples, hold_out
 from tfm.errors import UserError
 from tfm.inference.network import Encoded, make_network
 from tfm.inference.predictor import Predictor
-from tfm.inference.pretrained import Pretrained
 from tfm.inference.problems.kinds import problem_named
 from tfm.inference.problems.problem import Data, Problem
 from tfm.inference.problems.regress import Regression
 from tfm.kernels.choice import for_inference
-from tfm.models.heads import HEAD
+from tfm.models.bert import HEADS
+from tfm.models.heads import HEAD, TABLE
 from tfm.runtime.console import counted, say, warn
 from tfm.runtime.devices import Params
 from tfm.tasks.finetune import presets
 from tfm.tasks.finetune.task import FinetuningTask
-from tfm.tasks.jobs import Job, Preset, Request, Setup
+from tfm.tasks.jobs import Job
+from tfm.tasks.request import Preset, Request
+from tfm.tasks.setup import Setup
 from tfm.training.config import TrainingConfig
 from tfm.training.run import Run
 from tfm.training.step import steps_per_epoch
+from tfm.training.trainable import is_chosen
 
 
 def prepare(
@@ -44,8 +48,9 @@ def prepare(
     if earlier and columns.ignored is None:
         columns = columns._replace(ignored=earlier["facts"].get("ignored"))
     examples, metadata = kind.training_examples(train, columns)
-    # With another --preset, a run goes on under that recipe.
-    resumed = earlier if earlier and request.preset in (None, earlier["preset"]) else None
+    # With another --preset, a run goes on, or is repeated, under that recipe.
+    basis = earlier or (request.repeated and request.repeated.settings)
+    resumed = basis if basis and request.preset in (None, basis["preset"]) else None
     if resumed:
         options = kind.Options.from_stored(resumed["options"]).updated(given)
     else:
@@ -80,31 +85,36 @@ def prepare(
     rows = WindowRows(windows, setup.cache)
     _report(examples, rows, start.tokenizer.unknown_id)
 
+    digest = digest_examples(examples)
+    tokens = rows.row_tokens * max(1, round(options.batch_size * len(rows) / len(windows)))
     if resumed:
+        other_rows = given.keys() & {"batch_size", "length"} or resumed["inputs"]["training data"] != digest
+        if other_rows and not earlier:
+            setup.training = setup.training.updated({"batch_tokens": tokens} | given)
         steps = steps_per_epoch(rows, setup.training.batch_tokens)
         setup.training = presets.rescheduled(
             TrainingConfig.from_stored(resumed["training"]), setup.training, steps, given
         )
     else:
-        tokens = rows.row_tokens * max(1, round(options.batch_size * len(rows) / len(windows)))
         sizes: dict[str, Any] = {"batch_tokens": tokens, "dtype": setup.training.dtype} | given
         steps = steps_per_epoch(rows, sizes["batch_tokens"])
         setup.training = presets.fitted(recipes[preset].training, steps, sizes, options.freeze, kind.head == "token")
-    settings = setup.settings(start.tokenizer, digest_examples(examples), digest_examples(valid_examples))
+    settings = setup.settings(start.tokenizer, digest, digest_examples(valid_examples))
     settings |= {"backbone": backbone, "facts": metadata, "limits": {"length": length}}
 
     network = make_network(start.module.clone(**setup.module_arguments(rows.row_tokens)), problem, options.freeze)
     plain = start.module.clone(config=setup.model, **request.overrides)
     scorer = make_network(for_inference(plain, setup.target, length), problem)
-    task = FinetuningTask(problem, network, scorer, rows, encoded)
-    params = None if options.from_scratch else _first_params(start, task, setup.training.seed)
+    whole_table = bool(request.hooks.optimizer) or not is_chosen("/".join(TABLE), setup.training.trainable)
+    task = FinetuningTask(problem, network, scorer, rows, encoded, whole_table)
+    params = None if options.from_scratch else _first_params(setup, task)
     return Job(setup, task, settings, params, start.tokenizer.save)
 
 
 def _defaults(defaults: Mapping[str, Any], kind: type[Problem], given: dict[str, Any]) -> dict[str, Any]:
     """Those of the backbone's own options that suit this problem and the given flags."""
     suits = {
-        "freeze": not given.get("from_scratch"),
+        "freeze": not given.get("from_scratch") and not given.get("trainable"),
         "lm_weight": not given.get("freeze"),
         "both_orders": kind is Regression,  # a class, such as entailment, may depend on the order
     }
@@ -135,10 +145,11 @@ def _report(examples: list[Example], rows: WindowRows, unknown_id: Any) -> None:
         warn("the model's vocabulary does not suit this text; start from a model of its language")
 
 
-def _first_params(start: Pretrained, task: FinetuningTask, seed: int) -> Params:
+def _first_params(setup: Setup, task: FinetuningTask) -> Params:
     """The backbone's weights, and a head: the one that it has for these labels, or else a fresh one."""
-    given, problem, network = start.params["params"], task.problem, task.network
-    body = jax.eval_shape(network.backbone.init_body, jax.random.key(0))["params"]
+    start, problem, network = setup.start, task.problem, task.network
+    given = start.params["params"]
+    body: Params = setup.first_params(network.backbone.init_body, spare=(*HEADS, HEAD))
     if (
         isinstance(start, Predictor)
         and start.task == problem.name != "regress"
@@ -147,8 +158,9 @@ def _first_params(start: Pretrained, task: FinetuningTask, seed: int) -> Params:
         say("the model has a head for these labels already, so training goes on from it")
         head = given[HEAD]
     else:
-        head = jax.jit(network.init_head)(jax.random.key(seed))
+        head = jax.jit(network.init_head)(jax.random.key(setup.training.seed))
         head["output"]["bias"] = problem.first_bias(task.train.windows)
         if network.head.activation == "tanh" and "pooler" in given:
             head["hidden"] = given["pooler"]
-    return {"params": {name: given[name] for name in body} | {HEAD: head}}
+        setup.warn_if_untrained(list(flatten_dict({HEAD: head}, sep="/")))
+    return {"params": body["params"] | {HEAD: head}}

@@ -12,6 +12,7 @@ from jaxtyping import Array
 from tfm.data.datasets.windows import WindowBatch, WindowRows
 from tfm.inference.network import Encoded, Network
 from tfm.inference.problems.problem import Problem
+from tfm.layers.auxiliary import auxiliary_weights
 from tfm.layers.config import TransformerConfig
 from tfm.models.flops import stack_flops
 from tfm.models.heads import HEAD, TABLE
@@ -28,14 +29,11 @@ class FinetuningTask(Task):
     scorer: Network  # as `predict` runs it
     train: WindowRows
     encoded: Encoded  # the examples to validate on
+    whole_table: bool = False  # the optimizer is to see all the embeddings, or none of them
 
     @property
     def valid(self) -> Any:  # type: ignore[override]
         return self.encoded.rows
-
-    @property
-    def losses(self) -> tuple[str, ...]:
-        return ("loss", "lm_loss") if self.problem.options.lm_weight else ("loss",)
 
     def init(self, key: Array) -> Params:
         params = self.network.init(key)
@@ -57,29 +55,31 @@ class FinetuningTask(Task):
     @cached_property
     def _used_ids(self) -> np.ndarray | None:
         """The embeddings that have a gradient, if not all. On a CPU, updating all would double a small model's step."""
-        if self.network.frozen or self.problem.options.lm_weight or np.ndim(self.problem.tokenizer.unknown_id):
+        reads_spellings = np.ndim(self.problem.tokenizer.unknown_id)
+        if self.whole_table or self.network.frozen or self.problem.options.lm_weight or reads_spellings:
             return None
         return np.array(sorted({0}.union(*(window.ids for window in self.train.windows))), np.int32)
 
     def trains(self, path: tuple[str, ...]) -> bool | np.ndarray:
         if self.network.frozen:
-            return path[1] == HEAD
-        return self._used_ids if path[1:] == TABLE and self._used_ids is not None else True
+            return path[0] == HEAD
+        return self._used_ids if path == TABLE and self._used_ids is not None else True
 
     def weights(self, batch: WindowBatch) -> Sums:
-        return {"loss": self.problem.weight(batch), "lm_loss": jnp.sum(batch.tokens.positions > 0)}
+        weights = {"loss": self.problem.weight(batch), "lm_loss": jnp.sum(batch.tokens.positions > 0)}
+        return weights | auxiliary_weights(batch.tokens)
 
     def sums(self, params: Params, batch: WindowBatch, training: bool) -> Sums:
         network, used, seeds = self.network, self._used_ids, jnp.asarray(batch.seeds)
-        if training and (share := self.problem.options.lm_weight):
-            logits, loss = network.with_language_loss(params, batch, seeds)
-            return {"loss": self.problem.loss(logits, batch), "lm_loss": share * loss}
         if training and used is not None:
             config = network.backbone.config.updated({"vocab_size": len(used)})
             network = network._replace(backbone=network.backbone.clone(config=config))
             ids = jnp.asarray(np.searchsorted(used, np.arange(used[-1] + 1)))[batch.tokens.ids]
             batch = batch._replace(tokens=batch.tokens._replace(ids=ids))
-        return {"loss": self.problem.loss(network(params, batch, seeds if training else None), batch)}
+        if not training:
+            return {"loss": self.problem.loss(network(params, batch), batch)}
+        logits, others = network.in_training(params, batch, seeds, self.problem.options.lm_weight)
+        return {"loss": self.problem.loss(logits, batch)} | others
 
     @cached_property
     def _measure(self) -> Any:

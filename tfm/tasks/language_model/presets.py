@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tfm.config import Config, option
 from tfm.models.elmo import ElmoConfig
 from tfm.models.gpt import GptConfig
-from tfm.tasks.jobs import Preset
+from tfm.tasks.request import Preset
 from tfm.tasks.texts import WordsConfig
 from tfm.training.config import TrainingConfig
 

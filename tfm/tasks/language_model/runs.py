@@ -10,9 +10,11 @@ from tfm.interop import gpt2
 from tfm.interop.limits import warn_if_held
 from tfm.models.elmo import Elmo
 from tfm.models.gpt import Gpt
-from tfm.tasks.jobs import Job, Request, Setup
+from tfm.tasks.jobs import Job
 from tfm.tasks.language_model.presets import ELMO_PRESETS, GPT_PRESETS, PUBLISHED
 from tfm.tasks.language_model.task import BidirectionalTask, NextTokenTask
+from tfm.tasks.request import Request
+from tfm.tasks.setup import Setup
 from tfm.tasks.texts import corpora, word_corpora
 
 
@@ -34,7 +36,7 @@ def prepare_gpt(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, req
     )
     task = NextTokenTask(Gpt(**setup.module_arguments(length)), *rows)
     mixture = setup.mixture(task.train.first_rows(corpus.first_documents))
-    return Job(setup, task, settings, setup.first_params, tokenizer.save, mixture)
+    return Job(setup, task, settings, setup.first_params(task.init), tokenizer.save, mixture)
 
 
 def prepare_elmo(
@@ -51,4 +53,4 @@ def prepare_elmo(
     )
     task = BidirectionalTask(Elmo(**setup.module_arguments(length)), *rows)
     mixture = setup.mixture(task.train.first_rows(corpus.first_documents))
-    return Job(setup, task, settings, setup.first_params, tokenizer.save, mixture)
+    return Job(setup, task, settings, setup.first_params(task.init), tokenizer.save, mixture)

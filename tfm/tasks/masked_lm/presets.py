@@ -5,7 +5,7 @@ import dataclasses
 from tfm.config import Config, option
 from tfm.data.datasets.masking import PAPER_RATE
 from tfm.models.bert import BertConfig
-from tfm.tasks.jobs import Preset
+from tfm.tasks.request import Preset
 from tfm.training.config import TrainingConfig
 
 

@@ -1,6 +1,5 @@
 """From raw text to a job that pretrains a BERT."""
 
-import jax
 import numpy as np
 
 from tfm.data.datasets.batches import evaluation_batches
@@ -14,12 +13,13 @@ from tfm.errors import UserError
 from tfm.inference.objectives import BERT_METRICS
 from tfm.interop import bert
 from tfm.interop.limits import warn_if_held
-from tfm.models.bert import HEADS, Bert, BertConfig, trained_heads
+from tfm.models.bert import HEADS, Bert, BertConfig
 from tfm.runtime.console import counted, say, warn
-from tfm.runtime.devices import Params
-from tfm.tasks.jobs import Job, Request, Setup
+from tfm.tasks.jobs import Job
 from tfm.tasks.masked_lm.presets import PRESETS, PUBLISHED, PretrainingConfig
 from tfm.tasks.masked_lm.task import MaskedLMTask
+from tfm.tasks.request import Request
+from tfm.tasks.setup import Setup
 from tfm.tasks.texts import corpora
 
 
@@ -52,7 +52,7 @@ def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request
     valid_rows = MaskedRows(valid, tokenizer, most=options.valid_size)
     _check_validation(valid_rows, setup.training.best_metric)
     task = MaskedLMTask(Bert(**setup.module_arguments(length)), rows, valid_rows, options.nsp)
-    params = _continued(setup.start.params, task, setup.training.seed) if setup.start else None
+    params = setup.first_params(task.init, spare=HEADS)
     return Job(setup, task, settings, params, tokenizer.save, setup.mixture(examples.first_rows))
 
 
@@ -97,13 +97,3 @@ def _check_validation(rows: MaskedRows, metric: str) -> None:
     batch = next(evaluation_batches(rows, min(len(rows), 32), 1))
     if not (batch.pairs if metric.startswith("nsp") else batch.masks).valid.any():
         raise UserError(f"the validation text is too short to measure {metric}; give more in --valid-text")
-
-
-def _continued(params: Params, task: MaskedLMTask, seed: int) -> Params:
-    """The given weights, with the heads that this run trains and no others."""
-    heads = trained_heads(task.nsp)
-    kept = {name: part for name, part in params["params"].items() if name in heads or name not in HEADS}
-    if missing := [head for head in heads if head not in kept]:
-        say(f"--init has no {' or '.join(missing)} weights, so they start fresh")
-        kept |= jax.jit(lambda key: {head: task.init(key)["params"][head] for head in missing})(jax.random.key(seed))
-    return {"params": kept}

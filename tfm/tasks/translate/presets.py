@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tfm.config import Config, option
 from tfm.models.seq2seq import Seq2SeqConfig
-from tfm.tasks.jobs import Preset
+from tfm.tasks.request import Preset
 from tfm.training.config import TrainingConfig
 
 

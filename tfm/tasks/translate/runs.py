@@ -17,7 +17,9 @@ from tfm.models.seq2seq import Seq2Seq
 from tfm.runtime.console import counted, say
 from tfm.runtime.hardware import default_precision
 from tfm.runtime.paths import Path
-from tfm.tasks.jobs import Job, Request, Setup
+from tfm.tasks.jobs import Job
+from tfm.tasks.request import Request
+from tfm.tasks.setup import Setup
 from tfm.tasks.translate.presets import PRESETS
 from tfm.tasks.translate.task import METRICS, TranslationTask
 
@@ -69,4 +71,5 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
         for name, lines in zip(("source", "target"), zip(*valid.sample, strict=True), strict=True):
             (folder / f"valid.{name}").write_bytes("".join(line.replace("\n", " ") + "\n" for line in lines).encode())
 
-    return Job(setup, task, settings, setup.first_params, save_files, setup.mixture(rows.statistics["first_rows"]))
+    mixture = setup.mixture(rows.statistics["first_rows"])
+    return Job(setup, task, settings, setup.first_params(task.init), save_files, mixture)

@@ -9,7 +9,9 @@ from tfm.data.readers.documents import Paragraphs
 from tfm.data.tokenizers.lexicon import Lexicon
 from tfm.inference.word_vectors import LENGTH
 from tfm.models.word_vectors import VectorsConfig
-from tfm.tasks.jobs import Job, Preset, Request, Setup
+from tfm.tasks.jobs import Job
+from tfm.tasks.request import Preset, Request
+from tfm.tasks.setup import Setup
 from tfm.tasks.texts import word_corpora
 from tfm.tasks.word_vectors.task import GloveConfig, GloveTask, Word2VecConfig, Word2VecTask
 from tfm.training.run import Run
@@ -52,7 +54,7 @@ def prepare_glove(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, r
 
 def _with_recipe(request: Request) -> Request:
     """CBOW's, under the user's own flags. A run that resumes has its own."""
-    if request.options.get("cbow") and not Run(request.out or "").earlier_settings():
+    if request.options.get("cbow") and not request.repeated and not Run(request.out or "").earlier_settings():
         return request._replace(options={**_CBOW, **request.options})
     return request
 

@@ -1,0 +1,250 @@
+"""What every training command settles around its own data: the configs, the tokenizer and the resume."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Generic
+
+from tfm.config import flag, refuse_unknown, refuse_unknown_names
+from tfm.data.datasets.mixture import Mixture, as_weights
+from tfm.data.datasets.store import cached
+from tfm.data.tokenizers.protocol import AnyTokenizer, Tokenizer
+from tfm.errors import UserError
+from tfm.inference.parameters import completed, describe_paths
+from tfm.kernels.choice import for_training, operations_for
+from tfm.layers.config import TransformerConfig
+from tfm.runtime.console import warn
+from tfm.runtime.devices import Params
+from tfm.runtime.hardware import default_precision
+from tfm.runtime.paths import as_path
+from tfm.runtime.target import Target
+from tfm.tasks.origin import origin_of
+from tfm.tasks.request import AnyConfig, Options, Preset, Repeated, Request
+from tfm.training.config import SHAPE_UPDATES, TrainingConfig
+from tfm.training.digests import digest_params
+from tfm.training.own_parts import name_of, name_overrides, require_overrides
+from tfm.training.run import Run, Settings
+from tfm.training.trainable import is_chosen
+
+# With --init, the preset's rate is divided by this: the full rate would undo what the weights have learned.
+INIT_RATE_DIVISOR = 5
+
+
+class Setup(Generic[AnyConfig, Options]):
+    """The configs of a run: the flags that were given, over those of the run that is resumed, or else over a preset.
+
+    The run that --config names counts as one that is resumed, except that any flag may differ from it.
+    `published` is the recipe for a model to start from that names no preset. If that model `continues` what it was
+    trained for, the rate is lower.
+    """
+
+    def __init__(
+        self,
+        task: str,
+        request: Request,
+        presets: Mapping[str, Preset[AnyConfig, Options]],
+        metrics: tuple[str, ...],
+        published: Preset[AnyConfig, Options] | None = None,
+        continues: bool = True,
+    ) -> None:
+        self.task, self.request, self.start = task, request, request.start
+        self.target = request.target or Target.everywhere()
+        self.run = Run(request.out or "")
+        self.cache = as_path(request.cache or self.run.cache)
+        self.notes: list[str] = []  # for the first lines of the run
+        self.attention: str | None = None  # the kernel, once it is chosen
+        self.earlier = self.run.earlier_settings()
+        if self.earlier:
+            self.run.require_task(task)
+            require_overrides(self.run.folder, self.earlier["parts"], request.overrides)
+        self._basis = basis = self.earlier or (request.repeated and request.repeated.settings)
+        self._require_hooks()
+        self.origin = origin_of(request, self.earlier)
+        self.weights = as_weights(
+            (self.earlier or {}).get("weights") if request.weights is None else request.weights, len(request.corpora)
+        )
+        if self.start and request.tokenizer is not None:
+            raise UserError("--init brings its own vocabulary; leave out --tokenizer")
+
+        if published and (self.start or basis):
+            presets = {**presets, "published": published}
+        self.preset = request.preset or (basis or {}).get("preset") or (self.start._preset if self.start else "tiny")
+        if self.preset not in presets:
+            raise UserError(f"--preset must be one of {', '.join(presets)}, not {self.preset!r}")
+        if request.repeated:
+            _refuse_unknown_fields(request.repeated, presets[self.preset])
+        self._stored = basis and _stored_configs(basis, presets[self.preset])
+        self.model, self.training, self.options = self._configs(presets[self.preset], continues)
+        if self.training.best_metric not in metrics:
+            raise UserError(f"--best-metric must be one of {', '.join(metrics)}, not {self.training.best_metric!r}")
+        self._asked_size = getattr(self.model, "vocab_size", 0)
+
+    def first_params(self, init: Callable[[Any], Params], spare: Collection[str] = ()) -> Params | None:
+        """Those of the model to start from, if any, and fresh ones where `init` has more."""
+        if not self.start:
+            return None
+        params, fresh = completed(self.start.params, init, self.training.seed, spare)
+        self.warn_if_untrained(fresh)
+        return params
+
+    def warn_if_untrained(self, fresh: Sequence[str]) -> None:
+        if untrained := [path for path in fresh if not is_chosen(path, self.training.trainable)]:
+            warn(f"--trainable leaves out {describe_paths(untrained)}, which will stay as they were drawn")
+
+    def mixture(self, first_rows: Sequence[int]) -> Mixture | None:
+        """From the first row of each corpus, and then the count of all rows."""
+        if not self.weights:
+            return None
+        mixture = Mixture(self.request.corpora, first_rows, self.weights)
+        self.notes.append(mixture.describe())
+        return mixture
+
+    def tokenizer(
+        self, kind: type[AnyTokenizer], key: list[Any], train: Callable[[int, bool], AnyTokenizer]
+    ) -> AnyTokenizer:
+        """The one to use, which also sizes the model. `train` takes a size, and whether it may grow."""
+        if self.start:
+            return self.start.tokenizer
+        size, may_grow = self._asked_size, not self.origin["fixed_vocabulary"]
+        if self.request.tokenizer is not None:
+            tokenizer = kind.load(self.request.tokenizer)
+            if "vocab_size" in self.request.options and size != len(tokenizer):
+                raise UserError(f"--tokenizer has {len(tokenizer)} pieces, not {size}; leave out --vocab-size")
+        elif self.earlier:
+            tokenizer = self.run.tokenizer(kind)
+        else:
+            key = [kind.__name__, *key, size, may_grow]
+            tokenizer = kind.load(cached(self.cache, "vocabulary", key, lambda to: train(size, may_grow).save(to)))
+        # A published model may have more embeddings than pieces.
+        size = self.earlier["model"]["vocab_size"] if self.earlier else len(tokenizer)
+        self.model = dataclasses.replace(self.model, vocab_size=size)
+        return tokenizer
+
+    def settings(self, tokenizer: Tokenizer | None, training_digest: str, validation_digest: str) -> Settings:
+        """What `config.json` will hold. Refuses to go on in a run that was made with anything else."""
+        sizes = {"vocab_size": self._asked_size} if tokenizer else {}
+        hooks = self.request.hooks._asdict()
+        settings: Settings = {
+            "task": self.task,
+            "preset": self.preset,
+            "model": dataclasses.asdict(self.model),
+            "training": dataclasses.asdict(self.training),
+            "options": dataclasses.asdict(self.options) | sizes,
+            "parts": name_overrides(self.request.overrides),
+            "hooks": {name: name_of(hooks[name]) for name in ("optimizer", "schedule") if hooks[name]},
+            "weights": self.weights,
+            "inputs": {
+                "training data": training_digest,
+                "validation data": validation_digest,
+                "tokenizer": tokenizer and tokenizer.digest,
+                "--init": self.start and digest_params(self.start.params),
+            },
+            "origin": self.origin,
+        }
+        if self.earlier and self._stored:
+            self._require_resumable(self.earlier, self._stored, settings)
+        elif self.request.repeated:
+            _require_same_start(self.request.repeated, settings)
+        return settings
+
+    def _require_resumable(self, earlier: Settings, stored: Preset, settings: Settings) -> None:
+        settings["inputs"]["--init"] = settings["inputs"]["--init"] or earlier["inputs"]["--init"]
+        whole = {name: dataclasses.asdict(config) for name, config in stored._asdict().items()}
+        if "vocab_size" in whole["model"]:
+            whole["model"]["vocab_size"] = earlier["model"]["vocab_size"]
+            whole["options"]["vocab_size"] = earlier["options"]["vocab_size"]
+        self.run.require_same(earlier | whole, settings)
+        settings["changed_at"] = earlier.get("changed_at", [])
+        if any(whole["training"][name] != settings["training"][name] for name in SHAPE_UPDATES):
+            settings["changed_at"] = [*settings["changed_at"], self.run.checkpoints.progress().step]
+
+    def _require_hooks(self) -> None:
+        """A function that a run had is not replaced by a stock one unless a flag says so."""
+        request = self.request
+        where = request.repeated.path if request.repeated and not self.earlier else self.run.folder
+        had = {**self._basis["parts"], **self._basis.get("hooks", {})} if self._basis else {}
+        given = {*request.overrides, *request.options, *(name for name, x in request.hooks._asdict().items() if x)}
+        for kind in "attend", "block", "optimizer", "schedule":
+            if kind in had and kind not in given:
+                raise UserError(f"{where} was trained with {kind}={had[kind]}; pass that from Python")
+
+    def module_arguments(self, length: int) -> dict[str, Any]:
+        """For training on rows of `length` tokens."""
+        training, overrides = self.training, self.request.overrides
+        if not isinstance(self.model, TransformerConfig):
+            if overrides or training.remat or training.attention != "auto":
+                raise UserError(
+                    "this model has no attention or blocks; leave out --remat, --attention, attend and block"
+                )
+            return {"config": self.model, "dtype": training.dtype, "operations": operations_for(self.target)}
+        if "attend" in overrides and training.attention != "auto":
+            raise UserError("--attention picks a stock kernel, and this run has its own attend; leave it out")
+        asked = "own" if "attend" in overrides else training.attention
+        choice = for_training(asked, self.target, self.model, training.dtype, length)
+        self.attention = choice.attention
+        self.notes += choice.notes
+        return {
+            "config": self.model,
+            "dtype": training.dtype,
+            "remat": bool(training.remat),
+            "operations": choice.operations,
+            **overrides,
+        }
+
+    def _configs(self, preset: Preset[AnyConfig, Options], continues: bool) -> Preset[AnyConfig, Options]:
+        """Each of these wins over those before it: the preset, --init, the run that is resumed, and the flags."""
+        given = self.request.options
+        refuse_unknown(given, type(preset.model), TrainingConfig, type(preset.options))
+        model, training, options = preset
+        if self.start and continues:
+            training = dataclasses.replace(training, learning_rate=training.learning_rate / INIT_RATE_DIVISOR)
+        free: Mapping[str, Any] = {}
+        if self._basis and self._stored and self.preset == self._basis["preset"]:
+            model, training, options = self._stored
+            free = {name: getattr(model, name) for name in ("dropout", "max_length") if name in model.names()}
+        if self.start:
+            model = _continued_config(self.start.module.config, given, free)
+        training = training.updated(given)
+        if model.names():  # a user's own model has its own precision
+            training = training.updated(
+                {"dtype": training.dtype or default_precision(training=True, target=self.target)}
+            )
+        return Preset(model.updated(given), training, options.updated(given))
+
+
+def _continued_config(config: AnyConfig, given: Mapping[str, Any], stored: Mapping[str, Any]) -> AnyConfig:
+    """That of the model to start from. Its dropout may differ, and it may take longer texts if no table limits them."""
+    may_grow = getattr(config, "positions", "learned") != "learned"
+    for name in config.names():
+        old = getattr(config, name)
+        new = given.get(name, old)
+        grows = name == "max_length" and may_grow and config.updated({name: new}).max_length > old
+        if new != old and name != "dropout" and not grows:
+            reason = "; its positions are learned, so" if name == "max_length" and not may_grow else ";"
+            raise UserError(f"--init has {flag(name)} {old}, not {new}{reason} leave it out")
+    longer = may_grow and stored.get("max_length", 0) > config.max_length
+    return config.updated({name: value for name, value in stored.items() if name == "dropout" or longer})
+
+
+def _refuse_unknown_fields(repeated: Repeated, like: Preset) -> None:
+    for section, config in like._asdict().items():
+        known = [*config.names(), "vocab_size"]
+        refuse_unknown_names(repeated.settings[section], known, f"{repeated.path} has an unknown key in {section}:")
+
+
+def _require_same_start(repeated: Repeated, settings: Settings) -> None:
+    start = repeated.settings.get("origin", {}).get("start")
+    if start and repeated.settings["inputs"]["--init"] != settings["inputs"]["--init"]:
+        raise UserError(
+            f"{start['model']} does not have the weights that the run of {repeated.path} started from; "
+            "give the model to start from yourself"
+        )
+
+
+def _stored_configs(settings: Settings, like: Preset[AnyConfig, Options]) -> Preset[AnyConfig, Options]:
+    model = like.model.from_stored(settings["model"] | {"vocab_size": settings["options"].get("vocab_size")})
+    training = like.training.from_stored(settings["training"])
+    # A trace and the workers are of one command, and saving no memory is what fitting tries first.
+    afresh = {"profile": False, "workers": None, "remat": training.remat or None}
+    if training.accumulate == 1:
+        afresh["accumulate"] = None
+    return Preset(model, training.updated(afresh), like.options.from_stored(settings["options"]))
