@@ -1,7 +1,7 @@
 """From the data and the flags of a training call to its job. The commands and the functions in `api.py` share this."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tfm.config import flag
 from tfm.data.readers.examples import Columns
@@ -17,9 +17,6 @@ from tfm.tasks.jobs import Job
 from tfm.tasks.request import Request
 from tfm.training.config import TrainingConfig
 from tfm.training.run import Run
-
-if TYPE_CHECKING:
-    pass
 
 Data = PathLike | Iterable[Any]
 

@@ -21,7 +21,8 @@ SOURCE, TARGET = Tokens.pad(SOURCES), Tokens.pad(TARGETS)
 @pytest.fixture(scope="module", params=["sinusoidal-post", "learned-pre", "rope-pre", "alibi-post"])
 def variant(request):
     positions, norm = request.param.split("-")
-    model, params = random_model(positions=positions, norm=norm)
+    modern = {"activation": "swiglu", "norm_kind": "rms", "biases": False} if positions == "rope" else {}
+    model, params = random_model(positions=positions, norm=norm, **modern)
     return model, params, jax.jit(model.apply)
 
 
