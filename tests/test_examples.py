@@ -50,6 +50,7 @@ def test_it_is_short_and_uses_public_names_alone(path):
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_r_drop_pulls_two_dropouts_together(example, translator, tmp_path):
     pairs = toy_pairs(1500)
     tfm.train(pairs=pairs, init=translator.folder, dropout=0.2, steps=1, out=tmp_path / "start")
@@ -91,6 +92,7 @@ def test_adapters_learn_and_leave_the_rest_bit_for_bit(example, files, tmp_path,
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_a_mixture_of_experts_trains_with_its_balancing_loss(example, tmp_path):
     names = example("mixture_of_experts", write_documents(tmp_path / "text", toy_documents(100)), 2, tmp_path / "run")
     # An even load gives each layer BALANCE, and one expert for all gives EXPERTS times that.

@@ -6,7 +6,8 @@ import pytest
 import tfm
 from notebooks.run import FOLDER, execute, printed
 
-each_notebook = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
+NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
+SLOWEST = ("3", "4", "7")
 
 
 def draws(notebook):
@@ -14,13 +15,17 @@ def draws(notebook):
 
 
 @pytest.mark.slow
-@each_notebook
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(p, marks=pytest.mark.slowest) if p.name.startswith(SLOWEST) else p for p in NOTEBOOKS],
+    ids=lambda path: path.stem,
+)
 def test_it_runs_from_a_clean_kernel_draws_and_leaves_nothing(path, tmp_path):
     assert draws(execute(path, tmp_path, NOTEBOOK_STEPS="4"))
     assert list(tmp_path.iterdir()) == []
 
 
-@each_notebook
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_it_is_stored_with_small_outputs_and_uses_public_names_alone(path):
     notebook = nbformat.read(path, as_version=4)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]

@@ -23,6 +23,7 @@ def files(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_the_script_trains_with_the_default_optimizer_and_describes_its_run(files):
     options = {name: value for name, value in QUICK.items() if name != "optimizer"} | {"epochs": 2, "dtype": "bfloat16"}
     arguments = [sys.executable, ROOT / "train.py", "--pairs", "pairs", "--columns", "1", "0", *flags(options)]

@@ -101,6 +101,7 @@ def test_noise_is_counted_with_an_example_and_can_be_dropped(tmp_path, capsys, m
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_a_run_keeps_its_weights_and_its_cleaning_when_it_resumes(command, tmp_path):
     for name, seed in ("a.tsv", 0), ("b.tsv", 1):
         (tmp_path / name).write_text("".join(f"{a}\t{b}\n" for a, b in toy_pairs(200, seed)), encoding="gbk")

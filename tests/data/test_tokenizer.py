@@ -1,3 +1,4 @@
+import random
 import re
 
 import pytest
@@ -59,8 +60,9 @@ def test_it_is_the_same_twice_and_still_cased_when_loaded(tmp_path):
     assert loaded.decode(loaded.encode("The Cat")) == "The Cat"
 
 
-def test_the_sample_is_bounded_and_spans_the_text(monkeypatch):
-    monkeypatch.setattr(vocabulary, "SAMPLE_CHARACTERS", 200 * (4 + vocabulary.PER_LINE))
-    kept = [int(line) for line in vocabulary.sample(f"{n:04}" for n in range(10_000))]
-    assert len(set(kept)) == 200
-    assert 4000 < sum(kept) / 200 < 6000
+@pytest.mark.parametrize("count", [150, 10_000])
+def test_the_sample_is_the_lines_with_the_highest_draws_in_their_order(count):
+    rng = random.Random(0)
+    draws = {f"{n:04}": rng.random() for n in range(count)}
+    highest = sorted(draws, key=draws.get)[-200:]
+    assert list(vocabulary.sample(draws, 200 * (4 + vocabulary.PER_LINE))) == sorted(highest)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shutil
 
 import jax
 import numpy as np
@@ -24,7 +25,7 @@ def stored(translator, tmp_path):
     """A copy of a run, as far as `prepare` looks at it."""
     for name in "config.json", "tokenizer.model":
         (tmp_path / name).write_bytes((translator.folder / name).read_bytes())
-    (tmp_path / "checkpoints/500").mkdir(parents=True)
+    shutil.copytree(translator.folder / "checkpoints/500", tmp_path / "checkpoints/500")
     return tmp_path
 
 

@@ -93,6 +93,7 @@ def test_features_are_the_same_alone_and_packed(kind, request):
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_a_task_on_elmo_trains_the_weights_of_its_layers_and_not_the_model(elmo):
     examples = [(f"{a} {b}", str(x)) for a, x in WORDS for b, y in WORDS if x == y]
     tuned = tfm.finetune("classify", elmo, examples, examples[::3], steps=80, learning_rate=0.02)
@@ -118,7 +119,7 @@ def test_gpt_scores_a_similarity_alike_both_ways_and_keeps_learning_its_language
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["gpt", "bert"])
+@pytest.mark.parametrize("kind", [pytest.param("gpt", marks=pytest.mark.slowest), "bert"])
 def test_multiple_choice_is_learned_with_any_number_of_choices(kind, gpt, tmp_path, command):
     rng, rows = random.Random(0), ["question,A,B,C,answer"]
     for _ in range(300):
@@ -136,6 +137,7 @@ def test_multiple_choice_is_learned_with_any_number_of_choices(kind, gpt, tmp_pa
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_gpt_tags_a_word_at_its_last_token_and_answers_with_exact_spans(gpt):
     examples = [(["oak", f"qq{end}"], ["tree", end]) for end in "xyz"] * 30
     tagger = tfm.finetune("tag", gpt, examples, examples[:3], steps=60, learning_rate=0.01)

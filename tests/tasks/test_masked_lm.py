@@ -88,7 +88,7 @@ def test_init_goes_on_from_an_export_and_adds_the_heads_that_it_lacks(encoder, t
     arguments = ["--init", tmp_path / "exported", "--text", text, "--out", tmp_path / "run", "--steps", 1]
     status, _, err = command("pretrain", "bert", *arguments, "--dtype", "float32")
     assert status == 0
-    assert "no pooler or next_sentence weights, so they start fresh" in err
+    assert re.search("has no next_sentence/bias, .*pooler/kernel, so they start fresh", err)
     assert records(tmp_path / "run")[-1]["valid_mlm_accuracy"] > 60
 
 

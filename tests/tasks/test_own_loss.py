@@ -17,6 +17,7 @@ import pytest
 
 import tfm
 from tests.toy import assert_close, assert_same, records
+from tests.training.processes import finish, free_port, start
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(21, 4))
@@ -100,6 +101,23 @@ tfm.fit(loss, PARAMS, EXAMPLES, out="{tmp_path}", optimizer=optax.adam, checkpoi
     assert "4 devices" in second.stderr
     assert "resumed from step 5" in second.stderr
     assert_close(losses_in(tmp_path), by_hand(optax.adam)[1], 1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.slowest
+def test_it_does_so_on_two_hosts_which_a_callback_stops_together(tmp_path):
+    program = f"""
+import sys, optax, tfm
+from tests.tasks.test_own_loss import EXAMPLES, PARAMS, PLAIN, loss
+hosts = dict(coordinator="127.0.0.1:{free_port()}", processes=2, process_id=int(sys.argv[1]))
+stop = [lambda metrics: metrics["step"] == 7]
+params = tfm.fit(loss, PARAMS, EXAMPLES, out="{tmp_path}", optimizer=optax.adam, callbacks=stop, **PLAIN, **hosts)
+print("ended at", params["out"][0])
+"""
+    pair = [start(["-c", program, n], 2, PYTHONPATH=str(Path(__file__).parents[2])) for n in "01"]
+    first, second = (said.partition("ended at")[2].split()[0] for said in finish(*pair))
+    assert first == second
+    assert_close(losses_in(tmp_path), by_hand(optax.adam)[1][:7], 1e-5)
 
 
 def noisy(params, batch, seeds):

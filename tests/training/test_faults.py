@@ -82,6 +82,7 @@ def test_a_damaged_checkpoint_is_set_aside_only_if_another_is_whole(tmp_path, ca
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_a_run_resumes_from_its_best_checkpoint_when_the_latest_is_damaged(tmp_path, capsys):
     options = QUICK | {"pairs": toy_pairs(200), "schedule": "inverse-sqrt"}
     tfm.train(**options, steps=2, out=tmp_path / "run")
@@ -134,6 +135,7 @@ sys.exit(main(sys.argv[1:]))
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_a_save_that_finds_no_room_gets_one_line(tmp_path):
     (tmp_path / "a.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in toy_pairs(200)), encoding="utf-8")
     arguments = ["train", "--pairs", tmp_path / "a.tsv", *flags(QUICK), "--steps", 1, "--out", tmp_path / "run"]

@@ -51,7 +51,10 @@ def finished(unbroken, tmp_path):
 
 @pytest.mark.parametrize(
     ("stop", "error", "saved"),
-    [(crash, MemoryError, 8), (lambda: signal.raise_signal(signal.SIGINT), KeyboardInterrupt, 10)],
+    [
+        (crash, MemoryError, 8),
+        pytest.param(lambda: signal.raise_signal(signal.SIGINT), KeyboardInterrupt, 10, marks=pytest.mark.slow),
+    ],
 )
 def test_a_run_stopped_in_its_second_epoch_resumes_to_the_same_weights(
     unbroken, tmp_path, monkeypatch, capsys, stop, error, saved

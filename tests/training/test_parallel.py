@@ -58,6 +58,7 @@ def test_every_layout_gives_the_losses_and_scores_of_one_device(commands, tmp_pa
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_sigterm_to_one_process_stops_both_and_they_agree_on_the_minutes(commands, tmp_path):
     arguments = [*commands["translate"], "--log-every", 20, "--pmap"]
     del arguments[arguments.index("--steps") : arguments.index("--steps") + 2]
@@ -74,7 +75,8 @@ def test_sigterm_to_one_process_stops_both_and_they_agree_on_the_minutes(command
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("killed", [0, pytest.param(1, marks=pytest.mark.slowest)])
+@pytest.mark.parametrize("killed", [0, 1])
+@pytest.mark.slowest
 def test_a_lost_process_gets_one_line_and_the_run_resumes_in_another_layout(commands, tmp_path, killed):
     arguments = [*commands["translate"], "--checkpoint-every", 5]
     pair = start_pair([*arguments, "--fsdp", "--steps", 100_000], [tmp_path] * 2)
@@ -92,6 +94,7 @@ def test_a_lost_process_gets_one_line_and_the_run_resumes_in_another_layout(comm
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_hosts_that_do_not_share_a_folder_say_so(commands, tmp_path):
     for said in finish(*start_pair(commands["translate"], [tmp_path / "a", tmp_path / "b"]), status=1):
         assert "process 1 does not see the same --out" in said
@@ -153,7 +156,7 @@ print(max(sum(x.addressable_data(n).nbytes for x in leaves) for n in range(8)) /
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("platform", ["tpu", "gpu"])
+@pytest.mark.parametrize("platform", ["tpu", pytest.param("gpu", marks=pytest.mark.slowest)])
 @pytest.mark.parametrize("kind", [pytest.param("translate", marks=pytest.mark.slowest), "bert"])
 def test_the_papers_models_lower_for_accelerators(tmp_path, platform, kind):
     target = Target(platform, "any", tuple(jax.devices()), present=False)

@@ -32,7 +32,7 @@ def test_very_unequal_micro_batches_on_two_devices_equal_one_batch_on_one(job):
     loss, gradients = jax.jit(whole)(params, jax.tree.map(lambda x: x[None], batch))
     split = jax.pmap(stepper(job, accumulate=2).gradients, ROWS, in_axes=(None, 0), out_axes=None)
     split_loss, split_gradients = split(params, jax.tree.map(lambda x: x.reshape(2, 4, *x.shape[1:]), batch))
-    assert split_loss == pytest.approx(float(loss), rel=1e-5)
+    assert_close(split_loss, loss)
     assert_close(split_gradients, gradients)
 
 

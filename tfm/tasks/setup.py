@@ -14,7 +14,7 @@ from tfm.kernels.choice import for_training, operations_for
 from tfm.layers.config import TransformerConfig
 from tfm.runtime.console import warn
 from tfm.runtime.devices import Params
-from tfm.runtime.hardware import default_precision
+from tfm.runtime.hardware import default_precision, return_freed_memory
 from tfm.runtime.paths import as_path
 from tfm.runtime.target import Target
 from tfm.tasks.origin import origin_of
@@ -114,6 +114,7 @@ class Setup(Generic[AnyConfig, Options]):
         else:
             key = [kind.__name__, *key, size, may_grow]
             tokenizer = kind.load(cached(self.cache, "vocabulary", key, lambda to: train(size, may_grow).save(to)))
+            return_freed_memory()
         # A published model may have more embeddings than pieces.
         size = self.earlier["model"]["vocab_size"] if self.earlier else len(tokenizer)
         self.model = dataclasses.replace(self.model, vocab_size=size)

@@ -148,6 +148,7 @@ def test_a_probe_scores_each_layer(encoder):
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_one_device_and_eight_fine_tune_and_score_alike(encoder):
     script = f"""
 import json, sys, tfm

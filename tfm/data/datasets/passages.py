@@ -3,18 +3,16 @@
 import dataclasses
 import hashlib
 import os
-import pickle
-import tempfile
-import weakref
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from tfm.data.datasets.store import local_cache, remembered
 from tfm.data.readers.documents import Documents, Paragraphs
 from tfm.data.readers.text import chunked_by_size
 from tfm.data.sentences import cut_sentences
+from tfm.data.spool import Spool
 from tfm.errors import UserError
 from tfm.runtime.paths import Path
 from tfm.runtime.workers import on_all_cores
@@ -44,29 +42,20 @@ class Passages:
 
     def __init__(self, paragraphs: Paragraphs, cache: Path | None) -> None:
         self.paragraphs, self._cache = paragraphs, cache
-        self._file: IO[bytes] | None = None
+        self._spool: Spool[tuple] | None = None
 
     def __iter__(self) -> Iterator[Passage]:
-        return self._read_again(self._file) if self._file else self._read()
+        return map(Passage._make, self._spool) if self._spool else self._read()
 
     def _read(self) -> Iterator[Passage]:
         folder = self._cache and local_cache(self._cache)
         if folder:
             os.makedirs(folder, exist_ok=True)
-        file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        weakref.finalize(self, file.close)
+        spool: Spool[tuple] = Spool(folder)
         for chunk in in_chunks(_passages(self.paragraphs)):
-            pickle.dump(list(map(tuple, chunk)), file)
+            spool.extend(list(map(tuple, chunk)))
             yield from chunk
-        self._file = file
-
-    @staticmethod
-    def _read_again(file: IO[bytes]) -> Iterator[Passage]:
-        position, end = 0, file.seek(0, os.SEEK_END)
-        while position < end:
-            file.seek(position)  # another pass may have moved it
-            chunk, position = pickle.load(file), file.tell()
-            yield from map(Passage._make, chunk)
+        self._spool = spool
 
 
 @dataclasses.dataclass(frozen=True)

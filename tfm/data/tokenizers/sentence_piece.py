@@ -8,6 +8,8 @@ import numpy as np
 import sentencepiece
 from jaxtyping import Bool
 
+from tfm.data.readers.text import chunked
+from tfm.data.spool import Spool
 from tfm.data.tokenizers import vocabulary
 from tfm.errors import UserError
 from tfm.runtime.paths import Path, PathLike, as_path
@@ -16,6 +18,8 @@ FILE = "tokenizer.model"
 # SentencePiece writes a space as U+2581, so a real U+2581 travels as a code point that Unicode keeps out of text.
 _SPACE_MARK, _STAND_IN = "\u2581", "\ufdd0"
 _RESERVED_PIECES = 4 + 256
+# Half of the sample finds this many pieces as well as all of it does, in half of the trainer's memory.
+SMALL_VOCABULARY = 8000
 
 
 class SentencePiece:
@@ -29,9 +33,14 @@ class SentencePiece:
 
     @classmethod
     def train(cls, texts: Iterable[str], size: int, may_grow: bool = False) -> "SentencePiece":
-        # The trainer makes no piece of a tab, so bytes spell it.
-        lines = [line.replace(_SPACE_MARK, _STAND_IN).replace("\t", " ") for line in vocabulary.sample(texts)]
-        characters = {" "}.union(*lines)
+        capacity = vocabulary.SAMPLE_CHARACTERS // 2 if size <= SMALL_VOCABULARY else vocabulary.SAMPLE_CHARACTERS
+        lines: Spool[str] = Spool()
+        characters = {" "}
+        for chunk in chunked(vocabulary.sample(texts, capacity), vocabulary.AT_ONCE):
+            # The trainer makes no piece of a tab, so bytes spell it.
+            chunk = [line.replace(_SPACE_MARK, _STAND_IN).replace("\t", " ") for line in chunk]
+            characters.update(*chunk)
+            lines.extend(chunk)
         size = vocabulary.choose_size(size, len(characters) + _RESERVED_PIECES, may_grow)
         ids = {"pad_id": 0, "unk_id": 1, "bos_id": 2, "eos_id": 3}
         tokenizer = cls(vocabulary.train_pieces(lines, size, byte_fallback=True, remove_extra_whitespaces=False, **ids))

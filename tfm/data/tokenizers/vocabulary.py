@@ -1,35 +1,51 @@
 """Trains a SentencePiece vocabulary on a seeded sample of the text."""
 
-import heapq
 import io
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import sentencepiece
 
+from tfm.data.readers.text import chunked
+from tfm.data.spool import Spool
 from tfm.errors import UserError
 from tfm.runtime.console import say
 
-# The most characters in the sample. A line counts for this many more, which is what it costs to hold.
+# The most characters in the sample. A line counts for this many more, for what it costs the trainer.
 SAMPLE_CHARACTERS, PER_LINE = 32_000_000, 32
 # The trainer skips long lines without a word, so they reach it in parts.
 PART = 1000
+AT_ONCE = 1024  # parts
 
 
-def sample(texts: Iterable[str]) -> list[str]:
-    """A uniform sample in the text's order, in one pass and bounded memory: the parts that draw the highest numbers."""
-    rng, held, lowest = random.Random(0), 0, -1.0
-    kept: list[tuple[float, int, str]] = []
+def sample(texts: Iterable[str], capacity: int = SAMPLE_CHARACTERS) -> Iterator[str]:
+    """A uniform sample in the text's order, from one pass over it: the parts that draw the highest numbers.
+
+    Those that may be among them wait on disk, and only their numbers and sizes are in memory.
+    """
+    rng, lowest, added = random.Random(0), -1.0, 0
+    candidates: Spool[tuple[float, str]] = Spool()
+    held = [np.zeros((0, 2))]  # a draw and a size in each row
     parts = (text[start : start + PART] for text in texts for start in range(0, len(text), PART))
-    for number, part in enumerate(parts):
-        if (drawn := rng.random()) > lowest:
-            heapq.heappush(kept, (drawn, number, part))
-            held += len(part) + PER_LINE
-            while held > SAMPLE_CHARACTERS:
-                lowest, _, dropped = heapq.heappop(kept)
-                held -= len(dropped) + PER_LINE
-    return [part for _, _, part in sorted(kept, key=lambda entry: entry[1])]
+    for chunk in chunked(parts, AT_ONCE):
+        if chosen := [(draw, part) for part in chunk if (draw := rng.random()) > lowest]:
+            candidates.extend(chosen)
+            held.append(np.array([(draw, len(part) + PER_LINE) for draw, part in chosen]))
+            added += held[-1][:, 1].sum()
+        if added > capacity:
+            fitting, lowest = _fitting(np.concatenate(held), lowest, capacity)
+            held, added = [fitting], 0
+    _, lowest = _fitting(np.concatenate(held), lowest, capacity)
+    return (part for draw, part in candidates if draw > lowest)
+
+
+def _fitting(held: np.ndarray, lowest: float, capacity: int) -> tuple[np.ndarray, float]:
+    """The rows with the highest draws that fit in the sample, and the highest draw that has been left out."""
+    held = held[np.argsort(-held[:, 0])]
+    count = np.searchsorted(np.cumsum(held[:, 1]), capacity, "right")
+    return held[:count], float(held[count, 0]) if count < len(held) else lowest
 
 
 def choose_size(size: int, least: int, may_grow: bool) -> int:
@@ -44,7 +60,7 @@ def choose_size(size: int, least: int, may_grow: bool) -> int:
     return size
 
 
-def train_pieces(lines: list[str], size: int, **options: Any) -> bytes:
+def train_pieces(lines: Iterable[str], size: int, **options: Any) -> bytes:
     """A byte-pair model with every character of `lines`, unnormalised, and at most `size` pieces."""
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(

@@ -9,7 +9,7 @@ from tfm.data.readers.text import chunked
 from tfm.data.tokenizers.wordpiece import WordPiece
 
 WORDS_AT_ONCE = 50  # in one text, since each text costs as much as a word
-MOST_BYTES = 2**26
+MOST_BYTES = 48 * 2**20
 BYTES_PER_WORD = 150  # that Python takes for an entry, beside its characters and tokens
 
 

@@ -14,6 +14,7 @@ from tokenizers.implementations import BertWordPieceTokenizer
 
 from tfm.data.readers.text import chunked_by_size, read_json, read_lines
 from tfm.data.sentences import HAN
+from tfm.data.spool import Spool
 from tfm.data.tokenizers import vocabulary
 from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
@@ -53,10 +54,11 @@ class WordPiece:
     def train(cls, texts: Iterable[str], lowercase: bool, size: int, may_grow: bool = False) -> "WordPiece":
         """SentencePiece finds the pieces, because the trainer in `tokenizers` never gives the same ones twice."""
         inner = set(string.digits + (string.ascii_lowercase if lowercase else string.ascii_letters))
-        first, lines = set(string.punctuation), []
+        first = set(string.punctuation)
+        lines: Spool[str] = Spool()
         chunks = chunked_by_size(vocabulary.sample(texts), len, 2**19)
         for more_lines, more_first, more_inner in on_all_cores(_Words(lowercase), chunks):
-            lines += more_lines
+            lines.extend(more_lines)
             first |= more_first
             inner |= more_inner
         first |= inner
