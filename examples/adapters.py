@@ -18,17 +18,12 @@ class Adapter(nn.Module):
 
 
 class Adapted(tfm.Block):
-    def setup(self):
-        super().setup()
-        self.attention_adapter = Adapter()
-        self.feed_forward_adapter = Adapter()
-
     def self_attention_sublayer(self, x, context, cache):
         y, keys_and_values = super().self_attention_sublayer(x, context, cache)
-        return self.attention_adapter(y), keys_and_values
+        return Adapter(name="attention_adapter")(y), keys_and_values
 
     def feed_forward_sublayer(self, x, context):
-        return self.feed_forward_adapter(super().feed_forward_sublayer(x, context))
+        return Adapter(name="feed_forward_adapter")(super().feed_forward_sublayer(x, context))
 
 
 model, train, out = sys.argv[1:]

@@ -18,7 +18,7 @@ assert teacher.labels == student.labels
 def row(model, text):
     tokenizer = model.tokenizer
     length = min(LENGTH, model.module.config.max_length)
-    ids = [tokenizer.cls_id, *tokenizer.encode(text)[: length - 2], tokenizer.sep_id]
+    ids = tokenizer.add_special_tokens(tokenizer.encode(text)[: length - 2]).ids
     return jax.tree.map(lambda x: x[0], tfm.Tokens.pad([ids], length))
 
 

@@ -11,7 +11,6 @@ EXPERTS, BALANCE = 4, 0.01
 
 
 class Switch(tfm.Block):
-    @nn.compact
     def feed_forward_sublayer(self, x, context):
         """A token takes the output of its likeliest expert. To keep this short, every expert computes every token."""
         probabilities = nn.softmax(nn.Dense(EXPERTS, name="router")(x))

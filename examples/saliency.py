@@ -10,7 +10,7 @@ import tfm
 run, text = sys.argv[1:]
 model = tfm.load(run)
 tokenizer = model.tokenizer
-ids = [tokenizer.cls_id, *tokenizer.encode(text), tokenizer.sep_id]
+ids = tokenizer.add_special_tokens(tokenizer.encode(text)).ids
 tokens = tfm.Tokens.pad([ids])
 best = int(model.logits(model.params, tokens)[0].argmax())
 

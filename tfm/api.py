@@ -181,7 +181,7 @@ def fit(
     valid: Any = None,
     *,
     out: PathLike | None = None,
-    batch_size: int = 32,
+    batch_size: int = own_loss.BATCH_SIZE,
     **options: Any,
 ) -> Params:
     """Trains `params` to lower any pure loss, and returns the best on `valid`, or else the last.
@@ -191,7 +191,9 @@ def fit(
     """
     started = time.monotonic()
     checkpoint = as_checkpoint(options.pop("checkpoint", "best"))
-    request = Request(out, options={**options, "batch_size": batch_size})
+    if batch_size is not own_loss.BATCH_SIZE:
+        options["batch_size"] = batch_size
+    request = Request(out, options=options)
     run = launch(partial(own_loss.prepare, loss, params, examples, valid), request, started)
     return jax.device_put(run.params(lambda _: own_loss.as_arrays(params), checkpoint))
 

@@ -9,6 +9,7 @@ from scipy.special import erf, expit
 
 import tfm
 from tests.toy import QUICK, assert_close, random_model, random_params, records, toy_pairs
+from tfm.inference.own_block import check_decoding
 from tfm.layers.auxiliary import auxiliary_sums
 from tfm.layers.block import Context
 
@@ -45,7 +46,6 @@ def test_gates_norms_and_biases_follow_their_formulas(activation, norm_kind, bia
 class Sowing(tfm.Block):
     """Sows each token's position, times a parameter that nothing else reads."""
 
-    @nn.compact
     def feed_forward_sublayer(self, x, context):
         self.sow("losses", "position", self.param("cost", nn.initializers.ones, ()) * context.positions)
         return super().feed_forward_sublayer(x, context)
@@ -83,3 +83,40 @@ def test_vectors_stand_for_their_ids():
     source, target = tfm.Tokens.pad([[4, 5, 3], [6, 3]]), tfm.Tokens.pad([[2, 7], [2]])
     vectors = [x.with_vectors(params["params"]["embedding"]["table"][x.ids]) for x in (source, target)]
     assert_close(jax.jit(model.apply)(params, *vectors), jax.jit(model.apply)(params, source, target))
+
+
+def test_layers_that_two_methods_make_share_no_weights():
+    class Two(tfm.Block):
+        @nn.compact
+        def self_attention_sublayer(self, x, context, cache):
+            return nn.Dense(8)(x), None
+
+        @nn.compact
+        def feed_forward_sublayer(self, x, context):
+            return nn.Dense(8)(x)
+
+    shapes = jax.eval_shape(Two(tfm.GptConfig(width=8)).init, jax.random.key(0), X, CONTEXT)
+    assert {"Dense_0", "Dense_1"} <= set(shapes["params"])
+
+
+class OwnAttention(tfm.Block):
+    def self_attention_sublayer(self, x, context, cache):
+        q, k, v = (nn.DenseGeneral((self.config.heads, self.config.head_width))(x) for _ in range(3))
+        kept = cache.extended((k, v)) if cache else None
+        heads = tfm.attend(q, kept.keys, kept.values, context.mask) if cache else tfm.attend(q, k, v, context.mask)
+        return heads.reshape(x.shape), kept
+
+
+class Convolving(OwnAttention):
+    def feed_forward_sublayer(self, x, context):
+        return nn.Conv(self.config.width, (3,), padding="CAUSAL")(x)
+
+
+def test_a_block_that_would_decode_otherwise_than_it_trains_is_named(capsys):
+    model, _ = random_model()
+    check_decoding(model.clone(block=OwnAttention))
+    assert capsys.readouterr().err == ""
+    check_decoding(tfm.Gpt(tfm.GptConfig(width=16), block=Convolving))
+    assert "Convolving reads other tokens" in capsys.readouterr().err
+    with pytest.raises(tfm.UserError, match="WithoutAttention cannot decode.*cache.extended"):
+        check_decoding(model.clone(block=WithoutAttention))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tfm
-from tests.toy import assert_close, records, toy_documents, toy_pairs, write_documents
+from tests.toy import assert_close, assert_same, records, toy_documents, toy_pairs, write_documents
 
 OPTIONS = {"width": 8, "layers": 1, "heads": 2, "ffn_width": 8, "vocab_size": 310, "max_length": 32}
 OPTIONS |= {"batch_tokens": 384, "dtype": "float32", "valid_size": 20}
@@ -61,3 +61,10 @@ def test_a_stored_skip_gram_run_resumes_with_its_adagrad(tmp_path, capsys):
     tfm.pretrain("word2vec", text, out=tmp_path / "word2vec", steps=6, width=8, batch_tokens=256)
     assert "resumed from step 4" in capsys.readouterr().err
     assert json.loads((tmp_path / "word2vec/config.json").read_text())["training"]["optimizer"] == "adagrad"
+
+
+@pytest.mark.parametrize("kind", ["translator", "regress"])
+def test_a_saved_model_has_the_weights_of_the_run_that_it_was_saved_from(tmp_path, kind):
+    run, saved = (tfm.load(unpacked(name, tmp_path / name) / kind) for name in ("format-2", "format-2-saved"))
+    assert (type(saved), saved.module, saved.tokenizer.digest) == (type(run), run.module, run.tokenizer.digest)
+    assert_same(saved.params, run.params)

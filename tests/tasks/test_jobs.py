@@ -65,6 +65,11 @@ def test_a_boolean_takes_nothing_else(tmp_path, options):
         tfm.finetune("classify", random_encoder(tmp_path), LABELLED, **options)
 
 
+def test_freezing_is_refused_beside_trainable(tmp_path):
+    with pytest.raises(tfm.UserError, match="--freeze trains the head alone"):
+        tfm.finetune("classify", random_encoder(tmp_path), LABELLED, freeze=True, trainable="norm|head")
+
+
 def test_an_own_attention_trains_and_validates_a_loaded_model_on_whole_rows(tmp_path):
     lengths = []
 

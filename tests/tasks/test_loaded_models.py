@@ -26,7 +26,7 @@ def outputs(model):
 def test_a_model_with_other_weights_is_saved_and_opens_the_same(tmp_path, kind):
     model = tfm.load(unpacked("format-2", tmp_path) / kind)
     before = outputs(model)
-    changed = model.with_params(jax.tree.map(lambda x: 2 * np.asarray(x), model.params))
+    changed = model.with_params(jax.tree.map(lambda x: 2 * np.asarray(x, jax.numpy.bfloat16), model.params))
     changed.save(tmp_path / "saved")
     opened = tfm.load(tmp_path / "saved")
     assert type(opened) is type(model)

@@ -165,6 +165,18 @@ def test_patience_ends_a_run_and_keep_holds_its_last_checkpoints(tmp_path, capsy
         tfm.fit(loss, PARAMS, EXAMPLES, EXAMPLES, out=tmp_path, checkpoint=4, **options)
 
 
+def test_a_minus_makes_the_lowest_the_best_and_a_resume_keeps_its_batch(tmp_path, capsys):
+    def distance(params, batch, seeds):
+        return {"loss": ((params[0] - batch) ** 2, batch), "error": (jnp.abs(params[0] - batch), batch)}
+
+    options = {"out": tmp_path, "eval_every": 2, "best_metric": "-error", "optimizer": "muon", "learning_rate": 0.1}
+    tfm.fit(distance, [0.0, 3], [1.0] * 9, [1.0], steps=4, batch_size=8, **options)
+    tfm.fit(distance, [0.0, 3], [1.0] * 9, [1.0], steps=6, **options)
+    said = capsys.readouterr().err
+    assert "was at step 6" in said
+    assert said.count("global batch: 8 examples") == said.count("only floats are trained, which leaves out 1") == 2
+
+
 def test_a_users_exception_shows_their_traceback_and_leaves_the_checkpoint_whole(tmp_path):
     def failing_callback(metrics):
         return 1 / (metrics["step"] - 7) > 9
@@ -222,6 +234,9 @@ def giving(result):
         ({"callbacks": print}, "a list of functions"),
         ({"trainable": "adapter"}, "such as layer_0/w, out"),
         ({"trainable": "("}, "regular expression"),
+        ({"examples": (X, X[:, 0])}, "one example for each index"),
+        ({"optimizer": lambda rate: optax.adam(optax.warmup_cosine_decay_schedule(0, rate, 2, 9))}, "give schedule="),
+        ({"schedule": PLAIN["schedule"], "warmup_steps": 2}, "for the stock schedules"),
         ({"patience": 2}, "give valid"),
         ({"batch_tokens": 2}, "takes batch_size"),
     ],

@@ -48,6 +48,10 @@ def test_a_runs_config_repeats_it_bit_for_bit_until_something_changes(command, t
     assert_same(tfm.load(tmp_path / "b").params, tfm.load(tmp_path / "a").params)
     assert config.read_text() == (tmp_path / "b/config.json").read_text()
 
+    assert command(*name, "--config", config, "--seed", 6, "--steps", 1, "--out", tmp_path / "seed")[0] == 0
+    status, _, said = command(*name, "--config", config, "--out", tmp_path / "seed")
+    assert (status, "was trained with --seed 6, not 5" in said) == (1, True)
+
     settings = json.loads(config.read_text())
     del settings["checksum"]
     settings["training"]["lerning_rate"] = 1
@@ -80,6 +84,7 @@ def test_flags_win_over_a_toml_file(tmp_path):
         ("[model]\nwidth = 8", r"the table \[model\]"),
         ("width: 8", "not valid TOML.*line 1"),
         ("batch-tokens = 8\nbatch_tokens = 9", "--batch-tokens twice"),
+        ('dry-run = "false"', "--dry-run must be True or False"),
         ("out = 3", "write it as a string"),
         ('width = "wide"\npairs = "pairs.tsv"', "--width"),
     ],

@@ -13,12 +13,10 @@ from tfm.runtime.absent import CARDS
 from tfm.runtime.cluster import ClusterConfig, joining_arguments
 from tfm.runtime.hardware import use_each_core
 from tfm.runtime.lost_process import lost_process_explained
-from tfm.tasks.config_file import with_config
+from tfm.tasks.config_file import SWITCHES, with_config
 from tfm.tasks.jobs import Job
 from tfm.tasks.launch import dry_run, launch
 from tfm.tasks.request import Preset, Request
-
-SWITCHES = ("prepare_only", "dry_run", "classic")
 
 
 def add_run(parser: argparse.ArgumentParser, out: str) -> argparse._ArgumentGroup:

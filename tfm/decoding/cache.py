@@ -25,7 +25,8 @@ class HeadsFirst(NamedTuple):
 
     @classmethod
     def of(cls, plain: KeyValues) -> "HeadsFirst":
-        return cls(plain.keys.transpose(0, 2, 3, 1), plain.values.swapaxes(1, 2))
+        keys, values = plain
+        return cls(keys.transpose(0, 2, 3, 1), values.swapaxes(1, 2))
 
     @property
     def keys(self) -> Float[Array, "batch keys heads head_width"]:
@@ -43,7 +44,7 @@ class Writer(NamedTuple):
     offset: Offset
 
     def extended(self, new: KeyValues) -> Any:
-        new_keys, new_values = HeadsFirst.of(new)
+        new_keys, new_values = (x.astype(self.stored.stored_keys.dtype) for x in HeadsFirst.of(new))
         keys = jax.lax.dynamic_update_slice_in_dim(self.stored.stored_keys, new_keys, self.offset, 3)
         values = jax.lax.dynamic_update_slice_in_dim(self.stored.stored_values, new_values, self.offset, 2)
         return HeadsFirst(keys, values)

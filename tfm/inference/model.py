@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import flax.core
 import jax
+import jax.numpy as jnp
 
 from tfm.errors import UserError
 from tfm.inference.overrides import Overrides, overrides_of
@@ -37,7 +38,8 @@ class Model:
     def with_params(self, params: Params) -> Self:
         """A copy of this model with other weights, which must have the paths and shapes of its own."""
         require_alike(params, self.params)
-        return self._with(self.module, flax.core.unfreeze(params))
+        params = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), flax.core.unfreeze(params), self.params)
+        return self._with(self.module, params)
 
     def save(self, folder: PathLike) -> None:
         """Writes a new folder that `tfm.load` opens, and that a run can start from."""

@@ -16,6 +16,7 @@ from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.decoding.cache import empty_cache, following
 from tfm.decoding.sampling import sample
 from tfm.inference.batching import ByRows
+from tfm.inference.own_block import check_decoding
 from tfm.models.gpt import Gpt
 from tfm.runtime.devices import Params, replicated
 
@@ -43,6 +44,7 @@ def continuations(
 
     The model takes `length` tokens. A text that outgrows them goes on from its last half.
     """
+    check_decoding(module)
     texts, params = [prompt or [tokenizer.end_id] for prompt in prompts], replicated(params)
     written: list[list[int]] = [[] for _ in prompts]
     choice = config.temperature, config.top_k, config.top_p

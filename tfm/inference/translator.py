@@ -20,6 +20,7 @@ from tfm.decoding.search import Hypotheses
 from tfm.errors import UserError
 from tfm.inference.attention import encode, padded, require_length, translation_attention
 from tfm.inference.model import Model
+from tfm.inference.own_block import check_decoding
 from tfm.inference.searcher import Limits, SearchConfig, Searcher
 from tfm.interop import ctranslate2
 from tfm.metrics.translation import score
@@ -55,6 +56,7 @@ class Translator(Model):
         self, module: Seq2Seq, params: Params, tokenizer: SentencePiece, limits: Limits, folder: PathLike, preset: str
     ) -> None:
         super().__init__(module, params, tokenizer, limits, folder, preset)
+        check_decoding(module)
         self._searcher = Searcher(module, tokenizer, limits)
 
     def translate(

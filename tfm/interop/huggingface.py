@@ -37,7 +37,7 @@ def find(model: PathLike, revision: str | None = None) -> Path:
     try:
         return Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=list(FILES)))
     except Exception as error:  # the Hub's own errors, and those of whichever HTTP library it uses
-        raise UserError(_hub_fault(name, error)) from None
+        raise UserError(_hub_fault(name, error) + (f" (revision {revision})" if revision else "")) from None
 
 
 def _hub_fault(name: str, error: Exception) -> str:

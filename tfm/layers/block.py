@@ -54,6 +54,7 @@ class Block(nn.Module):
         self.feed_forward = operations.feed_forward(config, self.dtype, operations.affine, operations.activate)
         self.norm = {name: make_norm(config, operations.layer_norm, operations.add_and_norm) for name in SUBLAYERS}
 
+    @nn.compact  # so that the layers which a subclass makes in its methods get different names
     def __call__(
         self, x: States, context: Context, memory: KeyValues | None = None, cache: BlockCache | None = None
     ) -> tuple[States, KeyValues]:

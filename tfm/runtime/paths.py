@@ -111,7 +111,7 @@ def scratch_folder() -> Iterator[Path]:
 def new_folder(out: Path, last: str) -> Iterator[Path]:
     """A folder to fill, which becomes `out` once it is whole."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"--out {out} is in use; give a new or empty folder")
+        raise UserError(f"{out} is in use; give a new or empty folder")
     if not is_remote(out):
         out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=None if is_remote(out) else out.parent) as scratch:

@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tfm.config import flag, refuse_unknown_names
+from tfm.config import as_boolean, flag, refuse_unknown_names
 from tfm.data.readers.text import read_lines
 from tfm.errors import UserError
 from tfm.runtime.console import warn
@@ -19,9 +19,9 @@ RIVALS = (
     (("source", "target"), ("pairs",), ("text",), ("texts",), ("tfds",)),
     (("valid_source", "valid_target"), ("valid_pairs",), ("valid_text",), ("valid_texts",)),
     (("columns",), ("languages",)),
-    (("init",), ("tokenizer",)),
     (("fsdp",), ("pmap",)),
 )
+SWITCHES = ("prepare_only", "dry_run", "classic")
 TEXT_FLAGS = ("out", "cache", "preset", "init", "model", "tokenizer", "tfds", "on")
 SECTIONS = ("format_version", "task", "preset", "model", "training", "options", "parts", "hooks", "weights", "inputs")
 DERIVED_SECTIONS = ("origin", "limits", "languages", "backbone", "facts", "changed_at")
@@ -30,6 +30,8 @@ DERIVED_SECTIONS = ("origin", "limits", "languages", "backbone", "facts", "chang
 def with_config(path: PathLike, task: str, given: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
     """The flags that were `given`, over the file's. For a run's file, `config` among them is the `Repeated` run."""
     replaced = {*given} | {name for ways in RIVALS for name in _rivals(ways, given)}
+    if "init" in given:  # it brings its own
+        replaced.add("tokenizer")
     file = as_path(path) / "config.json" if as_path(path).is_dir() else as_path(path)
     is_run = file.suffix.lower() == ".json"
     flags = _of_run(file, task, replaced, known) if is_run else _of_toml(file, known)
@@ -59,7 +61,7 @@ def _of_toml(path: PathLike, known: Collection[str]) -> dict[str, Any]:
             raise UserError(f"{path} sets {flag(name)} twice; remove one")
         if name in TEXT_FLAGS and not isinstance(value, str):
             raise UserError(f"{path} has {key} = {value!r}; write it as a string, in quotation marks")
-        flags[name] = value
+        flags[name] = as_boolean(name, value) if name in SWITCHES else value
     return flags
 
 

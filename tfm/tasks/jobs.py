@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from tfm.data.datasets.mixture import Mixture
 from tfm.kernels.choice import require_kernel
 from tfm.runtime import cluster
-from tfm.runtime.console import say
+from tfm.runtime.console import say, warn
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import device_memory
 from tfm.runtime.paths import Path
@@ -92,3 +92,7 @@ class Job(Generic[AnyTask]):
             ).digest_optimizer()
         if setup.earlier:
             require_optimizer(setup.run.folder, setup.earlier, self.settings)
+        if own and (repeated := setup.request.repeated):
+            first = repeated.settings.get("hooks", {}).get("update")
+            if first not in (None, self.settings["hooks"]["update"]):
+                warn(f"this optimizer's update differs from that in the run of {repeated.path}")

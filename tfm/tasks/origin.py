@@ -50,6 +50,20 @@ def origin_of(request: Request, earlier: Settings | None) -> dict[str, Any]:
     return origin
 
 
+def require_repeated(repeated: Repeated, settings: Settings) -> None:
+    """Refuses what the file says and the new run's `settings` would not follow."""
+    old, new = repeated.settings, settings
+    start = old.get("origin", {}).get("start")
+    if start and old["inputs"]["--init"] != new["inputs"]["--init"]:
+        raise UserError(
+            f"{start['model']} does not have the weights that the run of {repeated.path} started from; "
+            "give the model to start from yourself"
+        )
+    same_pieces = old["inputs"]["tokenizer"] == new["inputs"]["tokenizer"]
+    if same_pieces and not new["inputs"]["--init"] and old["model"]["vocab_size"] != new["model"]["vocab_size"]:
+        raise UserError(f"the model's vocab_size in {repeated.path} only records a result; give --vocab-size")
+
+
 def _require_unchanged(repeated: Repeated, origin: Mapping[str, Any]) -> None:
     first = repeated.settings["origin"]
     for name, old in first["files"].items():

@@ -14,7 +14,7 @@ from tfm.config import Config, option
 from tfm.data.datasets.batches import evaluation_batches
 from tfm.data.datasets.own_examples import OwnBatch, OwnRows
 from tfm.errors import UserError
-from tfm.runtime.console import warn
+from tfm.runtime.console import listed, warn
 from tfm.runtime.devices import Params, parameter_path
 from tfm.tasks.jobs import Job
 from tfm.tasks.request import Preset, Request
@@ -35,9 +35,16 @@ RESERVED = ("step", "learning_rate", "examples_per_second", "epoch", "seconds") 
 TRIAL_ROWS = 7
 
 
+class LeftOut(int):
+    """A default that can be told from the same number given, since a run that resumes keeps its own."""
+
+
+BATCH_SIZE = LeftOut(32)
+
+
 @dataclass(frozen=True, kw_only=True)
 class FitConfig(Config):
-    batch_size: int = option(32, "Examples in one update, over all devices.", least=1)
+    batch_size: int = option(int(BATCH_SIZE), "Examples in one update, over all devices.", least=1)
 
 
 @dataclass(frozen=True)
@@ -114,16 +121,23 @@ def prepare(loss: Loss, params: Params, examples: Any, valid: Any, request: Requ
             raise UserError(f"{name} does not apply to tfm.fit, which takes batch_size and leaves the model to you")
     if request.repeated:
         raise UserError("config does not apply to tfm.fit; pass its options as keywords")
-    if valid is None and (needs_valid := options.keys() & {"patience", "best_metric"}):
-        raise UserError(f"{min(needs_valid)} needs examples to validate on; give valid")
+    if valid is None and (needs_valid := [name for name in ("patience", "best_metric") if options.get(name)]):
+        raise UserError(f"{needs_valid[0]} needs examples to validate on; give valid")
     rows = OwnRows(examples, "examples", seeded=True)
     valid_rows = None if valid is None else OwnRows(valid, "valid", seeded=False)
     task = OwnLossTask(loss, as_arrays(params), rows, valid_rows)
     _, loss_digest = task.trial(rows)
     names = task.trial(valid_rows)[0] if valid_rows else []
 
+    lowest = [f"-{name}" for name in names if not name.endswith("loss")]
     recipes = {"tiny": Preset(Config(), RECIPE, FitConfig())}
-    setup = Setup(TASK, request, recipes, tuple(dict.fromkeys(["loss", *names])))
+    setup = Setup(TASK, request, recipes, tuple(dict.fromkeys(["loss", *names, *lowest])))
+    if not setup.training.lower_is_better:
+        best = setup.training.best_name
+        setup.notes.append(f"the highest {best} counts as the best; best_metric='-{best}' takes the lowest")
+    leaves = jax.tree.leaves_with_path(task.params)
+    if integers := [parameter_path(keys) for keys, x in leaves if not jnp.issubdtype(x.dtype, jnp.inexact)]:
+        setup.notes.append(f"only floats are trained, which leaves out {listed(integers, 6)}")
     setup.training = setup.training.updated({"batch_tokens": setup.options.batch_size})
     settings = setup.settings(None, rows.digest(), valid_rows.digest() if valid_rows else "")
     settings["digests"] = {"loss": loss_digest, "first parameters": digest_params(task.params)}

@@ -12,12 +12,13 @@ from tfm.errors import UserError
 from tfm.inference.parameters import completed, describe_paths
 from tfm.kernels.choice import for_training, operations_for
 from tfm.layers.config import TransformerConfig
+from tfm.models.heads import HEAD
 from tfm.runtime.console import warn
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import default_precision, return_freed_memory
 from tfm.runtime.paths import as_path
 from tfm.runtime.target import Target
-from tfm.tasks.origin import origin_of
+from tfm.tasks.origin import origin_of, require_repeated
 from tfm.tasks.request import AnyConfig, Options, Preset, Repeated, Request
 from tfm.training.config import SHAPE_UPDATES, TrainingConfig
 from tfm.training.digests import digest_params
@@ -32,7 +33,7 @@ INIT_RATE_DIVISOR = 5
 class Setup(Generic[AnyConfig, Options]):
     """The configs of a run: the flags that were given, over those of the run that is resumed, or else over a preset.
 
-    The run that --config names counts as one that is resumed, except that any flag may differ from it.
+    The run that --config names takes the place of the one that is resumed, and any flag may differ from it.
     `published` is the recipe for a model to start from that names no preset. If that model `continues` what it was
     trained for, the rate is lower.
     """
@@ -56,7 +57,7 @@ class Setup(Generic[AnyConfig, Options]):
         if self.earlier:
             self.run.require_task(task)
             require_overrides(self.run.folder, self.earlier["parts"], request.overrides)
-        self._basis = basis = self.earlier or (request.repeated and request.repeated.settings)
+        self._basis = basis = request.repeated.settings if request.repeated else self.earlier
         self._require_hooks()
         self.origin = origin_of(request, self.earlier)
         self.weights = as_weights(
@@ -73,6 +74,7 @@ class Setup(Generic[AnyConfig, Options]):
         if request.repeated:
             _refuse_unknown_fields(request.repeated, presets[self.preset])
         self._stored = basis and _stored_configs(basis, presets[self.preset])
+        self._resumed = self.earlier and _stored_configs(self.earlier, presets[self.preset])
         self.model, self.training, self.options = self._configs(presets[self.preset], continues)
         if self.training.best_metric not in metrics:
             raise UserError(f"--best-metric must be one of {', '.join(metrics)}, not {self.training.best_metric!r}")
@@ -87,8 +89,11 @@ class Setup(Generic[AnyConfig, Options]):
         return params
 
     def warn_if_untrained(self, fresh: Sequence[str]) -> None:
-        if untrained := [path for path in fresh if not is_chosen(path, self.training.trainable)]:
-            warn(f"--trainable leaves out {describe_paths(untrained)}, which will stay as they were drawn")
+        reason, pattern = "--trainable", self.training.trainable
+        if getattr(self.options, "freeze", False):
+            reason, pattern = "--freeze", f"^{HEAD}/"
+        if untrained := [path for path in fresh if not is_chosen(path, pattern)]:
+            warn(f"{reason} leaves out {describe_paths(untrained)}, which will stay as they were drawn")
 
     def mixture(self, first_rows: Sequence[int]) -> Mixture | None:
         """From the first row of each corpus, and then the count of all rows."""
@@ -141,10 +146,10 @@ class Setup(Generic[AnyConfig, Options]):
             },
             "origin": self.origin,
         }
-        if self.earlier and self._stored:
-            self._require_resumable(self.earlier, self._stored, settings)
-        elif self.request.repeated:
-            _require_same_start(self.request.repeated, settings)
+        if self.earlier and self._resumed:
+            self._require_resumable(self.earlier, self._resumed, settings)
+        if self.request.repeated:
+            require_repeated(self.request.repeated, settings)
         return settings
 
     def _require_resumable(self, earlier: Settings, stored: Preset, settings: Settings) -> None:
@@ -161,12 +166,15 @@ class Setup(Generic[AnyConfig, Options]):
     def _require_hooks(self) -> None:
         """A function that a run had is not replaced by a stock one unless a flag says so."""
         request = self.request
-        where = request.repeated.path if request.repeated and not self.earlier else self.run.folder
-        had = {**self._basis["parts"], **self._basis.get("hooks", {})} if self._basis else {}
         given = {*request.overrides, *request.options, *(name for name, x in request.hooks._asdict().items() if x)}
-        for kind in "attend", "block", "optimizer", "schedule":
-            if kind in had and kind not in given:
-                raise UserError(f"{where} was trained with {kind}={had[kind]}; pass that from Python")
+        runs = [request.repeated] if request.repeated else []
+        if self.earlier:
+            runs.append(Repeated(self.run.folder, self.earlier))
+        for where, settings in runs:
+            had = {**settings["parts"], **settings.get("hooks", {})}
+            for kind in "attend", "block", "optimizer", "schedule":
+                if kind in had and kind not in given:
+                    raise UserError(f"{where} was trained with {kind}={had[kind]}; pass that from Python")
 
     def module_arguments(self, length: int) -> dict[str, Any]:
         """For training on rows of `length` tokens."""
@@ -230,15 +238,6 @@ def _refuse_unknown_fields(repeated: Repeated, like: Preset) -> None:
     for section, config in like._asdict().items():
         known = [*config.names(), "vocab_size"]
         refuse_unknown_names(repeated.settings[section], known, f"{repeated.path} has an unknown key in {section}:")
-
-
-def _require_same_start(repeated: Repeated, settings: Settings) -> None:
-    start = repeated.settings.get("origin", {}).get("start")
-    if start and repeated.settings["inputs"]["--init"] != settings["inputs"]["--init"]:
-        raise UserError(
-            f"{start['model']} does not have the weights that the run of {repeated.path} started from; "
-            "give the model to start from yourself"
-        )
 
 
 def _stored_configs(settings: Settings, like: Preset[AnyConfig, Options]) -> Preset[AnyConfig, Options]:

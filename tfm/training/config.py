@@ -64,13 +64,23 @@ class TrainingConfig(Config):
         super().__post_init__()
         if self.fsdp and self.pmap:
             raise UserError("--pmap keeps the whole state on each device, so it cannot go with --fsdp")
+        if not isinstance(self.trainable, str | None):
+            raise UserError(f"--trainable must be a regular expression in a string, not {self.trainable!r}")
         try:
-            re.compile("" if self.trainable is None else self.trainable)
-        except (re.error, TypeError) as error:
+            re.compile(self.trainable or "")
+        except re.error as error:
             raise UserError(f"--trainable must be a regular expression, not {self.trainable!r}: {error}") from None
         given = [flag(name) for name in BUDGETS if getattr(self, name) is not None]
         if len(given) != 1:
             raise UserError(f"give one of --steps, --epochs and --minutes, not {' and '.join(given) or 'none'}")
+
+    @property
+    def best_name(self) -> str:
+        return self.best_metric.removeprefix("-")
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.best_metric.startswith("-") or self.best_metric.endswith("loss")
 
     def updated(self, options: Mapping[str, Any]) -> Self:
         """A budget among the options takes the place of this config's, and so does a layout."""

@@ -14,6 +14,7 @@ OwnOptimizer = Callable[[Any], optax.GradientTransformation]  # from a learning 
 OwnSchedule = Callable[[int, int], float]  # from a step and all the steps, to a share of the rate
 Callback = Callable[[dict[str, float]], Any]
 STOCK_OPTIMIZER_FLAGS = ("beta1", "beta2", "epsilon", "weight_decay")
+STOCK_SCHEDULE_FLAGS = ("warmup_steps", "decay_fraction")
 
 
 class Hooks(NamedTuple):
@@ -23,12 +24,12 @@ class Hooks(NamedTuple):
 
     def share_of_rate(self, step: int, total: int) -> float:
         assert self.schedule
-        share = float(self.schedule(step, total))
-        if not 0 <= share < math.inf:
+        share = self.schedule(step, total)
+        if share is None or not 0 <= float(share) < math.inf:
             raise UserError(
                 f"schedule gave {share} at step {step} of {total}; it must give a share of the rate, from 0"
             )
-        return share
+        return float(share)
 
     def call_back(self, record: Mapping[str, float]) -> bool:
         """Whether any asks to stop. Each is called all the same."""
@@ -52,6 +53,8 @@ def split_hooks(options: Mapping[str, Any]) -> tuple[Hooks, dict[str, Any]]:
         raise UserError(f"{flag(unused[0])} is for the stock optimizers; set it in your own")
     if schedule is not None and not _takes(schedule, 2):
         raise UserError("schedule must be a function such as lambda step, steps: 1 - step / steps")
+    if schedule is not None and (unused := [name for name in STOCK_SCHEDULE_FLAGS if name in flags]):
+        raise UserError(f"{flag(unused[0])} is for the stock schedules; write it into your own")
     if not isinstance(callbacks, list | tuple) or not all(_takes(callback, 1) for callback in callbacks):
         raise UserError("callbacks must be a list of functions, each of which takes a dict of metrics")
     return Hooks(optimizer, schedule, tuple(callbacks)), flags

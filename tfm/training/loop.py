@@ -90,10 +90,10 @@ class Trainer:
             say("a callback has stopped the run; the same call resumes")
         elif not self._used_budget:
             waited = counted(progress.since_better, "validation")
-            say(f"{self.config.best_metric} got no better in {waited}, so the run stops")
+            say(f"{self.config.best_name} got no better in {waited}, so the run stops")
         best = ""
         if self.task.keeps_best and progress.best_score is not None:
-            best = f"the best {self.config.best_metric}, {progress.best_score:.2f}, was at step {progress.best_step}; "
+            best = f"the best {self.config.best_name}, {progress.best_score:.2f}, was at step {progress.best_step}; "
         say(f"finished at step {progress.step}; {best}saved in {self.run.folder}")
 
     def _train(self, state: State, reporter: Reporter | Silent, signals: list[int]) -> None:
@@ -217,9 +217,9 @@ class Trainer:
 
         metrics = self.task.validate(params, measure)
         self._require_finite(progress.step, metrics, "the validation loss")
-        if self.config.best_metric not in metrics:
-            raise UserError(f"{self.config.best_metric} has no weight in the validation data; give more of it")
-        best = progress.note_score(metrics[self.config.best_metric], self.config.best_metric.endswith("loss"))
+        if self.config.best_name not in metrics:
+            raise UserError(f"{self.config.best_name} has no weight in the validation data; give more of it")
+        best = progress.note_score(metrics[self.config.best_name], self.config.lower_is_better)
         if not self.task.keeps_best:
             progress.best_step = progress.step
         reporter.validated(progress.step, metrics, best and self.task.keeps_best)

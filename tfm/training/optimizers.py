@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Array
 
 from tfm.errors import UserError
-from tfm.runtime.devices import Params
+from tfm.runtime.devices import Params, parameter_path
 from tfm.training.config import TrainingConfig
 from tfm.training.digests import is_key, without_keys
 from tfm.training.hooks import OwnOptimizer
@@ -36,10 +36,17 @@ def own_optimizer(make: OwnOptimizer, config: TrainingConfig) -> Optimizer:
     """It is made anew inside each step, from that step's rate. Its state is kept as a plain list of arrays."""
 
     def at(rate: Any) -> optax.GradientTransformation:
-        transformation = make(rate)
-        if not isinstance(transformation, optax.GradientTransformation):
+        try:
+            transformation = make(rate)
+        except jax.errors.ConcretizationTypeError as error:
+            raise UserError(
+                "optimizer gets each step's rate as a traced array, so it cannot build a schedule of it or branch on "
+                "it; pass the rate on as it is, and give schedule=lambda step, steps: ..."
+            ) from error
+        if not (hasattr(transformation, "init") and hasattr(transformation, "update")):
             raise UserError(f"optimizer must give an Optax transformation, and gave a {type(transformation).__name__}")
-        return optax.chain(_clip(config.clip_norm), transformation)
+        plain = optax.GradientTransformation(transformation.init, transformation.update)
+        return optax.chain(_clip(config.clip_norm), plain)
 
     def stored(state: Any) -> list[Array]:
         return [without_keys(x) for x in jax.tree.leaves(state)]
@@ -90,7 +97,7 @@ def _clip(most: float) -> optax.GradientTransformation:
 
 def _labels(params: Params) -> Params:
     return jax.tree.map_with_path(
-        lambda path, p: "muon" if path[-1].key == "kernel" and p.ndim == 2 else "adam", params
+        lambda path, p: "muon" if parameter_path(path[-1:]) == "kernel" and p.ndim == 2 else "adam", params
     )
 
 

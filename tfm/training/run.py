@@ -38,7 +38,7 @@ class Run:
 
     def settings(self) -> Settings:
         if not self.exists():
-            if not self.folder.is_dir():
+            if not self.folder.exists():
                 raise UserError(f"there is no folder {self.folder}; give the --out of a training run")
             raise UserError(f"{self.folder} is not a run folder: it has no config.json that tfm wrote")
         if (version := self._saved["format_version"]) > FORMAT_VERSION:

@@ -63,4 +63,4 @@ class Task(ABC):
 
     @abstractmethod
     def validate(self, params: Params, measure: Measure) -> dict[str, float]:
-        """The validation metrics. Lower is better for `*loss` alone."""
+        """The validation metrics."""

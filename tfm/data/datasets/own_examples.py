@@ -27,7 +27,8 @@ class OwnRows:
     row_tokens = 1
 
     def __init__(self, examples: Any, name: str, seeded: bool) -> None:
-        if isinstance(examples, dict | str) or not (hasattr(examples, "__len__") and hasattr(examples, "__getitem__")):
+        indexed = hasattr(examples, "__len__") and hasattr(examples, "__getitem__")
+        if not indexed or isinstance(examples, str) or _holds_columns(examples):
             raise UserError(
                 f"{name} must have a length, and give one example for each index, as a list of dicts of arrays does; "
                 f"it is a {type(examples).__name__}"
@@ -76,6 +77,13 @@ class OwnRows:
             found, wanted = _described(structure, arrays), _described(self._structure, self._first)
             raise UserError(f"{self._name}[{row}] is {found}, and {self._name}[0] is {wanted}; make them alike")
         return arrays
+
+
+def _holds_columns(examples: Any) -> bool:
+    """As a dict, a DataFrame or a pair of arrays such as (inputs, labels) does."""
+    if isinstance(examples, tuple) and len(examples) == 2:
+        return all(getattr(column, "ndim", 0) for column in examples)
+    return isinstance(examples, dict) or hasattr(examples, "iloc")
 
 
 def _is_list_of_numbers(x: Any) -> bool:

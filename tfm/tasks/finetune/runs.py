@@ -49,7 +49,7 @@ def prepare(
         columns = columns._replace(ignored=earlier["facts"].get("ignored"))
     examples, metadata = kind.training_examples(train, columns)
     # With another --preset, a run goes on, or is repeated, under that recipe.
-    basis = earlier or (request.repeated and request.repeated.settings)
+    basis = request.repeated.settings if request.repeated else earlier
     resumed = basis if basis and request.preset in (None, basis["preset"]) else None
     if resumed:
         options = kind.Options.from_stored(resumed["options"]).updated(given)
@@ -60,6 +60,8 @@ def prepare(
     problem = kind(metadata, options, start.tokenizer, length)
     if options.freeze and options.from_scratch:
         raise UserError("--freeze and --from-scratch would leave random weights untrained; give one of them")
+    if options.freeze and given.get("trainable"):
+        raise UserError("--freeze trains the head alone, whatever --trainable picks; give one of them")
     if options.lm_weight and (options.freeze or not hasattr(start.module, "features_and_loss")):
         raise UserError("--lm-weight needs a GPT that is not frozen; leave it out")
     if kind.head == "span" and not config.layers:
@@ -89,7 +91,7 @@ def prepare(
     tokens = rows.row_tokens * max(1, round(options.batch_size * len(rows) / len(windows)))
     if resumed:
         other_rows = given.keys() & {"batch_size", "length"} or resumed["inputs"]["training data"] != digest
-        if other_rows and not earlier:
+        if other_rows and request.repeated:
             setup.training = setup.training.updated({"batch_tokens": tokens} | given)
         steps = steps_per_epoch(rows, setup.training.batch_tokens)
         setup.training = presets.rescheduled(
