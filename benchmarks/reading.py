@@ -32,6 +32,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=100_000, help="of the smaller table")
     parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2", help="to fine-tune")
     parser.add_argument("--formats", nargs="+", choices=WRITERS, default=["csv", "parquet"])
+    parser.add_argument("--jobs", nargs="+", choices=COMMANDS, default=list(COMMANDS))
     arguments = parser.parse_args()
     pairs = islice(cycle(PairsTable(arguments.data / "tatoeba/fra.txt.gz", (0, 1))), 10 * arguments.rows)
     rows = [(f"{n}: {english}", f"{n} : {french}", n % 2) for n, (english, french) in enumerate(pairs)]
@@ -42,9 +43,9 @@ def main() -> None:
             files = [Path(name, f"{size}.{format}") for size in ("small", "large")]
             WRITERS[format](table[: arguments.rows], files[0])
             WRITERS[format](table, files[1])
-            for job, command in COMMANDS.items():
+            for job in arguments.jobs:
                 more = ["--model", arguments.model] if job == "fine-tuning" else []
-                small, large = (measured([*command, file, *more], Path(name, job + file.stem)) for file in files)
+                small, large = (measured([*COMMANDS[job], file, *more], Path(name, job + file.stem)) for file in files)
                 found = {key: [small[key], large[key], large[key] / small[key]] for key in small}
                 print(json.dumps({"job": job, "format": format, **found}), flush=True)
 
