@@ -13,7 +13,6 @@ import optax
 
 import tfm
 from benchmarks.compare import cpu_name
-from tfm.runtime.console import muted
 
 ROWS, LENGTH, MASKED, RATE = 32, 128, 20, 1e-4
 WARM_STEPS, STEPS = 10, 30
@@ -61,7 +60,7 @@ def by_fit(params, data) -> float:
     examples = [jax.tree.map(lambda x, n=n: x[n], data) for n in range(len(data["labels"]))]
     times = []
     options = {"steps": WARM_STEPS + STEPS, "log_every": WARM_STEPS, "learning_rate": RATE, "optimizer": optax.adamw}
-    with tempfile.TemporaryDirectory() as out, muted(True):
+    with tempfile.TemporaryDirectory() as out:
         tfm.fit(loss, params, examples, out=out, callbacks=[lambda _: times.append(time.perf_counter())], **options)
     return (times[-1] - times[0]) / STEPS
 
