@@ -86,6 +86,7 @@ def test_on_names_the_extra_that_it_needs(command, pairs, tmp_path, monkeypatch)
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_a_run_takes_the_least_that_fits_and_makes_the_same_updates(tmp_path, monkeypatch, capsys):
     data, options = toy_pairs(300), QUICK | {"steps": 4, "batch_tokens": 1024, "dropout": 0.1}
 
