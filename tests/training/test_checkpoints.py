@@ -4,9 +4,12 @@ import dataclasses
 
 import numpy as np
 import orbax.checkpoint as ocp
+import pytest
 
 from tests.toy import assert_same
+from tfm.errors import UserError
 from tfm.runtime.paths import as_path
+from tfm.training import orbax_layout
 from tfm.training.checkpoints import Checkpoints, Progress
 
 STATE = {"step": np.array(3, np.int32), "params": {"a": np.float32([[1, 2, 3]]), "b": {"c": np.float32([4, 5])}}}
@@ -29,3 +32,24 @@ def test_we_read_what_orbax_saves(tmp_path):
     ours = Checkpoints(as_path(tmp_path))
     assert (ours.steps(), ours.progress()) == ([3], PROGRESS)
     assert_same(ours.restore(3, STATE), STATE)
+
+
+def test_a_failed_save_is_cleared_away_and_names_its_own_cause_even_if_that_fails(tmp_path, monkeypatch):
+    def write(path, *_):
+        path.with_name(path.name + orbax_layout.UNFINISHED).mkdir(exist_ok=True)
+        raise ValueError("a long story: No space left on device")
+
+    def remove(path):
+        raise OSError("Directory not empty")
+
+    def save():
+        checkpoints = Checkpoints(as_path(tmp_path))
+        checkpoints.save({}, Progress(1))
+        with pytest.raises(UserError, match="No space left on device; mend that"):
+            checkpoints.wait()
+
+    monkeypatch.setattr(orbax_layout, "write", write)
+    save()
+    assert list(tmp_path.iterdir()) == []
+    monkeypatch.setattr(orbax_layout, "remove", remove)
+    save()

@@ -142,7 +142,7 @@ def test_a_save_that_finds_no_room_gets_one_line(tmp_path):
     (said,) = finish(start(["-c", LIMITED, *arguments], 1, JAX_ENABLE_COMPILATION_CACHE="false"), status=1)
     *_, validation, error = said.splitlines()
     assert (validation.startswith("validation at step 1"), "File too large" in error) == (True, True), said
-    assert os.listdir(tmp_path / "run/checkpoints") == []
+    assert not (tmp_path / "run/checkpoints/1").exists()
 
 
 def test_a_user_without_a_home_has_a_cache(monkeypatch):

@@ -1,5 +1,6 @@
 """A run's checkpoints. Their folder keeps the latest ones and the best, each named by its step."""
 
+import contextlib
 import dataclasses
 import math
 import re
@@ -132,11 +133,12 @@ class Checkpoints:
         tidy = self.tidy if jax.process_count() == 1 else lambda: None
         try:
             tidy()
-            try:
-                orbax_layout.write(path, state, dataclasses.asdict(progress))
-            finally:
-                tidy()  # after a failure too, or a full disk would stay full
+            orbax_layout.write(path, state, dataclasses.asdict(progress))
+            tidy()
         except Exception as error:
+            # A full disk should not stay full. If Orbax is still writing there, the next save removes the rest.
+            with contextlib.suppress(OSError, UserError):
+                tidy()
             raise UserError(f"cannot save {path}: {_cause(error)}; mend that, and run the same command") from None
 
 
