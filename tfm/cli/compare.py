@@ -1,10 +1,9 @@
 """`tfm compare`."""
 
 import argparse
-import unicodedata
 
 from tfm.errors import UserError
-from tfm.runtime.console import printable, say
+from tfm.runtime.console import display_width, printable, say
 from tfm.runtime.paths import replacing
 from tfm.tasks.comparing import best_scores, differing_settings, short_names
 from tfm.training.run import Run
@@ -20,10 +19,12 @@ def run(a: argparse.Namespace) -> None:
     settings, scores = differing_settings(runs), best_scores(runs)
     rows = [["", *short_names(a.runs)], *([name, *values] for name, values in (settings | scores).items())]
     rows = [list(map(printable, row)) for row in rows]
-    widths = [max(map(_columns, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print(
-            "  ".join(cell + " " * (width - _columns(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
+            "  ".join(
+                cell + " " * (width - display_width(cell)) for cell, width in zip(row, widths, strict=True)
+            ).rstrip()
         )
     if a.out:
         from tfm import plots  # slow to import
@@ -33,8 +34,3 @@ def run(a: argparse.Namespace) -> None:
         with replacing(a.out) as partial:
             plots.curves(*a.runs).savefig(partial)
         say(f"wrote {a.out}")
-
-
-def _columns(text: str) -> int:
-    """That it takes in a terminal, where a Chinese character takes two."""
-    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)

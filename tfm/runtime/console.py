@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import sys
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 
@@ -46,3 +47,8 @@ def listed(names: Sequence[str], most: int) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def display_width(text: str) -> int:
+    """In columns, of which a Chinese character takes two."""
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)

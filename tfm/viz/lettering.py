@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib import font_manager
 
-from tfm.runtime.console import warn
+from tfm.runtime.console import display_width, warn
 
 # Tried before any other, since a Japanese or Korean font has Han characters too, in other shapes.
 CHINESE_FONTS = ("Noto Sans CJK SC", "Source Han Sans SC", "PingFang SC", "Microsoft YaHei", "WenQuanYi Micro Hei")
@@ -38,7 +38,7 @@ class Lettering:
 
     def inches(self, labels: Iterable[str]) -> float:
         """About the width of the longest."""
-        widths = (sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in self(label)) for label in labels)
+        widths = (display_width(self(label)) for label in labels)
         return 0.08 * max(widths, default=0)
 
 
