@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.turns import our_turn, torch_setups, torch_turn
 from tfm.data.datasets.batches import evaluation_batches
 from tfm.data.readers.documents import Documents
-from tfm.interop.bert_names import FIELDS
+from tfm.interop.bert import BertLayout
 from tfm.models.bert import CLASSIC
 from tfm.tasks.masked_lm.runs import prepare
 from tfm.tasks.request import Request
@@ -62,7 +62,7 @@ def torch_model(ours):
     import torch
     import transformers
 
-    fields = {theirs: getattr(ours, name) for name, theirs in FIELDS["bert"].items()}
+    fields = {theirs: getattr(ours, name) for name, theirs in BertLayout.fields.items()}
     fields["hidden_act"] = ours.activation.replace("gelu_new", "gelu_pytorch_tanh")
     config = transformers.BertConfig(**fields, attention_probs_dropout_prob=0.0, attn_implementation="sdpa")
 

@@ -10,7 +10,7 @@ from tfm.families import BY_TASK, resolve
 @pytest.mark.parametrize("family", BY_TASK.values(), ids=BY_TASK)
 def test_each_row_names_things_that_exist_and_belong_together(family):
     assert all(resolve(name) for name in (family.module, family.tokenizer, family.model, family.prepare))
-    assert all(resolve(name) for name in (family.published, family.classic) if name)
+    assert not family.classic or resolve(family.classic)
     presets = resolve(family.presets)
     assert {type(preset.model) for preset in presets.values()} == {resolve(family.config)}
     assert set(family.unused) - {"weights"} <= {name for config in presets["tiny"] for name in config.names()}

@@ -140,7 +140,7 @@ def pretrain(
 
 @_configurable
 def finetune(
-    kind: Literal["classify", "regress", "tag", "qa", "choose"],
+    kind: Literal["classify", "regress", "tag", "qa", "choose", "embed"],
     model: PathLike | Model,
     train: Data,
     valid: Data | None = None,
@@ -162,8 +162,8 @@ def finetune(
     """Fine-tunes `model`, and returns it with its best weights. The arguments are the flags of `tfm finetune`.
 
     `train` and `valid` may also be tables in memory, or tuples: (text, label), (text, text, label), (words, tags),
-    (question, context, answer) or (context, choice, choice, ..., label). `out`, `attend` and `block` work as in
-    `tfm.train`.
+    (question, context, answer), (context, choice, choice, ..., label) or (text, its match). `out`, `attend` and
+    `block` work as in `tfm.train`.
     """
     started = time.monotonic()
     overrides = (model._overrides if isinstance(model, Model) else {}) | as_overrides(attend, block)

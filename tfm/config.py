@@ -2,11 +2,12 @@
 
 import dataclasses
 import difflib
+import functools
 import math
 import numbers
 import types
 import typing
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -19,6 +20,11 @@ def option(default: Any, help: str, **limits: float) -> Any:
     return dataclasses.field(default=default, metadata={"help": help, **limits})
 
 
+def internal(default: Any, **limits: float) -> Any:
+    """A config field that is stored with a run and is no flag: only a preset or a published model sets it."""
+    return dataclasses.field(default=default, metadata=limits)
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -26,7 +32,7 @@ def flag(name: str) -> str:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
     def __post_init__(self) -> None:
-        hints = typing.get_type_hints(type(self))
+        hints = _hints(type(self))
         for field in dataclasses.fields(self):
             value = _typed(field.name, getattr(self, field.name), hints[field.name])
             object.__setattr__(self, field.name, value)
@@ -44,7 +50,7 @@ class Config:
         A field that an older run lacks has its class's default, which is how things were before it was added. Older
         runs may also hold any value in place of a boolean.
         """
-        hints, known = typing.get_type_hints(cls), {name: values[name] for name in cls.names() if name in values}
+        hints, known = _hints(cls), {name: values[name] for name in cls.names() if name in values}
         for name, value in known.items():
             if hints[name] is bool or (without_none(hints[name]) is bool and value is not None):
                 known[name] = bool(value)
@@ -53,6 +59,10 @@ class Config:
     @classmethod
     def names(cls) -> list[str]:
         return [field.name for field in dataclasses.fields(cls)]
+
+
+# Reading them is slow, and each block of a model makes a config.
+_hints: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def refuse_unknown(options: Mapping[str, Any], *configs: type[Config]) -> None:

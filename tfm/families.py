@@ -17,9 +17,7 @@ class Family(NamedTuple):
     model: str  # what `tfm.load` returns. It also exports
     presets: str
     prepare: str  # from data and a `Request` to a `Job`
-    published: str | None = None  # the module that reads Hugging Face's layout
-    model_types: tuple[str, ...] = ()  # that it reads, as that layout names them
-    published_heads: bool = False  # whether a task's head may come with them
+    published: bool = False  # whether it has a recipe of that name, to go on from a published model
     classic: str | None = None  # what --classic sets
     unused: tuple[str, ...] = ()  # the shared options that do not apply
     finetuning: Mapping[str, Any] = {}  # the options that fine-tuning it has by default
@@ -44,10 +42,11 @@ TRANSLATOR = Family(
     summary="an encoder and a decoder",
     module="models.seq2seq:Seq2Seq",
     config="models.seq2seq:Seq2SeqConfig",
-    tokenizer="data.tokenizers.sentence_piece:SentencePiece",
+    tokenizer="data.tokenizers.kinds:ForTranslators",
     model="inference.translator:Translator",
     presets="tasks.translate.presets:PRESETS",
     prepare="tasks.translate.runs:prepare",
+    published=True,
 )
 # By the name that `tfm pretrain` takes.
 BACKBONES = {
@@ -56,13 +55,11 @@ BACKBONES = {
         summary="masked LM and next-sentence prediction",
         module="models.bert:Bert",
         config="models.bert:BertConfig",
-        tokenizer="data.tokenizers.wordpiece:WordPiece",
+        tokenizer="data.tokenizers.kinds:ForEncoders",
         model="inference.encoder:Encoder",
         presets="tasks.masked_lm.presets:PRESETS",
         prepare="tasks.masked_lm.runs:prepare",
-        published="interop.bert",
-        model_types=("bert", "distilbert", "roformer"),
-        published_heads=True,
+        published=True,
         classic="models.bert:CLASSIC",
     ),
     "gpt": Family(
@@ -74,8 +71,7 @@ BACKBONES = {
         model="inference.language_models:Generator",
         presets="tasks.language_model.presets:GPT_PRESETS",
         prepare="tasks.language_model.runs:prepare_gpt",
-        published="interop.gpt2",
-        model_types=("gpt2",),
+        published=True,
         finetuning={"lm_weight": 0.5, "both_orders": True},
     ),
     "elmo": Family(

@@ -6,7 +6,6 @@ It stands apart from `api.py`, and imports a kind's code where it is needed, so 
 from os import PathLike as FileName
 from typing import Any
 
-from tfm.data.readers.text import read_json
 from tfm.errors import UserError
 from tfm.families import BACKBONES, BY_TASK, resolve
 from tfm.inference.model import Model
@@ -16,7 +15,7 @@ from tfm.layers.block import Block
 from tfm.models.heads import HEAD
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import Precision, default_precision
-from tfm.runtime.paths import PathLike, as_path, for_users, on_disk
+from tfm.runtime.paths import PathLike, as_path, files_in, for_users, is_remote, on_disk
 from tfm.training.own_parts import require_overrides
 from tfm.training.run import Checkpoint, Run, as_checkpoint
 from tfm.training.saved import read_saved
@@ -92,36 +91,32 @@ def _from_run(run: Run, overrides: Overrides, checkpoint: Checkpoint, dtype: Pre
         return with_params(saved or kind._stored_params(module, run, checkpoint))
 
     from tfm.inference.network import make_network
-    from tfm.inference.predictor import Predictor
     from tfm.inference.problems.kinds import PROBLEMS
 
     problem = PROBLEMS[settings["task"]].with_options(settings["facts"], settings["options"], tokenizer, limits)
     params = (saved or run.params(make_network(module, problem).init, checkpoint))["params"]
-    head = params.pop(HEAD)
-    return Predictor(with_params({"params": params}), problem, head)
+    head = params.pop(HEAD, {})
+    return _with_head(with_params({"params": params}), problem, head)
 
 
 def _published(name: PathLike, revision: str | None, dtype: Precision) -> Model:
-    from tfm.inference.predictor import Predictor
     from tfm.inference.problems.kinds import problem_of
-    from tfm.interop import huggingface
-    from tfm.interop.heads import read_head
+    from tfm.interop import hub, huggingface
 
-    folder = huggingface.find(name, revision)
-    with on_disk(folder, huggingface.FILES) as local:
-        model_type = read_json(local / "config.json").get("model_type")
-        # BERT's reader says which types are known.
-        family = next((row for row in BACKBONES.values() if model_type in row.model_types), BACKBONES["bert"])
-        config, params = resolve(family.published or "").read(local)
-        tokenizer = resolve(family.tokenizer).load(local)
-        length = huggingface.read_length(local, config.max_length)
-        head = read_head(local, config.width) if family.published_heads else None
-    if len(tokenizer) > config.vocab_size:
-        raise UserError(f"{name} has {len(tokenizer)} pieces in its tokenizer, and only {config.vocab_size} embeddings")
-    module = resolve(family.module)(config, dtype)
-    backbone = resolve(family.model)(module, params, tokenizer, length, for_users(folder), "published")
+    folder = hub.find(name, revision)
+    with on_disk(folder, hub.needed(files_in(folder)) if is_remote(folder) else None) as local:
+        found = huggingface.read(local)
+    family, head = BY_TASK[found.task], found.head
+    kind, module = resolve(family.model), resolve(family.module)(found.config, dtype)
+    model = kind(module, found.params, found.tokenizer, kind._published_limits(found), for_users(folder), "published")
     if not head:
-        return backbone
-    return Predictor(
-        backbone, problem_of(head).with_options(head.metadata, head.options, tokenizer, length), head.params
-    )
+        return model
+    problem = problem_of(head).with_options(head.metadata, head.options, found.tokenizer, found.length)
+    return _with_head(model, problem, head.params)
+
+
+def _with_head(backbone: Any, problem: Any, head: Params) -> Model:
+    from tfm.inference.predictor import Predictor
+    from tfm.inference.sentence_encoder import SentenceEncoder
+
+    return (SentenceEncoder if problem.head == "vector" else Predictor)(backbone, problem, head)

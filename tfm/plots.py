@@ -16,7 +16,7 @@ from tfm.inference.searcher import SearchConfig
 from tfm.inference.translator import Translator
 from tfm.layers.attention import Mask
 from tfm.layers.config import TransformerConfig
-from tfm.layers.positions import alibi, rotate, sinusoids
+from tfm.layers.positions import alibi, relative_bias, rotate, sinusoids
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path
 from tfm.tasks.comparing import short_names
@@ -60,28 +60,37 @@ def mask(mask: Mask) -> Figure:
 
 
 def positions(module: Any, params: Params | None = None, *, length: int | None = None) -> Figure:
-    """How a module tells its positions apart: all, or the first `length`. Only learned positions need the `params`."""
+    """How a module tells its positions apart: all, or the first `length`. Learned ones need the `params`."""
     if not isinstance(config := getattr(module, "config", None), TransformerConfig):
         raise UserError("this plot needs a module such as tfm.Bert; for a loaded model, give its .module and .params")
     length, most = config.max_length if length is None else length, min(config.max_length, MOST_POSITIONS)
     if not 2 <= length <= most:
         raise UserError(f"cannot draw {length} positions of this model; give a length from 2 to {most}")
     indices = jnp.arange(length)[None]
-    if config.positions == "alibi":
-        by_distance = np.asarray(alibi(indices[:, :1], indices, config.heads))[0, :, 0]
-        first_head = by_distance[0][np.abs(np.asarray(indices - indices.T))]
-        return plot_positions(
-            Panel(by_distance, "ALiBi: added to the score", "head", "distance"), Panel(first_head, "in head 0")
-        )
+    if config.positions in ("learned", "relative") and params is None:
+        raise UserError(f"{config.positions} positions are among a model's weights; give its params too")
+    weights = params["params"] if params else {}
+    if config.biases_scores:
+        if config.positions == "alibi":
+            bias, title = alibi(indices, indices, config.heads), "ALiBi: added to the score"
+        else:
+            stack = "encoder" if "encoder" in weights else "decoder"
+            learned, causal = weights[stack]["relative_bias"], stack == "decoder"
+            bias = relative_bias(learned, indices, indices, causal, config.bucket_distance)
+            title = "relative: added to an earlier key's score"
+        (heads,) = np.asarray(bias)
+        return plot_positions(Panel(heads[:, :, 0], title, "head", "distance"), Panel(heads[0], "in head 0"))
     if config.positions == "rope":
-        table = np.asarray(rotate(jnp.ones((1, length, 1, config.head_width)), indices, length))[0, :, 0]
+        ones = jnp.ones((1, length, 1, config.head_width))
+        table = np.asarray(rotate(ones, indices, length, config.rope_base, config.interleaved))[0, :, 0]
         title = "RoPE: a query or key of ones, turned"
     elif config.positions == "sinusoidal":
-        table, title = sinusoids(length, config.width), "sinusoids: added to the embedding"
-    elif params is None:
-        raise UserError("learned positions are among a model's weights; give its params too")
+        table, title = (
+            sinusoids(length, config.width, interleaved=config.interleaved),
+            "sinusoids: added to the embedding",
+        )
     else:
-        table = np.asarray(params["params"]["embedding"]["positions"])[:length]
+        table = np.asarray(weights["embedding"]["positions"])[:length]
         title = "learned: added to the embedding"
     return plot_positions(Panel(table, title, columns="feature"), Panel(table @ table.T, "dot products of the rows"))
 

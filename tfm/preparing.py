@@ -16,7 +16,6 @@ from tfm.runtime.paths import PathLike
 from tfm.tasks.jobs import Job
 from tfm.tasks.request import Request
 from tfm.training.config import TrainingConfig
-from tfm.training.run import Run
 
 Data = PathLike | Iterable[Any]
 
@@ -84,8 +83,6 @@ def _backbone(kind: str) -> Family:
 
 def _start(family: Family, request: Request) -> Model:
     """The model that --init names, without any fine-tuned head."""
-    if family is TRANSLATOR:  # none is published, so the Hub is not asked
-        Run(getattr(request.init, "folder", request.init) or "").require_task(family.task)
     model = _opened(request.init or "", request)
     wanted = resolve(family.model)
     backbone = getattr(model, "_backbone", model)

@@ -27,7 +27,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         model: PathLike | Pretrained,
         *,
         layers: Sequence[int] | int = (-1,),
-        pooling: Pooling = "mean",
+        pooling: Pooling | None = None,
         batch_size: int = 32,
     ) -> None:
         self.model, self.layers, self.pooling, self.batch_size = model, layers, pooling, batch_size

@@ -10,7 +10,8 @@ from tfm.data.datasets.corpus import Corpus
 from tfm.data.datasets.masking import MaskedRows
 from tfm.data.datasets.passages import survey
 from tfm.data.datasets.spans import Examples
-from tfm.interop.bert_names import tensor_name
+from tfm.interop.huggingface import LAYOUTS
+from tfm.interop.layout import tensor_name
 from tfm.tasks.masked_lm.presets import PRESETS
 from tfm.tasks.masked_lm.task import MaskedLMTask
 
@@ -107,5 +108,6 @@ def test_the_loss_and_its_gradients_on_packed_rows_equal_transformers_on_single_
 
     assert value == pytest.approx(total.item(), rel=1e-5)
     ours = flatten_dict(gradients["params"], sep="/")
-    theirs = {path: peer.get_parameter(tensor_name(path, "bert")).grad.numpy() for path in ours}
+    names = LAYOUTS["bert"].names(encoder.module.config)
+    theirs = {path: peer.get_parameter(tensor_name(names, path)[0]).grad.numpy() for path in ours}
     assert_close(ours, {path: x.T if path.endswith("kernel") else x for path, x in theirs.items()}, 1e-4)

@@ -54,9 +54,9 @@ def test_a_missing_tensor_is_named(folder, missing):
     [
         ({"hidden_size": 32}, "has the shape"),
         ({"num_hidden_layers": 1}, "more layers"),
-        ({"model_type": "roberta"}, "a roberta model"),
+        ({"model_type": "deberta"}, "a deberta model"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type"),
-        ({"hidden_act": "swish"}, "swish"),
+        ({"hidden_act": "mish"}, "hidden_act = mish"),
     ],
 )
 def test_a_config_that_we_would_compute_wrongly_is_refused(folder, change, message):

@@ -21,7 +21,7 @@ NEEDS = {
     "generate": "a GPT",
     "fill_mask": "a BERT",
     "nearest": "word vectors",
-    "predict": "a head for one label or number, as tfm finetune trains",
+    "predict": "a head for labels or a number, as tfm finetune trains",
 }
 
 
@@ -54,9 +54,14 @@ def add_config(
     group = parser.add_argument_group(title)
     hints = typing.get_type_hints(type(defaults))
     for field in dataclasses.fields(defaults):
-        if field.name not in skip:
+        if field.name not in skip and "help" in field.metadata:
             hint, default = without_none(hints[field.name]), getattr(defaults, field.name)
-            kind: dict[str, Any] = {"type": hint, "metavar": {int: "N", float: "X"}.get(hint, "NAME")}
+            kind: dict[str, Any] = {
+                "type": hint,
+                "metavar": {int: "N", float: "X"}.get(
+                    hint, "TEXT" if field.name in ("prefix", "label_separator") else "NAME"
+                ),
+            }
             if typing.get_origin(hint) is Literal:
                 kind = {"choices": typing.get_args(hint)}
             elif hint is bool:
@@ -100,6 +105,11 @@ def add_batch_size(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--batch-size", type=int, default=32, metavar="N", help="Lines computed together on each device. [32]"
     )
+
+
+def add_prefix(parser: argparse._ActionsContainer) -> None:
+    help = "Words to put before each source, which tell a T5 its task; a run's own if not set."
+    parser.add_argument("--prefix", metavar="TEXT", help=help)
 
 
 def add_documents(parser: argparse._ActionsContainer) -> None:

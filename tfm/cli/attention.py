@@ -2,7 +2,8 @@
 
 import argparse
 
-from tfm.cli.arguments import add_model, load_model
+from tfm.cli.arguments import add_model, add_prefix, load_model
+from tfm.errors import UserError
 from tfm.runtime.console import say
 from tfm.viz.attention import require_savable
 
@@ -15,10 +16,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TEXT",
         help="An encoder's text B, or a translator's target in place of its own translation.",
     )
+    add_prefix(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="The page as .html, or heat maps as .png or .svg.")
 
 
 def run(a: argparse.Namespace) -> None:
     require_savable(a.out)
-    load_model(a, "attention").attention(a.text, a.second).save(a.out)
+    model = load_model(a, "attention")
+    options = {} if a.prefix is None else {"prefix": a.prefix}
+    if options and not hasattr(model, "translate"):
+        raise UserError(f"--prefix does not apply to the kind of model in {a.model}")
+    model.attention(a.text, a.second, **options).save(a.out)
     say(f"wrote {a.out}")

@@ -10,12 +10,13 @@ from tfm.cli.arguments import (
     add_format,
     add_label_columns,
     add_model,
+    add_prefix,
     add_repeatable,
     add_tfds,
     given,
     load_model,
 )
-from tfm.cli.predict import add_window_options, window_options
+from tfm.cli.predict import add_head_options, head_options
 from tfm.config import flag
 from tfm.data.readers.files import Format
 from tfm.data.readers.tfds import open_tfds
@@ -33,14 +34,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_repeatable(parser, "--data", "Pairs, raw text or labelled data, as in training.", metavar="PATH")
     add_tfds(parser)
     parser.add_argument("--split", metavar="NAME", help="Of that data set. [test]")
+    parser.add_argument(
+        "--predictions", metavar="F.jsonl", help="Of a translator or a fine-tuned model: gets each example's answer."
+    )
     add_format(parser)
     add_documents(parser.add_argument_group("for BERT, GPT and ELMo, which take --text-columns too"))
     add_label_columns(parser.add_argument_group("for a fine-tuned model, or word vectors"))
-    add_window_options(parser)
+    add_head_options(parser)
     translator = parser.add_argument_group("for a translator")
     add_repeatable(translator, "--source", "A sentence a line, in place of --data.", several=False)
     add_repeatable(translator, "--target", "Their reference translations, line for line.", several=False)
     add_columns(translator)
+    add_prefix(translator)
     add_config(parser, "a translator's search", SearchConfig(), skip=("n_best",))
 
 
@@ -48,23 +53,23 @@ def run(a: argparse.Namespace) -> None:
     if bool(a.data) + bool(a.source or a.target) + bool(a.tfds) != 1 or (a.split and not a.tfds):
         raise UserError("give either --data, or --source and --target, or --tfds with its --split and --languages")
     model = load_model(a, "evaluate")
-    searching, windows, format = given(a, SearchConfig), window_options(a), given(a, Format)
-    pairs = ("tfds", "languages", "source", "target", "columns", *searching)
+    searching, adjusted, format = given(a, SearchConfig), head_options(a), given(a, Format)
+    pairs = ("tfds", "languages", "source", "target", "columns", "prefix", *searching)
     table = ("text_columns", "label_column", "header")
-    everything = {*pairs, *table, *windows, "documents", "ignore_label"}
+    everything = {*pairs, *table, *adjusted, "documents", "ignore_label", "predictions"}
 
     def taken(*names: str) -> dict[str, Any]:
         _refuse(a, everything - set(names))
         return {name: getattr(a, name) for name in names if name in a} | format
 
     if isinstance(model, Translator):
-        options = taken(*pairs)
+        options = taken(*pairs, "predictions")
         if options.pop("tfds"):
             languages = options.pop("languages") or Run(a.model).settings().get("languages", ())
             a.data, _ = open_tfds(a.tfds, languages, a.split or "test")
         scores = model.evaluate(pairs=a.data, **options)
     elif isinstance(model, Predictor):
-        scores = model.evaluate(a.data, **taken(*table, "ignore_label", "batch_size", *windows))
+        scores = model.evaluate(a.data, **taken(*table, "ignore_label", "batch_size", "predictions", *adjusted))
     elif isinstance(model, WordVectors):
         scores = model.evaluate(a.data, **taken(*table))
     elif a.tfds:

@@ -3,6 +3,7 @@
 import argparse
 
 from tfm.cli.arguments import add_batch_size, add_input, add_model, input_chunks, load_model
+from tfm.data.tokenizers.pipeline import MASK
 from tfm.runtime.console import json_line, printable
 
 
@@ -16,14 +17,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(a: argparse.Namespace) -> None:
     encoder = load_model(a, "fill_mask")
+    encoder._require_head()
+    (own_mask,) = encoder.tokenizer.pieces([encoder.tokenizer.mask_id])
     for lines in input_chunks(a):
         for line, masks in zip(lines, encoder.fill_mask(lines, top_k=a.top_k, batch_size=a.batch_size), strict=True):
-            print(json_line(masks) if a.json else printable(_filled(line, [guesses[0]["token"] for guesses in masks])))
+            best = [guesses[0]["token"] for guesses in masks]
+            print(json_line(masks) if a.json else printable(_filled(line.replace(own_mask, MASK), best)))
         print(end="", flush=True)
 
 
 def _filled(line: str, tokens: list[str]) -> str:
-    text, *following = line.split("[MASK]")
+    """A token may start with ##, which joins it to the word before, or with a space of its own."""
+    text, *following = line.split(MASK)
     for token, after in zip(tokens, following, strict=True):
-        text = (text.rstrip() + token[2:] if token.startswith("##") else text + token) + after
+        if token.startswith("##"):
+            text = text.rstrip() + token[2:]
+        else:
+            text += token if text[-1:].strip() else token.lstrip()
+        text += after
     return text

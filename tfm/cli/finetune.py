@@ -19,6 +19,7 @@ SUMMARIES = {
     "tag": "a tag for each word, from CoNLL columns or CoNLL-U",
     "qa": "the span of a context that answers a question, from SQuAD's JSON",
     "choose": "the right choice for a context, from a table",
+    "embed": "vectors for search, from a table of texts that belong together",
 }
 
 

@@ -3,33 +3,38 @@
 import argparse
 from typing import Any
 
-from tfm.cli.arguments import add_batch_size, add_config, add_input, add_model, given, input_chunks, load_model
+from tfm.cli.arguments import add_batch_size, add_config, add_input, add_model, input_chunks, load_model
+from tfm.config import Config
+from tfm.inference.problems.classify import ClassifyingConfig
 from tfm.inference.problems.qa import Answering, AnsweringConfig
 from tfm.runtime.console import json_line
 
-
-def add_window_options(parser: argparse.ArgumentParser) -> None:
-    others = tuple(name for name in AnsweringConfig.names() if name not in Answering.adjustable)
-    add_config(
-        parser, "windows (as in training if not set; all but --length are for qa)", AnsweringConfig(), others, False
-    )
+_ADJUSTABLE: dict[str, tuple[type[Config], tuple[str, ...]]] = {
+    "windows (as in training if not set; all but --length are for qa)": (AnsweringConfig, Answering.adjustable),
+    "several labels (as in training if not set)": (ClassifyingConfig, ("threshold", "label_separator")),
+}
 
 
-def window_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name, value in given(arguments, AnsweringConfig).items() if name in Answering.adjustable}
+def add_head_options(parser: argparse.ArgumentParser) -> None:
+    for title, (config, names) in _ADJUSTABLE.items():
+        add_config(parser, title, config(), tuple(name for name in config.names() if name not in names), False)
+
+
+def head_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for _, names in _ADJUSTABLE.values() for name in names if name in arguments}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_input(parser)
     add_batch_size(parser)
-    add_window_options(parser)
+    add_head_options(parser)
 
 
 def run(a: argparse.Namespace) -> None:
     predictor, done = load_model(a, "predict"), 0
     for lines in input_chunks(a):
-        for prediction in predictor._predict_from(done + 1, lines, a.batch_size, window_options(a)):
+        for prediction in predictor._predict_from(done + 1, lines, a.batch_size, head_options(a)):
             print(json_line(prediction))
         print(end="", flush=True)
         done += len(lines)

@@ -85,7 +85,10 @@ def side_by_side(
     ones = jnp.ones_like(ids)
     tokens = Tokens(ids, ones, positions[:, None] * ones)
     mask = Ancestry(ones, ones, visible=visible)
-    return tokens, Cache([Writer(layer, offset) for layer in layers], mask, _key_indices(layers))
+    # The cache is a ring with a place for each beam at each step, so a key's age tells its position.
+    beam, places = ids.shape[1], _key_indices(layers)
+    ages = (offset // beam - places // beam) % (places.shape[1] // beam)
+    return tokens, Cache([Writer(layer, offset) for layer in layers], mask, positions[:, None] - ages)
 
 
 def _key_indices(layers: Sequence[HeadsFirst]) -> Int[Array, "1 keys"]:

@@ -1,13 +1,13 @@
 """Reads the attention weights out of a model, for one text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from tfm.data.datasets.buckets import length_buckets
-from tfm.data.tokenizers.sentence_piece import SentencePiece
+from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.errors import UserError
 from tfm.models.seq2seq import Seq2Seq
 from tfm.runtime.devices import Params
@@ -19,9 +19,9 @@ def stack_attention(
     module: Any, params: Params, tokenizer: Any, length: int, text: str, second: str | None = None
 ) -> Attention:
     """Of a model with one stack, on a text or a pair. `length` is the most tokens that it takes."""
-    config, texts = module.config, [encode(tokenizer, text)]
+    config, texts = module.config, [encode(tokenizer.encode_all, text)]
     if second is not None:
-        texts.append(encode(tokenizer, second, "second text"))
+        texts.append(encode(tokenizer.encode_all, second, "second text"))
     segment = tokenizer.add_special_tokens(*texts)
     size, pieces = len(segment.ids), tokenizer.pieces(segment.ids)
     require_showable([(config.layers, config.heads, size, size)])
@@ -36,7 +36,7 @@ def stack_attention(
 
 
 def translation_attention(
-    module: Seq2Seq, params: Params, tokenizer: SentencePiece, source: list[int], target: list[int]
+    module: Seq2Seq, params: Params, tokenizer: TranslatorTokenizer, source: list[int], target: list[int]
 ) -> Attention:
     """Of the decoder as it writes the ids of `target`, each after reading those before it.
 
@@ -72,14 +72,14 @@ def stack_weights(
     return np.stack([np.asarray(weights)[0, :, :queries, :keys] for (weights,) in calls])
 
 
-def encode(tokenizer: Any, text: str, name: str = "text") -> list[int]:
+def encode(encode_all: Callable[[list[str]], list[list[int]]], text: str, name: str = "text") -> list[int]:
     if not isinstance(text, str):
         raise UserError(f"the {name} must be one string, not a {type(text).__name__}")
     try:
         text.encode()
     except UnicodeEncodeError:
         raise UserError(f"the {name} is not valid Unicode; give it as UTF-8") from None
-    if not (ids := tokenizer.encode(text.strip())):
+    if not (ids := encode_all([text.strip()])[0]):
         raise UserError(f"the {name} is empty; give a few words")
     return ids
 

@@ -16,6 +16,7 @@ from tfm.runtime.devices import Params, over_rows, replicated
 from tfm.runtime.target import Target
 
 Start = Callable[[Params, WindowBatch], Callable[[], np.ndarray]]  # as `ByRows.start`
+LONG_ROW = 512  # a batch of longer rows has fewer, since attention takes memory by the square of a row
 
 
 class ByRows:
@@ -76,7 +77,8 @@ def run_rows(
     """`function` gives an output at each place. `batch_size` counts the windows on a device, roughly."""
     require_batch_size(batch_size)
     share = min(1, batch_size * jax.local_device_count() / len(rows.windows))
-    batches, params = evaluation_batches(rows, power_of_two(len(rows) * share), 1), replicated(params)
+    fitting = jax.local_device_count() * max(1, batch_size * LONG_ROW**2 // rows.row_tokens**2)
+    batches, params = evaluation_batches(rows, min(power_of_two(len(rows) * share), fitting), 1), replicated(params)
     # With `valid` for targets, one program serves any labels.
     started = ((batch, function(params, batch._replace(targets=batch.valid))) for batch in batches)
     outputs: list[np.ndarray] = []

@@ -21,7 +21,7 @@ from tfm.inference.batching import ByRows, run_windows
 from tfm.inference.masked_examples import draw_examples
 from tfm.inference.objectives import bert_scores, bert_sums, bert_weights
 from tfm.inference.pretrained import Pretrained
-from tfm.interop import bert
+from tfm.interop import huggingface
 from tfm.interop.heads import PublishedHead
 from tfm.layers.pooling import gather
 from tfm.models.bert import Bert, init_bert, trained_heads
@@ -68,7 +68,7 @@ class Encoder(Pretrained):
         return windows
 
     def _guesses(self, scores: np.ndarray, ids: np.ndarray) -> list[dict[str, Any]]:
-        pieces = self.tokenizer.pieces(ids.astype(int))
+        pieces = self.tokenizer.words_of(ids.astype(int))
         return [{"token": token, "score": score} for token, score in zip(pieces, scores.tolist(), strict=True)]
 
     def _score(self, paragraphs: Paragraphs) -> dict[str, Any]:
@@ -100,9 +100,9 @@ class Encoder(Pretrained):
         """Writes a folder that transformers' `AutoModel` and `AutoTokenizer` load."""
         self._require_bert("transformers has no class for with its head")
         self._require_format(format, "huggingface")
-        if obstacles := bert.obstacles(self.module.config, list(self._overrides)):
-            raise UserError(f"transformers has no class for a model with {' and '.join(obstacles)}")
-        bert.write(as_path(out), self.module.config, self.params, self.tokenizer, self._length, self._head())
+        config = self.module.config
+        model = huggingface.Published(self._task, config, self.params, self.tokenizer, self._length, self._head())
+        huggingface.write(as_path(out), model, self._overrides)
 
     @classmethod
     def _stored_params(cls, module: Bert, run: Run, checkpoint: Checkpoint) -> Params:

@@ -15,11 +15,10 @@ from tfm.data.readers.documents import Paragraphs
 from tfm.data.readers.text import as_lines
 from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.data.tokenizers.lexicon import CharacterEncoder
-from tfm.errors import UserError
 from tfm.inference.objectives import language_scores, language_sums, language_weights
 from tfm.inference.pretrained import Pretrained
 from tfm.inference.sampler import SamplingConfig, continuations
-from tfm.interop import gpt2
+from tfm.interop import huggingface
 from tfm.kernels.choice import for_inference
 from tfm.runtime.paths import PathLike, as_path, scratch_folder
 from tfm.runtime.target import Target
@@ -72,9 +71,8 @@ class Generator(LanguageModel):
     def export(self, out: PathLike, *, format: Literal["huggingface"] = "huggingface") -> None:
         """Writes a folder that transformers' `AutoModelForCausalLM` and `AutoTokenizer` load."""
         self._require_format(format, "huggingface")
-        if obstacles := gpt2.obstacles(self.module.config, list(self._overrides)):
-            raise UserError(f"transformers has no class for a model with {' and '.join(obstacles)}")
-        gpt2.write(as_path(out), self.module.config, self.params, self.tokenizer, self._length)
+        model = huggingface.Published(self._task, self.module.config, self.params, self.tokenizer, self._length)
+        huggingface.write(as_path(out), model, self._overrides)
 
     def _generate_from(self, first: int, prompts: list[str], config: SamplingConfig) -> list[str]:
         encoded = self._encode(prompts, "only the end of each is read")

@@ -11,7 +11,7 @@ from tfm.data.datasets.masking import PAPER_RATE, MaskedBatch, MaskedRows
 from tfm.data.datasets.passages import survey
 from tfm.data.datasets.spans import Examples
 from tfm.data.readers.documents import Documents
-from tfm.data.tokenizers.wordpiece import WordPiece
+from tfm.data.tokenizers.protocol import EncoderTokenizer
 from tfm.errors import UserError
 from tfm.runtime.paths import PathLike, scratch_folder
 from tfm.training.run import Run
@@ -20,7 +20,7 @@ _PAPER: dict[str, Any] = {"length": None, "nsp": True, "mask_rate": PAPER_RATE, 
 
 
 def draw_examples(
-    folder: PathLike, tokenizer: WordPiece, length: int, documents: Documents, count: int, seed: int
+    folder: PathLike, tokenizer: EncoderTokenizer, length: int, documents: Documents, count: int, seed: int
 ) -> list[dict[str, Any]]:
     """Made by the trainer's own code, with the options of the run in `folder`, or else with the paper's."""
     if count < 1 or seed < 0:
@@ -38,7 +38,7 @@ def draw_examples(
     return list(islice(_unpacked(batch, tokenizer), count))
 
 
-def _unpacked(batch: MaskedBatch, tokenizer: WordPiece) -> Iterator[dict[str, Any]]:
+def _unpacked(batch: MaskedBatch, tokenizer: EncoderTokenizer) -> Iterator[dict[str, Any]]:
     for row, segment_ids in enumerate(batch.tokens.segment_ids):
         answers, labels = (
             dict(zip(asked.indices[row, asked.valid[row]].tolist(), asked.labels[row].tolist(), strict=False))

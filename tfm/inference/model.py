@@ -58,6 +58,10 @@ class Model:
     def _stored_limits(cls, run: Run) -> Any:
         return run.settings()["limits"]["length"]
 
+    @classmethod
+    def _published_limits(cls, published: Any) -> Any:
+        return published.length
+
     def _settings(self) -> Settings:
         """What a run's config.json says of its model."""
         return {

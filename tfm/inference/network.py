@@ -13,7 +13,8 @@ from tfm.inference.batching import ByRows, run_rows
 from tfm.inference.problems.problem import Logits, Prediction, Problem, Reading
 from tfm.layers.auxiliary import LOSSES, auxiliary_sums
 from tfm.layers.dropout import Seeds
-from tfm.models.heads import HEAD, Backbone, Head
+from tfm.layers.pooling import gather, segment_means
+from tfm.models.heads import HEAD, Backbone, Head, Projection, make_head
 from tfm.runtime.devices import Params
 from tfm.tokens import Tokens
 from tfm.training.evaluation import Sums
@@ -21,14 +22,15 @@ from tfm.training.evaluation import Sums
 
 class Network(NamedTuple):
     backbone: Backbone
-    head: Head
+    head: Head | Projection
     frozen: bool = False
+    pools: bool = False  # the head reads the mean of a segment's states, in place of the state at an index
 
     def __call__(self, params: Params, batch: WindowBatch, seeds: Seeds | None = None) -> Logits:
         return self.at(params, batch.tokens, batch.type_ids, seeds, batch.indices)
 
     def at(self, params: Params, tokens: Tokens, type_ids: Any, seeds: Seeds | None, indices: Any) -> Logits:
-        x = self.backbone.apply(params, tokens, type_ids, seeds, indices, method="features")
+        x = self._features(self.backbone.bind(params), tokens, type_ids, seeds, indices)
         return self._head(params, x, seeds)
 
     def in_training(self, params: Params, batch: WindowBatch, seeds: Seeds, lm_weight: float) -> tuple[Logits, Sums]:
@@ -38,23 +40,30 @@ class Network(NamedTuple):
             x, loss = backbone.features_and_loss(batch.tokens, _following(batch.tokens), seeds, batch.indices)
             sums["lm_loss"] = lm_weight * loss
         else:
-            x = backbone.features(batch.tokens, batch.type_ids, None if self.frozen else seeds, batch.indices)
+            x = self._features(backbone, batch.tokens, batch.type_ids, None if self.frozen else seeds, batch.indices)
         if self.frozen:
             x = jax.lax.stop_gradient(x)
         else:
             sums |= auxiliary_sums(backbone, batch.tokens)
         return self._head(params, x, seeds), sums
 
+    def _features(self, backbone: Backbone, tokens: Tokens, type_ids: Any, seeds: Seeds | None, indices: Any) -> Array:
+        if not self.pools:
+            return backbone.features(tokens, type_ids, seeds, indices)
+        segments = jnp.asarray(tokens.segment_ids)
+        everywhere = jnp.broadcast_to(jnp.arange(segments.shape[1]), segments.shape)
+        states = backbone.features(tokens, type_ids, seeds, everywhere)
+        return segment_means(states, segments, gather(segments, indices))
+
     def _head(self, params: Params, x: Array, seeds: Seeds | None) -> Logits:
-        return jnp.asarray(self.head.apply({"params": params["params"][HEAD]}, x, seeds))
+        return jnp.asarray(self.head.apply({"params": params["params"].get(HEAD, {})}, x, seeds))
 
     def init(self, key: Array) -> Params:
         body, head = jax.random.split(key)
-        params = self.backbone.init_body(body)
-        return {"params": params["params"] | {HEAD: self.init_head(head)}}
+        return with_head(self.backbone.init_body(body), self.init_head(head))
 
     def init_head(self, key: Array) -> Params:
-        return self.head.init(key, jnp.zeros((1, 1, *self.backbone.feature_shape)))["params"]
+        return self.head.init(key, jnp.zeros((1, 1, *self.backbone.feature_shape))).get("params", {})
 
 
 _logits = ByRows(Network.__call__, fixed=1)
@@ -66,9 +75,16 @@ def _following(tokens: Tokens) -> Array:
 
 
 def make_network(backbone: Backbone, problem: Problem, frozen: bool = False) -> Network:
-    activation = backbone.summary_activation if problem.head == "text" else None
-    head = Head(problem.outputs, activation, backbone.config.dropout, backbone.dtype, backbone.operations.affine)
-    return Network(backbone, head, frozen)
+    if problem.head == "vector":
+        projection = Projection(tuple(map(tuple, problem.metadata["layers"])))
+        return Network(backbone, projection, frozen, pools=problem.metadata["pooling"] == "mean")
+    pools = problem.head == "text" and getattr(backbone.config, "summary", None) == "mean"
+    return Network(backbone, make_head(backbone, problem.head, problem.outputs), frozen, pools)
+
+
+def with_head(body: Params, head: Params) -> Params:
+    """A head that only pools has no parameters."""
+    return {"params": body["params"] | ({HEAD: head} if head else {})}
 
 
 class Encoded(NamedTuple):

@@ -15,13 +15,15 @@ from tfm.data.readers.files import Format, Quoting
 from tfm.data.readers.text import as_lines
 from tfm.errors import UserError
 from tfm.inference.encoder import Encoder
-from tfm.inference.network import Encoded, make_network
+from tfm.inference.network import Encoded, make_network, with_head
+from tfm.inference.predictions import require_writable, write_predictions
 from tfm.inference.pretrained import Pretrained
 from tfm.inference.problems.problem import Data, Prediction, Problem
 from tfm.interop.heads import PublishedHead
 from tfm.layers.dropout import Seeds
 from tfm.models.heads import HEAD
 from tfm.runtime.devices import Params
+from tfm.runtime.paths import PathLike
 from tfm.tokens import Tokens
 from tfm.training.run import Settings
 
@@ -30,7 +32,7 @@ class Predictor(Encoder):
     """Made by `tfm.load` and `tfm.finetune`. `.module` is the backbone, and `.params` has the head's under `head`."""
 
     def __init__(self, backbone: Pretrained, problem: Problem, head: Params) -> None:
-        params = {"params": backbone.params["params"] | {HEAD: head}}
+        params = with_head(backbone.params, head)
         super().__init__(
             backbone.module, params, backbone.tokenizer, backbone._length, backbone.folder, backbone._preset
         )
@@ -64,13 +66,19 @@ class Predictor(Encoder):
         separator: str | None = None,
         quoting: Quoting = "auto",
         batch_size: int = 32,
+        predictions: PathLike | None = None,
         **options: Any,
     ) -> dict[str, Any]:
-        """Scores on a labelled file, a list of files, or anything else that `tfm.finetune` takes."""
+        """Scores on a labelled file, a list of files, or anything else that `tfm.finetune` takes.
+
+        `predictions` is a file to write, with a line of JSON for each example.
+        """
+        require_writable(predictions, data)
         problem, format = self._adjusted(options), Format(encoding=encoding, separator=separator, quoting=quoting)
         examples = problem.examples(data, Columns.of(text_columns, label_column, header, ignore_label, format))
-        predictions = self._run(problem, [example._replace(label=None) for example in examples], batch_size)
-        return problem.score(examples, predictions) | {"examples": len(examples)}
+        found = self._run(problem, [example._replace(label=None) for example in examples], batch_size)
+        write_predictions(predictions, problem.reviews(examples, found))
+        return problem.score(examples, found) | {"examples": len(examples)}
 
     def logits(
         self, params: Params, tokens: Tokens, type_ids: Array | None = None, seeds: Seeds | None = None
@@ -84,14 +92,15 @@ class Predictor(Encoder):
             raise UserError("logits takes one text in each row, as Tokens.pad lays them out")
         problem, real = self._problem, jnp.asarray(tokens.segment_ids) > 0
         indices = jnp.broadcast_to(jnp.arange(real.shape[1]), real.shape)
-        if problem.head == "text":
+        of_texts = problem.head in ("text", "vector")
+        if of_texts:
             last = real.sum(axis=1, keepdims=True) - 1
             indices = jnp.zeros_like(last) if self.tokenizer.reads_ahead else last
         type_ids = jnp.zeros(real.shape, jnp.int32) if type_ids is None else type_ids
         logits = make_network(self.module, problem).at(params, tokens, type_ids, seeds, indices)
         if "deviation" in problem.metadata:
             logits = logits * problem.metadata["deviation"] + problem.metadata["mean"]
-        return logits[:, 0] if problem.head == "text" else logits
+        return logits[:, 0] if of_texts else logits
 
     def _settings(self) -> Settings:
         problem = self._problem
@@ -100,21 +109,26 @@ class Predictor(Encoder):
 
     def _with(self, module: Any, params: Params) -> Self:
         body = {name: part for name, part in params["params"].items() if name != HEAD}
-        return type(self)(self._body._with(module, {"params": body}), self._problem, params["params"][HEAD])
+        return type(self)(self._body._with(module, {"params": body}), self._problem, params["params"].get(HEAD, {}))
 
     def _init(self, module: Any, key: Array) -> Params:
-        return {"params": self._body._init(module, key)["params"] | {HEAD: self.params["params"][HEAD]}}
+        return with_head(self._body._init(module, key), self._head_params)
 
     @property
     def _backbone(self) -> Pretrained:
         return self._body
 
-    def _encode(self, lines: list[str], if_long: str) -> list[list[Any]]:
-        return self._body._encode(lines, if_long)
+    @property
+    def _head_params(self) -> Params:
+        return self.params["params"].get(HEAD, {})
+
+    def _encode(self, lines: list[str], if_long: str, length: int | None = None) -> list[list[Any]]:
+        return self._body._encode(lines, if_long, length)
 
     def _predict_from(self, first: int, lines: list[Any], batch_size: int, options: dict[str, Any]) -> list[Prediction]:
         problem = self._adjusted(options)
-        return self._run(problem, [problem.parse(line, number) for number, line in enumerate(lines, first)], batch_size)
+        found = self._run(problem, [problem.parse(line, n) for n, line in enumerate(lines, first)], batch_size)
+        return [{key: value for key, value in record.items() if not key.startswith("_")} for record in found]
 
     def _run(self, problem: Problem, examples: list[Example], batch_size: int) -> list[Prediction]:
         encoded = Encoded.of(examples, problem.encode(examples))
@@ -126,8 +140,8 @@ class Predictor(Encoder):
             raise UserError(f"{flag(wrong[0])} does not apply to a model for {old.name}")
         return type(old)(old.metadata, old.options.updated(options), old.tokenizer, old.limit)
 
-    def _head(self) -> PublishedHead:
-        problem, params = self._problem, self.params["params"][HEAD]
+    def _head(self) -> PublishedHead | None:
+        problem, params = self._problem, self._head_params
         if not problem.reads_once:
             raise UserError(
                 "a head that reads an example several times, as choose and --both-orders do, cannot be exported"

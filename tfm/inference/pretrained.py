@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from tfm.config import as_boolean
 from tfm.data.datasets.windows import Window, WindowBatch, capacity, centred_windows
 from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split, TextColumns
 from tfm.data.readers.files import Format, Quoting
@@ -20,6 +21,7 @@ from tfm.inference.model import Model
 from tfm.kernels.choice import for_inference
 from tfm.layers.config import TransformerConfig
 from tfm.layers.pooling import gather, segment_means
+from tfm.metrics.retrieval import unit_rows
 from tfm.runtime.console import counted, warn
 from tfm.runtime.devices import Params
 from tfm.runtime.target import Target
@@ -32,21 +34,33 @@ class Pretrained(Model):
     """A backbone: BERT, GPT, ELMo or word vectors. Made by `tfm.load` and `tfm.pretrain`."""
 
     def embed(
-        self, lines: Iterable[str], *, layers: Sequence[int] = (-1,), pooling: Pooling = "mean", batch_size: int = 32
+        self,
+        lines: Iterable[str],
+        *,
+        layers: Sequence[int] = (-1,),
+        pooling: Pooling | None = None,
+        batch_size: int = 32,
+        normalize: bool = False,
     ) -> Float[np.ndarray, "lines features"]:
         """A vector for each line, from the given layers end to end. Layer 0 is the embeddings, and -1 the last.
 
-        The mean counts special tokens such as [CLS] and [SEP]. A line that is too long gets the mean over its windows,
-        by their lengths.
+        With no `pooling`, a model of sentence embeddings uses its own, and any other the mean, which counts special
+        tokens such as [CLS] and [SEP]. A line that is too long gets the mean over its windows, by their lengths.
         """
-        layers = self._layers(layers)
-        if pooling not in ("cls", "mean"):
+        if pooling not in (None, "cls", "mean"):
             raise UserError(f"--pooling must be cls or mean, not {pooling!r}")
+        normalize = as_boolean("normalize", normalize)
+        vectors = self._embed(_texts(as_lines(lines)), self._layers(layers), pooling, batch_size, self._length)
+        return unit_rows(vectors) if normalize else vectors
+
+    def _embed(
+        self, lines: list[str], layers: tuple[int, ...], pooling: Pooling | None, batch_size: int, length: int
+    ) -> Float[np.ndarray, "lines features"]:
         if pooling == "cls" and not isinstance(self.module.config, TransformerConfig):
             warn(f"no token stands for a text in {self._noun}, so the mean is taken")
             pooling = "mean"
-        encoded = self._encode(as_lines(lines), "each is embedded in windows, whose vectors are averaged")
-        size = capacity(self.tokenizer, self._length)
+        encoded = self._encode(lines, "each is embedded in windows, whose vectors are averaged", length)
+        size = capacity(self.tokenizer, length)
         windows, owners, shares = [], [], []
         for line, ids in enumerate(encoded):
             for start, end in _even_parts(len(ids), size):
@@ -54,7 +68,7 @@ class Pretrained(Model):
                 owners.append(line)
                 shares.append((end - start) / len(ids) if ids else 1.0)
         vectors = np.zeros((len(encoded), len(layers) * self.module.config.width), np.float32)
-        states = partial(_states.start, self._fast, layers, pooling == "mean")
+        states = partial(_states.start, self._fast, layers, pooling != "cls")
         found = run_windows(states, self.params, windows, batch_size)
         for owner, share, (vector,) in zip(owners, shares, found, strict=True):
             vectors[owner] += share * vector
@@ -136,17 +150,22 @@ class Pretrained(Model):
             raise UserError(f"--layers must be from {-depth - 1} to {depth} for this model, not {list(layers)}")
         return layers
 
-    def _encode(self, lines: list[str], if_long: str) -> list[list[Any]]:
-        encoded, size = self._encode_quietly(lines), capacity(self.tokenizer, self._length)
+    def _encode(self, lines: list[str], if_long: str, length: int | None = None) -> list[list[Any]]:
+        length = length or self._length
+        encoded, size = self._encode_quietly(lines), capacity(self.tokenizer, length)
         if long := sum(len(ids) > size for ids in encoded):
-            warn(f"{counted(long, 'line')} longer than the {self._length} tokens that this model takes: {if_long}")
+            warn(f"{counted(long, 'line')} longer than the {length} tokens that this model takes: {if_long}")
         return encoded
 
     def _encode_quietly(self, lines: list[str]) -> list[list[Any]]:
-        for number, line in enumerate(lines, 1):
-            if not isinstance(line, str):
-                raise UserError(f"line {number} is not text: {line!r:.60}")
-        return self.tokenizer.encode_all(lines)
+        return self.tokenizer.encode_all(_texts(lines))
+
+
+def _texts(lines: list[Any]) -> list[str]:
+    for number, line in enumerate(lines, 1):
+        if not isinstance(line, str):
+            raise UserError(f"line {number} is not text: {line!r:.60}")
+    return lines
 
 
 def _even_parts(count: int, most: int) -> list[tuple[int, int]]:

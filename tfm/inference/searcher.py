@@ -13,7 +13,7 @@ from jaxtyping import Array, Int
 from tfm.config import Config, option
 from tfm.data.datasets.buckets import SMALL_BATCH, by_length
 from tfm.data.readers.text import chunked
-from tfm.data.tokenizers.sentence_piece import SentencePiece
+from tfm.data.tokenizers.protocol import TranslatorTokenizer, never_written
 from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side, with_beams
 from tfm.decoding.pool import Reading, pooled_search
 from tfm.decoding.search import CUT, Hypotheses, Search, beam_search
@@ -55,16 +55,17 @@ class Limits(NamedTuple):
 
     longest_source: int  # in tokens, with </s>
     length_ratio: float  # target tokens for each source token
+    prefix: str | None = ""  # that stood before each source; None if there was one, and it is not known
 
 
 class Searcher:
-    def __init__(self, module: Seq2Seq, tokenizer: SentencePiece, limits: Limits) -> None:
+    def __init__(self, module: Seq2Seq, tokenizer: TranslatorTokenizer, limits: Limits) -> None:
         # A step has too few queries to gain from fused attention.
         self.module = for_inference(module, Target.here())
         self.tokenizer, self.limits = tokenizer, limits
-        self._never = tokenizer.never_written()
-        # A user's own parts and ALiBi may take a key's place in the cache for its position, as a pool's ring does not.
-        self.pooled = not overrides_of(module) and module.config.positions != "alibi"
+        self._never = never_written(tokenizer, module.config.vocab_size)
+        # A window takes a key's place in the cache for its position, as a user's own parts may. A pool's ring does not.
+        self.pooled = not overrides_of(module) and not module.config.local_window
         self.compiled = ByRows(self._search_rows, fixed=3)
 
     def __call__(self, params: Params, sources: list[list[int]], config: SearchConfig) -> list[Hypotheses]:

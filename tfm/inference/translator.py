@@ -13,19 +13,21 @@ import numpy as np
 from tfm.data import sentences
 from tfm.data.readers.documents import Paths
 from tfm.data.readers.files import Format, Quoting
-from tfm.data.readers.pairs import open_pairs
+from tfm.data.readers.pairs import located, open_pairs
 from tfm.data.readers.text import as_lines
+from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.decoding.search import Hypotheses
 from tfm.errors import UserError
 from tfm.inference.attention import encode, padded, require_length, translation_attention
 from tfm.inference.model import Model
 from tfm.inference.own_block import check_decoding
+from tfm.inference.predictions import require_writable, write_predictions
 from tfm.inference.searcher import Limits, SearchConfig, Searcher
-from tfm.interop import ctranslate2
-from tfm.metrics.translation import score
+from tfm.interop import ctranslate2, huggingface
+from tfm.metrics.translation import score, sentence_chrf
 from tfm.models.seq2seq import Seq2Seq, init_seq2seq
-from tfm.runtime.console import counted, warn
+from tfm.runtime.console import counted, say, warn
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path
 from tfm.training.run import Checkpoint, Run
@@ -34,6 +36,8 @@ from tfm.viz.attention import Attention
 # Byte pieces can spell anything, but a translation is one line, and safe to print.
 _NOT_IN_A_LINE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _BROKEN = "the model gives no finite probabilities; its weights are broken"
+# Target tokens for each source token, when the training pairs are not known. A translation may have twice as many.
+PUBLISHED_RATIO = 1.25
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,13 @@ class Translator(Model):
     _task = "translate"
 
     def __init__(
-        self, module: Seq2Seq, params: Params, tokenizer: SentencePiece, limits: Limits, folder: PathLike, preset: str
+        self,
+        module: Seq2Seq,
+        params: Params,
+        tokenizer: TranslatorTokenizer,
+        limits: Limits,
+        folder: PathLike,
+        preset: str,
     ) -> None:
         super().__init__(module, params, tokenizer, limits, folder, preset)
         check_decoding(module)
@@ -67,9 +77,12 @@ class Translator(Model):
         length_penalty: float = 1.0,
         batch_size: int = 32,
         quantize: Literal["int8"] | None = None,
+        prefix: str | None = None,
     ) -> list[str]:
-        """A translation for each line, and a blank for a blank."""
-        found = self.search(lines, beam=beam, length_penalty=length_penalty, batch_size=batch_size, quantize=quantize)
+        """A translation for each line, and a blank for a blank. `prefix` tells a T5 its task."""
+        found = self.search(
+            lines, beam=beam, length_penalty=length_penalty, batch_size=batch_size, quantize=quantize, prefix=prefix
+        )
         return [translations[0].text for translations in found]
 
     def search(
@@ -81,18 +94,21 @@ class Translator(Model):
         length_penalty: float = 1.0,
         batch_size: int = 32,
         quantize: Literal["int8"] | None = None,
+        prefix: str | None = None,
     ) -> list[list[Translation]]:
         """The `n_best` translations of each line, best first, with their confidence."""
         config = SearchConfig(
             beam=beam, n_best=n_best, length_penalty=length_penalty, batch_size=batch_size, quantize=quantize
         )
-        parts = [self._parts(line) for line in as_lines(lines)]
+        opening = self._prefix_ids(prefix)
+        parts = [self._parts(line, opening) for line in as_lines(lines)]
+        self._warn_of_unknown(parts)
         if split := sum(len(line) > 1 for line in parts):
             warn(
                 f"{counted(split, 'line')} longer than the {self._limits.longest_source} tokens that this model was "
                 "trained on: split, translated and joined again"
             )
-        found = self._search(self.params, parts, config)
+        found = self._search(self.params, parts, opening, config)
         if unfinished := sum(not translations[0].finished for translations in found):
             warn(f"{counted(unfinished, 'translation')} reached the length limit unfinished")
         return found
@@ -112,36 +128,51 @@ class Translator(Model):
         length_penalty: float = 1.0,
         batch_size: int = 32,
         quantize: Literal["int8"] | None = None,
+        prefix: str | None = None,
+        predictions: PathLike | None = None,
     ) -> dict[str, Any]:
-        """`bleu` and `chrf` with their signatures, and `examples`, on two aligned files or on pairs."""
+        """`bleu` and `chrf` with their signatures, and `examples`, on two aligned files or on pairs.
+
+        `predictions` is a file to write, with a line of JSON for each pair.
+        """
+        require_writable(predictions, source, target, pairs)
         if (columns or languages) and pairs is None:
             raise UserError("--columns and --languages pick from a table of pairs; give it as --data")
         format = Format(encoding=encoding, separator=separator, quoting=quoting)
         opened = open_pairs(source, target, pairs, columns, languages, format)
         if opened is None:
             raise UserError("give --source and --target, or --data, to evaluate on")
-        given = list(opened)
-        kept = [pair for pair in given if any(pair)]
+        given = list(located(opened))
+        kept = [(file, line, pair) for file, line, pair in given if any(pair)]
         if not kept:
             raise UserError(f"there is no text in {opened}: the data is empty")
         if len(kept) < len(given):
             warn(f"skipped {counted(len(given) - len(kept), 'empty pair')}")
-        sources, references = zip(*kept, strict=True)
-        return score(
-            self.translate(sources, beam=beam, length_penalty=length_penalty, batch_size=batch_size, quantize=quantize),
-            references,
-        )
+        sources, references = zip(*(pair for _, _, pair in kept), strict=True)
+        options: dict[str, Any] = {"length_penalty": length_penalty, "batch_size": batch_size, "quantize": quantize}
+        found = [best for (best,) in self.search(sources, beam=beam, prefix=prefix, **options)]
+        write_predictions(predictions, (_review(*where, best) for where, best in zip(kept, found, strict=True)))
+        return score([translation.text for translation in found], references)
 
-    def attention(self, text: str, target: str | None = None) -> Attention:
+    def attention(self, text: str, target: str | None = None, *, prefix: str | None = None) -> Attention:
         """The encoder's, the decoder's and the cross attention, as it writes `target`, or else its own translation."""
-        return translation_attention(self.module, self.params, self.tokenizer, *self._ids(text, target))
+        return translation_attention(self.module, self.params, self.tokenizer, *self._ids(text, target, prefix))
 
-    def export(self, out: PathLike, *, format: Literal["ctranslate2"] = "ctranslate2") -> None:
-        """Writes a folder that `ctranslate2.Translator` loads, with the SentencePiece model beside it."""
-        self._require_format(format, "ctranslate2")
-        if obstacles := ctranslate2.obstacles(self.module.config, list(self._overrides)):
-            raise UserError(f"CTranslate2 cannot express a model with {' and '.join(obstacles)}")
-        ctranslate2.write(as_path(out), self.module.config, self.params, self.tokenizer)
+    def export(self, out: PathLike, *, format: Literal["ctranslate2", "huggingface"] = "ctranslate2") -> None:
+        """Writes a folder that `ctranslate2.Translator` loads, or for a T5 or a Marian, one for transformers."""
+        config, prefix = self.module.config, self._limits.prefix
+        if format == "huggingface" and not isinstance(self.tokenizer, SentencePiece):
+            model = huggingface.Published(
+                self._task, config, self.params, self.tokenizer, config.max_length, None, prefix
+            )
+            huggingface.write(as_path(out), model, self._overrides)
+        else:
+            self._require_format(format, "ctranslate2")
+            if obstacles := ctranslate2.obstacles(config, self._overrides):
+                raise UserError(f"CTranslate2 cannot express a model with {' and '.join(obstacles)}")
+            ctranslate2.write(as_path(out), config, self.params, self.tokenizer)
+        if prefix:
+            say(f"the export does not add the prefix itself: start each source with {prefix.strip() + ' '!r}")
 
     @classmethod
     def _stored_params(cls, module: Seq2Seq, run: Run, checkpoint: Checkpoint) -> Params:
@@ -151,20 +182,44 @@ class Translator(Model):
     def _stored_limits(cls, run: Run) -> Limits:
         return Limits(**run.settings()["limits"])
 
+    @classmethod
+    def _published_limits(cls, published: huggingface.Published) -> Limits:
+        return Limits(published.length, PUBLISHED_RATIO, published.prefix)
+
     def _init(self, module: Seq2Seq, key: jax.Array) -> Params:
         return init_seq2seq(module, key)
 
-    def _source_ids(self, text: str) -> list[int]:
+    def _prefix_ids(self, given: str | None) -> list[int]:
+        prefix = self._limits.prefix if given is None else given
+        if prefix is None:
+            warn(
+                f"{self.folder} is told its task by a prefix, such as --prefix 'translate English to German:'; "
+                "if the lines have theirs already, give --prefix ''"
+            )
+        return prefix_ids(self.tokenizer, prefix, self._limits.longest_source)
+
+    def _warn_of_unknown(self, lines: list[list[str]]) -> None:
+        """A published vocabulary may lack whole scripts."""
+        if isinstance(self.tokenizer, SentencePiece):
+            return
+        unknown = set(self.tokenizer.ids_of("unknown"))
+        encoded = self.tokenizer.encode_all([" ".join(parts) for parts in lines])
+        if count := sum(not unknown.isdisjoint(ids) for ids in encoded):
+            warn(
+                f"{counted(count, 'line')} with characters that this model's vocabulary lacks, and that it cannot read"
+            )
+
+    def _source_ids(self, text: str, prefix: str | None = None) -> list[int]:
         """Of a text that `translate` would not split."""
-        ids = [*encode(self.tokenizer, text), self.tokenizer.end_id]
+        ids = [*self._prefix_ids(prefix), *encode(self.tokenizer.encode_all, text), self.tokenizer.end_id]
         require_length(ids, self._limits.longest_source)
         return ids
 
-    def _ids(self, text: str, target: str | None) -> tuple[list[int], list[int]]:
+    def _ids(self, text: str, target: str | None, prefix: str | None = None) -> tuple[list[int], list[int]]:
         """With no `target`, the very ids that the search chose: its text, encoded again, might be split otherwise."""
-        source = self._source_ids(text)
+        source = self._source_ids(text, prefix)
         if target is not None:
-            ids = [*encode(self.tokenizer, target, "target"), self.tokenizer.end_id]
+            ids = [*encode(self.tokenizer.encode_targets, target, "target"), self.tokenizer.end_id]
             require_length(ids, self.module.config.max_length, "target")
             return source, ids
         (found,) = self._searcher(self.params, [source], SearchConfig())
@@ -190,18 +245,22 @@ class Translator(Model):
     def _greedy(self, params: Params, lines: Sequence[str]) -> list[str]:
         """With other weights, and with no warnings: a model in training often fails to finish."""
         params = jax.device_put(params, jax.local_devices()[0])
-        found = self._search(params, [self._parts(line) for line in lines], SearchConfig(beam=1, batch_size=64))
+        opening = self._prefix_ids(None)
+        parts = [self._parts(line, opening) for line in lines]
+        found = self._search(params, parts, opening, SearchConfig(beam=1, batch_size=64))
         return [translations[0].text for translations in found]
 
-    def _parts(self, line: str) -> list[str]:
+    def _parts(self, line: str, prefix: list[int]) -> list[str]:
         def fits(text: str) -> bool:
-            return len(self.tokenizer.encode(text)) < self._limits.longest_source
+            return len(prefix) + len(self.tokenizer.encode(text)) < self._limits.longest_source
 
         return sentences.split_to_fit(line.strip(), fits) if line.strip() else []
 
-    def _search(self, params: Params, lines: list[list[str]], config: SearchConfig) -> list[list[Translation]]:
+    def _search(
+        self, params: Params, lines: list[list[str]], prefix: list[int], config: SearchConfig
+    ) -> list[list[Translation]]:
         encoded = self.tokenizer.encode_all([part for parts in lines for part in parts])
-        found = iter(self._searcher(params, [[*ids, self.tokenizer.end_id] for ids in encoded], config))
+        found = iter(self._searcher(params, [[*prefix, *ids, self.tokenizer.end_id] for ids in encoded], config))
         results = []
         for parts in lines:
             hypotheses = [next(found) for _ in parts]
@@ -224,6 +283,23 @@ class Translator(Model):
             probabilities=[math.exp(value) for value in log_probs],
             finished=all(part.finished[rank] for part in parts),
         )
+
+
+def prefix_ids(tokenizer: TranslatorTokenizer, prefix: str | None, length: int) -> list[int]:
+    """A prefix is words of its own, whether or not it ends with a space. `length` is the most tokens in a source."""
+    if not isinstance(prefix, str | None):
+        raise UserError(f"--prefix must be a string, not {prefix!r:.60}")
+    ids = encode(tokenizer.encode_all, prefix, "prefix") if prefix and prefix.strip() else []
+    if 2 * len(ids) > length:
+        raise UserError(f"--prefix has {len(ids):,} tokens, over half of the {length} that a source may have")
+    return ids
+
+
+def _review(file: str, line: int, pair: tuple[str, str], found: Translation) -> dict[str, Any]:
+    source, reference = pair
+    answers = {"expected": reference, "predicted": found.text, "score": found.confidence}
+    quality = {"correct": found.text == reference, "chrf": sentence_chrf(found.text, reference)}
+    return {"file": file, "line": line, "input": source} | answers | quality
 
 
 def _best(found: Hypotheses) -> tuple[int, ...]:

@@ -125,7 +125,7 @@ class WordVectors(Pretrained):
         self._require_format(format, "word2vec")
         word2vec.write(as_path(out), self.tokenizer.words, self.vectors)
 
-    def _encode(self, lines: list[str], if_long: str) -> list[list[Any]]:
+    def _encode(self, lines: list[str], if_long: str, length: int | None = None) -> list[list[Any]]:
         encoded = self._encode_quietly(lines)  # the mean of the windows is the mean of the line
         if empty := sum(bool(line.strip()) and not ids for line, ids in zip(lines, encoded, strict=True)):
             warn(f"{counted(empty, 'line')} with no word that has a vector: each gets zeros")

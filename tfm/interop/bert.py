@@ -1,106 +1,163 @@
-"""Reads and writes a BERT as one of transformers' BERT, RoFormer and DistilBERT classes."""
+"""BERT, RoFormer and DistilBERT in transformers."""
 
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
+from flax.traverse_util import flatten_dict
 
-from tfm.data.readers.text import read_json
-from tfm.data.tokenizers import wordpiece
-from tfm.errors import UserError
-from tfm.interop import huggingface
-from tfm.interop.bert_names import CLASSES, FIELDS, canonical, tensor_name
-from tfm.interop.heads import SUFFIXES, PublishedHead
-from tfm.interop.limits import outside
+from tfm.interop.layout import Fields, Layout, Names, Unsupported, in_blocks, tensor_name
+from tfm.interop.weights import Tensors
 from tfm.layers.positions import sinusoids
 from tfm.models.bert import HEADS, Bert, BertConfig, init_bert
-from tfm.models.heads import HEAD
-from tfm.runtime.console import say
-from tfm.runtime.paths import Path
+from tfm.runtime.devices import Params
 
-# Config fields that change what a model computes, with the only value that we compute.
-_PLAIN = {
-    "position_embedding_type": "absolute",
-    "is_decoder": False,
-    "tie_word_embeddings": True,
-    "rotary_value": False,
+_BLOCK = {
+    "self_attention/query": "attention.self.query",
+    "self_attention/key": "attention.self.key",
+    "self_attention/value": "attention.self.value",
+    "self_attention/output": "attention.output.dense",
+    "norm_self_attention": "attention.output.LayerNorm",
+    "feed_forward/expand": "intermediate.dense",
+    "feed_forward/contract": "output.dense",
+    "norm_feed_forward": "output.LayerNorm",
+}
+_EMBEDDINGS = {
+    "embedding/table": "word_embeddings.weight",
+    "embedding/positions": "position_embeddings.weight",
+    "types": "token_type_embeddings.weight",
+    "embedding_norm": "LayerNorm",
+}
+_MASKED_LM = {
+    "masked_lm/transform": "cls.predictions.transform.dense",
+    "masked_lm/norm": "cls.predictions.transform.LayerNorm",
+    "masked_lm/bias": "cls.predictions.bias",
 }
 
 
-def read(folder: Path) -> tuple[BertConfig, dict[str, Any]]:
-    """The config and the parameters. A head is left out if none of its tensors is there."""
-    family, config = _read_config(folder / "config.json")
-    tensors = {canonical(name, family): value for name, value in huggingface.read_tensors(folder).items()}
-    shapes = flatten_dict(jax.eval_shape(lambda: init_bert(Bert(config), jax.random.key(0)))["params"], sep="/")
-    names = {path: canonical(tensor_name(path, family), family) for path in shapes}
-    absent = set(HEADS) - {path.split("/")[0] for path, name in names.items() if name in tensors}
-    params = {}
-    for path, name in names.items():
-        if path.split("/")[0] not in absent:
-            wanted = shapes[path].shape[:: -1 if path.endswith("kernel") else 1]
-            params[path] = _transposed(path, huggingface.take(folder, tensors, name, wanted))
-    huggingface.refuse_more_layers(folder, tensors, f".layer.{config.layers}.", config.layers)
-    return config, {"params": unflatten_dict(params, sep="/")}
-
-
-def obstacles(config: BertConfig, overrides: list[str]) -> list[str]:
-    """The options of a model that no stock transformers class can express."""
-    found = outside(config, {"positions": ("learned", "rope"), "norm": ("post",)}, overrides)
-    if not config.types and (config.positions == "rope" or config.norm_epsilon != 1e-12):  # DistilBERT has neither
-        found.append("--types 0")
-    return found
-
-
-def write(
-    out: Path,
-    config: BertConfig,
-    params: dict[str, Any],
-    tokenizer: wordpiece.WordPiece,
-    length: int,
-    head: PublishedHead | None = None,
-) -> None:
-    """`length` is the most tokens that the model was trained on."""
-    family = "roformer" if config.positions == "rope" else "bert" if config.types else "distilbert"
-    kept = {name: part for name, part in params["params"].items() if not head or name not in (*HEADS, HEAD)}
-    if family != "bert" and [kept.pop(name) for name in ("pooler", "next_sentence") if name in kept]:
-        say(f"{CLASSES[family]} has no pooler or next-sentence head, so the export leaves them out")
-    flat = flatten_dict(jax.device_get(kept), sep="/")
-    tensors = {tensor_name(path, family): np.ascontiguousarray(_transposed(path, x)) for path, x in flat.items()}
-    if family == "roformer":
-        table = sinusoids(config.max_length, config.head_width)
-        tensors["roformer.encoder.embed_positions.weight"] = np.hstack([table[:, 0::2], table[:, 1::2]])
-    suffix = "ForPreTraining" if "next_sentence" in kept else "ForMaskedLM" if "masked_lm" in kept else "Model"
-    fields = {theirs: getattr(config, ours) for ours, theirs in FIELDS[family].items()}
-    if head:
-        suffix, tensors, fields = SUFFIXES[head.kind], tensors | head.tensors(family), fields | head.fields()
-    fields |= {"attention_dropout" if family == "distilbert" else "attention_probs_dropout_prob": 0.0}
-    fields |= {
-        "model_type": family,
-        "architectures": [CLASSES[family] + suffix],
-        "pad_token_id": tokenizer.special_ids[0],
+class BertLayout(Layout):
+    model_type = "bert"
+    stem = "Bert"
+    task = "masked_lm"
+    config = BertConfig
+    tokenizer_class = "BertTokenizer"
+    fields = {
+        "vocab_size": "vocab_size",
+        "width": "hidden_size",
+        "layers": "num_hidden_layers",
+        "heads": "num_attention_heads",
+        "ffn_width": "intermediate_size",
+        "max_length": "max_position_embeddings",
+        "activation": "hidden_act",
+        "dropout": "hidden_dropout_prob",
+        "norm_epsilon": "layer_norm_eps",
+        "types": "type_vocab_size",
     }
-    inputs = ["input_ids", "token_type_ids", "attention_mask"] if config.types else ["input_ids", "attention_mask"]
-    huggingface.write(out, fields, tensors, partial(tokenizer.save, model_max_length=length, model_input_names=inputs))
-
-
-def _transposed(path: str, tensor: np.ndarray) -> np.ndarray:
-    """PyTorch keeps a linear layer's matrix with its outputs first."""
-    return tensor.T if path.endswith("kernel") else tensor
-
-
-def _read_config(path: Path) -> tuple[str, BertConfig]:
-    saved = read_json(path)
-    family = saved.get("model_type", "bert")
-    if family not in FIELDS:
-        raise UserError(f"{path} describes a {family} model; tfm reads {', '.join(FIELDS)} and gpt2")
-    defaults = {
-        "norm_epsilon": 1e-12,
-        "types": 0 if family == "distilbert" else 2,
-        "activation": "gelu",
-        "dropout": 0.1,
+    defaults = {"layer_norm_eps": 1e-12, "type_vocab_size": 2, "hidden_act": "gelu", "hidden_dropout_prob": 0.1}
+    only = {"position_embedding_type": "absolute", "is_decoder": False, "tie_word_embeddings": True}
+    fixed = {"positions": "learned", "norm": "post", "init_deviation": 0.02}
+    body = "bert."
+    aliases = {"cls.predictions.bias": ("cls.predictions.decoder.bias",)}
+    pretraining_heads: ClassVar[Names] = _MASKED_LM | {
+        "pooler": "bert.pooler.dense",
+        "next_sentence": "cls.seq_relationship",
     }
-    fixed = BertConfig(positions="rope" if family == "roformer" else "learned", norm="post", init_deviation=0.02)
-    plain = _PLAIN | {"embedding_size": saved.get("hidden_size")}
-    return family, huggingface.read_config(path, saved, fixed, FIELDS[family], defaults, plain)
+    text_head: ClassVar[Names] = {"hidden": "bert.pooler.dense", "output": "classifier"}
+
+    def names(self, config: Any) -> Names:
+        embeddings = {ours: f"{self.body}embeddings.{theirs}" for ours, theirs in _EMBEDDINGS.items()}
+        return {**embeddings, **self.blocks(), **self.pretraining_heads}
+
+    def blocks(self) -> Names:
+        return in_blocks("encoder", f"{self.body}encoder.layer", _BLOCK)
+
+    def head_names(self, kind: str) -> Names:
+        """Of a task's head."""
+        return self.text_head if kind == "text" else {"output": "classifier" if kind == "token" else "qa_outputs"}
+
+    def heads_it_has(self) -> list[str]:
+        return [head for head in HEADS if any(ours.startswith(head) for ours in self.pretraining_heads)]
+
+    def shapes(self, config: Any, tensors: Tensors) -> Params:
+        """A pretraining head is left out if none of its tensors is there."""
+        shapes = jax.eval_shape(lambda: init_bert(Bert(config), jax.random.key(0), tuple(self.heads_it_has())))[
+            "params"
+        ]
+        names = self.names(config)
+        paths = [path for path in flatten_dict(shapes, sep="/") if self.shows_its_head(path)]
+        found = {path.partition("/")[0] for path in paths if self.spelling(tensor_name(names, path)[0]) in tensors}
+        return {part: shape for part, shape in shapes.items() if part in found or part not in HEADS}
+
+    def shows_its_head(self, path: str) -> bool:
+        return True
+
+    def architecture(self, params: Params) -> str:
+        suffix = "ForPreTraining" if "next_sentence" in params else "ForMaskedLM" if "masked_lm" in params else "Model"
+        return self.stem + suffix
+
+    def their_fields(self, config: Any, pad_id: int) -> Fields:
+        fields = super().their_fields(config, pad_id)
+        if "types" in self.fields:
+            fields |= {"type_vocab_size": max(1, config.types), "attention_probs_dropout_prob": 0.0}
+        return fields
+
+
+class RoFormerLayout(BertLayout):
+    model_type = "roformer"
+    stem = "RoFormer"
+    tokenizer_class = "RoFormerTokenizer"
+    only = BertLayout.only | {"rotary_value": False}
+    fixed = BertLayout.fixed | {"positions": "rope"}
+    body = "roformer."
+    pretraining_heads = _MASKED_LM
+    text_head = {"hidden": "classifier.dense", "output": "classifier.out_proj"}
+
+    def our_fields(self, saved: Fields) -> Fields:
+        if saved.get("embedding_size", saved["hidden_size"]) != saved["hidden_size"]:
+            raise Unsupported("embedding_size")
+        return super().our_fields(saved)
+
+    def more_tensors(self, config: Any, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        waves = sinusoids(config.max_length, config.head_width, interleaved=False)
+        return {"roformer.encoder.embed_positions.weight": waves}
+
+
+class DistilBertLayout(BertLayout):
+    model_type = "distilbert"
+    stem = "DistilBert"
+    fields = {
+        "vocab_size": "vocab_size",
+        "width": "dim",
+        "layers": "n_layers",
+        "heads": "n_heads",
+        "ffn_width": "hidden_dim",
+        "max_length": "max_position_embeddings",
+        "activation": "activation",
+        "dropout": "dropout",
+    }
+    defaults = {"activation": "gelu", "dropout": 0.1}
+    fixed = BertLayout.fixed | {"types": 0, "norm_epsilon": 1e-12}
+    body = "distilbert."
+    pretraining_heads = {
+        "masked_lm/transform": "vocab_transform",
+        "masked_lm/norm": "vocab_layer_norm",
+        "masked_lm/bias": "vocab_projector.bias",
+    }
+    text_head = {"hidden": "pre_classifier", "output": "classifier"}
+
+    def blocks(self) -> Names:
+        block = {
+            "self_attention/query": "attention.q_lin",
+            "self_attention/key": "attention.k_lin",
+            "self_attention/value": "attention.v_lin",
+            "self_attention/output": "attention.out_lin",
+            "norm_self_attention": "sa_layer_norm",
+            "feed_forward/expand": "ffn.lin1",
+            "feed_forward/contract": "ffn.lin2",
+            "norm_feed_forward": "output_layer_norm",
+        }
+        return in_blocks("encoder", "distilbert.transformer.layer", block)
+
+    def their_fields(self, config: Any, pad_id: int) -> Fields:
+        return super().their_fields(config, pad_id) | {"attention_dropout": 0.0}

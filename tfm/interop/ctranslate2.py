@@ -1,27 +1,32 @@
 """A translator as a CTranslate2 model, written through that library's own specifications."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
+from tfm.data.tokenizers.protocol import TranslatorTokenizer, never_written
 from tfm.data.tokenizers.sentence_piece import SentencePiece
-from tfm.interop.limits import outside
+from tfm.interop.limits import differences, own_parts
 from tfm.layers.positions import sinusoids
 from tfm.models.seq2seq import Seq2SeqConfig
 from tfm.runtime import extras
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import Path, new_folder
 
-ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_new": "GELUTanh"}
+ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_new": "GELUTanh", "silu": "SWISH"}
 
 
-def obstacles(config: Seq2SeqConfig, overrides: list[str]) -> list[str]:
-    """CTranslate2 has ALiBi in its decoder alone."""
-    return outside(config, {"positions": ("sinusoidal", "learned", "rope")}, overrides)
+def obstacles(config: Seq2SeqConfig, overrides: Mapping[str, Any]) -> list[str]:
+    """CTranslate2 has ALiBi in its decoder alone, and no window in only some blocks."""
+    positions = "rope" if config.positions == "alibi" else config.positions
+    return differences(config, {"positions": positions, "local_window": None, "first_norm": True}) + own_parts(
+        overrides
+    )
 
 
-def write(out: Path, config: Seq2SeqConfig, params: Params, tokenizer: SentencePiece) -> None:
+def write(out: Path, config: Seq2SeqConfig, params: Params, tokenizer: TranslatorTokenizer) -> None:
     extras.require("ctranslate2", "ctranslate2", "--format ctranslate2")
     from ctranslate2 import specs
 
@@ -29,27 +34,38 @@ def write(out: Path, config: Seq2SeqConfig, params: Params, tokenizer: SentenceP
     shared = {
         "num_heads": config.heads,
         "pre_norm": config.norm == "pre",
-        "activation": specs.Activation[ACTIVATIONS[config.activation]],
+        "rms_norm": config.norm_kind == "rms",
+        "activation": specs.Activation[ACTIVATIONS[config.nonlinearity]],
+        "ffn_glu": config.gated,
+        "relative_attention_bias": config.positions == "relative",
         "rotary_dim": 0 if config.positions == "rope" else None,  # 0 turns all of a head's features
+        "rotary_interleave": config.interleaved,
+        "rotary_base": config.rope_base,
     }
     encoder = specs.TransformerEncoderSpec(config.layers, **shared)
     decoder = specs.TransformerDecoderSpec(config.decoder_depth, **shared)
-    table = params["embedding"]["table"]
-    encoder.embeddings[0].weight = decoder.embeddings.weight = decoder.projection.weight = table
+    encoder.embeddings[0].weight = decoder.embeddings.weight = params["embedding"]["table"]
     for stack, name in ((encoder, "encoder"), (decoder, "decoder")):
-        _fill_stack(stack, params[name])
+        _fill_stack(stack, params[name], config)
+        stack.scale_embeddings = config.scale_embeddings
         if hasattr(stack, "position_encodings"):
             stack.position_encodings.encodings = _positions(config, params["embedding"])
+    decoder.projection.weight = params["embedding" if config.tied_output else "output"]["table"]
     # The search never writes these pieces. Here their logits say so, and no caller has to.
-    decoder.projection.bias = np.where(tokenizer.never_written(), np.float32(-1e4), np.float32(0))
+    never = never_written(tokenizer, config.vocab_size)
+    decoder.projection.bias = np.where(never, -1e4, params.get("bias", 0)).astype(np.float32)
+    if config.scale_logits:
+        decoder.scale_outputs = config.width**-0.5
 
-    model, pieces = specs.TransformerSpec(encoder, decoder), tokenizer.pieces(range(len(tokenizer)))
+    model, pieces = specs.TransformerSpec(encoder, decoder), tokenizer.pieces(range(config.vocab_size))
     model.register_source_vocabulary(pieces)
     model.register_target_vocabulary(pieces)
     start, end, unknown = tokenizer.pieces([tokenizer.start_id, tokenizer.end_id, *tokenizer.ids_of("unknown")])
     model.config.bos_token = model.config.decoder_start_token = start
     model.config.eos_token, model.config.unk_token = end, unknown
-    model.config.add_source_eos, model.config.layer_norm_epsilon = True, config.norm_epsilon
+    # A published model's tokenizer in transformers ends a source with </s> itself.
+    model.config.add_source_eos = isinstance(tokenizer, SentencePiece)
+    model.config.layer_norm_epsilon = config.norm_epsilon
     model.validate()
     model.optimize()  # stores the three uses of the table once
     with new_folder(out, last="model.bin") as folder:
@@ -59,29 +75,45 @@ def write(out: Path, config: Seq2SeqConfig, params: Params, tokenizer: SentenceP
 
 def _positions(config: Seq2SeqConfig, embedding: Params) -> np.ndarray:
     if config.positions == "learned":
-        return embedding["positions"] * np.float32(config.width**0.5)
-    # Its encoder adds a table even under RoPE.
-    return sinusoids(config.max_length, config.width) * np.float32(config.positions == "sinusoidal")
+        return embedding["positions"] * np.float32(config.width**0.5 if config.scale_embeddings else 1)
+    waves = sinusoids(config.max_length, config.width, interleaved=config.interleaved)
+    return waves * np.float32(config.positions == "sinusoidal")  # its encoder adds a table even under RoPE
 
 
-def _fill_stack(stack: Any, params: Params) -> None:
+def _fill_stack(stack: Any, params: Params, config: Seq2SeqConfig) -> None:
     if "norm" in params:
         _fill_norm(stack, params["norm"])
     for number, layer in enumerate(stack.layer):
         block = params[f"layer_{number}"]
-        sublayers = {
-            "self_attention": (layer.self_attention, layer.self_attention.linear, ["query key value", "output"]),
-            "feed_forward": (layer.ffn, [layer.ffn.linear_0, layer.ffn.linear_1], ["expand", "contract"]),
-        }
+        _fill_attention(layer.self_attention, block, "self_attention", ["query key value", "output"], config)
+        if config.positions == "relative":
+            layer.self_attention.relative_attention_bias = params["relative_bias"]
+            layer.self_attention.relative_attention_max_distance = np.int32(config.bucket_distance)
         if "cross_attention" in block:
-            sublayers["cross_attention"] = layer.attention, layer.attention.linear, ["query", "key value", "output"]
-        for name, (sublayer, linears, fused) in sublayers.items():
-            _fill_norm(sublayer, block[f"norm_{name}"])
-            for linear, names in zip(linears, fused, strict=True):
-                overrides = [block[name][part] for part in names.split()]
-                linear.weight = np.concatenate([part["kernel"].T for part in overrides])
-                linear.bias = np.concatenate([part["bias"] for part in overrides])
+            _fill_attention(layer.attention, block, "cross_attention", ["query", "key value", "output"], config)
+        _fill_norm(layer.ffn, block["norm_feed_forward"])
+        _fill_linear(layer.ffn.linear_0, block["feed_forward"], "gate" if config.gated else "expand")
+        _fill_linear(layer.ffn.linear_1, block["feed_forward"], "contract")
+        if config.gated:
+            _fill_linear(layer.ffn.linear_0_noact, block["feed_forward"], "expand")
+
+
+def _fill_attention(attention: Any, block: Params, name: str, fused: list[str], config: Seq2SeqConfig) -> None:
+    _fill_norm(attention, block[f"norm_{name}"])
+    for linear, names in zip(attention.linear, fused, strict=True):
+        _fill_linear(linear, block[name], names)
+    if not config.scale_scores:
+        attention.queries_scale = 1.0
+
+
+def _fill_linear(linear: Any, sublayer: Params, names: str) -> None:
+    parts = [sublayer[name] for name in names.split()]
+    linear.weight = np.concatenate([part["kernel"].T for part in parts])
+    if "bias" in parts[0]:
+        linear.bias = np.concatenate([part["bias"] for part in parts])
 
 
 def _fill_norm(owner: Any, params: Params) -> None:
-    owner.layer_norm.gamma, owner.layer_norm.beta = params["scale"], params["bias"]
+    owner.layer_norm.gamma = params["scale"]
+    if hasattr(owner.layer_norm, "beta"):
+        owner.layer_norm.beta = params.get("bias", np.zeros_like(params["scale"]))

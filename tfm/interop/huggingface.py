@@ -1,124 +1,154 @@
-"""Hugging Face's layout of a model, whatever its kind: read and written with no PyTorch."""
+"""Hugging Face's layout of a model, whatever its family: read and written with no PyTorch."""
 
 import json
-import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-import numpy as np
 import safetensors.numpy
 
-from tfm.config import Config
 from tfm.data.readers.text import read_json
-from tfm.data.tokenizers import byte_pairs, wordpiece
-from tfm.errors import UserError, first_line
-from tfm.runtime.paths import Path, PathLike, as_path, new_folder
+from tfm.data.tokenizers import tokenizer_config
+from tfm.data.tokenizers.byte_pairs import BytePairs
+from tfm.data.tokenizers.kinds import ForEncoders, ForTranslators
+from tfm.errors import UserError
+from tfm.interop import bert, gpt2, marian, modernbert, roberta, sentence_transformers, t5
+from tfm.interop.heads import SUFFIXES, PublishedHead, read_head
+from tfm.interop.hub import CONFIG, GENERATION_CONFIG
+from tfm.interop.layout import Fields, Layout, unsupported
+from tfm.interop.limits import own_parts
+from tfm.interop.translators import TranslatorLayout, require_our_search
+from tfm.interop.weights import WEIGHTS, Tensors
+from tfm.layers.config import TransformerConfig
+from tfm.models.bert import HEADS
+from tfm.models.heads import HEAD
+from tfm.runtime.console import say
+from tfm.runtime.devices import Params
+from tfm.runtime.paths import Path, new_folder
 
-WEIGHTS = "model.safetensors"
-FILES = ("config.json", WEIGHTS, *wordpiece.FILES, *byte_pairs.FILES[1:])
-AnyConfig = TypeVar("AnyConfig", bound=Config)
-
-
-def find(model: PathLike, revision: str | None = None) -> Path:
-    """The folder itself, or a download of the Hub's model of that name."""
-    if as_path(model).is_dir():
-        if (as_path(model) / "shared_vocabulary.json").exists():
-            raise UserError(f"{model} is an export that only CTranslate2 runs; give the run folder that it came from")
-        return as_path(model)
-    name, missing = str(model), f"there is no folder {model}"
-    if (
-        not isinstance(model, str)
-        or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name)
-        or Path(name.split("/")[0]).exists()
-    ):
-        raise UserError(missing)
-    import huggingface_hub  # slow to import, and most models are folders
-
-    try:
-        return Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=list(FILES)))
-    except Exception as error:  # the Hub's own errors, and those of whichever HTTP library it uses
-        raise UserError(_hub_fault(name, error) + (f" (revision {revision})" if revision else "")) from None
-
-
-def _hub_fault(name: str, error: Exception) -> str:
-    from huggingface_hub import constants, errors
-
-    if isinstance(error, errors.GatedRepoError):
-        return f"{name} is gated on the Hub; accept its terms on its page there, and then run: hf auth login"
-    if isinstance(error, errors.RevisionNotFoundError):
-        return f"{name} has no such revision on the Hub; give a branch, a tag or a commit that it has"
-    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
-        return f"there is no folder {name}, and it was not found on the Hub; if it is private, run: hf auth login"
-    if constants.HF_HUB_OFFLINE:
-        return f"there is no folder {name} and no download of it, and HF_HUB_OFFLINE keeps the Hub offline; unset it"
-    cause = error.__cause__ or error
-    if isinstance(cause, errors.HfHubHTTPError):
-        return f"there is no folder {name}, and the Hub answered with the error {cause.response.status_code}; try later"
-    if isinstance(error, errors.LocalEntryNotFoundError):
-        return (
-            f"there is no folder {name}, and the Hub cannot be reached, as when this machine is offline; "
-            "check the network, set HF_ENDPOINT to a mirror, or give a folder"
-        )
-    return f"there is no folder {name}, and its download from the Hub failed: {first_line(error)}"
+LAYOUTS: dict[str, Layout] = {
+    layout.model_type: layout
+    for layout in (
+        bert.BertLayout(),
+        bert.RoFormerLayout(),
+        bert.DistilBertLayout(),
+        roberta.RobertaLayout(),
+        roberta.XlmRobertaLayout(),
+        roberta.CamembertLayout(),
+        modernbert.ModernBertLayout(),
+        gpt2.Gpt2Layout(),
+        marian.MarianLayout(),
+        t5.T5Layout(),
+    )
+}
+# These find a text's words with a program of their own, of which their files say nothing.
+SEGMENTING = ("BertJapanese", "RoFormer", "RoCBert", "Bertweet", "Phobert", "Bartpho", "Flaubert", "Cpm")
 
 
-def read_config(
-    path: Path,
-    saved: Mapping[str, Any],
-    fixed: AnyConfig,
-    names: Mapping[str, str],
-    defaults: Mapping[str, Any],
-    plain: Mapping[str, Any],
-) -> AnyConfig:
-    """`names` gives their name for each of our fields, and `plain` their fields of which we compute one value only."""
-    for name, value in plain.items():
-        if saved.get(name) not in (None, value):
-            raise UserError(f"{path} has {name} = {saved[name]}, which tfm does not support")
-    for ours, theirs in names.items():
-        if theirs not in saved and ours not in defaults:
-            raise UserError(f"{path} has no {theirs}, so it is not the config of a run or of a model that tfm reads")
-    try:
-        return fixed.updated({**defaults, **{ours: saved[theirs] for ours, theirs in names.items() if theirs in saved}})
-    except UserError as error:
-        raise UserError(f"{path} cannot be used: {error}") from None
+class Published(NamedTuple):
+    task: str
+    config: Any
+    params: Params
+    tokenizer: Any
+    length: int  # the most tokens that it takes
+    head: PublishedHead | None = None
+    prefix: str | None = ""  # of a translator's sources; None if it needs one and does not say which
 
 
-def read_length(folder: Path, positions: int) -> int:
-    """The most tokens that a model takes. One that was trained on fewer than its `positions` says so."""
-    file = folder / "tokenizer_config.json"
-    length = read_json(file).get("model_max_length") if file.exists() else None
-    return length if isinstance(length, int) and 4 <= length < positions else positions
-
-
-def take(folder: Path, tensors: Mapping[str, np.ndarray], name: str, shape: tuple[int, ...]) -> np.ndarray:
-    if name not in tensors:
-        raise UserError(f"{folder / WEIGHTS} lacks the tensor {name}")
-    if tensors[name].shape != shape:
-        raise UserError(f"the tensor {name} in {folder} has the shape {tensors[name].shape}, against its config.json")
-    return tensors[name].astype(np.float32, copy=False)
-
-
-def refuse_more_layers(folder: Path, names: Iterable[str], next_layer: str, layers: int) -> None:
-    if any(next_layer in name for name in names):
-        raise UserError(f"{folder / WEIGHTS} has more layers than the {layers} in its config.json")
-
-
-def write(
-    out: Path, fields: Mapping[str, Any], tensors: dict[str, np.ndarray], save_tokenizer: Callable[[Path], None]
-) -> None:
-    with new_folder(out, last=FILES[0]) as folder:
-        (folder / FILES[0]).write_text(json.dumps(fields, indent=2) + "\n")
-        (folder / WEIGHTS).write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
-        save_tokenizer(folder)
-
-
-def read_tensors(folder: Path) -> dict[str, np.ndarray]:
-    if not (folder / WEIGHTS).exists():
+def read(folder: Path) -> Published:
+    saved = read_json(folder / CONFIG)
+    model_type = saved.get("model_type", "bert")
+    if not (layout := LAYOUTS.get(str(model_type))):
+        raise UserError(f"{folder / CONFIG} describes a {model_type} model; tfm reads {', '.join(LAYOUTS)}")
+    config = layout.read_config(saved, folder / CONFIG)
+    tensors = Tensors(folder, layout.spelling)
+    layout.refuse_more_layers(config, tensors)
+    tokenizer, length = _read_tokenizer(folder, layout, saved, config.max_length)
+    if len(tokenizer) > config.vocab_size:
         raise UserError(
-            f"{folder} has no {WEIGHTS}, and tfm never opens a pickle such as pytorch_model.bin; "
-            "load it in transformers and call save_pretrained, which writes safetensors"
+            f"{folder} has {len(tokenizer)} pieces in its tokenizer, and only {config.vocab_size} embeddings"
         )
-    try:
-        return safetensors.numpy.load_file(folder / WEIGHTS)
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{folder / WEIGHTS} is damaged: {error}") from None
+
+    head, prefix = None, None
+    if isinstance(layout, TranslatorLayout):
+        config = config.updated({"tied_output": layout.ties_output(config, tensors)})
+        file = folder / GENERATION_CONFIG if (folder / GENERATION_CONFIG).exists() else folder / CONFIG
+        require_our_search(read_json(file), tokenizer, file)
+        prefix = saved.get("prefix") or (None if saved.get("task_specific_params") and model_type == "t5" else "")
+    elif isinstance(layout, bert.BertLayout):
+        head = read_head(layout, saved, config, tensors) or sentence_transformers.read_modules(
+            folder, config.width, length
+        )
+    params = layout.read_params(config, tensors, layout.shapes(config, tensors), layout.names(config))
+    return Published(layout.task, config, {"params": params}, tokenizer, length, head, prefix)
+
+
+def _read_tokenizer(folder: Path, layout: Layout, saved: Fields, positions: int) -> tuple[Any, int]:
+    """Also the most tokens that the model takes. One that was trained on fewer than its `positions` says so."""
+    file = folder / tokenizer_config.FILES[0]
+    options = read_json(file) if file.exists() else {}
+    name = str(options.get("tokenizer_class") or saved.get("tokenizer_class") or layout.tokenizer_class)
+    if "auto_map" in options or name.partition("Tokenizer")[0] in SEGMENTING:
+        raise unsupported(folder, "tokenizer_class", name)
+    length = options.get("model_max_length")
+    length = length if isinstance(length, int) and 4 <= length < positions else positions
+    if isinstance(layout, gpt2.Gpt2Layout):
+        return BytePairs.load(folder), length
+    return (ForTranslators if isinstance(layout, TranslatorLayout) else ForEncoders).load(folder, name), length
+
+
+def layout_for(config: TransformerConfig) -> Layout:
+    """The nearest, which may still have obstacles."""
+    candidates = [layout for layout in LAYOUTS.values() if isinstance(config, layout.config)]
+    return min(candidates, key=lambda layout: len(layout.obstacles(config)))
+
+
+def obstacles(config: TransformerConfig, overrides: Mapping[str, Any]) -> list[str]:
+    """The options of a model that no stock class of transformers can express."""
+    return layout_for(config).obstacles(config) + own_parts(overrides)
+
+
+def write(out: Path, model: Published, overrides: Mapping[str, Any]) -> None:
+    config, tokenizer, head = model.config, model.tokenizer, model.head
+    if found := obstacles(config, overrides):
+        raise UserError(f"transformers has no class for a model with {' and '.join(found)}")
+    layout = layout_for(config)
+    params = _kept(layout, model.params["params"], head)
+    fields = layout.their_fields(config, tokenizer.pad_id) | {"architectures": [layout.architecture(params)]}
+    tensors = layout.write_params(params, layout.names(config), fields)
+    tensors |= layout.more_tensors(config, tensors)
+    options: Fields = {"model_max_length": model.length}
+    files = {CONFIG: fields}
+
+    if isinstance(layout, TranslatorLayout):
+        ids = {"decoder_start_token_id": tokenizer.start_id, "eos_token_id": tokenizer.end_id}
+        fields |= ids | {"forced_eos_token_id": tokenizer.end_id} | ({"prefix": model.prefix} if model.prefix else {})
+        search = {"pad_token_id": tokenizer.pad_id, "bad_words_ids": [[tokenizer.pad_id]], "max_length": model.length}
+        files[GENERATION_CONFIG] = ids | search
+    elif isinstance(layout, bert.BertLayout):
+        start, end = tokenizer.cls_id, tokenizer.sep_id
+        fields |= {"bos_token_id": start, "cls_token_id": start, "eos_token_id": end, "sep_token_id": end}
+        options["model_input_names"] = ["input_ids", *["token_type_ids"] * (config.types > 1), "attention_mask"]
+        if head and head.kind in SUFFIXES:
+            tensors |= layout.write_params(head.params, layout.head_names(head.kind), fields)
+            fields |= head.fields() | {"architectures": [layout.stem + SUFFIXES[head.kind]]}
+        if head and head.kind == "token":  # each word was read after a space
+            options["add_prefix_space"] = True
+
+    with new_folder(out, last=CONFIG) as folder:
+        for name, content in files.items():
+            (folder / name).write_text(json.dumps(content, indent=2) + "\n")
+        (folder / WEIGHTS).write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
+        tokenizer.save(folder, **options)
+        if head and head.kind == "vector":
+            sentence_transformers.write_modules(folder, head, config.width)
+
+
+def _kept(layout: Layout, params: Params, head: PublishedHead | None) -> Params:
+    """A task's head takes the place of the pretraining ones."""
+    if not isinstance(layout, bert.BertLayout):
+        return params
+    dropped = {HEAD, *HEADS} if head and head.kind in SUFFIXES else {HEAD}
+    if lacking := {part for part in HEADS if part in params} - {*dropped, *layout.heads_it_has()}:
+        names = " or ".join(part.replace("_", "-") for part in HEADS if part in lacking)
+        say(f"{layout.stem} has no {names} head, so the export leaves that out")
+    return {name: part for name, part in params.items() if name not in dropped | lacking}

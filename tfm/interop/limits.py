@@ -1,5 +1,6 @@
 """Why a model cannot leave in a format."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,17 +8,27 @@ from tfm.config import flag
 from tfm.layers.config import TransformerConfig
 from tfm.runtime.console import warn
 
-# What the layouts of BERT, GPT-2 and our CTranslate2 models all take for granted.
-_CLASSIC = {"activation": ("relu", "gelu", "gelu_new"), "norm_kind": ("layer",)}
+_OF_TRAINING = ("dropout", "init_deviation")
 
 
-def outside(config: TransformerConfig, allowed: Mapping[str, tuple[Any, ...]], overrides: list[str]) -> list[str]:
-    """The options of a model that another library cannot express."""
-    allowed = {**_CLASSIC, **allowed}
-    found = [f"{flag(name)} {getattr(config, name)}" for name in allowed if getattr(config, name) not in allowed[name]]
-    if not config.biases:
-        found.append("--no-biases")
-    return found + [f"its own {part}" for part in overrides]
+def differences(config: TransformerConfig, expressible: Mapping[str, Any]) -> list[str]:
+    """The options of a model, as its flags give them, that have another value in `expressible`."""
+    found = []
+    for field in dataclasses.fields(config):
+        name, value = field.name, getattr(config, field.name)
+        if name in _OF_TRAINING or value == expressible.get(name, value):
+            continue
+        if "help" not in field.metadata:
+            found.append(f"{name}={value}")
+        elif isinstance(value, bool):
+            found.append(flag(name if value else f"no_{name}"))
+        else:
+            found.append(f"{flag(name)} {value}")
+    return found
+
+
+def own_parts(overrides: Mapping[str, Any]) -> list[str]:
+    return [f"its own {part}" for part in overrides]
 
 
 def warn_if_held(obstacles: list[str], library: str) -> None:

@@ -133,7 +133,6 @@ def _first_usable(target: Target, config: TransformerConfig, dtype: Any, length:
 
 def _obstacle(name: str, target: Target, config: TransformerConfig, dtype: Any) -> str | None:
     kernel, platform, _ = FUSED[name]
-    biased = config.positions == "alibi"
     if target.platform != platform:
         return f"needs a {platform.upper()}, and this run is on a {target.platform.upper()}"
     if platform == "gpu" and jnp.dtype(dtype) != jnp.bfloat16:
@@ -142,11 +141,14 @@ def _obstacle(name: str, target: Target, config: TransformerConfig, dtype: Any) 
         return "needs a GPU such as the H100 or H200"
     if name == "hopper" and config.head_width not in (32, 64, 128):
         return "needs heads of 32, 64 or 128 features"
-    if name != "cudnn" and biased:
-        return "cannot go with --positions alibi"
+    # cuDNN takes a bias, and gives it a gradient only if all rows share it, which packed rows do not.
+    if config.positions == "relative" or (name != "cudnn" and config.biases_scores):
+        return f"cannot go with --positions {config.positions}"
+    if name != "cudnn" and config.local_window:
+        return "cannot go with --local-window"
     if not target.present:
         return None
-    return _failure(attention_mismatch, kernel, config.heads, config.head_width, dtype, biased)
+    return _failure(attention_mismatch, kernel, config.heads, config.head_width, dtype, config.biases_scores)
 
 
 @functools.cache

@@ -48,8 +48,7 @@ def hopper_attend(
     """With the settings of Pallas's interpreter in `interpret`, it runs slowly on any device."""
     from tfm.kernels.hopper_attention import BLOCK, Tiles, flash_attend  # slow to import
 
-    if bias is not None or (mask.causal and q.shape[1] != k.shape[1]):
-        raise ValueError("this kernel takes neither a bias, as --positions alibi has, nor a cache")
+    _require_plain_mask(q, k, mask, bias)
     if not _are_alike(q, v):
         return attend(q, k, v, mask, bias)
     queries = q.shape[1]
@@ -68,8 +67,7 @@ def splash_attend(
     """With `interpret`, it runs slowly on any device."""
     from jax.experimental.pallas.ops.tpu import splash_attention as splash  # slow to import
 
-    if bias is not None or (mask.causal and q.shape[1] != k.shape[1]):
-        raise ValueError("splash attention takes neither a bias, as --positions alibi has, nor a cache")
+    _require_plain_mask(q, k, mask, bias)
     if not _are_alike(q, v):
         return attend(q, k, v, mask, bias)
     queries = q.shape[1]
@@ -88,6 +86,11 @@ def splash_attend(
     return result.swapaxes(1, 2)[:, :queries]
 
 
+def _require_plain_mask(q: Array, k: Array, mask: Mask, bias: Array | None) -> None:
+    if bias is not None or mask.window is not None or (mask.causal and q.shape[1] != k.shape[1]):
+        raise ValueError("this kernel takes neither a bias, as --positions alibi has, nor a window, nor a cache")
+
+
 def _are_alike(q: Array, v: Array) -> bool:
     """Kernels take values of the queries' type and width, which the one-hot ones that read out the weights are not."""
     return (v.dtype, v.shape[-1]) == (q.dtype, q.shape[-1])
@@ -101,4 +104,4 @@ def _padded(q: Array, k: Array, v: Array, mask: Mask, multiple: int) -> tuple[Ar
 
     queries, keys = pad(mask.query_segments, _ADDED), pad(mask.key_segments, _ADDED)
     queries = jnp.where((queries[:, :, None] == keys[:, None]).any(axis=-1), queries, keys[:, :1])
-    return pad(q), pad(k), pad(v), Mask(queries, keys, mask.causal, mask.offset)
+    return pad(q), pad(k), pad(v), Mask(queries, keys, mask.causal, mask.offset, mask.window)

@@ -7,7 +7,7 @@ from tfm.layers.attention import Mask, attend
 from tfm.layers.block import Block, Context, States
 from tfm.layers.dropout import Seeds
 from tfm.layers.pooling import gather, states_at
-from tfm.layers.stack import Stack
+from tfm.layers.stack import Stack, within_window
 from tfm.tokens import Tokens
 
 FEW = 0.75  # of a row's tokens; with more, gathering costs what it saves
@@ -18,13 +18,15 @@ def skipping_states_at(
 ) -> Float[Array, "batch indices width"]:
     """The last block's dropout draws other masks than in the plain version, since its rows are shorter."""
     stock = stack.block is Block and stack.attend is attend  # a user's own parts always get whole rows
-    if not stock or stack.causal or stack.config.positions == "alibi" or indices.shape[1] >= FEW * x.shape[1]:
+    # A gathered query no longer stands at its own place, which these three go by.
+    by_place = stack.causal or stack.config.biases_scores or stack.layer[-1].config.local_window
+    if not stock or by_place or indices.shape[1] >= FEW * x.shape[1]:
         return states_at(stack, x, tokens, seeds, indices)
     context = stack._context(tokens, seeds, None, None)
     x = x.astype(stack.state_dtype)
     *earlier, last = stack.layer
     for block in earlier:
-        x, _ = block(x, context)
+        x, _ = block(x, within_window(context, block))
     block_at = nn.remat(_block_at) if stack.remat else _block_at
     return stack._output(block_at(last, x, context, indices))
 

@@ -22,19 +22,26 @@ MASKED = -1e30
 
 @struct.dataclass
 class Mask:
-    """A query sees the keys of its own segment; if `causal`, only those that are not after it."""
+    """A query sees the keys of its own segment; if `causal`, only those that are not after it.
+
+    With a `window`, it sees only the keys that are at most so many tokens away.
+    """
 
     query_segments: Int[Array, "batch queries"]
     key_segments: Int[Array, "batch keys"]
     causal: bool = struct.field(pytree_node=False, default=False)
     # The key that the first query stands at: above 0 when earlier keys come from a cache.
     offset: Int[Array, ""] | int = 0
+    window: int | None = struct.field(pytree_node=False, default=None)
 
     def dense(self) -> Bool[Array, "batch 1 queries keys"]:
         allowed = self.query_segments[:, :, None] == self.key_segments[:, None, :]
+        _, queries, keys = allowed.shape
+        key_places, query_places = jnp.arange(keys), self.offset + jnp.arange(queries)[:, None]
         if self.causal:
-            _, queries, keys = allowed.shape
-            allowed &= jnp.arange(keys) <= self.offset + jnp.arange(queries)[:, None]
+            allowed &= key_places <= query_places
+        if self.window is not None:
+            allowed &= jnp.abs(key_places - query_places) <= self.window
         return allowed[:, None]
 
 
@@ -72,11 +79,13 @@ class MultiHeadAttention(nn.Module):
 
     def setup(self) -> None:
         config = self.config
-        projection = partial(Linear, config.width, self.dtype, config.init_deviation, self.affine, config.biases)
-        self.query = projection()
-        self.key = projection()
-        self.value = projection()
-        self.output = projection()
+        projection = partial(
+            Linear, dtype=self.dtype, stddev=config.init_deviation, affine=self.affine, use_bias=config.biases
+        )
+        self.query = projection(config.heads * config.head_width)
+        self.key = projection(config.heads * config.head_width)
+        self.value = projection(config.heads * config.head_width)
+        self.output = projection(config.width)
 
     def key_values(
         self, x: Float[Array, "batch keys width"], positions: Int[Array, "batch keys"] | None = None
@@ -94,18 +103,21 @@ class MultiHeadAttention(nn.Module):
         bias: Float[Array, "#batch heads queries keys"] | None = None,
     ) -> Float[Array, "batch queries width"]:
         q = self._split_heads(self.query(x), positions)
+        if not self.config.scale_scores:
+            q *= math.sqrt(self.config.head_width)  # which `attend` divides by
         heads = self.attend(q, key_values.keys, key_values.values, mask, bias)
         if self.is_mutable_collection("intermediates"):
             self.sow("intermediates", "weights", self._weights(q, key_values.keys, mask, bias))
-        return self.output(heads.reshape(x.shape).astype(x.dtype))
+        return self.output(heads.reshape(*x.shape[:2], -1).astype(x.dtype))
 
     def _split_heads(
         self, x: Float[Array, "batch length width"], positions: Int[Array, "batch length"] | None = None
     ) -> Float[Array, "batch length heads head_width"]:
         """With RoPE, queries and keys are also turned by their `positions`."""
-        x = x.reshape(*x.shape[:2], self.config.heads, self.config.head_width)
-        if positions is not None and self.config.positions == "rope":
-            x = rotate(x, positions, self.config.max_length)
+        config = self.config
+        x = x.reshape(*x.shape[:2], config.heads, config.head_width)
+        if positions is not None and config.positions == "rope":
+            x = rotate(x, positions, config.max_length, config.rope_base, config.interleaved)
         return x.astype(self.dtype)
 
     def _weights(self, q: Array, k: Array, mask: Mask, bias: Array | None) -> Float[Array, "batch heads queries keys"]:

@@ -18,7 +18,7 @@ SUBLAYERS = ("self_attention", "cross_attention", "feed_forward")
 
 
 class Context(NamedTuple):
-    """What all the blocks of a stack share in one pass."""
+    """What a stack tells a block of its tokens."""
 
     mask: Mask
     positions: Int[Array, "batch length"]
@@ -91,6 +91,8 @@ class Block(nn.Module):
 
     def _pre_norm(self, sublayer: str, x: States) -> States:
         """Pre-norm (Xiong et al. 2020) normalises a sublayer's input, in place of the residual sum."""
+        if sublayer == "self_attention" and not self.config.first_norm:
+            return x
         return self.norm[sublayer](x) if self.config.norm == "pre" else x
 
     def _add_and_norm(self, sublayer: str, x: States, y: States, context: Context) -> States:

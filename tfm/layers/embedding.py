@@ -53,7 +53,8 @@ class Embedding(nn.Module):
             # They start as small as the tokens' rows, and so are scaled like them. Sinusoids are of size 1 already.
             x += look_up(self.positions, tokens.positions, "position") * self.scale
         elif config.positions == "sinusoidal":
-            x += look_up(jnp.asarray(sinusoids(config.max_length, config.width)), tokens.positions, "position")
+            waves = sinusoids(config.max_length, config.width, interleaved=config.interleaved)
+            x += look_up(jnp.asarray(waves), tokens.positions, "position")
         return x
 
     def logits(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:

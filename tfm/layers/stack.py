@@ -1,6 +1,7 @@
 """A stack of blocks: an encoder, or with a causal mask a decoder (section 3.1)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -14,7 +15,7 @@ from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds
 from tfm.layers.norm import make_norm
 from tfm.layers.operations import PLAIN, Operations
-from tfm.layers.positions import alibi
+from tfm.layers.positions import alibi, relative_bias
 from tfm.tokens import Tokens
 
 
@@ -44,11 +45,15 @@ class Stack(nn.Module):
     operations: Operations = PLAIN
 
     def setup(self) -> None:
+        config = self.config
         block = nn.remat(self.block) if self.remat else self.block
         self.layer = [
-            block(self.config, self.dtype, self.attend, operations=self.operations) for _ in range(self.depth)
+            block(config.of_block(n), self.dtype, self.attend, operations=self.operations) for n in range(self.depth)
         ]
-        self.norm = make_norm(self.config, self.operations.layer_norm)
+        self.norm = make_norm(config, self.operations.layer_norm)
+        if config.positions == "relative":
+            init = nn.initializers.normal(config.width**-0.5)
+            self.relative_bias = self.param("relative_bias", init, (config.buckets, config.heads))
 
     def __call__(
         self,
@@ -66,7 +71,7 @@ class Stack(nn.Module):
             self.sow("intermediates", "states", x.astype(jnp.float32))
             block_memory = memory.layers[n] if memory else None
             block_cache = cache.layers[n] if cache else None
-            x, key_values = block(x, context, block_memory, block_cache)
+            x, key_values = block(x, within_window(context, block), block_memory, block_cache)
             all_key_values.append(key_values)
         x = self._output(x)
         self.sow("intermediates", "states", x)
@@ -80,10 +85,13 @@ class Stack(nn.Module):
     def _context(self, tokens: Tokens, seeds: Seeds | None, memory: Memory | None, cache: Cache | None) -> Context:
         mask = cache.mask if cache else Mask(tokens.segment_ids, tokens.segment_ids, self.causal)
         memory_mask = Mask(tokens.segment_ids, memory.segment_ids) if memory else None
+        key_positions = cache.key_positions if cache else tokens.positions
         bias = None
         if self.config.positions == "alibi":
-            key_positions = cache.key_positions if cache else tokens.positions
             bias = alibi(tokens.positions, key_positions, self.config.heads)
+        elif self.config.positions == "relative":
+            farthest = self.config.bucket_distance
+            bias = relative_bias(self.relative_bias, tokens.positions, key_positions, self.causal, farthest)
         return Context(mask, tokens.positions, bias, memory_mask, seeds)
 
     def _output(self, x: States) -> States:
@@ -94,3 +102,8 @@ class Stack(nn.Module):
     @property
     def state_dtype(self) -> DTypeLike:
         return self.dtype if self.operations.low_precision_states else jnp.float32
+
+
+def within_window(context: Context, block: Block) -> Context:
+    """A local block (Beltagy et al. 2020) attends only to the tokens nearby."""
+    return context._replace(mask=replace(context.mask, window=block.config.local_window))

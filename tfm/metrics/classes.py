@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 LARGEST_MATRIX = 100  # classes
@@ -17,6 +18,22 @@ def class_scores(true: Sequence[str], predicted: Sequence[str], names: Sequence[
         "f1": sum(scores["f1"] for scores in classes.values()) / len(classes),
         "classes": classes,
         "confusion": _confusion(labels, pairs),
+    }
+
+
+def label_set_scores(
+    true: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]], names: Sequence[str]
+) -> dict[str, Any]:
+    """For examples with any number of labels. F1 is micro, and `accuracy` counts those whose whole set is right."""
+    pairs = [(set(a), set(b)) for a, b in zip(true, predicted, strict=True)]
+    right = Counter(label for a, b in pairs for label in a & b)
+    support, guessed = Counter(chain.from_iterable(true)), Counter(chain.from_iterable(predicted))
+    classes = {x: rates(right[x], guessed[x], support[x]) for x in names if guessed[x] or support[x]}
+    micro = rates(right.total(), guessed.total(), support.total())
+    return {name: micro[name] for name in ("f1", "precision", "recall")} | {
+        "macro_f1": sum(scores["f1"] for scores in classes.values()) / max(1, len(classes)),
+        "accuracy": 100 * sum(a == b for a, b in pairs) / len(pairs),
+        "classes": classes,
     }
 
 

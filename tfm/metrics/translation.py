@@ -19,3 +19,9 @@ def score(hypotheses: Sequence[str], references: Sequence[str]) -> dict[str, Any
         "chrf_signature": str(chrf.get_signature()),
         "examples": len(references),
     }
+
+
+def sentence_chrf(hypothesis: str, reference: str) -> float:
+    from sacrebleu.metrics import CHRF
+
+    return CHRF().sentence_score(hypothesis, [reference]).score

@@ -1,14 +1,14 @@
 """BERT (Devlin et al. 2019): an encoder, a pooler, and the two pretraining heads."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from tfm.config import option
+from tfm.config import internal, option
 from tfm.layers.attention import Attend, attend
 from tfm.layers.block import Block, States
 from tfm.layers.config import TransformerConfig
@@ -28,11 +28,31 @@ CLASSIC = {"positions": "learned", "norm": "post", "activation": "gelu"}
 _PAPER = CLASSIC | {"vocab_size": 30_522, "max_length": 512, "norm_epsilon": 1e-12, "init_deviation": 0.02}
 # Post-norm with RoPE learns far sooner than with learned positions, and is transformers' RoFormer.
 _QUICK = CLASSIC | {"positions": "rope", "layers": 4, "norm_epsilon": 1e-12, "dropout": 0.0, "init_deviation": 0.03}
+# ModernBERT's architecture (Warner et al. 2024), at any size.
+MODERN: dict[str, Any] = {
+    "positions": "rope",
+    "interleaved": False,
+    "rope_base": 160_000.0,
+    "local_window": 64,
+    "norm": "pre",
+    "first_norm": False,
+    "activation": "geglu",
+    "biases": False,
+    "types": 0,
+    "transform_in_heads": True,
+    "summary": "mean",
+    "dropout": 0.0,
+    "init_deviation": 0.02,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class BertConfig(TransformerConfig):
     types: int = option(2, "Type embeddings, which tell text A from text B.", least=0)
+    summary: Literal["cls", "mean"] = internal("cls")  # the state that a head for whole texts reads
+    transform_in_heads: bool = internal(False)  # whether each task's head starts as masked LM's does
+    # Of transformers' types that compute the same, the one that an export keeps to.
+    published_as: Literal["roberta", "xlm-roberta", "camembert"] | None = internal(None)
 
     _presets = {
         "tiny": _QUICK | {"width": 128, "heads": 4, "ffn_width": 512, "activation": "relu"},
@@ -40,6 +60,8 @@ class BertConfig(TransformerConfig):
         "small": _QUICK | {"width": 512, "heads": 8, "ffn_width": 2048, "vocab_size": 30_522, "max_length": 256},
         "base": _PAPER | {"width": 768, "layers": 12, "heads": 12, "ffn_width": 3072},
         "large": _PAPER | {"width": 1024, "layers": 24, "heads": 16, "ffn_width": 4096},
+        "modern": MODERN
+        | {"width": 768, "layers": 22, "heads": 12, "ffn_width": 1152, "vocab_size": 50_368, "max_length": 1024},
     }
 
 
@@ -53,7 +75,9 @@ class MaskedLMHead(nn.Module):
     @nn.compact
     def __call__(self, x: Vectors) -> tuple[Vectors, Float[Array, " vocab"]]:
         config, operations = self.config, self.operations
-        x = Linear(config.width, self.dtype, config.init_deviation, operations.affine, name="transform")(x)
+        x = Linear(config.width, self.dtype, config.init_deviation, operations.affine, config.biases, name="transform")(
+            x
+        )
         x = operations.activate(config.nonlinearity, x)
         x = make_norm(config, operations.layer_norm, name="norm")(x)
         return x, self.param("bias", nn.initializers.zeros, (config.vocab_size,))
@@ -141,9 +165,9 @@ class Bert(nn.Module):
     @property
     def summary_activation(self) -> str:
         """That of the classifier in the transformers class for this model."""
-        if self.config.positions == "rope":  # RoFormer
+        if self.config.positions == "rope":  # RoFormer, or ModernBERT
             return self.config.nonlinearity
-        return "tanh" if self.config.types else "relu"  # BERT, or DistilBERT
+        return "tanh" if self.config.types else "relu"  # BERT and RoBERTa, or DistilBERT
 
     @nn.nowrap
     def init_body(self, key: Array) -> dict[str, Any]:

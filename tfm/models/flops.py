@@ -8,11 +8,11 @@ PER_WEIGHT = 6
 
 def stack_flops(config: TransformerConfig, depth: int, tokens: int, memory: int = 0) -> int:
     """For one row of `tokens`, which also attends to `memory` tokens if it is a decoder's."""
-    width = config.width
+    width, inner = config.width, config.heads * config.head_width
     matrices = 3 if config.gated else 2
-    block = tokens * (4 * width**2 + matrices * width * config.ffn_width + 2 * tokens * width)
+    block = tokens * (4 * width * inner + matrices * width * config.ffn_width + 2 * tokens * inner)
     if memory:
-        block += 2 * (tokens + memory) * width**2 + 2 * tokens * memory * width
+        block += 2 * (tokens + memory) * width * inner + 2 * tokens * memory * inner
     return PER_WEIGHT * depth * block
 
 

@@ -1,21 +1,24 @@
 """The head that fine-tuning puts on a backbone, and all that it knows of one."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds, dropout
 from tfm.layers.feed_forward import activate
 from tfm.layers.linear import Affine, Linear, affine, einsum
+from tfm.layers.norm import make_norm
 from tfm.layers.operations import Operations
 from tfm.tokens import Tokens
 
 HEAD = "head"  # its key among the backbone's parameters
 TABLE = ("embedding", "table")  # where a backbone keeps its `vocab_size` token embeddings
+Kind = Literal["text", "token", "span", "vector"]  # what a head gives its outputs for; the last is a text's embedding
 
 
 class Backbone(Protocol):
@@ -66,6 +69,7 @@ class Head(nn.Module):
     dropout: float = 0.0
     dtype: DTypeLike = jnp.float32
     affine: Affine = affine
+    transform: TransformerConfig | None = None  # the hidden layer has this model's biases, and its norm after it
 
     @nn.compact
     def __call__(
@@ -75,7 +79,31 @@ class Head(nn.Module):
             weights = nn.softmax(self.param("layer_weights", nn.initializers.zeros, (x.shape[2],)))
             x = self.param("scale", nn.initializers.ones, ()) * einsum("l,bplw->bpw", weights, nn.standardize(x))
         if self.activation:
-            x = Linear(x.shape[-1], self.dtype, affine=self.affine, name="hidden")(x)
+            use_bias = not self.transform or self.transform.biases
+            x = Linear(x.shape[-1], self.dtype, affine=self.affine, use_bias=use_bias, name="hidden")(x)
             x = activate(self.activation, x)
+        if self.transform:
+            x = make_norm(self.transform, name="norm")(x)
         x = dropout(x, self.dropout, seeds, (HEAD,))
         return Linear(self.outputs, jnp.float32, 0.02, self.affine, name="output")(x)
+
+
+def make_head(backbone: Backbone, kind: Kind, outputs: int) -> Head:
+    config = backbone.config
+    transform = config if getattr(config, "transform_in_heads", False) else None
+    activation = backbone.summary_activation if kind == "text" or transform else None
+    return Head(outputs, activation, config.dropout, backbone.dtype, backbone.operations.affine, transform)
+
+
+class Projection(nn.Module):
+    """The layers that may follow a sentence's pooled vector: the size of each, its activation and if it has a bias."""
+
+    layers: tuple[tuple[int, str | None, bool], ...]
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch width"], seeds: Seeds | None = None) -> Float[Array, "*batch features"]:
+        for n, (features, activation, use_bias) in enumerate(self.layers):
+            x = Linear(features, use_bias=use_bias, name=f"layer_{n}")(x)
+            if activation:
+                x = activate(activation, x)
+        return x

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from tfm.config import option
+from tfm.config import internal, option
 from tfm.errors import UserError
 from tfm.layers.attention import Attend, KeyValues, attend
 from tfm.layers.block import Block, States
@@ -29,6 +29,10 @@ _SMALL = {"vocab_size": 16_000, "layers": 4, "max_length": 256, "positions": "ro
 @dataclass(frozen=True, kw_only=True)
 class Seq2SeqConfig(TransformerConfig):
     decoder_layers: int | None = option(None, "Blocks in the decoder; as many as --layers if not set.", least=1)
+    scale_embeddings: bool = internal(True)  # by √width
+    scale_logits: bool = internal(False)  # by 1 / √width
+    tied_output: bool = internal(True)  # or else the logits have a table of their own
+    output_bias: bool = internal(False)
 
     _presets = {
         "tiny": {"positions": "rope", "dropout": 0.15},
@@ -60,9 +64,11 @@ class Seq2Seq(nn.Module):
         stack = partial(
             Stack, dtype=self.dtype, attend=self.attend, block=self.block, remat=self.remat, operations=self.operations
         )
-        self.embedding = Embedding(config, self.dtype, scale=math.sqrt(config.width))
+        self.embedding = Embedding(config, self.dtype, scale=math.sqrt(config.width) if config.scale_embeddings else 1)
         self.encoder = stack(config, config.layers, causal=False)
         self.decoder = stack(config, config.decoder_depth, causal=True)
+        self.output = self.embedding if config.tied_output else Embedding(config, self.dtype)
+        self.bias = self.param("bias", nn.initializers.zeros, (config.vocab_size,)) if config.output_bias else None
 
     def __call__(
         self, source: Tokens, target: Tokens, seeds: Seeds | None = None
@@ -87,7 +93,11 @@ class Seq2Seq(nn.Module):
         return states
 
     def logits(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
-        return self.embedding.logits(states)
+        logits = self.output.logits(self._scaled(states))
+        return logits if self.bias is None else logits + self.bias
+
+    def _scaled(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+        return states / math.sqrt(self.config.width) if self.config.scale_logits else states
 
     def loss(
         self, source: Tokens, target: Tokens, labels: Int[Any, "batch length"], smoothing: float, seeds: Seeds | None
@@ -95,7 +105,9 @@ class Seq2Seq(nn.Module):
         """The sum of the cross-entropies of the `labels` that follow the target's tokens."""
         states = self.decode(target, self.encode(source, seeds), seeds)
         weights = (target.segment_ids > 0).astype(jnp.float32)
-        return self.operations.vocabulary_loss(states, self.embedding.table, labels, weights, smoothing, self.dtype)
+        return self.operations.vocabulary_loss(
+            self._scaled(states), self.output.table, labels, weights, smoothing, self.dtype, self.bias
+        )
 
     def read(
         self, target: Tokens, cache: Cache, memory: Memory

@@ -25,3 +25,9 @@ def over_rows(function: Callable[[Any, Any], Any], mesh: Mesh, summed: bool = Fa
     whole, by_row = PartitionSpec(), PartitionSpec(ROWS)
     specs: dict[str, Any] = {"in_specs": (whole, by_row), "out_specs": whole if summed else by_row}
     return jax.shard_map(function, mesh=mesh, check_vma=False, **specs)
+
+
+def of_all_devices(x: jax.Array) -> jax.Array:
+    """Inside a function that runs on each device's rows: the rows of the whole batch."""
+    axes = jax.sharding.get_abstract_mesh().manual_axes
+    return jax.lax.all_gather(x, axes, tiled=True) if axes else x

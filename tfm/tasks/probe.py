@@ -37,6 +37,8 @@ def score_layers(
         raise UserError(f"a probe takes one of {', '.join(PROBED)}, and --examples of 2 or more")
     problem_type = problem_named(kind)
     given, metadata = problem_type.training_examples(train, columns)
+    if metadata.get("multi_label"):
+        raise UserError(f"a probe takes one label for each example, and {given[0].source} has lists of them")
     problem = problem_type(metadata, problem_type.Options(), encoder.tokenizer, encoder._length)
     fitted, scored = (_sample(part, examples, seed) for part in split(problem, given, valid, columns))
     labels = [label for example in fitted for label in (example.label if kind == "tag" else [example.label])]
@@ -64,7 +66,7 @@ def _features(encoder: Pretrained, kind: str, examples: list[Example]) -> list[n
         words = encoder.embed_words([example.texts for example in examples], layers=layers)
         return np.split(np.concatenate(words), len(layers), axis=1)
     sides = zip(*(example.texts for example in examples), strict=True)
-    vectors = [np.split(encoder.embed(texts, layers=layers), len(layers), axis=1) for texts in sides]
+    vectors = [np.split(encoder.embed(texts, layers=layers, pooling="mean"), len(layers), axis=1) for texts in sides]
     if len(vectors) == 1:
         return vectors[0]
     return [np.hstack([a, b, a * b, np.abs(a - b)]) for a, b in zip(*vectors, strict=True)]

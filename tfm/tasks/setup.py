@@ -7,7 +7,7 @@ from typing import Any, Generic
 from tfm.config import flag, refuse_unknown, refuse_unknown_names
 from tfm.data.datasets.mixture import Mixture, as_weights
 from tfm.data.datasets.store import cached
-from tfm.data.tokenizers.protocol import AnyTokenizer, Tokenizer
+from tfm.data.tokenizers.protocol import AnyTokenizer, Loader, Tokenizer
 from tfm.errors import UserError
 from tfm.inference.parameters import completed, describe_paths
 from tfm.kernels.choice import for_training, operations_for
@@ -104,7 +104,7 @@ class Setup(Generic[AnyConfig, Options]):
         return mixture
 
     def tokenizer(
-        self, kind: type[AnyTokenizer], key: list[Any], train: Callable[[int, bool], AnyTokenizer]
+        self, kind: Loader[AnyTokenizer], key: list[Any], train: Callable[[int, bool], AnyTokenizer]
     ) -> AnyTokenizer:
         """The one to use, which also sizes the model. `train` takes a size, and whether it may grow."""
         if self.start:
@@ -117,7 +117,7 @@ class Setup(Generic[AnyConfig, Options]):
         elif self.earlier:
             tokenizer = self.run.tokenizer(kind)
         else:
-            key = [kind.__name__, *key, size, may_grow]
+            key = [self.task, *key, size, may_grow]
             tokenizer = kind.load(cached(self.cache, "vocabulary", key, lambda to: train(size, may_grow).save(to)))
             return_freed_memory()
         # A published model may have more embeddings than pieces.

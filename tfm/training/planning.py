@@ -43,7 +43,7 @@ class Plan:
     def with_more_accumulation(self) -> "Plan | None":
         """With the fewest parts that may fit, if working memory is the gradients and a share for each row."""
         rows = -(-self.device_rows // self.stepper.accumulate)
-        if rows == 1:
+        if rows == 1 or not self.task.splits:
             return None
         gradients = min(4 * self.stepper.parameters, self.working / 2)
         capacity = USABLE * self.memory - self.state - gradients
@@ -58,7 +58,9 @@ class Plan:
         need = f"{self.state / 1e9:,.1f} GB a device for the parameters and the optimizer's state"
         if self.state_fits:
             need += f", and {self.working / 1e9:,.1f} GB more in a step"
-            if self.stepper.accumulate < self.device_rows:
+            if not self.task.splits:
+                remedies.append("a smaller batch")
+            elif self.stepper.accumulate < self.device_rows:
                 remedies.append("a larger --accumulate")
             if not config.remat and self.task.rematerialised():
                 remedies.append("--remat")

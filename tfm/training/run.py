@@ -8,7 +8,7 @@ from typing import Any, Literal
 import jax
 
 from tfm.config import flag
-from tfm.data.tokenizers.protocol import AnyTokenizer
+from tfm.data.tokenizers.protocol import AnyTokenizer, Loader
 from tfm.errors import UserError, first_line
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path, write_whole
@@ -92,7 +92,7 @@ class Run:
         self._saved = {"format_version": FORMAT_VERSION, **settings}
         write_whole(self._config, sealed(self._saved))
 
-    def tokenizer(self, kind: type[AnyTokenizer]) -> AnyTokenizer:
+    def tokenizer(self, kind: Loader[AnyTokenizer]) -> AnyTokenizer:
         self._require_checkpoint()
         files = " or ".join(str(self.folder / name) for name in kind.files)
         try:

@@ -30,6 +30,11 @@ class Task(ABC):
         return name.endswith("auxiliary_loss")
 
     @property
+    def splits(self) -> bool:
+        """Whether a batch may be taken in parts, one after the other."""
+        return True
+
+    @property
     def row_flops(self) -> float:
         """Of a training step, for each row; 0 if the task does not count them."""
         return 0

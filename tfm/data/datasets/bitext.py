@@ -3,7 +3,7 @@
 import hashlib
 import heapq
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from tfm.data.datasets.packing import write_plan
 from tfm.data.datasets.store import Sequences, SequenceWriter, cached, remembered
 from tfm.data.readers.pairs import Pair, corpora_of
 from tfm.data.readers.text import LONGEST_INPUT, chunked_by_size, text_hash
-from tfm.data.tokenizers.sentence_piece import SentencePiece
+from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.errors import UserError
 from tfm.runtime.console import counted, say, warn
 from tfm.runtime.paths import Path
@@ -23,6 +23,7 @@ from tfm.tokens import Tokens
 
 HELD_OUT_SHARE = 20  # at most one source sentence in this many
 SHORTEST_ROW = 48
+MOST_UNKNOWN = 0.01  # of the tokens, with no warning
 CHUNK_CHARACTERS = 2**20  # that are tokenised at once
 
 
@@ -94,14 +95,20 @@ class PairBatch(NamedTuple):
 class PairRows:
     """Packed pairs. Segment N of a source row is translated by segment N of its target row.
 
-    With `apart`, the corpora that `corpus` is made of share no row.
+    With `apart`, the corpora that `corpus` is made of share no row. The ids of `prefix` stand before each source.
     """
 
     def __init__(
-        self, corpus: Corpus, tokenizer: SentencePiece, max_length: int, cache: Path, apart: bool = False
+        self,
+        corpus: Corpus,
+        tokenizer: TranslatorTokenizer,
+        max_length: int,
+        cache: Path,
+        apart: bool = False,
+        prefix: Sequence[int] = (),
     ) -> None:
-        key = [corpus.digest, corpus.held_out_below, tokenizer.digest, max_length, apart and corpus.sizes]
-        folder = cached(cache, "pairs", key, lambda folder: _build(folder, corpus, tokenizer, max_length, apart))
+        key = [corpus.digest, corpus.held_out_below, tokenizer.digest, max_length, apart and corpus.sizes, list(prefix)]
+        folder = cached(cache, "pairs", key, lambda to: _build(to, corpus, tokenizer, max_length, apart, prefix))
         self.sources, self.targets, self.plan = (Sequences(folder / name) for name in ("source", "target", "plan"))
         self.statistics = json.loads((folder / "facts.json").read_text())
         self.source_length, self.row_tokens = self.statistics["row_lengths"]
@@ -125,6 +132,8 @@ class PairRows:
             f"{name}: {counted(len(self.sources), 'pair')}, {len(self.sources.values):,} source and {self.tokens:,} "
             f"target tokens, {unknown:.2%} unknown and {spelled:.2%} spelled in bytes"
         )
+        if unknown > MOST_UNKNOWN:
+            warn(f"{name}: the vocabulary cannot spell this text; start from a model of its languages")
         if empty:
             warn(f"{name}: skipped {counted(empty, 'empty pair')} (no text on one side or both)")
         if too_long := self.statistics["too_long"]:
@@ -133,14 +142,16 @@ class PairRows:
             )
 
 
-def _build(folder: Path, corpus: Corpus, tokenizer: SentencePiece, max_length: int, apart: bool) -> None:
+def _build(
+    folder: Path, corpus: Corpus, tokenizer: TranslatorTokenizer, max_length: int, apart: bool, prefix: Sequence[int]
+) -> None:
     too_long, longest, counts = 0, [0, 0], np.zeros(len(tokenizer), np.int64)
     written, starts = 0, []
     with SequenceWriter(folder / "source") as sources, SequenceWriter(folder / "target") as targets:
         for part in corpora_of(corpus.pairs) if apart else [corpus.pairs]:
             starts.append(written)
             for chunk in chunked_by_size(filter(corpus.keeps, part), _characters, CHUNK_CHARACTERS):
-                kept = _encoded(chunk, tokenizer, max_length)
+                kept = _encoded(chunk, tokenizer, max_length, prefix)
                 too_long += len(chunk) - len(kept)
                 written += len(kept)
                 for side, writer in enumerate((sources, targets) if kept else ()):
@@ -172,10 +183,14 @@ def _characters(pair: Pair) -> int:
     return len(pair[0]) + len(pair[1])
 
 
-def _encoded(pairs: list[Pair], tokenizer: SentencePiece, max_length: int) -> list[tuple[list[int], ...]]:
+def _encoded(
+    pairs: list[Pair], tokenizer: TranslatorTokenizer, max_length: int, prefix: Sequence[int]
+) -> list[tuple[list[int], ...]]:
     """Those that fit. One that is far too long is not even tokenised."""
     pairs = [pair for pair in pairs if _characters(pair) <= LONGEST_INPUT]
-    encoded = zip(*(tokenizer.encode_all(side) for side in zip(*pairs, strict=True)), strict=True)
+    sources = tokenizer.encode_all([source for source, _ in pairs])
+    targets = tokenizer.encode_targets([target for _, target in pairs])
+    encoded = (([*prefix, *source], target) for source, target in zip(sources, targets, strict=True))
     return [pair for pair in encoded if max(map(len, pair)) < max_length]
 
 

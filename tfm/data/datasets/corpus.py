@@ -1,12 +1,14 @@
 """The token store of raw text, which every kind of pretraining reads."""
 
 import json
-from typing import Literal, NamedTuple
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from tfm.data.datasets.passages import Passage, Text, in_chunks
 from tfm.data.datasets.store import Sequences, SequenceWriter, cached
+from tfm.data.tokenizers.pipeline import EncoderPipeline
 from tfm.data.tokenizers.protocol import BackboneTokenizer
 from tfm.data.tokenizers.word_cache import WordCache
 from tfm.data.tokenizers.wordpiece import WordPiece
@@ -72,11 +74,15 @@ class _Tokenise:
         bounds = np.cumsum([0, *(len(passage.sentences) for passage in passages)])
         return _Chunk(tokens, sizes, joined, breaks, bounds, np.array([passage.document for passage in passages]))
 
-    def _encode(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray, None]:
-        sentences = [encoding.ids for encoding in self._tokenizer.encode_corpus(texts)]
+    def _encode(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        encodings: Any = self._tokenizer.encode_corpus(texts)
+        sentences = [encoding.ids for encoding in encodings]
         tokens = np.array([token for sentence in sentences for token in sentence], np.int32)
+        joined = None
+        if isinstance(self._tokenizer, EncoderPipeline):
+            joined = np.array([a == b for found in encodings for a, b in pairwise([None, *found.word_ids])], bool)
         shape = np.shape(self._tokenizer.unknown_id)
-        return tokens.reshape(-1, *shape), np.array([len(sentence) for sentence in sentences]), None
+        return tokens.reshape(-1, *shape), np.array([len(sentence) for sentence in sentences]), joined
 
 
 def _build(folder: Path, text: Text, tokenizer: BackboneTokenizer) -> None:

@@ -10,7 +10,7 @@ from tfm.data.datasets.batches import EMPTY_ROW, spread
 from tfm.data.datasets.random_stream import RandomStream
 from tfm.data.datasets.spans import Examples
 from tfm.data.datasets.store import ranges
-from tfm.data.tokenizers.wordpiece import WordPiece
+from tfm.data.tokenizers.protocol import EncoderTokenizer
 from tfm.tokens import Tokens
 
 PAPER_RATE = 0.15
@@ -52,7 +52,7 @@ class MaskedRows:
     def __init__(
         self,
         examples: Examples,
-        tokenizer: WordPiece,
+        tokenizer: EncoderTokenizer,
         rate: float = PAPER_RATE,
         whole_word: bool = False,
         most: int | None = None,

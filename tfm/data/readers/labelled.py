@@ -55,10 +55,12 @@ def read_labelled(
     labels: Collection[str] = (),
     spaced: bool = False,
     most_texts: int | None = None,
+    any_label: bool = False,
 ) -> tuple[list[Example], Layout]:
     """A label is a string, or a float if `numeric`. A file that is laid out as `earlier` is read in the same way.
 
-    With `most_texts`, all the columns that are neither the label nor an id are texts, up to that many.
+    With `most_texts`, all the columns that are neither the label nor an id are texts, up to that many. With
+    `any_label`, one that is empty or a list is left to the caller.
     """
     table = Table(data, asked.format, spaced)
     rows = [row for row in table if not row.blank]
@@ -68,7 +70,7 @@ def read_labelled(
     if earlier_names := _earlier_names(rows, asked, earlier):
         asked = _filled(asked, earlier_names)
     place = labelled_header(rows, asked, labels)
-    header, body = (None, rows) if place is None else (rows[place], _below_header(table, rows, place))
+    header, body = (None, rows) if place is None else (rows[place], below_header(table, rows, place))
     width = max(usual_width(row.cells for row in rows)[0], len(header.cells) if header else 0)
     if earlier and not header and width == earlier["width"] > len(earlier["numbers"]):
         asked = _filled(asked, earlier["numbers"])
@@ -84,7 +86,8 @@ def read_labelled(
     for row in body:
         extra_cells.check(row)
     body = without_ignored(body, lambda row: "".join(row.cells[label : label + 1]), asked.ignored, table)
-    examples = _with_text([_example(table, row, texts, label, numeric) for row in body])
+    examples = [_example(table, row, texts, label) for row in body]
+    examples = _with_text(examples if any_label else [with_one_label(example, numeric) for example in examples])
     unnamed = [n for n, name in enumerate(header.cells) if not name and n > max(*texts, label)] if header else []
     if stray := [row for row in body if any(any(row.cells[n : n + 1]) for n in unnamed)]:
         warn(f"{table}, line {stray[0].line}, has text under no column name, which is not read ({len(stray)} in all)")
@@ -107,7 +110,7 @@ def _filled(asked: Columns, columns: list[Any]) -> Columns:
     return asked._replace(text=asked.text or columns[:-1], label=columns[-1] if asked.label is None else asked.label)
 
 
-def _below_header(table: Table, rows: list[Row], place: int) -> list[Row]:
+def below_header(table: Table, rows: list[Row], place: int) -> list[Row]:
     body = [row for row in rows[place + 1 :] if row.cells != rows[place].cells]
     if place:
         say(f"{table}: skipped {counted(place, 'line')} above the header")
@@ -118,16 +121,20 @@ def _below_header(table: Table, rows: list[Row], place: int) -> list[Row]:
     return body
 
 
-def _example(table: Table, row: Row, texts: list[int], label: int, numeric: bool) -> Example:
+def _example(table: Table, row: Row, texts: list[int], label: int) -> Example:
     where, needed = f"{table}, line {row.line},", max(*texts, label) + 1
     if len(row.cells) < needed:
         raise UserError(f"{where} has {len(row.cells)} of {needed} columns; complete it, or remove it if a title")
-    if not (value := row.cells[label]):
-        raise UserError(f"{where} has an empty label; fill it in, or skip such rows with --ignore-label ''")
+    return Example(tuple(row.cells[n] for n in texts), row.cells[label], str(table), (row.line,))
+
+
+def with_one_label(example: Example, numeric: bool = False, remedy: str = "") -> Example:
+    where, value = example.where(), example.label
+    if not value:
+        raise UserError(f"{where} has an empty label; fill it in, or skip such rows with --ignore-label ''{remedy}")
     if re.fullmatch(r'\[(".*"|[\d., ]*)\]', value):
         raise UserError(f"{where} has a list of labels, {value[:40]}; give each example one")
-    parsed = _number(value, where) if numeric else value
-    return Example(tuple(row.cells[n] for n in texts), parsed, str(table), (row.line,))
+    return example._replace(label=_number(value, where)) if numeric else example
 
 
 def _with_text(examples: list[Example]) -> list[Example]:

@@ -111,13 +111,16 @@ class PairsTable:
         return found and [*found, self.columns, self.header_line]
 
     def __iter__(self) -> Iterator[Pair]:
+        return (pair for _, pair in self.numbered())
+
+    def numbered(self) -> Iterator[tuple[int, Pair]]:
         source, target = self.columns
         for row in self.table:
             if row.blank:
-                yield "", ""
+                yield row.line, ("", "")
             elif self.header_line is None or row.line > self.header_line:
                 self._check_width(row, needed=max(source, target) + 1)
-                yield row.cells[source], row.cells[target]
+                yield row.line, (row.cells[source], row.cells[target])
 
     def _require_pair(self, row: Row) -> None:
         self._check_width(row, needed=2)
@@ -204,6 +207,14 @@ class SeveralCorpora:
 
 def corpora_of(pairs: Iterable[Pair]) -> Sequence[Iterable[Pair]]:
     return pairs.parts if isinstance(pairs, SeveralCorpora) else [pairs]
+
+
+def located(pairs: Iterable[Pair]) -> Iterator[tuple[str, int, Pair]]:
+    """Each pair after its file and its line."""
+    for corpus in corpora_of(pairs):
+        name = str(corpus.source if isinstance(corpus, AlignedFiles) else corpus)
+        for line, pair in corpus.numbered() if isinstance(corpus, PairsTable) else enumerate(corpus, 1):
+            yield name, line, pair
 
 
 def open_pairs(

@@ -13,6 +13,7 @@ from tfm.data.readers.text import read_json
 from tfm.data.sentences import UNSPACED
 from tfm.data.tokenizers import vocabulary
 from tfm.data.tokenizers.protocol import Encoded, Segment
+from tfm.data.tokenizers.words import after_gaps
 from tfm.errors import UserError, first_line
 from tfm.runtime.paths import Path, PathLike, as_path, on_disk
 
@@ -29,6 +30,7 @@ class BytePairs:
 
     def __init__(self, ids: dict[str, int], merges: list[tuple[str, str]]) -> None:
         self._ids, self._merges, self.end_id = ids, merges, ids[END]
+        self.pad_id = self.end_id
         self._task_ids = [ids[token] for token in TASK_TOKENS if token in ids]
         self._marked, self._plain = (_pipeline(tokenizers.models.BPE(ids, merges)) for _ in range(2))
         self._marked.add_special_tokens([END])
@@ -99,12 +101,7 @@ class BytePairs:
 
     def encode_words(self, words: Sequence[str]) -> list[Encoded]:
         """Each word as it would be encoded in running text: after a space, if its script has spaces."""
-        gaps = ["" if UNSPACED.match(word) else " " for word in words]
-        found = self.encode_corpus([gap + word for gap, word in zip(gaps, words, strict=True)])
-        return [
-            Encoded(encoding.ids, [(max(0, a - len(gap)), b - len(gap)) for a, b in encoding.offsets])
-            for gap, encoding in zip(gaps, found, strict=True)
-        ]
+        return after_gaps(self, words, ["" if UNSPACED.match(word) else " " for word in words])
 
     def add_special_tokens(self, *texts: Sequence[int]) -> Segment:
         """Start A extract, or start A delimiter B extract. Before fine-tuning, the texts alone, as two documents."""
@@ -118,10 +115,15 @@ class BytePairs:
         return self._marked.decode([int(id) for id in ids], skip_special_tokens=False)
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
-        """Each token's text. Bytes that are only part of a character are written as <0xE4>."""
-        spelled = (bytes(_BYTES[symbol] for symbol in self._plain.id_to_token(int(id)) or "") for id in ids)
-        texts = (piece.decode(errors="surrogateescape") for piece in spelled)
-        return [re.sub("[\udc80-\udcff]", lambda byte: f"<0x{ord(byte[0]) & 255:02X}>", text) for text in texts]
+        return [as_text(self._plain.id_to_token(int(id)) or "") for id in ids]
+
+
+def as_text(piece: str) -> str:
+    """Bytes that are only part of a character are written as <0xE4>. An added token is text already."""
+    if not set(piece) <= _BYTES.keys():
+        return piece
+    text = bytes(_BYTES[symbol] for symbol in piece).decode(errors="surrogateescape")
+    return re.sub("[\udc80-\udcff]", lambda byte: f"<0x{ord(byte[0]) & 255:02X}>", text)
 
 
 def _pipeline(model: tokenizers.models.BPE) -> tokenizers.Tokenizer:

@@ -1,7 +1,10 @@
 """What a tokenizer does. A token is an id or, for a model that reads spellings, a tuple that starts with one."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from collections.abc import Sequence, Sized
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from jaxtyping import Bool
 
 from tfm.runtime.paths import Path, PathLike
 
@@ -43,11 +46,6 @@ class Segment(NamedTuple):
 
 
 class Tokenizer(Protocol):
-    files: ClassVar[tuple[str, ...]]  # that `load` reads, of those that `save` writes
-
-    @classmethod
-    def load(cls, path: PathLike) -> Self: ...
-
     def save(self, folder: Path) -> None: ...
 
     def __len__(self) -> int: ...
@@ -64,7 +62,17 @@ class Tokenizer(Protocol):
     def pieces(self, ids: Sequence[Any]) -> list[str]: ...
 
 
-AnyTokenizer = TypeVar("AnyTokenizer", bound=Tokenizer)
+AnyTokenizer = TypeVar("AnyTokenizer", bound=Tokenizer, covariant=True)
+
+
+class Loader(Protocol[AnyTokenizer]):
+    """A tokenizer's class, or a choice among several."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """That `load` reads, of those that `save` writes."""
+
+    def load(self, path: PathLike) -> AnyTokenizer: ...
 
 
 class BackboneTokenizer(Tokenizer, Protocol):
@@ -80,3 +88,66 @@ class BackboneTokenizer(Tokenizer, Protocol):
         """Each word as it would be encoded in running text."""
 
     def add_special_tokens(self, *texts: Sequence[Any]) -> Segment: ...
+
+
+class EncoderTokenizer(BackboneTokenizer, Protocol):
+    """What masked LM needs as well."""
+
+    pad_id: int
+    cls_id: int
+    sep_id: int
+    mask_id: int
+    special_ids: list[int]
+
+    @property
+    def han(self) -> Bool[np.ndarray, " pieces"]:
+        """Whether each piece is Chinese."""
+
+    def words_of(self, ids: Sequence[int]) -> list[str]:
+        """Each token as a guess for a mask."""
+
+    def save(self, folder: Path, **config: Any) -> None:
+        """With more fields for `tokenizer_config.json`."""
+
+
+class TranslatorTokenizer(Tokenizer, Protocol):
+    """`encode` is for a source."""
+
+    end_id: int
+
+    @property
+    def start_id(self) -> int: ...
+
+    def encode_targets(self, texts: Sequence[str]) -> list[list[int]]: ...
+
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+    def ids_of(self, *kinds: str) -> list[int]:
+        """The ids of the `control`, `unknown` or `byte` pieces."""
+
+    def never_written(self) -> Bool[np.ndarray, " pieces"]:
+        """The pieces that have no place in a translation."""
+
+
+class StartsWithPadding(Sized):
+    """The special pieces of T5 and Marian. They may write the unknown one, for a character that they cannot spell."""
+
+    pad_id: int
+    end_id: int
+    unknown_id: int
+
+    @property
+    def start_id(self) -> int:
+        return self.pad_id
+
+    def ids_of(self, *kinds: str) -> list[int]:
+        ids = {"control": [self.pad_id, self.end_id], "unknown": [self.unknown_id], "byte": []}
+        return [id for kind in kinds for id in ids[kind]]
+
+    def never_written(self) -> Bool[np.ndarray, " pieces"]:
+        return np.arange(len(self)) == self.pad_id
+
+
+def never_written(tokenizer: TranslatorTokenizer, vocab_size: int) -> Bool[np.ndarray, " vocab"]:
+    """A published model may also have more embeddings than pieces."""
+    return np.pad(tokenizer.never_written(), (0, vocab_size - len(tokenizer)), constant_values=True)

@@ -77,6 +77,9 @@ class SentencePiece:
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         return self._pieces.encode([text.replace(_SPACE_MARK, _STAND_IN) for text in texts])
 
+    def encode_targets(self, texts: Sequence[str]) -> list[list[int]]:
+        return self.encode_all(texts)
+
     def decode(self, ids: Sequence[int]) -> str:
         return self._pieces.decode([int(id) for id in ids]).replace(_STAND_IN, _SPACE_MARK)
 

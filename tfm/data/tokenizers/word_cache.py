@@ -41,7 +41,7 @@ class WordCache:
         shifts = np.repeat(word_starts[:-1:WORDS_AT_ONCE], [len(encoding) for encoding in encodings])
         starts, ends = spans.reshape(-1, 2).T + shifts
 
-        joined, han = (kind[ids] for kind in self._tokenizer.kinds)
+        joined, han = self._tokenizer.inner[ids], self._tokenizer.han[ids]
         joined[1:] |= han[1:] & han[:-1] & (starts[1:] == ends[:-1])  # a Chinese word has no space in it
         tokens = (2 * ids + joined).astype(np.int32).tobytes()
         bounds = (4 * np.searchsorted(ends, word_starts, "right")).tolist()

@@ -17,12 +17,19 @@ from tfm.data.sentences import HAN
 from tfm.data.spool import Spool
 from tfm.data.tokenizers import vocabulary
 from tfm.data.tokenizers.protocol import Segment
+from tfm.data.tokenizers.tokenizer_config import GENERIC, read_tokenizer_config
 from tfm.errors import UserError
 from tfm.runtime.paths import Path, PathLike, as_path
 from tfm.runtime.workers import on_all_cores
 
 SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 FILES = ("tokenizer.json", "vocab.txt", "tokenizer_config.json")
+# As tokenizer_config.json names them, and as tokenizer.json does.
+NORMALIZER_OPTIONS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
 
 
 class WordPiece:
@@ -40,14 +47,14 @@ class WordPiece:
         }
         ids = {piece: id for id, piece in enumerate(pieces)}
         self.special_ids = [ids[piece] for piece in SPECIAL]
-        _, self.unknown_id, self.cls_id, self.sep_id, self.mask_id = self.special_ids
+        self.pad_id, self.unknown_id, self.cls_id, self.sep_id, self.mask_id = self.special_ids
         options: dict[str, Any] = {
             "lowercase": lowercase,
             "strip_accents": strip_accents,
             "handle_chinese_chars": split_chinese,
         }
-        self._json = BertWordPieceTokenizer(ids, **options).to_str()
-        self._marked, self._plain = (tokenizers.Tokenizer.from_str(self._json) for _ in range(2))
+        self.json = BertWordPieceTokenizer(ids, **options).to_str()
+        self._marked, self._plain = (tokenizers.Tokenizer.from_str(self.json) for _ in range(2))
         self._plain.encode_special_tokens = True
 
     @classmethod
@@ -74,24 +81,20 @@ class WordPiece:
 
     @classmethod
     def load(cls, path: PathLike) -> "WordPiece":
-        """From `tokenizer.json` or `vocab.txt`, or a folder with one. `tokenizer_config.json` overrides either."""
-        file = as_path(path)
-        if file.is_dir():
-            file = next((file / name for name in FILES[:2] if (file / name).exists()), file)
-            if file.is_dir():
-                raise UserError(f"{path} has neither tokenizer.json nor vocab.txt")
+        """From `tokenizer.json` or `vocab.txt`, or a folder with the first. Its `tokenizer_config.json` is followed."""
+        file = as_path(path) / FILES[0] if as_path(path).is_dir() else as_path(path)
         pieces, options = _read_json(file) if file.suffix == ".json" else (list(read_lines(file)), {})
         if missing := [piece for piece in SPECIAL if piece not in pieces]:
             raise UserError(f"{file} is not a BERT vocabulary: it has no {missing[0]}")
-        if (config := file.with_name(FILES[2])).exists():
-            options |= read_json(config)
+        config = read_tokenizer_config(file.parent)
+        options = config | options if config.get("tokenizer_class") in GENERIC else options | config
         cased = any(piece[:1].isupper() and piece.isascii() for piece in pieces)
         lowercase = options.get("do_lower_case", not cased)
         return cls(pieces, lowercase, options.get("strip_accents"), options.get("tokenize_chinese_chars", True))
 
     def save(self, folder: Path, **config: Any) -> None:
         config |= {"tokenizer_class": "BertTokenizer", **self._options}
-        contents = (self._json, "\n".join(self._pieces), json.dumps(config, indent=2))
+        contents = (self.json, "\n".join(self._pieces), json.dumps(config, indent=2))
         for name, content in zip(FILES, contents, strict=True):
             (folder / name).write_bytes((content + "\n").encode())
 
@@ -130,10 +133,17 @@ class WordPiece:
         return Segment.around(texts, self.cls_id, self.sep_id, self.sep_id)
 
     @cached_property
-    def kinds(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of each piece, whether it goes on with a word, and whether it is a Han character."""
-        inner, han = np.array([(piece.startswith("##"), bool(HAN.fullmatch(piece))) for piece in self._pieces]).T
-        return inner, han
+    def inner(self) -> np.ndarray:
+        """Whether each piece goes on with a word."""
+        return np.array([piece.startswith("##") for piece in self._pieces])
+
+    @cached_property
+    def han(self) -> np.ndarray:
+        """Whether each piece is a Chinese character."""
+        return np.array([bool(HAN.fullmatch(piece)) for piece in self._pieces])
+
+    def words_of(self, ids: Iterable[int]) -> list[str]:
+        return self.pieces(ids)
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self._pieces[id] for id in ids]
@@ -166,19 +176,25 @@ class _Words:
         return [" ".join(filter(None, map(self._known.get, line.split(" ")))) for line in lines], first, inner
 
 
+def is_plain(text: str) -> bool:
+    """Whether a `tokenizer.json` is BERT's, with nothing added or changed that `WordPiece` does not know of."""
+    if "BertNormalizer" not in text:  # most others are far larger, and slow to parse
+        return False
+    saved = json.loads(text)
+    model, normalizer, splitter = (saved.get(part) or {} for part in ("model", "normalizer", "pre_tokenizer"))
+    return (
+        (normalizer.get("type"), normalizer.get("clean_text")) == ("BertNormalizer", True)
+        and splitter.get("type") == "BertPreTokenizer"
+        and (model.get("continuing_subword_prefix"), model.get("max_input_chars_per_word")) == ("##", 100)
+        and all(piece in model["vocab"] for piece in SPECIAL)
+        and all(token["content"] in SPECIAL for token in saved["added_tokens"])
+    )
+
+
 def _read_json(file: Path) -> tuple[list[str], dict[str, Any]]:
     saved = read_json(file)
-    model, normalizer = saved.get("model") or {}, saved.get("normalizer") or {}
-    if normalizer.get("type") != "BertNormalizer" or model.get("continuing_subword_prefix") != "##":
-        raise UserError(f"{file} is not BERT's WordPiece tokenizer, the only kind that an encoder can use")
-    if added := [token["content"] for token in saved["added_tokens"] if token["content"] not in model["vocab"]]:
-        raise UserError(f"{file} adds tokens to its vocabulary, such as {added[0]!r}, which tfm does not support")
-    pieces = [f"[absent{id}]" for id in range(max(model["vocab"].values()) + 1)]
-    for piece, id in model["vocab"].items():
+    ids = saved["model"]["vocab"]
+    pieces = [f"[absent{id}]" for id in range(max(ids.values()) + 1)]
+    for piece, id in ids.items():
         pieces[id] = piece
-    names = {
-        "do_lower_case": "lowercase",
-        "strip_accents": "strip_accents",
-        "tokenize_chinese_chars": "handle_chinese_chars",
-    }
-    return pieces, {ours: normalizer[theirs] for ours, theirs in names.items()}
+    return pieces, {ours: saved["normalizer"][theirs] for ours, theirs in NORMALIZER_OPTIONS.items()}

@@ -14,7 +14,7 @@ from tfm.data.datasets.windows import Window, WindowBatch
 from tfm.data.readers.examples import Columns, Example, spelling
 from tfm.data.readers.labelled import read_all
 from tfm.errors import UserError
-from tfm.inference.problems.problem import Data, Logits, Metadata, Prediction, Problem, Reading
+from tfm.inference.problems.problem import Data, Logits, Metadata, Prediction, Problem, Reading, compared
 from tfm.inference.problems.texts import as_segments
 from tfm.layers.attention import MASKED
 from tfm.runtime.console import counted, say, warn
@@ -35,7 +35,7 @@ class Choosing(Problem):
     reads_once = False
 
     @classmethod
-    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Metadata]:
+    def read_training(cls, data: Data, columns: Columns, options: Any) -> tuple[list[Example], Metadata]:
         examples, layout = _read(data, columns, None)
         labels, most = {spelling(e.label) for e in examples}, max(len(e.texts) - 1 for e in examples)
         first: int | str = "A" if all(isinstance(label, str) for label in labels) else int(0 not in labels)
@@ -97,6 +97,11 @@ class Choosing(Problem):
         best = int(scores.argmax())
         found = {"label": self._label(best), "score": float(scores[best])}
         return found | {"choice": example.texts[1 + best], "scores": scores.tolist()}
+
+    def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
+        return compared(self._label(example.label), prediction["label"], prediction["score"]) | {
+            "scores": prediction["scores"]
+        }
 
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
         right = sum(p["label"] == self._label(e.label) for e, p in zip(examples, predictions, strict=True))

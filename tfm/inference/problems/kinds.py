@@ -3,6 +3,7 @@
 from tfm.errors import UserError
 from tfm.inference.problems.choose import Choosing
 from tfm.inference.problems.classify import Classification
+from tfm.inference.problems.embed import Embedding
 from tfm.inference.problems.problem import Problem
 from tfm.inference.problems.qa import Answering
 from tfm.inference.problems.regress import Regression
@@ -10,7 +11,7 @@ from tfm.inference.problems.tag import Tagging
 from tfm.interop.heads import PublishedHead
 
 PROBLEMS: dict[str, type[Problem]] = {
-    kind.name: kind for kind in (Classification, Regression, Tagging, Answering, Choosing)
+    kind.name: kind for kind in (Classification, Regression, Tagging, Answering, Choosing, Embedding)
 }
 
 
@@ -23,4 +24,4 @@ def problem_named(kind: str) -> type[Problem]:
 def problem_of(head: PublishedHead) -> type[Problem]:
     if head.kind == "text":
         return Classification if "labels" in head.metadata else Regression
-    return Tagging if head.kind == "token" else Answering
+    return PROBLEMS[{"token": "tag", "span": "qa", "vector": "embed"}[head.kind]]

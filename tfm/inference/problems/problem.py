@@ -1,9 +1,9 @@
 """What one kind of fine-tuning has to say: how to read its files, what its head is asked, and how to score it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,11 +16,12 @@ from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.text import require_short
 from tfm.data.tokenizers.protocol import BackboneTokenizer
 from tfm.errors import UserError
+from tfm.models.heads import Kind
 from tfm.runtime.paths import PathLike
 
 Data = PathLike | Iterable[Any]  # files, tables in memory, or tuples
 Metadata = dict[str, Any]  # what the training file showed, such as its labels; saved with the model, as JSON
-Prediction = dict[str, Any]
+Prediction = dict[str, Any]  # `predict` does not show a key that starts with _
 Logits = Float[Array, "batch indices outputs"]
 
 
@@ -43,10 +44,11 @@ class Reading(NamedTuple):
 
 class Problem(ABC):
     name: ClassVar[str]
-    head: ClassVar[Literal["text", "token", "span"]]
+    head: ClassVar[Kind]
     Options: ClassVar[type[FinetuningConfig]] = FinetuningConfig
     # The options that may differ between training and use.
     adjustable: ClassVar[tuple[str, ...]] = ("length",)
+    whole_batch: ClassVar[bool] = False  # whether an example's loss depends on all the others of its batch
 
     def __init__(self, metadata: Metadata, options: Any, tokenizer: BackboneTokenizer, limit: int) -> None:
         """`limit` is the most tokens that the backbone takes."""
@@ -55,16 +57,26 @@ class Problem(ABC):
             raise UserError(f"--length must be at most {limit} for this model, not {self.length}")
 
     @classmethod
-    def with_options(
-        cls, metadata: Metadata, options: Mapping[str, Any], tokenizer: BackboneTokenizer, limit: int
-    ) -> Self:
-        """From the `options` that a run or a published head has stored."""
-        return cls(metadata, cls.Options.from_stored(options), tokenizer, limit)
+    def of(cls, metadata: Metadata, options: Any, tokenizer: BackboneTokenizer, limit: int) -> "Problem":
+        """The variant of this problem that the metadata calls for."""
+        return cls(metadata, options, tokenizer, limit)
 
     @classmethod
-    def training_examples(cls, data: Data, columns: Columns) -> tuple[list[Example], Metadata]:
-        examples, metadata = cls.read_training(data, columns)
+    def with_options(
+        cls, metadata: Metadata, options: Mapping[str, Any], tokenizer: BackboneTokenizer, limit: int
+    ) -> "Problem":
+        """From the `options` that a run or a published head has stored."""
+        return cls.of(metadata, cls.Options.from_stored(options), tokenizer, limit)
+
+    @classmethod
+    def training_examples(cls, data: Data, columns: Columns, options: Any = None) -> tuple[list[Example], Metadata]:
+        examples, metadata = cls.read_training(data, columns, options or cls.Options())
         return _short(examples), metadata | ({"ignored": columns.ignored} if columns.ignored else {})
+
+    @classmethod
+    def going_on_from(cls, metadata: Metadata, earlier: "Problem | None") -> Metadata:
+        """With whatever it keeps of the problem that the model to start from was trained for."""
+        return metadata
 
     def examples(self, data: Data, columns: Columns) -> list[Example]:
         """To score on. Labels that training ignored are ignored here too."""
@@ -72,7 +84,7 @@ class Problem(ABC):
 
     @classmethod
     @abstractmethod
-    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Metadata]: ...
+    def read_training(cls, data: Data, columns: Columns, options: Any) -> tuple[list[Example], Metadata]: ...
 
     @abstractmethod
     def read(self, data: Data, columns: Columns) -> list[Example]:
@@ -92,6 +104,15 @@ class Problem(ABC):
 
     @abstractmethod
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
+        """For a look at the errors: the `expected` answer, the `predicted` one, its `score`, and if it is `correct`."""
+
+    def reviews(self, examples: list[Example], predictions: list[Prediction]) -> Iterator[dict[str, Any]]:
+        for example, prediction in zip(examples, predictions, strict=True):
+            texts = list(example.texts) if len(example.texts) > 1 or self.head == "token" else example.texts[0]
+            yield {"file": example.source, "line": example.lines[0], "input": texts} | self.review(example, prediction)
 
     @property
     @abstractmethod
@@ -116,10 +137,18 @@ class Problem(ABC):
             optax.softmax_cross_entropy_with_integer_labels(logits, jnp.asarray(batch.targets)) * batch.valid
         )
 
+    def whole_loss(self, examples: list[Example], predictions: list[Prediction]) -> float:
+        """For a problem of the `whole_batch`: the mean loss if these examples were one batch."""
+        raise NotImplementedError
+
     def first_bias(self, windows: Sequence[Window]) -> np.ndarray:
         """The labels' frequencies. Left to learn them, a backbone would first make all of its states alike."""
         counts = np.bincount([target for window in windows for target in window.targets], minlength=self.outputs) + 1
         return np.log(counts / counts.mean(), dtype=np.float32)
+
+    def first_head(self, head: dict[str, Any], windows: Sequence[Window]) -> dict[str, Any]:
+        """From one that was drawn at random."""
+        return head | {"output": head["output"] | {"bias": self.first_bias(windows)}}
 
     def weight(self, batch: WindowBatch) -> Float[Array, ""]:
         return jnp.sum(batch.valid)
@@ -130,6 +159,10 @@ class Problem(ABC):
 
     def classes(self, example: Example) -> Iterable[Hashable]:
         return ()
+
+
+def compared(expected: Any, predicted: Any, score: float | None) -> dict[str, Any]:
+    return {"expected": expected, "predicted": predicted, "score": score, "correct": expected == predicted}
 
 
 def _short(examples: list[Example]) -> list[Example]:

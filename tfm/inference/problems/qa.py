@@ -60,7 +60,7 @@ class Answering(Problem):
         return self.metadata.get("unanswerable", False) if self.options.abstain is None else self.options.abstain
 
     @classmethod
-    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Metadata]:
+    def read_training(cls, data: Data, columns: Columns, options: Any) -> tuple[list[Example], Metadata]:
         examples = _questions(data, columns)
         for example in examples:
             require_span(example)
@@ -144,13 +144,19 @@ class Answering(Problem):
             return {"answer": "", "start": 0, "end": 0, "score": _probability(logits[empty][0].sum(), logits[empty])}
         (offsets, spans), context = reading.notes, example.texts[1]
         start, end = int(offsets[spans[chosen][first], 0]), int(offsets[spans[chosen][last], 1])
+        start = end - len(context[start:end].lstrip())  # a token's offsets may take in the space before it
         while end < len(context) and unicodedata.combining(context[end]):  # an accent that the tokenizer drops
             end += 1
         return {"answer": context[start:end], "start": start, "end": end, "score": _probability(total, logits[chosen])}
 
+    def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
+        expected = list(dict.fromkeys(answer.text for answer in example.label))
+        exact, f1 = answer_scores(prediction["answer"], expected, _by_characters([example]))
+        found = {"expected": expected, "predicted": prediction["answer"], "score": prediction["score"]}
+        return found | {"correct": bool(exact), "f1": 100 * f1}
+
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
-        sample = "".join(example.texts[1][:200] for example in examples)
-        by_characters = is_chinese(sample) or is_unspaced(sample)
+        by_characters = _by_characters(examples)
         pairs = zip(examples, predictions, strict=True)
         found = np.array([answer_scores(p["answer"], [a.text for a in e.label], by_characters) for e, p in pairs])
         answerable = np.array([bool(example.label) for example in examples])
@@ -170,6 +176,11 @@ class Answering(Problem):
             inside = answer and answer[0] in span and answer[-1] in span
             targets[[answer[0] - span.start + 1, answer[-1] - span.start + 1] if inside else [0, 0], [0, 1]] = 1
         return Window([segment], indices, targets)
+
+
+def _by_characters(examples: list[Example]) -> bool:
+    sample = "".join(example.texts[1][:200] for example in examples)
+    return is_chinese(sample) or is_unspaced(sample)
 
 
 def _questions(data: Data, columns: Columns) -> list[Example]:

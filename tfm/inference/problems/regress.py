@@ -31,7 +31,7 @@ class Regression(TextProblem):
         return float(given)
 
     @classmethod
-    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Metadata]:
+    def read_training(cls, data: Data, columns: Columns, options: Any) -> tuple[list[Example], Metadata]:
         examples, metadata = cls.read_table(data, columns, {})
         labels = np.array([example.label for example in examples])
         if not np.ptp(labels):
@@ -56,6 +56,10 @@ class Regression(TextProblem):
         if not logits:
             return {"score": None}
         return {"score": float(np.mean(logits)) * self.metadata.get("deviation", 1) + self.metadata.get("mean", 0)}
+
+    def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
+        number = prediction["score"]
+        return {"expected": example.label, "predicted": number, "score": number, "error": number - example.label}
 
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
         true, predicted = np.array([[e.label for e in examples], [p["score"] for p in predictions]])

@@ -16,7 +16,7 @@ from tfm.data.sentences import word_spans
 from tfm.data.tokenizers.words import Words, encode_sentences
 from tfm.errors import UserError
 from tfm.inference.problems.labels import Labels, respelled
-from tfm.inference.problems.problem import Data, Metadata, Prediction, Problem, Reading
+from tfm.inference.problems.problem import Data, Metadata, Prediction, Problem, Reading, compared
 from tfm.metrics.classes import class_scores
 from tfm.metrics.entities import entity_scores
 from tfm.runtime.console import counted, listed, say, warn
@@ -50,7 +50,7 @@ class Tagging(Problem):
         return ("f1", "precision", "recall", "accuracy") if self.has_entities else ("accuracy", "f1")
 
     @classmethod
-    def read_training(cls, data: Data, columns: Columns) -> tuple[list[Example], Metadata]:
+    def read_training(cls, data: Data, columns: Columns, options: Any) -> tuple[list[Example], Metadata]:
         examples = _sentences(data, columns)
         if lacks_prefixes(tag for example in examples for tag in example.label):
             say("the tags have no B- or I-, and O is the commonest, so the others are read as entities")
@@ -118,7 +118,17 @@ class Tagging(Problem):
             if isinstance(a, Word) and isinstance(b, Word):
                 start, stop, score = a.start, b.start + len(b), float(probabilities[first:end].max(axis=-1).mean())
                 found.append({"text": a.text[start:stop], "label": kind, "start": start, "end": stop, "score": score})
-        return {"words": list(map(str, words)), "tags": tags, "entities": found}
+        return {
+            "words": list(map(str, words)),
+            "tags": tags,
+            "entities": found,
+            "_scores": probabilities.max(axis=-1).tolist(),
+        }
+
+    def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
+        """A sentence's score is that of its least certain tag."""
+        tags = iob2(prediction["tags"]) if self.has_entities else prediction["tags"]
+        return compared(list(example.label), list(tags), min(prediction["_scores"])) | {"scores": prediction["_scores"]}
 
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
         true = [example.label for example in examples]

@@ -50,6 +50,7 @@ class TextProblem(Problem):
             form,
             numeric=cls.numeric,
             labels=metadata.get("labels", ()),
+            any_label=not cls.numeric,
         )
         wanted = metadata.get("texts") or min(2, len(examples[0].texts))
         for example in examples:

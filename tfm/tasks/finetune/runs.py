@@ -9,13 +9,13 @@ from flax.traverse_util import flatten_dict
 from tfm.data.datasets.windows import WindowRows
 from tfm.data.readers.examples import Columns, Example, digest_examples, hold_out
 from tfm.errors import UserError
-from tfm.inference.network import Encoded, make_network
+from tfm.inference.network import Encoded, make_network, with_head
 from tfm.inference.predictor import Predictor
 from tfm.inference.problems.kinds import problem_named
 from tfm.inference.problems.problem import Data, Problem
 from tfm.inference.problems.regress import Regression
 from tfm.kernels.choice import for_inference
-from tfm.models.bert import HEADS
+from tfm.models.bert import HEADS, Bert
 from tfm.models.heads import HEAD, TABLE
 from tfm.runtime.console import counted, say, warn
 from tfm.runtime.devices import Params
@@ -47,7 +47,6 @@ def prepare(
     earlier = run.earlier_settings() and run.require_task(name)
     if earlier and columns.ignored is None:
         columns = columns._replace(ignored=earlier["facts"].get("ignored"))
-    examples, metadata = kind.training_examples(train, columns)
     # With another --preset, a run goes on, or is repeated, under that recipe.
     basis = request.repeated.settings if request.repeated else earlier
     resumed = basis if basis and request.preset in (None, basis["preset"]) else None
@@ -57,17 +56,10 @@ def prepare(
         given = {"dropout": presets.DROPOUT} | _defaults(backbone_defaults, kind, given) | given
         options = kind.Options().updated(given)
     length = earlier["limits"]["length"] if earlier else start._length
-    problem = kind(metadata, options, start.tokenizer, length)
-    if options.freeze and options.from_scratch:
-        raise UserError("--freeze and --from-scratch would leave random weights untrained; give one of them")
-    if options.freeze and given.get("trainable"):
-        raise UserError("--freeze trains the head alone, whatever --trainable picks; give one of them")
-    if options.lm_weight and (options.freeze or not hasattr(start.module, "features_and_loss")):
-        raise UserError("--lm-weight needs a GPT that is not frozen; leave it out")
-    if kind.head == "span" and not config.layers:
-        raise UserError(
-            "word vectors have no context, so an answer could not depend on its question; use another model"
-        )
+    examples, metadata = kind.training_examples(train, columns, options)
+    metadata = kind.going_on_from(metadata, start._problem if isinstance(start, Predictor) else None)
+    problem = kind.of(metadata, options, start.tokenizer, length)
+    _refuse_misfits(problem, start.module, given)
 
     recipes = {
         size: Preset(config, recipe.updated({"best_metric": problem.metrics[0]}), options)
@@ -113,6 +105,29 @@ def prepare(
     return Job(setup, task, settings, params, start.tokenizer.save)
 
 
+def _refuse_misfits(problem: Problem, module: Any, given: Mapping[str, Any]) -> None:
+    options = problem.options
+    if options.freeze and options.from_scratch:
+        raise UserError("--freeze and --from-scratch would leave random weights untrained; give one of them")
+    if options.freeze and given.get("trainable"):
+        raise UserError("--freeze trains the head alone, whatever --trainable picks; give one of them")
+    if options.lm_weight and (options.freeze or not hasattr(module, "features_and_loss")):
+        raise UserError("--lm-weight needs a GPT that is not frozen; leave it out")
+    if problem.head == "span" and not module.config.layers:
+        raise UserError(
+            "word vectors have no context, so an answer could not depend on its question; use another model"
+        )
+    if problem.head == "vector" and not isinstance(module, Bert):
+        raise UserError("finetune embed needs a BERT to start from")
+    if problem.head == "vector" and options.freeze and not problem.metadata["layers"]:
+        raise UserError("--freeze would leave nothing to train, since pooling has no weights; leave it out")
+    if problem.whole_batch and (given.get("accumulate") or 1) > 1:
+        raise UserError(
+            "--accumulate would split the batch, whose texts are each other's negatives; "
+            "to save memory, give --remat, or a lower --batch-size or --length"
+        )
+
+
 def _defaults(defaults: Mapping[str, Any], kind: type[Problem], given: dict[str, Any]) -> dict[str, Any]:
     """Those of the backbone's own options that suit this problem and the given flags."""
     suits = {
@@ -152,17 +167,20 @@ def _first_params(setup: Setup, task: FinetuningTask) -> Params:
     start, problem, network = setup.start, task.problem, task.network
     given = start.params["params"]
     body: Params = setup.first_params(network.backbone.init_body, spare=(*HEADS, HEAD))
-    if (
-        isinstance(start, Predictor)
-        and start.task == problem.name != "regress"
-        and start.labels == problem.metadata.get("labels", [])
-    ):
-        say("the model has a head for these labels already, so training goes on from it")
-        head = given[HEAD]
-    else:
-        head = jax.jit(network.init_head)(jax.random.key(setup.training.seed))
-        head["output"]["bias"] = problem.first_bias(task.train.windows)
-        if network.head.activation == "tanh" and "pooler" in given:
-            head["hidden"] = given["pooler"]
-        setup.warn_if_untrained(list(flatten_dict({HEAD: head}, sep="/")))
-    return {"params": body["params"] | {HEAD: head}}
+    if isinstance(start, Predictor) and _same_head(start._problem, problem):
+        if problem.head != "vector":
+            say("the model has a head for these labels already, so training goes on from it")
+        return with_head(body, start._head_params)
+    head = problem.first_head(jax.jit(network.init_head)(jax.random.key(setup.training.seed)), task.train.windows)
+    if getattr(network.head, "activation", None) == "tanh" and "pooler" in given:
+        head["hidden"] = given["pooler"]
+    elif "norm" in head and "masked_lm" in given:
+        head |= {"hidden": given["masked_lm"]["transform"], "norm": given["masked_lm"]["norm"]}
+    setup.warn_if_untrained(list(flatten_dict({HEAD: head}, sep="/")))
+    return with_head(body, head)
+
+
+def _same_head(old: Problem, new: Problem) -> bool:
+    """A regression's is not, since it has learned another file's mean and deviation."""
+    alike = all(old.metadata.get(name) == new.metadata.get(name) for name in ("labels", "multi_label", "layers"))
+    return old.name == new.name != "regress" and alike

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from tfm.data.datasets.windows import WindowBatch, WindowRows
-from tfm.inference.network import Encoded, Network
+from tfm.inference.network import Encoded, Network, with_head
 from tfm.inference.problems.problem import Problem
 from tfm.layers.auxiliary import auxiliary_weights
 from tfm.layers.config import TransformerConfig
@@ -37,8 +37,11 @@ class FinetuningTask(Task):
 
     def init(self, key: Array) -> Params:
         params = self.network.init(key)
-        params["params"][HEAD]["output"]["bias"] += self.problem.first_bias(self.train.windows)
-        return params
+        return with_head(params, self.problem.first_head(params["params"].get(HEAD, {}), self.train.windows))
+
+    @property
+    def splits(self) -> bool:
+        return not self.problem.whole_batch
 
     @property
     def row_flops(self) -> float:
@@ -95,10 +98,12 @@ class FinetuningTask(Task):
         """One pass gives the predictions and the loss."""
         sums = [np.zeros(2)]
         size = self.problem.options.batch_size
-        own = self._own_share.predict(
-            self.problem, self.scorer, params, size, lambda *x: sums.append(self._measure(*x))
-        )
+        watch = [] if self.problem.whole_batch else [lambda *x: sums.append(self._measure(*x))]
+        own = self._own_share.predict(self.problem, self.scorer, params, size, *watch)
         predictions = [prediction for share in cluster.gather(own) for prediction in share]
-        loss, weight = np.sum(cluster.gather(np.sum(sums, axis=0)), axis=0)
+        if self.problem.whole_batch:
+            loss = self.problem.whole_loss(self.encoded.examples, predictions)
+        else:
+            loss = float(np.divide(*np.sum(cluster.gather(np.sum(sums, axis=0)), axis=0)))
         scores = self.problem.score(self.encoded.examples, predictions)
-        return {"loss": float(loss / weight)} | {name: scores[name] or 0.0 for name in self.problem.metrics}
+        return {"loss": loss} | {name: scores[name] or 0.0 for name in self.problem.metrics}

@@ -6,7 +6,7 @@ from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.errors import UserError
 from tfm.inference.language_models import ELMO_LENGTH, Bidirectional, Generator
-from tfm.interop import gpt2
+from tfm.interop import huggingface
 from tfm.interop.limits import warn_if_held
 from tfm.models.elmo import Elmo
 from tfm.models.gpt import Gpt
@@ -29,7 +29,7 @@ def prepare_gpt(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, req
 
     text = survey(paragraphs, setup.cache)
     tokenizer, settings, corpus, valid = corpora(setup, BytePairs, text, valid_paragraphs, train, length)
-    warn_if_held(gpt2.obstacles(setup.model, list(request.overrides)), "transformers")
+    warn_if_held(huggingface.obstacles(setup.model, request.overrides), "transformers")
     rows = (
         Generator._rows(corpus, tokenizer, length),
         Generator._rows(valid, tokenizer, length, setup.options.valid_size),

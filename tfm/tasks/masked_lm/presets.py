@@ -53,12 +53,31 @@ def _paper(name: str) -> Preset[BertConfig, PretrainingConfig]:
     return Preset(BertConfig.preset(name), training, PretrainingConfig())
 
 
+def _modern() -> Preset[BertConfig, PretrainingConfig]:
+    """The objective, optimizer and rate of Warner et al. 2024, for as many tokens as BERT had."""
+    training = TrainingConfig(
+        steps=250_000,
+        batch_tokens=512 * 1024,
+        learning_rate=8e-4,
+        warmup_steps=6000,
+        decay_fraction=0.2,
+        epsilon=1e-6,
+        weight_decay=0.0125,
+        log_every=100,
+        eval_every=5000,
+        checkpoint_every=1000,
+        best_metric="mlm_loss",
+    )
+    return Preset(BertConfig.preset("modern"), training, PretrainingConfig(mask_rate=0.3, nsp=False))
+
+
 PRESETS = {
     "tiny": _quick("tiny", 1000, 4096, 4e-3),
     "mini": _quick("mini", 10_000, 8192, 2e-3),
     "small": _quick("small", 50_000, 32_768, 1e-3),
     "base": _paper("base"),
     "large": _paper("large"),
+    "modern": _modern(),
 }
 # For --init with a published model, which brings its own sizes and names no preset.
 PUBLISHED = Preset(

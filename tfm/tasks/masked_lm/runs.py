@@ -1,5 +1,7 @@
 """From raw text to a job that pretrains a BERT."""
 
+from typing import Any
+
 import numpy as np
 
 from tfm.data.datasets.batches import evaluation_batches
@@ -8,10 +10,12 @@ from tfm.data.datasets.passages import Text, survey
 from tfm.data.datasets.spans import Examples
 from tfm.data.readers.documents import Paragraphs
 from tfm.data.sentences import LONGEST_MEAN_WORD
+from tfm.data.tokenizers.kinds import ForEncoders
+from tfm.data.tokenizers.protocol import EncoderTokenizer
 from tfm.data.tokenizers.wordpiece import WordPiece
 from tfm.errors import UserError
 from tfm.inference.objectives import BERT_METRICS
-from tfm.interop import bert
+from tfm.interop import huggingface
 from tfm.interop.limits import warn_if_held
 from tfm.models.bert import HEADS, Bert, BertConfig
 from tfm.runtime.console import counted, say, warn
@@ -21,10 +25,13 @@ from tfm.tasks.masked_lm.task import MaskedLMTask
 from tfm.tasks.request import Request
 from tfm.tasks.setup import Setup
 from tfm.tasks.texts import corpora
+from tfm.training.run import Run
+
+LONG_ROW = 1024  # on which ModernBERT did most of its training
 
 
 def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request) -> Job[MaskedLMTask]:
-    setup = Setup("masked_lm", _without_nsp_if_untyped(request), PRESETS, BERT_METRICS, PUBLISHED)
+    setup = Setup("masked_lm", _suited_to_the_start(request), PRESETS, BERT_METRICS, PUBLISHED)
     options = setup.options
     length = _row_length(setup.model, options)
     if setup.training.best_metric.startswith("nsp") and not options.nsp:
@@ -41,12 +48,12 @@ def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request
         return WordPiece.train((" ".join(passage.sentences) for passage in text), options.lowercase, size, may_grow)
 
     tokenizer, settings, corpus, valid_corpus = corpora(
-        setup, WordPiece, text, valid_paragraphs, train, length, ("lowercase",), exact=False
+        setup, ForEncoders, text, valid_paragraphs, train, length, ("lowercase",), exact=False
     )
     examples = Examples(corpus, length, options.nsp, corpus.first_documents if setup.weights else [0])
     valid = Examples(valid_corpus, length, options.nsp)
     _check_objectives(examples, options, tokenizer)
-    warn_if_held(bert.obstacles(setup.model, list(request.overrides)), "transformers")
+    warn_if_held(huggingface.obstacles(setup.model, request.overrides), "transformers")
 
     rows = MaskedRows(examples, tokenizer, options.mask_rate, options.whole_word)
     valid_rows = MaskedRows(valid, tokenizer, most=options.valid_size)
@@ -56,12 +63,19 @@ def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request
     return Job(setup, task, settings, params, tokenizer.save, setup.mixture(examples.first_rows))
 
 
-def _without_nsp_if_untyped(request: Request) -> Request:
-    """DistilBERT cannot tell text A from text B."""
-    if request.start and request.start.module.config.types < 2 and "nsp" not in request.options:
-        say("--init has no type embeddings, so it trains without NSP")
-        return request._replace(options={**request.options, "nsp": False})
-    return request
+def _suited_to_the_start(request: Request) -> Request:
+    """DistilBERT, RoBERTa and ModernBERT cannot tell text A from text B, and the last takes very long texts."""
+    if not request.start:
+        return request
+    config, defaults = request.start.module.config, dict[str, Any]()
+    if config.types < 2 and "nsp" not in request.options:
+        say("--init has no type embeddings for a pair, so it trains without NSP")
+        defaults["nsp"] = False
+    first_time = not request.repeated and not Run(request.out or "").earlier_settings()
+    if first_time and config.local_window and config.max_length > LONG_ROW and "length" not in request.options:
+        say(f"training on rows of {LONG_ROW:,} tokens; --length gives others")
+        defaults["length"] = LONG_ROW
+    return request._replace(options=defaults | dict(request.options))
 
 
 def _row_length(model: BertConfig, options: PretrainingConfig) -> int:
@@ -73,7 +87,7 @@ def _row_length(model: BertConfig, options: PretrainingConfig) -> int:
     return length
 
 
-def _check_objectives(examples: Examples, options: PretrainingConfig, tokenizer: WordPiece) -> None:
+def _check_objectives(examples: Examples, options: PretrainingConfig, tokenizer: EncoderTokenizer) -> None:
     corpus, statistics = examples.corpus, examples.corpus.statistics
     share = examples.paired / len(examples.spans)
     remedy = "if documents are longer than they were read, use --documents; otherwise train with --no-nsp"
@@ -85,7 +99,7 @@ def _check_objectives(examples: Examples, options: PretrainingConfig, tokenizer:
     if not options.whole_word:
         return
     sample = np.s_[:: len(corpus.tokens) // 1_000_000 + 1]
-    han = tokenizer.kinds[1][corpus.tokens[sample]]
+    han = tokenizer.han[corpus.tokens[sample]]
     if han.mean() > 0.05 and han.sum() > LONGEST_MEAN_WORD * np.sum(han & ~corpus.joined[sample]):
         raise UserError(
             "--whole-word needs words, and this Chinese text has no spaces between them; "

@@ -38,7 +38,7 @@ class MaskedLMTask(Task):
         counts = self.train.examples.corpus.counts
         counts = np.pad(counts, (0, config.vocab_size - len(counts)))
         params["params"]["masked_lm"]["bias"] = jnp.asarray(np.log((counts + 1) / (counts + 1).mean()), jnp.float32)
-        if config.positions == "rope" and config.biases:
+        if config.positions == "rope" and config.interleaved and config.biases:
             # From random weights, masked LM sits on a plateau until some heads find the neighbouring tokens.
             biases = neighbour_biases(config.heads, config.head_width)
             for layer in params["params"]["encoder"].values():

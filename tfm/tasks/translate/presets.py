@@ -13,6 +13,7 @@ class TranslationConfig(Config):
     label_smoothing: float = option(0.1, "The share of each label spread over the vocabulary.", least=0, below=1)
     valid_size: int = option(1000, "The most source sentences to validate on, or to hold out.", least=1)
     clean: bool = option(False, "Drop duplicates, untranslated copies and pairs of very unequal length.")
+    prefix: str | None = option(None, "Words to put before each source, which tell a T5 its task. The run keeps them.")
 
 
 def _paper(name: str, steps: int) -> Preset[Seq2SeqConfig, TranslationConfig]:
@@ -64,3 +65,12 @@ PRESETS = {
     "base": _paper("base", steps=100_000),
     "big": _paper("big", steps=300_000),
 }
+
+
+def published(model: Seq2SeqConfig | None) -> Preset[Seq2SeqConfig, TranslationConfig]:
+    """For --init with a published model, which brings its own sizes. T5's weights are larger, so its rate is."""
+    rate = 2.5e-3 if model and model.positions == "relative" else 2.5e-4
+    training = TrainingConfig(
+        epochs=3, learning_rate=rate, warmup_steps=100, decay_fraction=1.0, eval_every=500, best_metric="bleu"
+    )
+    return Preset(Seq2SeqConfig(), training, TranslationConfig())

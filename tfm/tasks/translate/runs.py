@@ -8,9 +8,10 @@ from tfm.data.datasets.bitext import PairRows, survey
 from tfm.data.datasets.noise import Noise
 from tfm.data.readers.pairs import Pair
 from tfm.data.readers.tfds import TfdsPairs
+from tfm.data.tokenizers.kinds import ForTranslators
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.inference.searcher import Limits
-from tfm.inference.translator import Translator
+from tfm.inference.translator import Translator, prefix_ids
 from tfm.interop import ctranslate2
 from tfm.interop.limits import warn_if_held
 from tfm.models.seq2seq import Seq2Seq
@@ -20,7 +21,7 @@ from tfm.runtime.paths import Path
 from tfm.tasks.jobs import Job
 from tfm.tasks.request import Request
 from tfm.tasks.setup import Setup
-from tfm.tasks.translate.presets import PRESETS
+from tfm.tasks.translate.presets import PRESETS, published
 from tfm.tasks.translate.task import METRICS, TranslationTask
 
 # A line is split when it is longer than every training source, and than this many tokens.
@@ -28,8 +29,8 @@ NEVER_SPLIT = 32
 
 
 def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: Request) -> Job[TranslationTask]:
-    setup = Setup("translate", request, PRESETS, METRICS)
-    warn_if_held(ctranslate2.obstacles(setup.model, list(request.overrides)), "CTranslate2")
+    setup = Setup("translate", request, PRESETS, METRICS, published(request.start and request.start.module.config))
+    warn_if_held(ctranslate2.obstacles(setup.model, request.overrides), "CTranslate2")
     corpus = survey(pairs, setup.options.valid_size, valid_pairs is None, setup.cache)
     noise = Noise(corpus, setup.cache)
     if setup.options.clean:
@@ -37,14 +38,16 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
     valid = corpus if valid_pairs is None else survey(valid_pairs, setup.options.valid_size)
     texts = (text for pair in corpus for text in pair)
     tokenizer = setup.tokenizer(
-        SentencePiece, [corpus.digest, corpus.held_out_below], partial(SentencePiece.train, texts)
+        ForTranslators, [corpus.digest, corpus.held_out_below], partial(SentencePiece.train, texts)
     )
     settings = setup.settings(tokenizer, corpus.digest, valid.digest)
 
     max_length = setup.model.max_length
-    rows = PairRows(corpus, tokenizer, max_length, setup.cache, apart=bool(setup.weights))
+    prefix = _prefix(setup)
+    opening = prefix_ids(tokenizer, prefix, max_length)
+    rows = PairRows(corpus, tokenizer, max_length, setup.cache, bool(setup.weights), opening)
     sample = dataclasses.replace(survey(valid.sample, len(valid.sample)), name="the validation data")
-    valid_rows = PairRows(sample, tokenizer, max_length, setup.cache)
+    valid_rows = PairRows(sample, tokenizer, max_length, setup.cache, prefix=opening)
     noise.report(setup.options.clean)
     rows.report("training", corpus.empty)
     if valid_pairs is None:
@@ -55,7 +58,7 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
         rows.statistics["longest"][0],
         setup.start._limits.longest_source if setup.start else min(NEVER_SPLIT, max_length),
     )
-    limits = Limits(longest, rows.tokens / len(rows.sources.values))
+    limits = Limits(longest, rows.tokens / len(rows.sources.values), prefix)
     if setup.earlier:
         limits = Limits(**setup.earlier["limits"])
     settings["limits"] = limits._asdict()
@@ -73,3 +76,16 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
 
     mixture = setup.mixture(rows.statistics["first_rows"])
     return Job(setup, task, settings, setup.first_params(task.init), save_files, mixture)
+
+
+def _prefix(setup: Setup) -> str:
+    """The flag's, or else that of the run or of the model to start from."""
+    if setup.options.prefix is not None:
+        return setup.options.prefix
+    if setup.earlier:
+        return Limits(**setup.earlier["limits"]).prefix or ""
+    if setup.start and setup.start._limits.prefix is None:
+        say(
+            "--init was told its tasks by a prefix, and learns sooner with one: --prefix 'translate English to German:'"
+        )
+    return (setup.start and setup.start._limits.prefix) or ""

@@ -1,0 +1,154 @@
+"""Writes the folders beside this file. It needs the peers extra."""
+
+import io
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import sentencepiece
+import tokenizers
+import torch
+import transformers
+
+from tests.published import FOLDER, TEXTS
+from tests.toy import TOPICS, toy_pairs
+
+LINES = [*TOPICS, *(source for source, _ in toy_pairs(30)), "Café naïve 猫狗 and the, translate:"] * 3
+TARGETS = [target for _, target in toy_pairs(30)]
+BERT = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 12}
+ROBERTA = BERT | {"max_position_embeddings": 66, "type_vocab_size": 1, "layer_norm_eps": 1e-5}
+T5 = {"d_model": 8, "d_kv": 6, "num_heads": 2, "d_ff": 12, "num_layers": 1, "num_decoder_layers": 2, "n_positions": 64}
+T5 |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 20, "decoder_start_token_id": 0}
+
+
+def unigrams(lines):
+    model = io.BytesIO()
+    options = {"vocab_size": 60, "hard_vocab_limit": False, "normalization_rule_name": "identity", "minloglevel": 2}
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(lines), model_writer=model, **options)
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    return model.getvalue(), [(pieces.id_to_piece(id), pieces.get_score(id)) for id in range(3, len(pieces))]
+
+
+def byte_pairs(special):
+    trained = tokenizers.ByteLevelBPETokenizer()
+    trained.train_from_iterator(LINES, 330, special_tokens=special, show_progress=False)
+    return trained
+
+
+def randomised(model):
+    """No weight is 0 or 1, so that a misplaced bias or scale shows."""
+    torch.manual_seed(0)
+    for name, x in [*model.named_parameters(), *model.named_buffers()]:
+        if x.requires_grad or name == "final_logits_bias":
+            x.data = 0.4 * torch.randn(x.shape) + ("norm" in name.lower() and name.endswith("weight"))
+    return model.eval()
+
+
+def roberta():
+    saved = json.loads(byte_pairs(["<s>", "<pad>", "</s>", "<unk>", "<mask>"]).to_str())["model"]
+    mask = tokenizers.AddedToken("<mask>", lstrip=True, special=True)
+    tokenizer = transformers.RobertaTokenizer(saved["vocab"], list(map(tuple, saved["merges"])), mask_token=mask)
+    return tokenizer, transformers.RobertaForMaskedLM(transformers.RobertaConfig(vocab_size=len(tokenizer), **ROBERTA))
+
+
+def xlm_roberta():
+    special = [(name, 0.0) for name in ("<s>", "<pad>", "</s>", "<unk>")]
+    tokenizer = transformers.XLMRobertaTokenizer([*special, *unigrams(LINES)[1], ("<mask>", 0.0)])
+    config = transformers.XLMRobertaConfig(vocab_size=len(tokenizer), **ROBERTA)
+    return tokenizer, transformers.XLMRobertaForMaskedLM(config)
+
+
+def modernbert():
+    roles = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
+    trained = tokenizers.Tokenizer.from_str(byte_pairs(list(roles.values())).to_str())
+    trained.add_tokens(["   ", "  "])
+    trained.post_processor = tokenizers.processors.TemplateProcessing(
+        single="[CLS] $A [SEP]", pair="[CLS] $A [SEP] $B [SEP]", special_tokens=[("[CLS]", 2), ("[SEP]", 3)]
+    )
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=trained, **roles)
+    ids = {"pad_token_id": 0, "cls_token_id": 2, "bos_token_id": 2, "sep_token_id": 3, "eos_token_id": 3}
+    options = {
+        "num_hidden_layers": 4,
+        "local_attention": 6,
+        "max_position_embeddings": 64,
+        "classifier_pooling": "mean",
+    }
+    config = transformers.ModernBertConfig(vocab_size=len(tokenizer) + 3, **BERT | options | ids)
+    return tokenizer, transformers.ModernBertForMaskedLM(config)
+
+
+def t5(**options):
+    special = [(name, 0.0) for name in ("<pad>", "</s>", "<unk>")]
+    tokenizer = transformers.T5Tokenizer([*special, *unigrams(LINES + TARGETS)[1]], extra_ids=0)
+    config = transformers.T5Config(vocab_size=len(tokenizer) + 3, **T5 | options)
+    return tokenizer, transformers.T5ForConditionalGeneration(config)
+
+
+def flan_t5():
+    tokenizer, model = t5(feed_forward_proj="gated-gelu", tie_word_embeddings=False)
+    model.lm_head.weight = torch.nn.Parameter(model.shared.weight.detach().clone())
+    return tokenizer, model
+
+
+def marian():
+    folder, pieces = Path(tempfile.mkdtemp()), ["</s>", "<unk>", ">>zho<<"]
+    for name, lines in ("source.spm", LINES), ("target.spm", TARGETS):
+        model, found = unigrams(lines)
+        (folder / name).write_bytes(model)
+        pieces += [piece for piece, _ in found if piece not in pieces]
+    (folder / "vocab.json").write_text(json.dumps({piece: id for id, piece in enumerate([*pieces, "<pad>"])}))
+    tokenizer = transformers.MarianTokenizer(
+        *(str(folder / name) for name in ("source.spm", "target.spm", "vocab.json"))
+    )
+    sizes = {
+        f"{stack}_{name}": x
+        for stack in ("encoder", "decoder")
+        for name, x in [("ffn_dim", 12), ("attention_heads", 2)]
+    }
+    ids = {"vocab_size": len(pieces) + 1, "pad_token_id": len(pieces), "decoder_start_token_id": len(pieces)}
+    options = {"d_model": 8, "encoder_layers": 1, "decoder_layers": 2, "max_position_embeddings": 64}
+    config = transformers.MarianConfig(activation_function="swish", scale_embedding=True, **sizes | ids | options)
+    return tokenizer, transformers.MarianMTModel(config)
+
+
+def write(name, tokenizer, model):
+    tokenizer.save_pretrained(FOLDER / name)
+    randomised(model).save_pretrained(FOLDER / name)
+    inputs = dict(transformers.AutoTokenizer.from_pretrained(FOLDER / name)(TEXTS, padding=True, return_tensors="pt"))
+    if model.config.is_encoder_decoder:
+        labels = tokenizer(text_target=[TARGETS[0], TEXTS[1], TARGETS[1]], padding=True, return_tensors="pt")
+        inputs["labels"] = labels["input_ids"]
+    with torch.no_grad():
+        outputs = {"logits": model(**inputs).logits[..., :16]}
+    np.savez_compressed(FOLDER / f"{name}.npz", **{key: x.numpy() for key, x in (inputs | outputs).items()})
+
+
+def sentences():
+    """With CLS pooling, two Dense layers, an added token, a prompt and a length below that of its positions."""
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    words = sorted({word for line in LINES for word in line.replace(".", "").lower().split() if word.isalpha()})
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    tokenizer = transformers.BertTokenizer({piece: id for id, piece in enumerate(pieces)})
+    tokenizer.add_tokens(["🦜", "wasp fly"])
+    config = transformers.BertConfig(vocab_size=len(tokenizer), max_position_embeddings=64, **BERT)
+    with tempfile.TemporaryDirectory() as folder:
+        tokenizer.save_pretrained(folder)
+        transformers.BertModel(config).save_pretrained(folder)
+        encoder = modules.Transformer(folder, max_seq_length=24)
+    dense = [modules.Dense(8, 6), modules.Dense(6, 5, bias=False, activation_function=torch.nn.Identity())]
+    prompts = {"prompts": {"query": "red "}, "default_prompt_name": "query"}
+    model = randomised(SentenceTransformer(modules=[encoder, modules.Pooling(8, "cls"), *dense], **prompts))
+    model.save(str(FOLDER / "sentences"), create_model_card=False)
+    np.savez_compressed(FOLDER / "sentences.npz", vectors=model.encode(TEXTS))
+
+
+if __name__ == "__main__":
+    for old in FOLDER.glob("*/config.json"):
+        shutil.rmtree(old.parent)
+    for make in roberta, xlm_roberta, modernbert, t5, flan_t5, marian:
+        write(make.__name__.replace("_", "-"), *make())
+    sentences()

@@ -1,0 +1,81 @@
+"""Opens whichever tokenizer a folder holds, of those that an encoder or a translator can use."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from tokenizers import AddedToken, processors
+from tokenizers.implementations import ByteLevelBPETokenizer
+
+from tfm.data.tokenizers import byte_pairs, marian, pipeline, sentence_piece, tokenizer_config, wordpiece
+from tfm.data.tokenizers.protocol import EncoderTokenizer, TranslatorTokenizer
+from tfm.errors import UserError, first_line
+from tfm.runtime.paths import Path, PathLike, as_path, on_disk
+
+FILES = (*wordpiece.FILES, *byte_pairs.FILES, *marian.FILES, *tokenizer_config.FILES)
+_CONVERT = "to get a tokenizer.json, load it with transformers' AutoTokenizer and call save_pretrained"
+
+
+class ForEncoders:
+    files = wordpiece.WordPiece.files
+
+    @staticmethod
+    def load(path: PathLike, default_class: str = tokenizer_config.GENERIC[0]) -> EncoderTokenizer:
+        """From a vocabulary's file, or a folder with one. `default_class` stands if the folder names none."""
+        file = _first_of(path, pipeline.FILE, "vocab.txt", "vocab.json")
+        with _explained(file):
+            config = {"tokenizer_class": default_class} | tokenizer_config.read_tokenizer_config(file.parent)
+            if file.name == "vocab.json":
+                return pipeline.EncoderPipeline(_roberta_json(file.parent), config)
+            if file.suffix == ".json" and not wordpiece.is_plain(text := file.read_bytes().decode("utf-8-sig")):
+                return pipeline.EncoderPipeline(text, config)
+            plain = wordpiece.WordPiece.load(file)
+            if tokenizer_config.added_tokens(config) <= set(wordpiece.SPECIAL):
+                return plain
+            return pipeline.EncoderPipeline(plain.json, config)
+
+
+class ForTranslators:
+    files = (sentence_piece.FILE, pipeline.FILE, marian.FILES[0])
+
+    @staticmethod
+    def load(path: PathLike, default_class: str = "T5Tokenizer") -> TranslatorTokenizer:
+        """From a SentencePiece model, a `tokenizer.json`, or a folder with one of those or with Marian's files."""
+        file = _first_of(path, *ForTranslators.files)
+        is_marian = as_path(path).is_dir() and file.name == marian.FILES[0]
+        if file.suffix != ".json" and not is_marian:
+            return sentence_piece.SentencePiece.load(file)
+        with _explained(file):
+            config = {"tokenizer_class": default_class} | tokenizer_config.read_tokenizer_config(file.parent)
+            if is_marian:
+                return marian.MarianPieces([file.with_name(name).read_bytes() for name in marian.FILES], config)
+            return pipeline.T5Pipeline(file.read_bytes().decode("utf-8-sig"), config)
+
+
+def _first_of(path: PathLike, *names: str) -> Path:
+    if not as_path(path).is_dir():
+        return as_path(path)
+    for name in names:
+        if (as_path(path) / name).exists():
+            return as_path(path) / name
+    raise UserError(f"{path} has no {' or '.join(names)}; {_CONVERT}")
+
+
+@contextlib.contextmanager
+def _explained(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # tokenizers raises the bare Exception, and any part of a file may be of any type
+        raise UserError(f"the tokenizer in {file} cannot be used: {first_line(error)}") from None
+
+
+def _roberta_json(folder: Path) -> str:
+    """From the older `vocab.json` and `merges.txt`."""
+    with on_disk(folder, byte_pairs.FILES) as local:
+        tokenizer: Any = ByteLevelBPETokenizer(str(local / "vocab.json"), str(local / "merges.txt"))
+    start, end = ((name, tokenizer.token_to_id(name)) for name in ("<s>", "</s>"))
+    tokenizer.post_processor = processors.RobertaProcessing(end, start, add_prefix_space=False)
+    tokenizer.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>", AddedToken("<mask>", lstrip=True, special=True)])
+    return tokenizer.to_str()

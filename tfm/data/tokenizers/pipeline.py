@@ -1,0 +1,177 @@
+"""A published model's own `tokenizer.json`, run by the `tokenizers` library."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import tokenizers
+from tokenizers import normalizers, pre_tokenizers
+
+from tfm.data.sentences import HAN
+from tfm.data.tokenizers import byte_pairs, tokenizer_config, wordpiece
+from tfm.data.tokenizers.protocol import Encoded, Segment, StartsWithPadding
+from tfm.data.tokenizers.words import after_gaps
+from tfm.runtime.paths import Path
+
+FILE = "tokenizer.json"
+MASK = "[MASK]"  # stands for any model's mask token
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_HAN_BYTES = tuple(f"<0x{byte:X}>" for byte in range(0xE4, 0xEA))  # that the common Chinese characters start with
+
+
+class Pipeline:
+    """`text` is the file's, and `config` what `read_tokenizer_config` gives. Raises `ValueError` if they disagree."""
+
+    def __init__(self, text: str, config: dict[str, Any]) -> None:
+        self._text, self._config = text, config
+        self._marked = self._build()
+        self.pad_id = self._special("pad_token", "[PAD]", "<pad>")
+        self.unknown_id = self._special("unk_token", "[UNK]", "<unk>")
+        self._size = self._marked.get_vocab_size()
+        while self._marked.id_to_token(self._size) is not None:  # a vocabulary may have a piece twice
+            self._size += 1
+
+    def save(self, folder: Path, **config: Any) -> None:
+        (folder / FILE).write_bytes(self._text.encode())
+        (folder / tokenizer_config.FILES[0]).write_text(json.dumps(self._config | config, indent=2) + "\n")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._text, self._config)
+
+    def __len__(self) -> int:
+        return self._size
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256((self._text + json.dumps(self._config, sort_keys=True)).encode()).hexdigest()[:20]
+
+    def encode(self, text: str) -> list[int]:
+        """Without special tokens around it. The name of one in the text is that token."""
+        return self.encode_all([text])[0]
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        return [encoding.ids for encoding in self._marked.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def pieces(self, ids: Iterable[int]) -> list[str]:
+        """A piece of bytes is given as its text."""
+        pieces = [self._marked.id_to_token(int(id)) or f"[absent{id}]" for id in ids]
+        is_bytes = isinstance(self._marked.decoder, tokenizers.decoders.ByteLevel)
+        return list(map(byte_pairs.as_text, pieces)) if is_bytes else pieces
+
+    def _build(self) -> tokenizers.Tokenizer:
+        tokenizer = tokenizers.Tokenizer.from_str(self._text)
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        if self._config["tokenizer_class"] not in tokenizer_config.GENERIC:
+            _apply_options(tokenizer, self._config)
+        if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel) and "add_prefix_space" in self._config:
+            tokenizer.pre_tokenizer.add_prefix_space = bool(self._config["add_prefix_space"])
+        _add_tokens(tokenizer, self._config)
+        return tokenizer
+
+    def _special(self, role: str, *usual: str) -> int:
+        names = [self._config[role]] if role in self._config else usual
+        for name in names:
+            if (id := self._marked.token_to_id(name)) is not None:
+                self._config[role] = name
+                return id
+        raise ValueError(f"it has no {role} {' or '.join(names)}")
+
+
+class EncoderPipeline(Pipeline):
+    reads_ahead = True
+
+    def __init__(self, text: str, config: dict[str, Any]) -> None:
+        super().__init__(text, config)
+        self.mask_id = self._special("mask_token", MASK, "<mask>")
+        self._templates = {1: self._template("a"), 2: self._template("a", "a")}
+        if [id is None for id, _ in self._templates[1]] != [False, True, False]:
+            raise ValueError("its post_processor does not put one special token on each side of a text")
+        self.cls_id, self.sep_id = self.add_special_tokens([]).ids
+        special = {id for id, token in self._marked.get_added_tokens_decoder().items() if token.special}
+        self.special_ids = sorted({self.pad_id, self.unknown_id, self.cls_id, self.sep_id, self.mask_id, *special})
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        return super().encode_all([text.replace(MASK, self._config["mask_token"]) for text in texts])
+
+    def encode_corpus(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
+        """Ids and character offsets. A special token's name in a corpus is only text."""
+        return self._plain.encode_batch(texts, add_special_tokens=False)
+
+    def encode_words(self, words: Sequence[str]) -> list[Encoded]:
+        """Each word after a space, as transformers has the words of a sentence that is already split."""
+        return after_gaps(self, words, [" "] * len(words))
+
+    def add_special_tokens(self, *texts: Sequence[int]) -> Segment:
+        segment, waiting = Segment([], [], [], summary=0), iter(texts)
+        for id, type_id in self._templates[len(texts)]:
+            if id is None:
+                segment.starts.append(len(segment.ids))
+            ids = next(waiting) if id is None else [id]
+            segment.ids.extend(ids)
+            segment.type_ids.extend([type_id] * len(ids))
+        return segment
+
+    def words_of(self, ids: Iterable[int]) -> list[str]:
+        """The text of each token alone, which may start with a space."""
+        return self._marked.decode_batch([[int(id)] for id in ids], skip_special_tokens=False)
+
+    @cached_property
+    def han(self) -> np.ndarray:
+        """Whether each piece has a Chinese character, or the start of one."""
+        return np.array(
+            [bool(HAN.search(p)) or p.lstrip().startswith(_HAN_BYTES) for p in self.pieces(range(len(self)))]
+        )
+
+    @cached_property
+    def _plain(self) -> tokenizers.Tokenizer:
+        tokenizer = self._build()
+        tokenizer.encode_special_tokens = True
+        return tokenizer
+
+    def _template(self, first: str, second: str | None = None) -> list[tuple[int | None, int]]:
+        """The special tokens around a text or a pair, with None for each text; and their type ids."""
+        encoding = self._marked.encode(first, second)
+        template: list[tuple[int | None, int]] = []
+        for id, type_id, is_special in zip(encoding.ids, encoding.type_ids, encoding.special_tokens_mask, strict=True):
+            if is_special or not template or template[-1][0] is not None:
+                template.append((id if is_special else None, type_id))
+        return template
+
+
+class T5Pipeline(Pipeline, StartsWithPadding):
+    def __init__(self, text: str, config: dict[str, Any]) -> None:
+        super().__init__(text, config)
+        self.end_id = self._special("eos_token", "</s>")
+
+    def encode_targets(self, texts: Sequence[str]) -> list[list[int]]:
+        return self.encode_all(texts)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._marked.decode([int(id) for id in ids], skip_special_tokens=True)
+
+
+def _apply_options(tokenizer: tokenizers.Tokenizer, config: dict[str, Any]) -> None:
+    """What transformers' classes do otherwise than the file says."""
+    if isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
+        for ours, theirs in wordpiece.NORMALIZER_OPTIONS.items():
+            if ours in config:
+                setattr(tokenizer.normalizer, theirs, config[ours])
+    # As in SentencePiece, a space at a text's end or before a special token is no token.
+    if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.Metaspace):
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), tokenizer.pre_tokenizer])
+
+
+def _add_tokens(tokenizer: tokenizers.Tokenizer, config: dict[str, Any]) -> None:
+    known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    for id, token in sorted(config.get("added_tokens_decoder", {}).items(), key=lambda item: int(item[0])):
+        content, flags = token["content"], {name: token[name] for name in _FLAGS if name in token}
+        if content not in known:
+            tokenizer.add_tokens([tokenizers.AddedToken(content, **flags)])
+            known.add(content)
+        if tokenizer.token_to_id(content) != int(id):
+            raise ValueError(f"its added token {content!r} has the id {id}, which does not follow from the vocabulary")
+    tokenizer.add_special_tokens([name for name in config.get("additional_special_tokens", ()) if name not in known])

@@ -1,0 +1,45 @@
+"""What the files beside a published vocabulary say of it: its class, its special tokens, and tokens that were added."""
+
+from typing import Any
+
+from tfm.data.readers.text import read_json
+from tfm.runtime.paths import Path
+
+FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+# The classes of transformers that run a tokenizer.json as it is. The others lay their options over it.
+GENERIC = ("PreTrainedTokenizerFast", "TokenizersBackend")
+ROLES = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token", "bos_token", "eos_token")
+_OPTIONS = (
+    *("tokenizer_class", "model_input_names", "do_lower_case", "strip_accents", "tokenize_chinese_chars"),
+    *("add_prefix_space", "extra_ids", "source_lang", "target_lang", "separate_vocabs"),
+)
+
+
+def read_tokenizer_config(folder: Path) -> dict[str, Any]:
+    """All of it as one `tokenizer_config.json`, which reads back the same."""
+    saved, special, added = (read_json(folder / name) if (folder / name).exists() else {} for name in FILES)
+    saved = special | saved
+    config = {name: saved[name] for name in _OPTIONS if name in saved}
+    config |= {role: _content(saved[role]) for role in ROLES if saved.get(role)}
+    others = saved.get("additional_special_tokens") or saved.get("extra_special_tokens") or []
+    others = [_content(token) for token in (others.values() if isinstance(others, dict) else others)]
+    if others:
+        config["additional_special_tokens"] = others
+    named = {*others, *map(config.get, ROLES)}
+    tokens = {
+        str(id): {"content": content, "special": content in named, "normalized": content not in named}
+        for content, id in added.items()
+    }
+    if tokens := tokens | (saved.get("added_tokens_decoder") or {}):
+        config["added_tokens_decoder"] = tokens
+    return config
+
+
+def added_tokens(config: dict[str, Any]) -> set[str]:
+    """The texts that the config keeps whole."""
+    decoder = config.get("added_tokens_decoder", {})
+    return {*(token["content"] for token in decoder.values()), *config.get("additional_special_tokens", ())}
+
+
+def _content(token: str | dict[str, Any]) -> str:
+    return token if isinstance(token, str) else token["content"]
