@@ -6,6 +6,7 @@ on examples held out from the training file, so neither side sees the file that 
 
 import argparse
 import gzip
+import itertools
 import json
 import os
 import subprocess
@@ -40,38 +41,36 @@ def split_files(data: Path, scratch: Path) -> None:
         (scratch / f"squad.{name}.json").write_text(json.dumps({"data": part}))
 
 
-def serve(side: str, name: str, train: str, dev: str, out: str) -> None:
+def serve(side: str, name: str, train: str, dev: str, out: str, seed: int, precision: str) -> None:
     kind, metric, *_ = SETS[name]
     if side == "tfm":
         import tfm
 
-        scores = tfm.finetune(kind, MODEL, train, out=out).evaluate(dev)
+        scores = tfm.finetune(kind, MODEL, train, out=out, seed=seed).evaluate(dev)
     else:
         from benchmarks.finetune_torch import train_and_score
 
-        scores = train_and_score(kind, MODEL, train, dev)
+        scores = train_and_score(kind, MODEL, train, dev, seed, precision)
     print(json.dumps(scores[metric]))
 
 
-def measure(side: str, name: str, data: Path, scratch: Path) -> dict:
-    files = [scratch / file[1:] if file[0] == "*" else data / file for file in SETS[name][2:]]
+def measure(side: str, name: str, seed: int, arguments: argparse.Namespace, scratch: Path) -> dict:
+    files = [scratch / file[1:] if file[0] == "*" else arguments.data / file for file in SETS[name][2:]]
+    options = ["--data", arguments.data, "--seeds", str(seed), "--precision", arguments.precision]
     command = [
         sys.executable,
         "-m",
         "benchmarks.finetune",
-        "--data",
-        data,
+        *options,
         "--serve",
         side,
         name,
         *files,
-        scratch / name,
+        scratch / f"{name}-{seed}",
     ]
-    cold = {"JAX_COMPILATION_CACHE_DIR": str(scratch / f"compiled-{name}")}
-    started = time.perf_counter()
-    done = subprocess.run(
-        command, stdout=-1, check=True, env=os.environ | (cold if side == "tfm" else PEER_ENVIRONMENT)
-    )
+    cold = {"JAX_COMPILATION_CACHE_DIR": str(scratch / f"compiled-{name}-{seed}")}
+    environment, started = os.environ | (cold if side == "tfm" else PEER_ENVIRONMENT), time.perf_counter()
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=environment)
     return {SETS[name][1]: json.loads(done.stdout), "seconds": time.perf_counter() - started}
 
 
@@ -79,17 +78,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", default=list(SETS), help=f"any of {', '.join(SETS)}; all by default")
     parser.add_argument("--data", type=Path, required=True, help="the folder of data sets that docs/results.md names")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--sides", nargs="+", choices=("tfm", "torch"), default=["tfm", "torch"])
+    parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32", help="PyTorch's")
     parser.add_argument("--serve", nargs=5, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
-        serve(*arguments.serve)
+        serve(*arguments.serve, arguments.seeds[0], arguments.precision)
         return
     with tempfile.TemporaryDirectory() as scratch:
         split_files(arguments.data, Path(scratch))
-        for name in arguments.sets:
-            sides = {side: measure(side, name, arguments.data, Path(scratch)) for side in ("tfm", "torch")}
-            ratio = sides["torch"]["seconds"] / sides["tfm"]["seconds"]
-            print(json.dumps({"set": name, "ratio": ratio, **sides, "cpu": cpu_name()}), flush=True)
+        for seed, name, side in itertools.product(arguments.seeds, arguments.sets, arguments.sides):
+            found = measure(side, name, seed, arguments, Path(scratch))
+            print(json.dumps({"set": name, "seed": seed, "side": side, **found, "cpu": cpu_name()}), flush=True)
 
 
 if __name__ == "__main__":

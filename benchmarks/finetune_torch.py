@@ -4,6 +4,7 @@ It borrows only `tfm`'s readers and SQuAD's formula, which import no JAX.
 """
 
 import random
+from functools import partial
 
 import numpy as np
 import torch
@@ -20,14 +21,14 @@ from tfm.metrics.answers import answer_scores
 EPOCHS, BATCH, RATE, IGNORED = 4, 32, 3e-4, -100
 
 
-def train_and_score(kind: str, name: str, train: str, dev: str) -> dict:
-    torch.manual_seed(0)
+def train_and_score(kind: str, name: str, train: str, dev: str, seed: int, precision: str) -> dict:
+    torch.manual_seed(seed)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     job = {"classify": texts, "regress": texts, "tag": words, "qa": questions}[kind]
-    return job(kind, name, tokenizer, train, dev)
+    return job(kind, name, tokenizer, partial(fit, seed=seed, precision=precision), train, dev)
 
 
-def texts(kind, name, tokenizer, *files):
+def texts(kind, name, tokenizer, fit, *files):
     train, dev = (read_labelled(file, Columns(), kind == "regress")[0] for file in files)
     labels = sorted({example.label for example in train}) if kind == "classify" else [None]
 
@@ -42,7 +43,7 @@ def texts(kind, name, tokenizer, *files):
     return {"accuracy": 100 * np.mean(logits.argmax(axis=1) == scored["labels"])}
 
 
-def words(kind, name, tokenizer, *files):
+def words(kind, name, tokenizer, fit, *files):
     train, dev = (read_conll(file, Columns()) for file in files)
     labels = sorted({tag for example in train for tag in example.label})
 
@@ -74,7 +75,7 @@ def words(kind, name, tokenizer, *files):
     return {"accuracy": 100 * np.mean(np.concatenate(tags) == np.concatenate(true))}
 
 
-def questions(kind, name, tokenizer, *files):
+def questions(kind, name, tokenizer, fit, *files):
     train, dev = map(read_squad, files)
 
     def encode(examples):
@@ -131,13 +132,15 @@ def batches(columns):
     return [(part, {name: tensor(name, [rows[n] for n in part]) for name, rows in columns.items()}) for part in parts]
 
 
-def fit(model, columns):
-    made, rng = batches(columns), random.Random(0)
+def fit(model, columns, seed, precision):
+    made, rng = batches(columns), random.Random(seed)
     optimizer = torch.optim.AdamW(model.train().parameters(), RATE, fused=True)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, EPOCHS * len(made) // 10, EPOCHS * len(made))
     for _ in range(EPOCHS):
         for _, batch in rng.sample(made, len(made)):
-            model(**batch).loss.backward()
+            with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bfloat16"):
+                loss = model(**batch).loss
+            loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             schedule.step()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.published import FOLDER
 from tests.toy import QUICK, SMALL, SMALL_KINDS, flags, toy_documents, toy_pairs, write_documents
 from tfm.cli.main import parse
 
@@ -42,14 +43,19 @@ def write_files():
     rows = [f"{sentences[0]},topic {n % 4}\n" for n, sentences in enumerate(toy_documents(80))]
     for name in "reviews.csv", "test.csv":
         Path(name).write_text("text,label\n" + "".join(rows))
+    questions = (f"{sentences[0]} {n},{sentences[1]} {n}\n" for n, sentences in enumerate(toy_documents(80)))
+    Path("questions.csv").write_text("question,passage\n" + "".join(questions))
     Path("lines.txt").write_text("oak\nred\n")
     Path("word-pairs.tsv").write_text("oak\telm\t9\noak\tred\t2\nant\tbee\t8\nfog\tbee\t1\n")
 
 
 def made_small(arguments):
+    arguments = [str(FOLDER / "t5") if word.endswith("t5-small") else word for word in arguments]
     arguments = ["runs/bert" if re.match(r"google[\w-]*/", word) else word for word in arguments]
     for budget in {"--steps", "--epochs", "--minutes"} & set(arguments):
         del arguments[arguments.index(budget) : arguments.index(budget) + 2]
+    if "--prefix" in arguments:
+        return arguments + flags({"steps": 2, "valid_size": 4})
     if arguments[0] == "pretrain":
         return arguments + flags(SIZES[arguments[1]] | {"steps": 2, "batch_tokens": 512})
     return arguments + flags({"train": QUICK | {"steps": 2}, "finetune": {"steps": 2}}.get(arguments[0], {}))

@@ -41,7 +41,7 @@ def test_an_answer_that_is_not_in_its_context_is_refused_with_its_line(tmp_path)
     line = next(n for n, text in enumerate(squad().splitlines(), 1) if "Whom?" in text)
     (tmp_path / "qa.json").write_text(squad("dog"))
     with pytest.raises(UserError, match=f"qa.json, line {line}, answers 'Whom.' with 'dog', which is not in"):
-        Answering.read_training(tmp_path / "qa.json", Columns())
+        Answering.training_examples(tmp_path / "qa.json", Columns())
     with pytest.raises(UserError, match="qa.json, line .*no 'context' field"):
         read(tmp_path, squad().replace("context", "passage"))
 

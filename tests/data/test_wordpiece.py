@@ -2,6 +2,7 @@ import pytest
 
 from tests.toy import TOPICS
 from tfm import UserError
+from tfm.data.tokenizers.kinds import ForEncoders
 from tfm.data.tokenizers.wordpiece import WordPiece
 
 LINES = [*TOPICS * 3, "The Café is playing, played; plays. 猫狗"]
@@ -29,7 +30,7 @@ def test_a_cased_vocabulary_is_still_cased_when_loaded(tmp_path, left, lowercase
     for path in tmp_path.iterdir():
         if path.name not in left:
             path.unlink()
-    loaded = WordPiece.load(tmp_path)
+    loaded = ForEncoders.load(tmp_path)
     assert loaded.digest == tokenizer.digest
     assert pieces(loaded, "The Café") == (["the", "cafe"] if lowercase else ["The", "Café"])
 

@@ -24,6 +24,8 @@ def assert_classifies(name, texts):
     for text, found in zip(texts, tfm.load(name).predict(texts), strict=True):
         (logits,), _, _, labels = their_logits(name, "SequenceClassification", *text.split("\t"))
         wanted = {"label": labels[int(logits.argmax())], "score": float(logits.softmax(0).max())}
+        if len(logits) > 1:
+            assert list(found.pop("scores").values()) == pytest.approx(logits.softmax(0).tolist(), abs=1e-4)
         assert found == pytest.approx(wanted if len(logits) > 1 else {"score": float(logits)}, abs=1e-4)
 
 

@@ -19,7 +19,7 @@ LINES = [*TOPICS, *(source for source, _ in toy_pairs(30)), "Café naïve 猫狗
 TARGETS = [target for _, target in toy_pairs(30)]
 BERT = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 12}
 ROBERTA = BERT | {"max_position_embeddings": 66, "type_vocab_size": 1, "layer_norm_eps": 1e-5}
-T5 = {"d_model": 8, "d_kv": 6, "num_heads": 2, "d_ff": 12, "num_layers": 1, "num_decoder_layers": 2, "n_positions": 64}
+T5 = {"d_model": 8, "d_kv": 6, "num_heads": 2, "d_ff": 12, "num_layers": 3, "num_decoder_layers": 2, "n_positions": 64}
 T5 |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 20, "decoder_start_token_id": 0}
 
 

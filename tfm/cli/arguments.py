@@ -153,30 +153,33 @@ def add_weights(parser: argparse._ActionsContainer) -> None:
 
 
 def add_labelled(
-    parser: argparse.ArgumentParser, has_columns: bool = True, several: bool = True, required: bool = True
+    parser: argparse.ArgumentParser,
+    has_columns: bool = True,
+    several: bool = True,
+    required: bool = True,
+    has_labels: bool = True,
 ) -> None:
     group = parser.add_argument_group("model and data")
     group.add_argument(
         "--model", "--init", required=required, help="A run folder, a Hugging Face folder, or a Hub name."
     )
-    add_repeatable(group, "--train", "Labelled examples.", several, required=required)
+    add_repeatable(
+        group, "--train", "Labelled examples." if has_labels else "Tables of pairs.", several, required=required
+    )
     add_repeatable(group, "--valid", "To validate on; if not given, some examples are held out.", several)
     parser.set_defaults(text_columns=None, label_column=None, header=None, ignore_label=None)
     if has_columns:
-        add_label_columns(group)
+        add_label_columns(group, has_labels)
     add_format(parser)
 
 
-def add_label_columns(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
-        "--text-columns",
-        nargs="+",
-        metavar="C",
-        help="A text, a pair, or a context and its choices: names, or numbers from 0.",
-    )
-    parser.add_argument("--label-column", metavar="C", help="A name, or a number from 0.")
+def add_label_columns(parser: argparse._ActionsContainer, has_labels: bool = True) -> None:
+    texts = "A text, a pair, or a context and its choices" if has_labels else "A text, its match and any hard negative"
+    parser.add_argument("--text-columns", nargs="+", metavar="C", help=f"{texts}: names, or numbers from 0.")
     parser.add_argument("--header", action=argparse.BooleanOptionalAction, help="Whether the first row names columns.")
-    add_repeatable(parser, "--ignore-label", "Skip the rows that have this label, such as -1.", metavar="L")
+    if has_labels:
+        parser.add_argument("--label-column", metavar="C", help="A name, or a number from 0.")
+        add_repeatable(parser, "--ignore-label", "Skip the rows that have this label, such as -1.", metavar="L")
 
 
 def columns(a: argparse.Namespace) -> Columns:

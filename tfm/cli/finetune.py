@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     kinds = parser.add_subparsers(dest="kind", required=True, metavar="KIND")
     for name, summary in SUMMARIES.items():
         kind = kinds.add_parser(name, help=summary, description=summary)
-        add_labelled(kind, has_columns=name != "qa", required=False)
+        add_labelled(kind, has_columns=name != "qa", required=False, has_labels=name != "embed")
         group = add_run(kind, f"runs/{name}")
         group.add_argument("--preset", choices=RECIPES, help="The recipe; by the model's size if not set.")
         group.add_argument("--dropout", type=float, metavar="X", default=argparse.SUPPRESS, help=f"[{DROPOUT}]")

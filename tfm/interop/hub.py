@@ -1,5 +1,6 @@
 """Finds a published model's folder, and downloads it if it is on Hugging Face's Hub."""
 
+import os
 import re
 from collections.abc import Collection
 
@@ -37,18 +38,20 @@ def needed(files: Collection[str]) -> list[str]:
 
 
 def _download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import hf_hub_download, list_repo_files  # slow to import, and most models are folders
+    import huggingface_hub  # slow to import, and most models are folders
 
-    # This falls back on an earlier download when the Hub cannot be reached.
-    folder = Path(hf_hub_download(name, CONFIG, revision=revision)).parent
     try:
-        files = list_repo_files(name, revision=revision)
-    except Exception:
-        if not weights.chosen([path.name for path in folder.iterdir()]):
+        files = [file.rfilename for file in huggingface_hub.HfApi().model_info(name, revision=revision).siblings or ()]
+    except Exception as error:
+        earlier = huggingface_hub.try_to_load_from_cache(name, CONFIG, revision=revision)
+        if isinstance(earlier, str) and weights.chosen(os.listdir(os.path.dirname(earlier))):
+            return Path(earlier).parent
+        if isinstance(error, huggingface_hub.errors.HfHubHTTPError | huggingface_hub.errors.HFValidationError):
             raise
-        return folder
+        raise huggingface_hub.errors.LocalEntryNotFoundError(name) from error
+    folder = Path(huggingface_hub.hf_hub_download(name, CONFIG, revision=revision)).parent
     for file in needed(files):
-        hf_hub_download(name, file, revision=folder.name)  # the commit, so that all files are of one
+        huggingface_hub.hf_hub_download(name, file, revision=folder.name)  # the commit, so that all files are of one
     return folder
 
 

@@ -60,40 +60,44 @@ def read(folder: Path) -> Published:
     if not (layout := LAYOUTS.get(str(model_type))):
         raise UserError(f"{folder / CONFIG} describes a {model_type} model; tfm reads {', '.join(LAYOUTS)}")
     config = layout.read_config(saved, folder / CONFIG)
+    tokenizer_class, length = _read_tokenizer_options(folder, layout, saved, config.max_length)
     tensors = Tensors(folder, layout.spelling)
     layout.refuse_more_layers(config, tensors)
-    tokenizer, length = _read_tokenizer(folder, layout, saved, config.max_length)
-    if len(tokenizer) > config.vocab_size:
-        raise UserError(
-            f"{folder} has {len(tokenizer)} pieces in its tokenizer, and only {config.vocab_size} embeddings"
-        )
-
-    head, prefix = None, None
     if isinstance(layout, TranslatorLayout):
         config = config.updated({"tied_output": layout.ties_output(config, tensors)})
+    # Before the tokenizer, which may be large too: a table is in memory twice while it is read.
+    params = layout.read_params(config, tensors, layout.shapes(config, tensors), layout.names(config))
+
+    tokenizer: Any
+    head, prefix = None, None
+    if isinstance(layout, TranslatorLayout):
+        tokenizer = ForTranslators.load(folder, tokenizer_class)
         file = folder / GENERATION_CONFIG if (folder / GENERATION_CONFIG).exists() else folder / CONFIG
         require_our_search(read_json(file), tokenizer, file)
         prefix = saved.get("prefix") or (None if saved.get("task_specific_params") and model_type == "t5" else "")
     elif isinstance(layout, bert.BertLayout):
+        tokenizer = ForEncoders.load(folder, tokenizer_class)
         head = read_head(layout, saved, config, tensors) or sentence_transformers.read_modules(
             folder, config.width, length
         )
-    params = layout.read_params(config, tensors, layout.shapes(config, tensors), layout.names(config))
+    else:
+        tokenizer = BytePairs.load(folder)
+    if len(tokenizer) > config.vocab_size:
+        raise UserError(
+            f"{folder} has {len(tokenizer)} pieces in its tokenizer, and only {config.vocab_size} embeddings"
+        )
     return Published(layout.task, config, {"params": params}, tokenizer, length, head, prefix)
 
 
-def _read_tokenizer(folder: Path, layout: Layout, saved: Fields, positions: int) -> tuple[Any, int]:
-    """Also the most tokens that the model takes. One that was trained on fewer than its `positions` says so."""
+def _read_tokenizer_options(folder: Path, layout: Layout, saved: Fields, positions: int) -> tuple[str, int]:
+    """Its class, and the most tokens that the model takes: one that was trained on fewer than its positions says so."""
     file = folder / tokenizer_config.FILES[0]
     options = read_json(file) if file.exists() else {}
     name = str(options.get("tokenizer_class") or saved.get("tokenizer_class") or layout.tokenizer_class)
     if "auto_map" in options or name.partition("Tokenizer")[0] in SEGMENTING:
         raise unsupported(folder, "tokenizer_class", name)
     length = options.get("model_max_length")
-    length = length if isinstance(length, int) and 4 <= length < positions else positions
-    if isinstance(layout, gpt2.Gpt2Layout):
-        return BytePairs.load(folder), length
-    return (ForTranslators if isinstance(layout, TranslatorLayout) else ForEncoders).load(folder, name), length
+    return name, length if isinstance(length, int) and 4 <= length < positions else positions
 
 
 def layout_for(config: TransformerConfig) -> Layout:

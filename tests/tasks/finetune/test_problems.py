@@ -22,7 +22,7 @@ TOKENIZER = WordPiece([*SPECIAL, *"abcei北京在@.", "##b", "##e"], lowercase=T
 
 
 def made(kind, rows, **options):
-    examples, metadata = kind.read_training(rows, Columns())
+    examples, metadata = kind.training_examples(rows, Columns())
     problem = kind(metadata, kind.Options(**options), TOKENIZER, 16)
     return problem, examples, problem.encode(examples)
 

@@ -35,7 +35,12 @@ class Pipeline:
             self._size += 1
 
     def save(self, folder: Path, **config: Any) -> None:
-        (folder / FILE).write_bytes(self._text.encode())
+        text = self._text
+        if config.get("add_prefix_space"):  # the generic classes take this from the file alone
+            tokenizer = tokenizers.Tokenizer.from_str(text)
+            _apply_options(tokenizer, {"add_prefix_space": True})
+            text = tokenizer.to_str()
+        (folder / FILE).write_bytes(text.encode())
         (folder / tokenizer_config.FILES[0]).write_text(json.dumps(self._config | config, indent=2) + "\n")
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -67,8 +72,6 @@ class Pipeline:
         tokenizer.no_truncation()
         if self._config["tokenizer_class"] not in tokenizer_config.GENERIC:
             _apply_options(tokenizer, self._config)
-        if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel) and "add_prefix_space" in self._config:
-            tokenizer.pre_tokenizer.add_prefix_space = bool(self._config["add_prefix_space"])
         _add_tokens(tokenizer, self._config)
         return tokenizer
 
@@ -160,6 +163,8 @@ def _apply_options(tokenizer: tokenizers.Tokenizer, config: dict[str, Any]) -> N
         for ours, theirs in wordpiece.NORMALIZER_OPTIONS.items():
             if ours in config:
                 setattr(tokenizer.normalizer, theirs, config[ours])
+    if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel) and "add_prefix_space" in config:
+        tokenizer.pre_tokenizer.add_prefix_space = bool(config["add_prefix_space"])
     # As in SentencePiece, a space at a text's end or before a special token is no token.
     if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.Metaspace):
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), tokenizer.pre_tokenizer])

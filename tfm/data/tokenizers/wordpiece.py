@@ -17,7 +17,7 @@ from tfm.data.sentences import HAN
 from tfm.data.spool import Spool
 from tfm.data.tokenizers import vocabulary
 from tfm.data.tokenizers.protocol import Segment
-from tfm.data.tokenizers.tokenizer_config import GENERIC, read_tokenizer_config
+from tfm.data.tokenizers.tokenizer_config import GENERIC, ROLES, read_tokenizer_config
 from tfm.errors import UserError
 from tfm.runtime.paths import Path, PathLike, as_path
 from tfm.runtime.workers import on_all_cores
@@ -93,7 +93,7 @@ class WordPiece:
         return cls(pieces, lowercase, options.get("strip_accents"), options.get("tokenize_chinese_chars", True))
 
     def save(self, folder: Path, **config: Any) -> None:
-        config |= {"tokenizer_class": "BertTokenizer", **self._options}
+        config |= {"tokenizer_class": "BertTokenizer", **self._options, **dict(zip(ROLES, SPECIAL, strict=False))}
         contents = (self.json, "\n".join(self._pieces), json.dumps(config, indent=2))
         for name, content in zip(FILES, contents, strict=True):
             (folder / name).write_bytes((content + "\n").encode())

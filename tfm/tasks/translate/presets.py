@@ -71,6 +71,12 @@ def published(model: Seq2SeqConfig | None) -> Preset[Seq2SeqConfig, TranslationC
     """For --init with a published model, which brings its own sizes. T5's weights are larger, so its rate is."""
     rate = 2.5e-3 if model and model.positions == "relative" else 2.5e-4
     training = TrainingConfig(
-        epochs=3, learning_rate=rate, warmup_steps=100, decay_fraction=1.0, eval_every=500, best_metric="bleu"
+        epochs=3,
+        batch_tokens=1024,
+        learning_rate=rate,
+        warmup_steps=100,
+        decay_fraction=1.0,
+        eval_every=500,
+        best_metric="bleu",
     )
     return Preset(Seq2SeqConfig(), training, TranslationConfig())
