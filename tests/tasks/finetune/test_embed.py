@@ -121,8 +121,8 @@ def test_vectors_that_are_all_alike_find_nothing():
     ],
 )
 def test_a_table_of_matches_is_read_as_it_was_meant(tmp_path, text, expected):
-    (tmp_path / "a.txt").write_bytes(text.encode())
-    assert [example.texts for example in read_matches(tmp_path / "a.txt", Columns())] == expected
+    (tmp_path / "a.csv").write_bytes(text.encode())
+    assert [example.texts for example in read_matches(tmp_path / "a.csv", Columns())] == expected
 
 
 @pytest.mark.parametrize(
@@ -134,6 +134,6 @@ def test_a_table_of_matches_is_read_as_it_was_meant(tmp_path, text, expected):
     ],
 )
 def test_a_table_that_may_hold_other_things_is_refused(tmp_path, text, message):
-    (tmp_path / "a.txt").write_text(text)
+    (tmp_path / "a.csv").write_text(text)
     with pytest.raises(tfm.UserError, match=message):
-        read_matches(tmp_path / "a.txt", Columns())
+        read_matches(tmp_path / "a.csv", Columns())

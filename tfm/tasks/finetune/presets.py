@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from tfm.models.heads import Kind
 from tfm.runtime.devices import Params
 from tfm.training.budget import total_steps
 from tfm.training.config import TrainingConfig
@@ -17,13 +18,19 @@ SIZES = {
     "base": (150e6, 4e-5),
     "large": (math.inf, 2e-5),
 }
+EPOCHS = 3
 RECIPES = {
-    name: TrainingConfig(epochs=3, learning_rate=rate, decay_fraction=1.0, beta2=0.999, epsilon=1e-8, weight_decay=0.01)
+    name: TrainingConfig(
+        epochs=EPOCHS, learning_rate=rate, decay_fraction=1.0, beta2=0.999, epsilon=1e-8, weight_decay=0.01
+    )
     for name, (_, rate) in SIZES.items()
 }
+# A head that is asked about each token gets a steadier gradient, which takes a multiple of the rate.
+RATE_FACTORS = {"token": 2}
+TINY_RATE_FACTORS = {"token": 4, "span": 2}  # the one size at which they were tuned
 DROPOUT = 0.1
 HEAD_ALONE_RATE = 3e-3
-# A small file gets more epochs, up to this many, so that it makes this many steps.
+# A small file gets more epochs, up to this many, so that it makes this many steps; half as many for tagging.
 MOST_EPOCHS, ENOUGH_STEPS = 20, 400
 MOST_VALIDATIONS = 8
 WARMUP_DIVISOR = 10
@@ -35,17 +42,13 @@ def preset_for(params: Params, table_size: int) -> str:
 
 
 def fitted(
-    recipe: TrainingConfig, steps_per_epoch: float, given: dict[str, Any], frozen: bool, per_token: bool
+    size: str, recipe: TrainingConfig, steps_per_epoch: float, given: dict[str, Any], frozen: bool, head: Kind
 ) -> TrainingConfig:
-    """The recipe, made to suit the data, under the options that the user gave.
-
-    A label for each token makes a steadier gradient, which takes twice the rate and needs fewer steps.
-    """
-    least, enough, rate = (2, ENOUGH_STEPS / 2, 2) if per_token else (3, ENOUGH_STEPS, 1)
-    epochs = max(least, min(MOST_EPOCHS, enough / steps_per_epoch))
-    config = recipe.updated(
-        {"epochs": epochs, "learning_rate": HEAD_ALONE_RATE if frozen else rate * recipe.learning_rate}
-    )
+    """The recipe of this size, made to suit the data, under the options that the user gave."""
+    enough = ENOUGH_STEPS / 2 if head == "token" else ENOUGH_STEPS
+    epochs = max(EPOCHS, min(MOST_EPOCHS, enough / steps_per_epoch))
+    rate = recipe.learning_rate * (TINY_RATE_FACTORS if size == "tiny" else RATE_FACTORS).get(head, 1)
+    config = recipe.updated({"epochs": epochs, "learning_rate": HEAD_ALONE_RATE if frozen else rate})
     config = config.updated(given)
     steps = total_steps(config, steps_per_epoch) or math.ceil(epochs * steps_per_epoch)
     every = math.ceil(steps / max(1, min(MOST_VALIDATIONS, round(steps / steps_per_epoch))))

@@ -92,7 +92,7 @@ def prepare(
     else:
         sizes: dict[str, Any] = {"batch_tokens": tokens, "dtype": setup.training.dtype} | given
         steps = steps_per_epoch(rows, sizes["batch_tokens"])
-        setup.training = presets.fitted(recipes[preset].training, steps, sizes, options.freeze, kind.head == "token")
+        setup.training = presets.fitted(preset, recipes[preset].training, steps, sizes, options.freeze, kind.head)
     settings = setup.settings(start.tokenizer, digest, digest_examples(valid_examples))
     settings |= {"backbone": backbone, "facts": metadata, "limits": {"length": length}}
 
