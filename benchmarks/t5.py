@@ -1,7 +1,8 @@
 """`t5-small` on Multi30k's validation set, greedily and in float32: agreement, BLEU, and speed beside two peers.
 
-Each side runs in its own process, takes sentences in order of length, and keeps the faster of two batch sizes. Its time
-is that of a second pass, from text to text. With `--run`, only that run's BLEU is given.
+Each side runs in its own process and takes sentences in order of length. Ours has its default batch size, and a peer
+keeps the faster of two. A time is that of a warm pass, from text to text.
+With `--run`, only that run's BLEU is given.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from tfm.metrics.translation import score
 
 MODEL, PREFIX, LONGEST = "google-t5/t5-small", "translate English to German: ", 128
 SIZES = [{"batch_size": 32}, {"batch_size": 128}]
-Translate = Callable[[list[str], int], list[str]]
+Translate = Callable[[list[str], int | None], list[str]]
 
 
 def ours(model: str) -> Translate:
@@ -71,8 +72,11 @@ def in_ctranslate2(model: str) -> Translate:
 def serve(side: str, model: str, lines: list[str]) -> dict:
     translate = {"tfm": ours, "transformers": in_transformers, "ctranslate2": in_ctranslate2}[side](model)
     sample = sorted(lines, key=len)[len(lines) // 2 - 128 :][:256]
-    # Ours has only its default, since each size is compiled anew.
-    best = SIZES[0] if side == "tfm" else fastest(SIZES, lambda batch_size: lambda: translate(sample, batch_size))
+    best = (
+        {"batch_size": None}
+        if side == "tfm"
+        else fastest(SIZES, lambda batch_size: lambda: translate(sample, batch_size))
+    )
     seconds = []
     for _ in range(2 if side == "tfm" else 1):  # the peers are warm by now
         started = time.perf_counter()
@@ -92,7 +96,7 @@ def main() -> None:
         print(json.dumps(serve(*arguments.serve, lines)))
         return
     if arguments.run:
-        print(json.dumps(score(ours(arguments.run)(lines, 32), references)))
+        print(json.dumps(score(ours(arguments.run)(lines, None), references)))
         return
     with tempfile.TemporaryDirectory() as exported:
         subprocess.run(

@@ -57,3 +57,23 @@ def test_a_pool_of_sentences_that_end_early_finds_what_the_plain_search_does(tra
     found, expected = (one(translator.params, sources, config) for one in (translator._searcher, plain))
     assert all(one.finished[0] for one in expected)
     assert list(map(written, found)) == list(map(written, expected))
+
+
+def test_a_large_models_shortcuts_change_no_result(translator, monkeypatch):
+    """Its buckets are joined, its encoder reads a part of each row, and its weights stand on the left."""
+    pairs = toy_pairs(200, seed=3)
+    lines = [" ".join(source for source, _ in pairs[n : n + 2 + n % 6]) for n in range(130)]
+    sources = [[*translator.tokenizer.encode(line)[:31], translator.tokenizer.end_id] for line in lines]
+    assert 0 < sum(len(source) <= 16 for source in sources) < sum(len(source) > 16 for source in sources)
+
+    def search():
+        found = Searcher(translator.module, translator.tokenizer, translator._limits)(
+            translator.params, sources, SearchConfig(beam=2)
+        )
+        return [one.ids[0, : one.lengths[0]].tolist() for one in found], [one.scores[0] for one in found]
+
+    ids, scores = search()
+    monkeypatch.setattr("tfm.inference.searcher.LARGE", 0)
+    monkeypatch.setattr("tfm.kernels.few_rows.FEWEST_WEIGHTS", 0)
+    monkeypatch.setattr("tfm.kernels.few_rows.MOST_ROWS", 128)
+    assert search() == (ids, pytest.approx(scores, abs=1e-4))

@@ -2,7 +2,9 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -21,6 +23,7 @@ from tfm.errors import UserError
 from tfm.inference.batching import ByRows
 from tfm.inference.overrides import overrides_of
 from tfm.kernels.choice import for_inference
+from tfm.kernels.few_rows import weights_on_the_left
 from tfm.kernels.int8 import int8_products
 from tfm.layers.stack import Memory
 from tfm.models.seq2seq import Seq2Seq
@@ -32,6 +35,11 @@ QUEUE = 1024  # sentences for each device in one call
 SHORT_QUEUE = 32  # so few would leave a whole pool idle while the last of them ends, and get a small one
 SPARE_STEPS = 10
 WIDEST_POOLED_BEAM = 16  # in a pool, attention costs the square of the beam
+SLOTS = 32
+# On a CPU, a step of a model with so many weights costs much the same for a few hypotheses as for dozens. Its pools are
+# made larger and fewer, and its encoder is compiled for several shares of a bucket's length.
+LARGE, LARGE_POOL = 2**25, 128
+ENCODED_SHARES = (4 / 8, 5 / 8, 6 / 8, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +47,9 @@ class SearchConfig(Config):
     beam: int = option(4, "Hypotheses kept for each sentence; 1 is greedy.", least=1, most=256)
     n_best: int = option(1, "Translations given for each line.", least=1)
     length_penalty: float = option(1.0, "Rank by log-probability / length ** this.", least=-10, most=10)
-    batch_size: int = option(32, "Sentences decoded together on each device.", least=1, most=4096)
+    batch_size: int | None = option(
+        None, "Sentences decoded together on each device; 32, or more for a large model.", least=1, most=4096
+    )
     quantize: Literal["int8"] | None = option(
         None, "Round the large matrix products. Faster from JAX 0.12, on some CPUs."
     )
@@ -72,28 +82,42 @@ class Searcher:
         """Each source's hypotheses, without the batch axis."""
         found: dict[int, Hypotheses] = {}
         params, waiting = replicated(params), by_length(sources, self.module.config.max_length)
+        devices, longest = jax.local_device_count(), self.module.config.max_length
+        large = self._is_large(params, config)
+        most_slots = config.batch_size or (max(SLOTS, LARGE_POOL // config.beam) if large else SLOTS)
         while waiting:
             length = min(waiting)
             indices = waiting.pop(length)
-            few = len(indices) <= jax.local_device_count() * (SHORT_QUEUE if self._pools(config) else SMALL_BATCH)
+            if large and len(indices) < min(devices * most_slots, len(waiting.get(2 * length, ()))):
+                waiting[2 * length][:0] = indices
+                continue
+            few = len(indices) <= devices * (SHORT_QUEUE if self._pools(config) else SMALL_BATCH)
+            slots = most_slots
+            if few:  # idle slots cost an accelerator next to nothing
+                roomy = Target.here().platform != "cpu" or (large and len(indices) > devices * SMALL_BATCH)
+                slots = min(slots, SHORT_QUEUE if self._pools(config) and roomy else SMALL_BATCH)
             # Each step reads the whole cache, so it is kept short. A search that outlasts it joins the longer sources.
             steps = self._limit(length)
-            if self._pools(config) and not few and length < self.module.config.max_length:
+            if self._pools(config) and not few and length < longest:
                 steps = min(steps, math.ceil(max(1.0, self.limits.length_ratio) * length) + SPARE_STEPS)
-            queued = self._queued(params, [sources[index] for index in indices], config, length, steps, few)
+            queued = self._queued(params, [sources[index] for index in indices], config, length, steps, slots, few)
             for index, hypotheses in zip(indices, queued, strict=True):
                 found[index] = hypotheses
                 if hypotheses.lengths[0] == CUT:
-                    waiting[min(2 * length, self.module.config.max_length)].append(index)
+                    waiting[min(2 * length, longest)].append(index)
         return [found[index] for index in range(len(sources))]
 
     def _queued(
-        self, params: Params, sources: list[list[int]], config: SearchConfig, length: int, steps: int, few: bool
+        self,
+        params: Params,
+        sources: list[list[int]],
+        config: SearchConfig,
+        length: int,
+        steps: int,
+        slots: int,
+        few: bool,
     ) -> list[Hypotheses]:
         devices, found = jax.local_device_count(), list[Hypotheses]()
-        slots = config.batch_size
-        if few:  # an accelerator's idle slots cost next to nothing
-            slots = min(slots, SHORT_QUEUE if self._pools(config) and Target.here().platform != "cpu" else SMALL_BATCH)
         queue = max(slots, SHORT_QUEUE if few else QUEUE) if self._pools(config) else slots
         # The longest go first, so that the pool empties at once. They are dealt to the devices in turn.
         for members in chunked(sources[::-1], devices * queue):
@@ -109,10 +133,23 @@ class Searcher:
     def _search_rows(
         self, config: SearchConfig, slots: int, steps: int, params: Params, rows: tuple[Tokens, Array]
     ) -> Hypotheses:
-        with int8_products(params) if config.quantize else contextlib.nullcontext():
+        with self._products(params, config):
             if self._pools(config):
-                return self._pooled(params, *rows, self._rules(steps, config), slots)
+                is_long_queue = len(rows[1]) > SHORT_QUEUE
+                shares = ENCODED_SHARES if is_long_queue and self._is_large(params, config) else (1,)
+                return self._pooled(params, *rows, self._rules(steps, config), slots, shares)
             return self._plain(params, *rows, config)
+
+    def _products(self, params: Params, config: SearchConfig) -> contextlib.AbstractContextManager[None]:
+        if config.quantize:
+            return int8_products(params)
+        # A user's own block may use its layers in any way, as under `nn.vmap`.
+        on_cpu = Target.here().platform == "cpu" and jnp.dtype(self.module.dtype) == jnp.float32
+        return weights_on_the_left(params) if on_cpu and not overrides_of(self.module) else contextlib.nullcontext()
+
+    def _is_large(self, params: Params, config: SearchConfig) -> bool:
+        weights = sum(x.size for x in jax.tree.leaves(params))
+        return self._pools(config) and Target.here().platform == "cpu" and weights >= LARGE
 
     def _pools(self, config: SearchConfig) -> bool:
         return self.pooled and config.beam <= WIDEST_POOLED_BEAM
@@ -146,10 +183,25 @@ class Searcher:
         return beam_search(search, step, self._empty_cache(len(limits) * search.beam, search.length), limits, watch)
 
     def _pooled(
-        self, params: Params, source: Tokens, limits: Int[Array, " queue"], search: Search, slots: int
+        self,
+        params: Params,
+        source: Tokens,
+        limits: Int[Array, " queue"],
+        search: Search,
+        slots: int,
+        shares: Sequence[float],
     ) -> Hypotheses:
+        whole = source.ids.shape[1]
+        lengths = [math.ceil(share * whole) for share in shares]
+
+        def encode_first(length: int, rows: Tokens) -> Memory:
+            memory = self.module.bind(params).encode(jax.tree.map(lambda x: x[:, :length], rows))
+            return jax.tree.map(lambda x: jnp.pad(x, [(0, 0), (0, whole - length)] + [(0, 0)] * (x.ndim - 2)), memory)
+
         def encode(numbers: Array) -> Any:
-            memory = self.module.bind(params).encode(jax.tree.map(lambda x: x.at[numbers].get(mode="clip"), source))
+            rows = jax.tree.map(lambda x: x.at[numbers].get(mode="clip"), source)
+            shortest_that_fits = jnp.searchsorted(jnp.array(lengths), rows.positions.max() + 1, method="compare_all")
+            memory = jax.lax.switch(shortest_that_fits, [partial(encode_first, length) for length in lengths], rows)
             return list(map(HeadsFirst.of, memory.layers)), memory.segment_ids
 
         def step(reading: Reading, layers: Any, memory: Any) -> tuple[Array, Any]:

@@ -75,7 +75,7 @@ class Translator(Model):
         *,
         beam: int = 4,
         length_penalty: float = 1.0,
-        batch_size: int = 32,
+        batch_size: int | None = None,
         quantize: Literal["int8"] | None = None,
         prefix: str | None = None,
     ) -> list[str]:
@@ -92,7 +92,7 @@ class Translator(Model):
         beam: int = 4,
         n_best: int = 1,
         length_penalty: float = 1.0,
-        batch_size: int = 32,
+        batch_size: int | None = None,
         quantize: Literal["int8"] | None = None,
         prefix: str | None = None,
     ) -> list[list[Translation]]:
@@ -126,7 +126,7 @@ class Translator(Model):
         quoting: Quoting = "auto",
         beam: int = 4,
         length_penalty: float = 1.0,
-        batch_size: int = 32,
+        batch_size: int | None = None,
         quantize: Literal["int8"] | None = None,
         prefix: str | None = None,
         predictions: PathLike | None = None,
