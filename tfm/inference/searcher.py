@@ -98,7 +98,7 @@ class Searcher:
                 slots = min(slots, SHORT_QUEUE if self._pools(config) and roomy else SMALL_BATCH)
             # Each step reads the whole cache, so it is kept short. A search that outlasts it joins the longer sources.
             steps = self._limit(length)
-            if self._pools(config) and not few and length < longest:
+            if self._pools(config) and (large or not few) and length < longest:
                 steps = min(steps, math.ceil(max(1.0, self.limits.length_ratio) * length) + SPARE_STEPS)
             queued = self._queued(params, [sources[index] for index in indices], config, length, steps, slots, few)
             for index, hypotheses in zip(indices, queued, strict=True):
