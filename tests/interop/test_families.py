@@ -39,7 +39,7 @@ def test_a_translator_gives_transformers_ids_and_logits(name):
     (target,) = tokenizer.encode_targets([toy_pairs(1)[0][1]])
     assert [*target, tokenizer.end_id] == labels[0, : len(target) + 1].tolist()
     read = tfm.Tokens.pad([[tokenizer.start_id, *row[:-1]] for row in labels])
-    assert_close(jax.jit(model.module.apply)(model.params, source, read)[..., :16], expected["logits"])
+    assert_close(jax.jit(model.module.apply)(model.params, source, read)[..., :16], expected["logits"], 1e-4)
 
 
 @pytest.mark.parametrize("name", ENCODERS + TRANSLATORS)
@@ -100,6 +100,7 @@ def test_a_pooled_search_knows_the_positions_of_its_keys():
         assert ours.scores[0] == pytest.approx(theirs.scores[0], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_prefix(tmp_path, command):
     (tmp_path / "pairs.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in toy_pairs(100)), encoding="utf-8")
     options = {"pairs": tmp_path / "pairs.tsv", "init": FOLDER / "t5", "out": tmp_path / "run", "steps": 2}
@@ -124,14 +125,18 @@ def test_a_t5_that_lacks_its_prefix_or_a_script_says_so(tmp_path, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ENCODERS)
+@pytest.mark.parametrize("name", ["roberta", *(pytest.param(x, marks=pytest.mark.slowest) for x in ENCODERS[1:])])
 def test_an_encoder_goes_on_pretraining(name, tmp_path):
     text = write_documents(tmp_path / "text.txt", toy_documents(100))
     options = {"steps": 30, "learning_rate": 0.02, "batch_tokens": 512, "whole_word": True, "out": tmp_path / "run"}
-    model = tfm.pretrain("bert", text, init=FOLDER / name, **options)
-    assert model.evaluate(text)["mlm_loss"] < tfm.load(FOLDER / name).evaluate(text)["mlm_loss"] - 0.5
+    folder = published.copy(name, tmp_path)
+    published.edit(folder / "tokenizer_config.json", model_max_length=32)
+    model = tfm.pretrain("bert", text, init=folder, **options)
+    assert model._length == 32
+    assert model.evaluate(text)["mlm_loss"] < tfm.load(folder).evaluate(text)["mlm_loss"] - 0.5
 
 
+@pytest.mark.slow
 def test_the_modern_preset_has_no_nsp_and_leaves_as_modernbert(tmp_path):
     text = write_documents(tmp_path / "text.txt", toy_documents(50))
     sizes = {"width": 16, "layers": 2, "heads": 2, "ffn_width": 8, "vocab_size": 200, "max_length": 32}
@@ -178,4 +183,20 @@ def test_a_value_that_we_would_compute_wrongly_is_refused_by_name(tmp_path, name
 def test_no_block_is_left_unread(tmp_path, name, change):
     published.edit(published.copy(name, tmp_path) / "config.json", **change)
     with pytest.raises(tfm.UserError, match="more layers"):
+        tfm.load(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "change", "message"),
+    [
+        ("roberta", "config.json", {"max_position_embeddings": 20}, "position_embeddings.weight .* has the shape"),
+        ("t5", "config.json", {"tie_word_embeddings": False}, "lacks the tensor lm_head.weight"),
+        ("modernbert", "config.json", {"rope_parameters": {"full_attention": None}}, "cannot be used"),
+        ("sentences", "sentence_bert_config.json", {"max_seq_length": "128"}, "max_seq_length"),
+        ("sentences", "config_sentence_transformers.json", {"default_prompt_name": "absent"}, "default_prompt_name"),
+    ],
+)
+def test_files_that_disagree_are_refused(tmp_path, name, file, change, message):
+    published.edit(published.copy(name, tmp_path) / file, **change)
+    with pytest.raises(tfm.UserError, match=message):
         tfm.load(tmp_path / name)

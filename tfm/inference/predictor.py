@@ -136,8 +136,9 @@ class Predictor(Encoder):
 
     def _adjusted(self, options: dict[str, Any]) -> Problem:
         old = self._problem
+        kind = "one label" if old.name == "classify" and "multi_label" not in old.metadata else old.name
         if wrong := [name for name in options if name not in old.adjustable]:
-            raise UserError(f"{flag(wrong[0])} does not apply to a model for {old.name}")
+            raise UserError(f"{flag(wrong[0])} does not apply to a model for {kind}")
         return type(old)(old.metadata, old.options.updated(options), old.tokenizer, old.limit)
 
     def _head(self) -> PublishedHead | None:

@@ -28,12 +28,19 @@ class SentenceEncoder(Predictor):
         lines, length = list(map(problem.prepared, lines)), min(length, problem.length)
         if pooling:
             return super()._embed(lines, layers, pooling, batch_size, length)
-        if "refusal" in metadata:
-            raise UserError(f"{metadata['refusal']}; --pooling cls or --pooling mean embeds without its modules")
+        self._require_modules()
         if metadata["layers"] and layers not in ((-1,), (self.module.config.layers,)):
             raise UserError("this model's Dense layer reads only the last layer; give --pooling to embed without it")
         vectors = super()._embed(lines, layers, metadata["pooling"], batch_size, length)
         return np.array(make_network(self.module, problem).head.apply({"params": self._head_params}, vectors))
+
+    def logits(self, *arguments: Any, **options: Any) -> Any:
+        self._require_modules()
+        return super().logits(*arguments, **options)
+
+    def _require_modules(self) -> None:
+        if refusal := self._problem.metadata.get("refusal"):
+            raise UserError(f"{refusal}; --pooling cls or --pooling mean embeds without its modules")
 
     def _run(self, problem: Any, examples: list[Example], batch_size: int) -> list[Prediction]:
         """With the vectors that `embed` gives, each made once."""

@@ -172,7 +172,7 @@ class Translator(Model):
                 raise UserError(f"CTranslate2 cannot express a model with {' and '.join(obstacles)}")
             ctranslate2.write(as_path(out), config, self.params, self.tokenizer)
         if prefix:
-            say(f"the export does not add the prefix itself: start each source with {prefix.strip() + ' '!r}")
+            say(f"other libraries do not add the prefix: there, start each source with {prefix.strip() + ' '!r}")
 
     @classmethod
     def _stored_params(cls, module: Seq2Seq, run: Run, checkpoint: Checkpoint) -> Params:

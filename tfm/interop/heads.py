@@ -41,7 +41,7 @@ class PublishedHead(NamedTuple):
 def read_head(layout: BertLayout, saved: Fields, config: BertConfig, tensors: Tensors) -> PublishedHead | None:
     """None if the model has no head, or one that gives several numbers at once."""
     classes, problem = saved.get("architectures") or [""], saved.get("problem_type")
-    kind = next((kind for kind, suffix in SUFFIXES.items() if classes[0].endswith(suffix)), None)
+    kind = next((kind for kind, suffix in SUFFIXES.items() if str(classes[0]).endswith(suffix)), None)
     if not kind:
         return None
     names, named = layout.head_names(kind), saved.get("id2label") or {}
@@ -55,7 +55,7 @@ def read_head(layout: BertLayout, saved: Fields, config: BertConfig, tensors: Te
     shapes = jax.eval_shape(
         make_head(Bert(config), kind, count).init, jax.random.key(0), jnp.zeros((1, 1, config.width))
     )
-    params = layout.read_params(config, tensors, shapes["params"], names)
+    params = layout.read_params(saved, tensors, shapes["params"], names)
     kept = saved.get(OURS, {"facts": {}, "options": {}})
     labels = [str(named.get(str(number), f"LABEL_{number}")) for number in range(count)]
     metadata = kept["facts"] | ({"labels": labels} if kind != "span" and count > 1 else {})

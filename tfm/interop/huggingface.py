@@ -64,9 +64,9 @@ def read(folder: Path) -> Published:
     tensors = Tensors(folder, layout.spelling)
     layout.refuse_more_layers(config, tensors)
     if isinstance(layout, TranslatorLayout):
-        config = config.updated({"tied_output": layout.ties_output(config, tensors)})
+        config = config.updated({"tied_output": layout.ties_output(saved, config, tensors)})
     # Before the tokenizer, which may be large too: a table is in memory twice while it is read.
-    params = layout.read_params(config, tensors, layout.shapes(config, tensors), layout.names(config))
+    params = layout.read_params(saved, tensors, layout.shapes(config, tensors), layout.names(config))
 
     tokenizer: Any
     head, prefix = None, None

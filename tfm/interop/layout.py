@@ -78,7 +78,7 @@ class Layout:
         activation = next(matching, next(iter(self.activations)))
         return theirs | {self.fields["activation"]: activation, "model_type": self.model_type, "pad_token_id": pad_id}
 
-    def our_tensor(self, path: str, tensor: np.ndarray, config: Any) -> np.ndarray:
+    def our_tensor(self, path: str, tensor: np.ndarray, fields: Fields) -> np.ndarray:
         return tensor.T if path.endswith("kernel") and self.outputs_first else tensor
 
     def their_tensor(self, path: str, x: np.ndarray, fields: Fields) -> np.ndarray:
@@ -88,8 +88,11 @@ class Layout:
         """That they store, and that are no parameters of ours."""
         return {}
 
+    def with_defaults(self, saved: Fields) -> Fields:
+        return self.defaults | {name: value for name, value in saved.items() if value is not None}
+
     def read_config(self, saved: Fields, where: object) -> Any:
-        saved = self.defaults | {name: value for name, value in saved.items() if value is not None}
+        saved = self.with_defaults(saved)
         try:
             require_only(saved, self.only | {"quantization_config": None})
             return self.config(**self.our_fields(saved))
@@ -99,7 +102,7 @@ class Layout:
             raise UserError(
                 f"{where} has no {error.args[0]}, so it is not the config of a run or of a model that tfm reads"
             ) from None
-        except (UserError, TypeError) as error:
+        except (UserError, TypeError, AttributeError, ZeroDivisionError) as error:
             raise UserError(f"{where} cannot be used: {error}") from None
 
     def obstacles(self, config: TransformerConfig) -> list[str]:
@@ -111,13 +114,13 @@ class Layout:
         """One for each tensor: with or without the body's prefix, and with TensorFlow's names for a norm or not."""
         return name.removeprefix(self.body).replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
 
-    def read_params(self, config: Any, tensors: Tensors, shapes: Params, names: Names) -> Params:
+    def read_params(self, saved: Fields, tensors: Tensors, shapes: Params, names: Names) -> Params:
         """Each goes to the device as it is read, so that the model is never in memory twice."""
         params = {}
         for path, like in flatten_dict(shapes, sep="/").items():
             name, part, parts = tensor_name(names, path)
             tensor = tensors.take(*map(self.spelling, (name, *self.aliases.get(name, ()))))
-            x = self.our_tensor(path, tensor, config)
+            x = self.our_tensor(path, tensor, saved)
             if x.shape != (*like.shape[:-1], parts * like.shape[-1]):
                 raise UserError(f"the tensor {name} in {tensors.file} has the shape {tensor.shape}, against its config")
             params[path] = jax.device_put(np.split(x, parts, axis=-1)[part]).block_until_ready()

@@ -74,8 +74,8 @@ class MarianLayout(TranslatorLayout):
         fields = super().their_fields(config, pad_id) | {"decoder_layers": config.decoder_depth}
         return fields | {name: fields[twin] for name, twin in _TWINS.items()}
 
-    def our_tensor(self, path: str, tensor: np.ndarray, config: Any) -> np.ndarray:
-        return tensor.ravel() if path == "bias" else super().our_tensor(path, tensor, config)
+    def our_tensor(self, path: str, tensor: np.ndarray, fields: Fields) -> np.ndarray:
+        return tensor.ravel() if path == "bias" else super().our_tensor(path, tensor, fields)
 
     def their_tensor(self, path: str, x: np.ndarray, fields: Fields) -> np.ndarray:
         return x[None] if path == "bias" else super().their_tensor(path, x, fields)

@@ -54,7 +54,7 @@ class ModernBertLayout(BertLayout):
         "global_rope_theta": 160_000.0,
         "local_rope_theta": 10_000.0,
     }
-    only = {"tie_word_embeddings": True, "decoder_bias": True, "rope_scaling": None, "is_causal": False}
+    only = {"tie_word_embeddings": True, "rope_scaling": None, "is_causal": False}
     fixed = MODERN
     activations = {"gelu": "geglu", "gelu_new": "geglu_new", "gelu_pytorch_tanh": "geglu_new", "silu": "swiglu"}
     body = "model."
@@ -80,9 +80,19 @@ class ModernBertLayout(BertLayout):
         """A task's head has the other tensors of masked LM's too."""
         return path == "masked_lm/bias"
 
+    def with_defaults(self, saved: Fields) -> Fields:
+        filled = super().with_defaults(saved)
+        if saved.get("local_rope_theta", True) is None:
+            filled["local_rope_theta"] = filled["global_rope_theta"]
+        return filled
+
     def our_fields(self, saved: Fields) -> Fields:
-        require_only(saved, dict.fromkeys(_BIASES, saved["attention_bias"]))
-        require_only(saved, {"classifier_activation": saved["hidden_activation"]})
+        biases = saved["attention_bias"]
+        require_only(saved, {"mlp_bias": biases, "norm_bias": biases})
+        if saved.get("architectures") != ["ModernBertModel"]:  # which has no head
+            require_only(saved, {"classifier_bias": biases, "classifier_activation": saved["hidden_activation"]})
+        if saved.get("architectures") == ["ModernBertForMaskedLM"]:
+            require_only(saved, {"decoder_bias": True})
         fields = super().our_fields(saved) | {"local_window": saved["local_attention"] // 2}
         # From transformers 5, each block's kind is listed, and each kind's RoPE.
         if kinds := saved.get("layer_types"):

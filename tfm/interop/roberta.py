@@ -31,10 +31,10 @@ class RobertaLayout(BertLayout):
     def their_fields(self, config: Any, pad_id: int) -> Fields:
         return super().their_fields(config, pad_id) | {"max_position_embeddings": config.max_length + pad_id + 1}
 
-    def our_tensor(self, path: str, tensor: np.ndarray, config: Any) -> np.ndarray:
-        return (
-            tensor[-config.max_length :] if path == "embedding/positions" else super().our_tensor(path, tensor, config)
-        )
+    def our_tensor(self, path: str, tensor: np.ndarray, fields: Fields) -> np.ndarray:
+        if path == "embedding/positions":
+            return tensor[self.with_defaults(fields)["pad_token_id"] + 1 :]
+        return super().our_tensor(path, tensor, fields)
 
     def their_tensor(self, path: str, x: np.ndarray, fields: Fields) -> np.ndarray:
         if path == "embedding/positions":

@@ -42,19 +42,28 @@ def read_modules(folder: Path, width: int, limit: int) -> PublishedHead | None:
     encoder, model = (
         read_json(folder / name) if (folder / name).exists() else {} for name in (ENCODER_CONFIG, MODEL_CONFIG)
     )
-    prompts = model.get("prompts") or {}
+    length, prompts, default = (
+        encoder.get("max_seq_length") or limit,
+        model.get("prompts") or {},
+        model.get("default_prompt_name"),
+    )
+    if not isinstance(length, int) or length < 4:
+        raise unsupported(folder / ENCODER_CONFIG, "max_seq_length", repr(length))
+    if not isinstance(prompts, dict) or (default is not None and not isinstance(prompts.get(str(default)), str)):
+        raise UserError(f"{folder / MODEL_CONFIG} has no text among its prompts for default_prompt_name = {default}")
     metadata = {
-        "length": min(encoder.get("max_seq_length") or limit, limit),
+        "length": min(length, limit),
         "prompts": prompts,
-        "default_prompt": model.get("default_prompt_name"),
+        "default_prompt": default,
         "lowercase": bool(encoder.get("do_lower_case")),
+        "similarity": model.get("similarity_fn_name"),
     }
     try:
         _require(folder / MODEL_CONFIG, model, {"truncate_dim": None, "model_type": "SentenceTransformer"})
-        found, params = _read_chain(folder, width, has_prompt=bool(prompts.get(metadata["default_prompt"])))
+        found, params = _read_chain(folder, width, has_prompt=bool(prompts.get(default)))
     except UserError as error:
         found, params = {"refusal": str(error)}, {}
-    except (ValueError, TypeError, KeyError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
         found, params = {"refusal": f"the modules in {folder} are damaged ({error!r})"}, {}
     return PublishedHead("vector", params, metadata | found, {})
 
@@ -147,4 +156,5 @@ def write_modules(folder: Path, head: PublishedHead, width: int) -> None:
         add("Normalize", {})
     write(MODULES, modules)
     write(ENCODER_CONFIG, {"max_seq_length": metadata["length"], "do_lower_case": metadata["lowercase"]})
-    write(MODEL_CONFIG, {"prompts": metadata["prompts"], "default_prompt_name": metadata["default_prompt"]})
+    prompts = {"prompts": metadata["prompts"], "default_prompt_name": metadata["default_prompt"]}
+    write(MODEL_CONFIG, prompts | {"similarity_fn_name": metadata["similarity"]})

@@ -36,11 +36,13 @@ class TranslatorLayout(Layout):
     def shapes(self, config: Any, tensors: Tensors) -> Params:
         return jax.eval_shape(lambda: init_seq2seq(Seq2Seq(config), jax.random.key(0)))["params"]
 
-    def ties_output(self, config: Seq2SeqConfig, tensors: Tensors) -> bool:
+    def ties_output(self, saved: Fields, config: Seq2SeqConfig, tensors: Tensors) -> bool:
         """A config may say that two tables are one when they are not, and transformers then goes by the tensors."""
+        if OUTPUT not in tensors:
+            return saved.get("tie_word_embeddings") is not False
         table = self.names(config)["embedding/table"]
         others = map(self.spelling, (table, *self.aliases[table]))
-        return OUTPUT not in tensors or np.array_equal(tensors[OUTPUT], tensors.take(*others))
+        return np.array_equal(tensors[OUTPUT], tensors.take(*others))
 
     def obstacles(self, config: TransformerConfig) -> list[str]:
         return super().obstacles(config.updated({"tied_output": True}))

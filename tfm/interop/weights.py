@@ -39,7 +39,7 @@ class Tensors(Mapping[str, np.ndarray]):
         if files[0] == FLAX:
             readers = _flax_readers(self.file)
         else:
-            shards = sorted(set(read_json(self.file).get("weight_map", {}).values())) if files[0] == INDEX else files
+            shards = _shards(self.file) if files[0] == INDEX else files
             readers = {
                 name: partial(_read, folder / shard, name) for shard in shards for name in _names(folder / shard)
             }
@@ -63,6 +63,12 @@ class Tensors(Mapping[str, np.ndarray]):
             if candidate in self:
                 return self[candidate]
         raise UserError(f"{self.file} lacks the tensor {name}")
+
+
+def _shards(index: Path) -> list[str]:
+    if not isinstance(files := read_json(index).get("weight_map"), dict):
+        raise UserError(f"{index} is damaged: it has no weight_map")
+    return sorted(set(map(str, files.values())))
 
 
 def _names(file: Path) -> list[str]:

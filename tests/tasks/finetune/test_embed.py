@@ -62,7 +62,7 @@ def test_the_negatives_are_the_whole_batchs_and_never_a_right_text(encoder):
     """There are two devices, and the rows fill both."""
     rows = [
         *PAIRS[:20],
-        ("fly", PAIRS[0][1].upper()),
+        ("fly [SEP] bee", PAIRS[0][1].upper()),
         (PAIRS[1][0], "ash"),
         ("bee", "elm", PAIRS[2][1]),
         ("moth", "fog", "oak"),
@@ -80,6 +80,7 @@ def test_the_negatives_are_the_whole_batchs_and_never_a_right_text(encoder):
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_training_is_the_same_on_one_device_and_on_four(encoder, tmp_path):
     (tmp_path / "a.tsv").write_text("".join(f"{a} {n}\t{b}\n" for n in INSECTS for a, b in PAIRS))
     options = EXACT | {
@@ -92,10 +93,13 @@ def test_training_is_the_same_on_one_device_and_on_four(encoder, tmp_path):
     layouts = {"one": (1, []), "four": (4, []), "sharded": (4, ["--fsdp", "--remat"]), "pmap": (4, ["--pmap"])}
     command = ["-m", "tfm", "finetune", "embed", *flags(options)]
     finish(*(start([*command, *more, "--out", tmp_path / name], count) for name, (count, more) in layouts.items()))
-    one, *others = ([record["loss"] for record in records(tmp_path / name)] for name in layouts)
+    one, *others = (
+        [record.get("loss") or record["valid_loss"] for record in records(tmp_path / name)] for name in layouts
+    )
     assert others == [pytest.approx(one, rel=1e-4)] * 3
 
 
+@pytest.mark.slow
 def test_a_model_of_sentence_embeddings_goes_on_with_its_own_modules():
     start = tfm.load(FOLDER / "sentences")
     model = tfm.finetune("embed", start, PAIRS, PAIRS, steps=1, learning_rate=1e-6, **EXACT)

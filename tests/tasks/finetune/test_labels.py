@@ -67,6 +67,30 @@ def test_zeros_and_ones_are_marks_and_other_numbers_are_labels(tmp_path):
     assert read(tmp_path, ["[0, 1]", "[1]", "[10]"])[0] == [("0", "1"), ("1",), ("10",)]
 
 
+def test_marks_may_be_booleans_or_empty_and_later_files_are_read_as_training_was(tmp_path, encoder):
+    assert read(tmp_path, ["[true, false]", "[]", "[True, True]"])[0] == [("0",), (), ("0", "1")]
+    numbered = untrained(encoder, "classify", [("oak", [0, 1]), ("ant", [2])])
+    assert numbered._problem.read([("oak", [0, 1])], Columns())[0].label == ("0", "1")
+    marked = untrained(encoder, "classify", [("oak", [0, 1]), ("ant", [1, 1])])
+    assert marked._problem.read([("oak", [0, 1])], Columns())[0].label == ("1",)
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (["(0, 18]", "[18, 65)", "(65, 99)"], {}),
+        (["[18-25]", "[other]"], {}),
+        (["[1, 2]", '["a"]'], {"multi_label": False}),
+    ],
+)
+def test_a_class_may_have_brackets_in_its_name(tmp_path, cells, options):
+    assert read(tmp_path, cells, **options)[0] == cells
+
+
+def test_one_label_that_may_be_absent_will_do(tmp_path):
+    assert read(tmp_path, ["['toxic']", "[]"])[1]["labels"] == ["toxic"]
+
+
 def test_lists_in_json_lines_are_several_labels(tmp_path):
     (tmp_path / "a.jsonl").write_text("".join(json.dumps({"text": t, "labels": x}) + "\n" for t, x in SEVERAL))
     examples, _ = Classification.training_examples(tmp_path / "a.jsonl", Columns())
@@ -88,6 +112,8 @@ def test_joined_labels_are_classes_with_a_warning_that_names_the_flags(tmp_path,
         (["a", "b", ""], {}, "line 4, has an empty label.*--multi-label"),
         (["['a']", "[['b'], 'c']"], {}, "line 3, has the label .* not a plain list"),
         (["['a']", "['A', 'b']"], {}, "spell them alike"),
+        (["[0.9, 0.1]", "[0, 1]"], {}, "round its probabilities"),
+        (["a", '{"a": 1, "b": 0}'], {"multi_label": True}, "not a plain list"),
         (["[]", "[]"], {}, "two classes or more"),
         (["a", "b"], {"threshold": 0.3}, "--threshold is for"),
     ],

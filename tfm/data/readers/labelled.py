@@ -11,6 +11,7 @@ from tfm.data.readers.columns import as_number, choose_columns, labelled_header
 from tfm.data.readers.delimited import usual_width
 from tfm.data.readers.examples import Columns, Example, from_python, sources, without_ignored
 from tfm.data.readers.headers import TOP_ROWS
+from tfm.data.readers.label_lists import is_list
 from tfm.data.readers.tables import KEYS_LINE, ExtraCells, Row, Table
 from tfm.errors import UserError
 from tfm.runtime.console import counted, say, warn
@@ -87,7 +88,7 @@ def read_labelled(
         extra_cells.check(row)
     body = without_ignored(body, lambda row: "".join(row.cells[label : label + 1]), asked.ignored, table)
     examples = [_example(table, row, texts, label) for row in body]
-    examples = _with_text(examples if any_label else [with_one_label(example, numeric) for example in examples])
+    examples = _with_text(examples if any_label else [_with_one_label(example, numeric) for example in examples])
     unnamed = [n for n, name in enumerate(header.cells) if not name and n > max(*texts, label)] if header else []
     if stray := [row for row in body if any(any(row.cells[n : n + 1]) for n in unnamed)]:
         warn(f"{table}, line {stray[0].line}, has text under no column name, which is not read ({len(stray)} in all)")
@@ -128,11 +129,17 @@ def _example(table: Table, row: Row, texts: list[int], label: int) -> Example:
     return Example(tuple(row.cells[n] for n in texts), row.cells[label], str(table), (row.line,))
 
 
-def with_one_label(example: Example, numeric: bool = False, remedy: str = "") -> Example:
+def require_label(example: Example, remedy: str = "") -> None:
+    if not example.label:
+        raise UserError(
+            f"{example.where()} has an empty label; fill it in, or skip such rows with --ignore-label ''{remedy}"
+        )
+
+
+def _with_one_label(example: Example, numeric: bool) -> Example:
+    require_label(example)
     where, value = example.where(), example.label
-    if not value:
-        raise UserError(f"{where} has an empty label; fill it in, or skip such rows with --ignore-label ''{remedy}")
-    if re.fullmatch(r'\[(".*"|[\d., ]*)\]', value):
+    if is_list(value):
         raise UserError(f"{where} has a list of labels, {value[:40]}; give each example one")
     return example._replace(label=_number(value, where)) if numeric else example
 

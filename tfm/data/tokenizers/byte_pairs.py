@@ -13,6 +13,7 @@ from tfm.data.readers.text import read_json
 from tfm.data.sentences import UNSPACED
 from tfm.data.tokenizers import vocabulary
 from tfm.data.tokenizers.protocol import Encoded, Segment
+from tfm.data.tokenizers.tokenizer_config import added_tokens, read_tokenizer_config
 from tfm.data.tokenizers.words import after_gaps
 from tfm.errors import UserError, first_line
 from tfm.runtime.paths import Path, PathLike, as_path, on_disk
@@ -49,6 +50,8 @@ class BytePairs:
         """From `tokenizer.json`, or a folder with it or with `vocab.json` and `merges.txt`."""
         file = as_path(path) / FILES[0] if as_path(path).is_dir() else as_path(path)
         try:
+            if added := added_tokens(read_tokenizer_config(file.parent)) - {END}:
+                raise ValueError(f"it adds tokens, such as {min(added)!r}")
             if file.name == FILES[0] and not file.exists() and file.with_name(FILES[1]).exists():
                 with on_disk(file.parent, FILES) as local:
                     return cls(*tokenizers.models.BPE.read_file(*(str(local / name) for name in FILES[1:])))

@@ -14,8 +14,8 @@ from scipy.special import expit, softmax
 from tfm.config import option
 from tfm.data.datasets.windows import Window, WindowBatch
 from tfm.data.readers.examples import Columns, Example, spelling
-from tfm.data.readers.label_lists import SEPARATOR, is_list, likely_separator, with_label_lists
-from tfm.data.readers.labelled import with_one_label
+from tfm.data.readers.label_lists import SEPARATOR, count_marks, is_list, likely_separator, marked, with_label_lists
+from tfm.data.readers.labelled import require_label
 from tfm.data.readers.records import as_cell
 from tfm.data.tokenizers.protocol import BackboneTokenizer
 from tfm.errors import UserError
@@ -26,7 +26,6 @@ from tfm.metrics.classes import class_scores, label_set_scores
 from tfm.runtime.console import counted, listed, say, warn
 
 NO_LABEL = (-1, -100, "-", "?", "nan", "n/a", "null")
-_OR_SEVERAL = ", or give --multi-label"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,28 +74,33 @@ class Classification(TextProblem):
         several = options.multi_label
         if several is None:
             several = bool(options.label_separator) or any(is_list(example.label) for example in examples)
-        if several:
-            examples = with_label_lists(examples, options.label_separator or SEPARATOR)
-            metadata["multi_label"] = True
-        elif options.threshold != ClassifyingConfig.threshold:
-            raise UserError("--threshold is for examples with several labels; give --multi-label too")
-        else:
-            examples = [with_one_label(example, remedy=_OR_SEVERAL) for example in examples]
+        variant = MultiLabel if several else Classification
+        examples, more = variant._parse_labels(examples, options)
         members: dict[str, list[Example]] = {}
         for example in examples:
-            for label in example.label if several else [example.label]:
+            for label in variant.classes(example):
                 members.setdefault(label, []).append(example)
         _check_labels(examples, members, several)
         labels = sorted(members, key=lambda label: (isinstance(spelling(label), str), spelling(label)))
         counts = [len(members[label]) for label in labels]
         shown = listed([f"{label} ({count:,})" for label, count in zip(labels, counts, strict=True)], 12)
         say(f"labels, of which an example has any number: {shown}" if several else f"classes: {shown}")
-        return examples, metadata | {"labels": labels} | (
-            {"counts": counts, "examples": len(examples)} if options.class_weights else {}
-        )
+        metadata |= more | {"labels": labels}
+        return examples, metadata | ({"counts": counts, "examples": len(examples)} if options.class_weights else {})
+
+    @staticmethod
+    def _parse_labels(examples: list[Example], options: Any) -> tuple[list[Example], Metadata]:
+        """Of a training file, from the text of their cells."""
+        if options.threshold != ClassifyingConfig.threshold:
+            raise UserError("--threshold is for examples with several labels; give --multi-label too")
+        for example in examples:
+            require_label(example, ", or give --multi-label")
+        return examples, {}
 
     def read(self, data: Data, columns: Columns) -> list[Example]:
-        examples = list(map(with_one_label, self.read_table(data, columns, self.metadata)[0]))
+        examples, _ = self.read_table(data, columns, self.metadata)
+        for example in examples:
+            require_label(example)
         name = self._naming({example.label for example in examples})
         return [example._replace(label=name(example.label, example.where())) for example in examples]
 
@@ -111,7 +115,8 @@ class Classification(TextProblem):
     def target(self, label: Any) -> Any:
         return self.labels.numbers[label]
 
-    def classes(self, example: Example) -> Iterable[str]:
+    @staticmethod
+    def classes(example: Example) -> Iterable[str]:
         return [example.label]
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
@@ -149,9 +154,23 @@ class MultiLabel(Classification):
     def metrics(self) -> tuple[str, ...]:
         return ("macro_f1", "f1", "accuracy") if self.options.class_weights else ("f1", "macro_f1", "accuracy")
 
+    @staticmethod
+    def _parse_labels(examples: list[Example], options: Any) -> tuple[list[Example], Metadata]:
+        examples = with_label_lists(examples, options.label_separator or SEPARATOR)
+        if marks := count_marks(examples):
+            say(f"each example has {marks} zeros and ones, which are read as marks of the labels 0, 1, ...")
+            examples = list(map(marked, examples))
+        return [e._replace(label=tuple(dict.fromkeys(e.label))) for e in examples], {
+            "multi_label": True,
+            "marks": marks,
+        }
+
     def read(self, data: Data, columns: Columns) -> list[Example]:
+        """Lists are marks if they were in training. For a published head, they are if there is one for each label."""
         examples, _ = self.read_table(data, columns, self.metadata)
         examples = with_label_lists(examples, self.options.label_separator or SEPARATOR)
+        if (marks := count_marks(examples)) and marks == self.metadata.get("marks", self.outputs):
+            examples = list(map(marked, examples))
         name = self._naming({label for example in examples for label in example.label})
         return [e._replace(label=tuple(dict.fromkeys(name(label, e.where()) for label in e.label))) for e in examples]
 
@@ -160,7 +179,8 @@ class MultiLabel(Classification):
         marks[[self.labels.numbers[name] for name in label]] = 1
         return marks
 
-    def classes(self, example: Example) -> Iterable[str]:
+    @staticmethod
+    def classes(example: Example) -> Iterable[str]:
         return example.label
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
@@ -229,7 +249,7 @@ def _unlabelled(members: dict[str, list[Example]]) -> str | None:
     """A label that data sets give to rows with none. Beside 1 alone, or as common as 0 and 1, -1 is a sentiment."""
     for label, some in members.items():
         others = {spelling(other): len(rows) for other, rows in members.items() if other != label}
-        scale = set(others) <= {0, 1} and 2 * len(some) >= min(others.values())
+        scale = set(others) <= {0, 1} and 2 * len(some) >= min(others.values(), default=0)
         negative = any(isinstance(other, int) and other < 0 for other in others)
         if len(others) > 1 and spelling(label) in NO_LABEL and not (spelling(label) == -1 and (scale or negative)):
             return label

@@ -58,7 +58,9 @@ class Embedding(Problem):
         examples = read_matches(data, columns)
         if len({text for example in examples for text in example.texts[1:]}) == 1:
             raise UserError(f"every pair in {examples[0].source} has the same second text, so nothing is a negative")
-        return examples, {"columns": columns.text} | ({"pooling": options.pooling} if options.pooling else {})
+        return examples, {"columns": columns.text and columns.text[:2]} | (
+            {"pooling": options.pooling} if options.pooling else {}
+        )
 
     @classmethod
     def going_on_from(cls, metadata: Metadata, earlier: Problem | None) -> Metadata:
@@ -68,7 +70,7 @@ class Embedding(Problem):
             kept = {name: value for name, value in kept.items() if name not in ("layers", "refusal")}
         if "refusal" in kept:
             raise UserError(f"{kept['refusal']}; give --pooling to train without its modules")
-        return PLAIN | kept | metadata | {"normalize": False}
+        return PLAIN | kept | metadata | {"similarity": "cosine"}
 
     def read(self, data: Data, columns: Columns) -> list[Example]:
         return read_matches(data, columns._replace(text=columns.text or self.metadata.get("columns")))
@@ -84,7 +86,7 @@ class Embedding(Problem):
         inputs = [[[self.prepared(text)] for text in example.texts] for example in examples]
         numbers: dict[tuple[int, ...], int] = {}  # by tokens, since the model cannot tell other differences
         readings = []
-        for segments in as_segments(self, examples, inputs):
+        for segments in as_segments(self, examples, inputs, as_typed=True):  # as `embed` reads them
             own = [numbers.setdefault(tuple(segment.ids), len(numbers)) for segment in segments]
             targets = [[role, number, own[0]] for role, number in enumerate(own, QUERY)]
             readings.append(Reading([Window.of_summaries(segments, targets)]))

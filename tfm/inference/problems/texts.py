@@ -96,12 +96,16 @@ class TextProblem(Problem):
 
 
 def as_segments(
-    problem: Problem, examples: list[Example], inputs: Sequence[Sequence[Sequence[str]]]
+    problem: Problem, examples: list[Example], inputs: Sequence[Sequence[Sequence[str]]], as_typed: bool = False
 ) -> list[list[Segment]]:
-    """`inputs` holds, for each example, the texts of each of its segments."""
+    """`inputs` holds, for each example, the texts of each of its segments.
+
+    If `as_typed`, the name of a special token in a text is that token.
+    """
     tokenizer, length = problem.tokenizer, problem.length
     distinct = list(dict.fromkeys(text for segments in inputs for texts in segments for text in texts))
-    ids = {text: encoding.ids for text, encoding in zip(distinct, tokenizer.encode_corpus(distinct), strict=True)}
+    tokens = tokenizer.encode_all(distinct) if as_typed else [found.ids for found in tokenizer.encode_corpus(distinct)]
+    ids = dict(zip(distinct, tokens, strict=True))
     capacities = {count: capacity(tokenizer, length, count) for count in (1, 2)}
     found, cut = [], []
     for example, segments in zip(examples, inputs, strict=True):

@@ -64,7 +64,7 @@ def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request
 
 
 def _suited_to_the_start(request: Request) -> Request:
-    """DistilBERT, RoBERTa and ModernBERT cannot tell text A from text B, and the last takes very long texts."""
+    """DistilBERT, RoBERTa and ModernBERT cannot tell text A from text B, and a published model has its own length."""
     if not request.start:
         return request
     config, defaults = request.start.module.config, dict[str, Any]()
@@ -72,9 +72,11 @@ def _suited_to_the_start(request: Request) -> Request:
         say("--init has no type embeddings for a pair, so it trains without NSP")
         defaults["nsp"] = False
     first_time = not request.repeated and not Run(request.out or "").earlier_settings()
-    if first_time and config.local_window and config.max_length > LONG_ROW and "length" not in request.options:
-        say(f"training on rows of {LONG_ROW:,} tokens; --length gives others")
-        defaults["length"] = LONG_ROW
+    length = request.start._length if request.start._preset == "published" else config.max_length
+    length = min(length, LONG_ROW) if config.local_window else length
+    if first_time and length < config.max_length and not request.options.keys() & {"length", "max_length"}:
+        say(f"training on rows of {length:,} tokens; --length gives others")
+        defaults["length"] = length
     return request._replace(options=defaults | dict(request.options))
 
 
