@@ -106,6 +106,7 @@ def test_n_best_above_the_beam_is_refused(translator, command):
     assert "--n-best 3 is above --beam 2" in err
 
 
+@pytest.mark.slow
 def test_evaluate_prints_one_object_for_either_form_of_data(translator, files, command):
     _, aligned, _ = command("evaluate", translator.folder, "--source", "en", "--target", "zh")
     assert command("evaluate", translator.folder, "--data", "pairs", "--columns", 1, 0)[1] == aligned

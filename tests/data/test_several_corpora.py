@@ -30,6 +30,7 @@ class Numbers:
         return rows
 
 
+@pytest.mark.slow
 def test_each_batch_has_the_shares_and_each_corpus_has_its_own_epochs():
     def batches(**options):
         mixture = Mixture("abc", [0, 40, 45, 60], [1, 5, 2])

@@ -49,6 +49,7 @@ def test_a_pool_finds_what_the_plain_search_does(translator, options, search):
         np.testing.assert_allclose(ours.scores, theirs.scores, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_pool_of_sentences_that_end_early_finds_what_the_plain_search_does(translator):
     plain = Searcher(translator.module, translator.tokenizer, translator._limits)
     plain.pooled = False
@@ -59,6 +60,7 @@ def test_a_pool_of_sentences_that_end_early_finds_what_the_plain_search_does(tra
     assert list(map(written, found)) == list(map(written, expected))
 
 
+@pytest.mark.slow
 def test_a_large_models_shortcuts_change_no_result(translator, monkeypatch):
     """Its buckets are joined, its encoder reads a part of each row, and its weights stand on the left."""
     pairs = toy_pairs(200, seed=3)

@@ -87,6 +87,7 @@ def test_a_local_block_attends_within_its_window_alone():
     assert weights[1][:, ~far].all()
 
 
+@pytest.mark.slow
 def test_a_pooled_search_knows_the_positions_of_its_keys():
     """There are more sentences than slots, so later ones start in the middle of the ring."""
     model = tfm.load(FOLDER / "t5")
@@ -115,6 +116,7 @@ def test_a_run_keeps_its_prefix(tmp_path, command):
     assert (status, "--prefix translate:, not other:" in err) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_t5_that_lacks_its_prefix_or_a_script_says_so(tmp_path, capsys):
     folder = published.copy("t5", tmp_path)
     published.edit(folder / "config.json", task_specific_params={"summarization": {"prefix": "summarize: "}})

@@ -13,9 +13,10 @@ from tfm.models.word_vectors import cbow_loss, glove_loss, skip_gram_loss
 SPELLER = CharacterEncoder([], False, False)
 
 
-@pytest.mark.parametrize("positions", ["learned", "rope", "alibi"])
-def test_gpt_cached_equals_uncached_and_sees_neither_ahead_nor_its_neighbour(positions):
-    model = tfm.Gpt(tfm.GptConfig(vocab_size=23, width=16, layers=2, heads=2, ffn_width=24, positions=positions))
+@pytest.mark.parametrize(("positions", "window"), [("learned", None), ("rope", None), ("alibi", None), ("relative", 1)])
+def test_gpt_cached_equals_uncached_and_sees_neither_ahead_nor_its_neighbour(positions, window):
+    sizes = {"vocab_size": 23, "width": 16, "layers": 2, "heads": 2, "ffn_width": 24}
+    model = tfm.Gpt(tfm.GptConfig(positions=positions, local_window=window, **sizes))
     params, ids = random_params(model.init_body), np.array([[5, 6, 7, 8, 9, 10]])
 
     def cached(gpt):

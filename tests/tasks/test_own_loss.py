@@ -126,6 +126,7 @@ def noisy(params, batch, seeds):
     return loss(params, batch, seeds)
 
 
+@pytest.mark.slow
 def test_a_callback_gets_each_line_and_stops_a_run_that_then_resumes_exactly(tmp_path):
     options, seen = {"batch_size": 8, "steps": 9, "log_every": 2, "optimizer": optax.lion}, []
     whole = tfm.fit(noisy, PARAMS, EXAMPLES, EXAMPLES[:5], checkpoint="latest", **options)

@@ -116,6 +116,7 @@ def test_a_damaged_file_of_vectors_is_refused(tmp_path, text, message):
         tfm.load(tmp_path / "v")
 
 
+@pytest.mark.slow
 def test_a_probe_and_a_head_work_on_word_vectors(royals):
     examples = [(f"{word} {n}", str(word in ("king", "man"))) for word in royals.words[:4] for n in range(10)]
     assert tfm.probe("classify", royals, examples, examples[::3]).scores == [100]
@@ -123,6 +124,7 @@ def test_a_probe_and_a_head_work_on_word_vectors(royals):
     assert tfm.load(tuned.folder).evaluate(examples)["accuracy"] == 100
 
 
+@pytest.mark.slow
 def test_unspaced_chinese_is_segmented_and_unused_flags_are_refused(tmp_path):
     text = write_documents(tmp_path / "t", [["我们都很喜欢自然语言。", "他们喜欢北京。"]] * 30)
     vectors = tfm.pretrain("glove", text, steps=1, width=4)

@@ -23,6 +23,7 @@ def stepper(job, **options):
     return Stepper(job.task, dataclasses.replace(job.training, **options), job.setup.target)
 
 
+@pytest.mark.slow
 def test_very_unequal_micro_batches_on_two_devices_equal_one_batch_on_one(job):
     batch = job.task.train.batch(np.array([0, 1, 2, *[EMPTY_ROW] * 2, 3, 4, EMPTY_ROW]), np.arange(8, dtype=np.uint32))
     for tokens in (batch.source, batch.target):

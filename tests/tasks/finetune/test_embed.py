@@ -31,6 +31,7 @@ def trained(encoder):
     return tfm.finetune("embed", encoder, PAIRS, PAIRS, steps=100, learning_rate=0.01, eval_every=100, **EXACT)
 
 
+@pytest.mark.slow
 def test_it_learns_to_find_each_match_and_says_where_it_ranks(trained, encoder, tmp_path):
     rows = [*PAIRS, ("ant red ant", PAIRS[-1][1])]
     scores = trained.evaluate(rows, predictions=tmp_path / "p.jsonl")
@@ -52,6 +53,7 @@ def test_it_learns_to_find_each_match_and_says_where_it_ranks(trained, encoder, 
     )
 
 
+@pytest.mark.slow
 def test_its_export_has_the_modules_of_sentence_transformers(trained, tmp_path):
     trained.export(tmp_path)
     assert [module["path"] for module in json.loads((tmp_path / "modules.json").read_text())] == ["", "1_Pooling"]

@@ -123,6 +123,7 @@ def test_unclear_labels_are_refused(tmp_path, cells, options, message):
         read(tmp_path, cells, **options)
 
 
+@pytest.mark.slow
 def test_each_label_is_learned_and_has_its_own_probability(tagger, command):
     lines = "ant oak fog\nhail wind fog\n\n"
     found = [json.loads(line) for line in command("predict", tagger.folder, stdin=lines)[1].splitlines()]
@@ -137,6 +138,7 @@ def test_each_label_is_learned_and_has_its_own_probability(tagger, command):
     assert tagger.evaluate(SEVERAL)["f1"] == 100
 
 
+@pytest.mark.slow
 def test_an_export_is_still_multi_label(tagger, tmp_path):
     tagger.export(tmp_path)
     assert json.loads((tmp_path / "config.json").read_text())["problem_type"] == "multi_label_classification"

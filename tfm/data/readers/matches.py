@@ -93,7 +93,7 @@ def _choose(table: Table, header: Row | None, top: Row, body: list[Row]) -> list
                 f"keep only the rows that match, and {remedy}"
             )
     by_role = [[n for n in used if role.fullmatch(names[n])] for role in _ROLES]
-    if len(used) > 1 and [len(found) for found in by_role[: len(used)]] == [1] * len(used):
+    if len(used) > 1 and all(len(found) == 1 for found in by_role[: len(used)]):
         return [number for (number,) in by_role[: len(used)]]
     if (len(used) == 2 and not by_role[2]) or (len(used) == 3 and (not header or by_role[2] == used[2:])):
         return used
