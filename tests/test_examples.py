@@ -76,7 +76,9 @@ def test_a_distilled_student_comes_closer_to_its_teacher(example, teacher, tmp_p
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", ["toy", pytest.param("google/bert_uncased_L-2_H-128_A-2", marks=pytest.mark.peers)])
+@pytest.mark.parametrize(
+    "model", ["toy", pytest.param("google/bert_uncased_L-2_H-128_A-2", marks=[pytest.mark.peers, pytest.mark.slowest])]
+)
 def test_adapters_learn_and_leave_the_rest_bit_for_bit(example, files, tmp_path, capsys, model):
     start = files / "bert" if model == "toy" else model
     names = example("adapters", start, files / "train.csv", tmp_path / "run")

@@ -129,7 +129,9 @@ def test_multiple_choice_is_learned_with_any_number_of_choices(kind, gpt, tmp_pa
         rows.append(",".join([f"tree {rng.randrange(99)}", *(choices + [""])[:3], str(choices.index(right) + 1)]))
     (tmp_path / "t.csv").write_text("\n".join(rows))
     model = gpt if kind == "gpt" else random_encoder(tmp_path)
-    tuned = tfm.finetune("choose", model, tmp_path / "t.csv", steps=150, learning_rate=0.005, dropout=0.0)
+    tuned = tfm.finetune(
+        "choose", model, tmp_path / "t.csv", steps=150, learning_rate=0.005, dropout=0.0, dtype="float32"
+    )
     assert tuned.evaluate(tmp_path / "t.csv")["accuracy"] > 95
     _, out, _ = command("predict", tuned.folder, stdin="tree\tred\tant\tbee\toak\n\n")
     found, blank = map(json.loads, out.splitlines())

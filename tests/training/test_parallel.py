@@ -102,6 +102,7 @@ def test_hosts_that_do_not_share_a_folder_say_so(commands, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_a_run_that_is_killed_again_and_again_ends_at_the_same_weights(commands, tmp_path):
     found = trial(commands["translate"][1:3], tmp_path, kills=3, steps=40, device_counts=[2])
     assert (found["relative_difference"], found["each_step_logged_once"]) == (0, True)
