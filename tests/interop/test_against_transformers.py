@@ -70,8 +70,10 @@ def test_published_models_give_transformers_ids_states_and_logits(name):
 @pytest.mark.parametrize("preset", [*PRESETS, "distilled"])
 def test_each_presets_architecture_exports(tmp_path, preset):
     config = PRESETS.get(preset, PRESETS["base"]).model
-    options = {name: getattr(config, name) for name in ("positions", "norm", "activation", "norm_epsilon")}
-    encoder = random_encoder(tmp_path, **options, types=0 if preset == "distilled" else 2, max_length=64)
+    sizes = ("vocab_size", "width", "layers", "heads", "ffn_width")
+    options = {name: getattr(config, name) for name in config.names() if name not in sizes} | {"max_length": 64}
+    options |= {"distilled": {"types": 0}, "modern": {"local_window": 2}}.get(preset, {})
+    encoder = random_encoder(tmp_path, **options)
     encoder.export(tmp_path / "model")
     if preset == "distilled":
         del encoder.params["params"]["pooler"]

@@ -251,13 +251,3 @@ def test_trained_embeddings_leave_for_sentence_transformers(name, tmp_path):
     texts = published.TEXTS[::2]
     assert_close(model.embed(texts), SentenceTransformer(str(tmp_path / "out")).encode(texts), 1e-4)
     assert np.abs(model.embed(texts) - tfm.load(FOLDER / name).embed(texts)).max() > 1e-2
-
-
-def test_the_modern_preset_runs_in_transformers(tmp_path):
-    from tests.interop.test_against_transformers import assert_same_outputs
-    from tests.toy import random_encoder
-    from tfm.models.bert import MODERN
-
-    encoder = random_encoder(tmp_path, ("masked_lm",), **MODERN | {"local_window": 2, "max_length": 64})
-    encoder.export(tmp_path / "model")
-    assert_same_outputs(encoder, tmp_path / "model")
