@@ -24,7 +24,7 @@ from tfm.inference.model import Model
 from tfm.inference.own_block import check_decoding
 from tfm.inference.predictions import require_writable, write_predictions
 from tfm.inference.searcher import Limits, SearchConfig, Searcher
-from tfm.interop import ctranslate2, huggingface
+from tfm.interop import ctranslate2
 from tfm.metrics.translation import score, sentence_chrf
 from tfm.models.seq2seq import Seq2Seq, init_seq2seq
 from tfm.runtime.console import counted, say, warn
@@ -162,6 +162,8 @@ class Translator(Model):
         """Writes a folder that `ctranslate2.Translator` loads, or for a T5 or a Marian, one for transformers."""
         config, prefix = self.module.config, self._limits.prefix
         if format == "huggingface" and not isinstance(self.tokenizer, SentencePiece):
+            from tfm.interop import huggingface  # it imports every published family, and translating needs none
+
             model = huggingface.Published(
                 self._task, config, self.params, self.tokenizer, config.max_length, None, prefix
             )
@@ -183,7 +185,7 @@ class Translator(Model):
         return Limits(**run.settings()["limits"])
 
     @classmethod
-    def _published_limits(cls, published: huggingface.Published) -> Limits:
+    def _published_limits(cls, published: Any) -> Limits:
         return Limits(published.length, PUBLISHED_RATIO, published.prefix)
 
     def _init(self, module: Seq2Seq, key: jax.Array) -> Params:

@@ -132,7 +132,7 @@ class Embedding(Problem):
     def reviews(self, examples: list[Example], predictions: list[Prediction]) -> Iterator[dict[str, Any]]:
         candidates, found = _searched(examples, predictions)
         queries = [example._replace(texts=example.texts[:1], label=example.texts[1]) for example in examples]
-        return super().reviews(queries, [{"text": candidates[one.first], "found": one} for one in found])
+        yield from super().reviews(queries, [{"text": candidates[one.first], "found": one} for one in found])
 
     def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
         found = prediction["found"]
