@@ -19,7 +19,7 @@ NAMES = """
 """
 PLOTS = "attention beam_tree curves mask next_tokens positions"
 SUBCOMMANDS = (
-    "attention compare embed evaluate export fill-mask finetune generate nearest predict pretrain probe train translate"
+    "attention compare embed evaluate export fill-mask finetune generate nearest predict pretrain probe score train translate"
 )
 CALLS = re.findall(r"^\| (`.*?`) \| ", REFERENCE, re.MULTILINE)
 SIGNATURES = [found for cell in CALLS for found in re.findall(r"`([\w.]+)(\(.*?\))`", cell)]

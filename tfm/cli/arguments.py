@@ -20,6 +20,7 @@ NEEDS = {
     "translate": "a translator",
     "generate": "a GPT",
     "fill_mask": "a BERT",
+    "score": "a BERT, a GPT or a translator",
     "nearest": "word vectors",
     "predict": "a head for labels or a number, as tfm finetune trains",
 }
@@ -91,7 +92,7 @@ def load_model(arguments: argparse.Namespace, method: str) -> Any:
 
     keep_freed_memory()
     keep_compiled_programs()
-    if method in ("translate", "embed", "evaluate", "predict"):
+    if method in ("translate", "embed", "evaluate", "predict", "score"):
         use_each_core()
     model = load(arguments.model, checkpoint=arguments.checkpoint, dtype=arguments.dtype)
     if not hasattr(model, method):

@@ -32,10 +32,11 @@ from tfm.training.run import Run
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_repeatable(parser, "--data", "Pairs, raw text or labelled data, as in training.", metavar="PATH")
+    add_repeatable(parser, "--minimal-pairs", "For a BERT or a GPT: a good sentence and a bad one in each row.")
     add_tfds(parser)
     parser.add_argument("--split", metavar="NAME", help="Of that data set. [test]")
     parser.add_argument(
-        "--predictions", metavar="F.jsonl", help="Of a translator or a fine-tuned model: gets each example's answer."
+        "--predictions", metavar="F.jsonl", help="Gets the answer to each example, unless the data is raw text."
     )
     add_format(parser)
     add_documents(parser.add_argument_group("for BERT, GPT and ELMo, which take --text-columns too"))
@@ -50,13 +51,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(a: argparse.Namespace) -> None:
-    if bool(a.data) + bool(a.source or a.target) + bool(a.tfds) != 1 or (a.split and not a.tfds):
-        raise UserError("give either --data, or --source and --target, or --tfds with its --split and --languages")
+    kinds_of_data = a.data, a.source or a.target, a.tfds, a.minimal_pairs
+    if sum(map(bool, kinds_of_data)) != 1 or (a.split and not a.tfds):
+        raise UserError(
+            "give either --data, or --source and --target, or --tfds with its --split and --languages, "
+            "or --minimal-pairs"
+        )
     model = load_model(a, "evaluate")
     searching, adjusted, format = given(a, SearchConfig), head_options(a), given(a, Format)
     pairs = ("tfds", "languages", "source", "target", "columns", "prefix", *searching)
     table = ("text_columns", "label_column", "header")
-    everything = {*pairs, *table, *adjusted, "documents", "ignore_label", "predictions"}
+    everything = {*pairs, *table, *adjusted, "documents", "ignore_label", "predictions", "minimal_pairs"}
 
     def taken(*names: str) -> dict[str, Any]:
         _refuse(a, everything - set(names))
@@ -72,9 +77,11 @@ def run(a: argparse.Namespace) -> None:
         scores = model.evaluate(a.data, **taken(*table, "ignore_label", "batch_size", "predictions", *adjusted))
     elif isinstance(model, WordVectors):
         scores = model.evaluate(a.data, **taken(*table))
+    elif a.minimal_pairs:
+        scores = model.evaluate(**taken("minimal_pairs", "text_columns", "predictions"))
     elif a.tfds:
         taken("tfds", "documents")
-        scores = model._score(open_tfds(a.tfds, None, a.split or "test")[0])
+        scores = model._evaluate_text(open_tfds(a.tfds, None, a.split or "test")[0])
     else:
         scores = model.evaluate(a.data, **taken("documents", "text_columns"))
     print(json_line(scores))

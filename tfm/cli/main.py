@@ -21,6 +21,7 @@ COMMANDS = {
     "predict": "label lines with a fine-tuned model",
     "fill-mask": "guess each [MASK] in lines of text",
     "generate": "continue each prompt with a GPT",
+    "score": "give the log-probability of each line",
     "nearest": "find the nearest words to a word, or to a sum of words",
     "embed": "write a vector for each line of text",
     "probe": "score each layer of a model on labelled data",

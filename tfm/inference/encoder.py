@@ -1,6 +1,6 @@
-"""A BERT: fills masks, is scored on raw text, and leaves for transformers."""
+"""A BERT: fills masks, scores lines, is evaluated on raw text, and leaves for transformers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ from tfm.inference.batching import ByRows, run_windows
 from tfm.inference.masked_examples import draw_examples
 from tfm.inference.objectives import bert_scores, bert_sums, bert_weights
 from tfm.inference.pretrained import Pretrained
+from tfm.inference.scoring import Score, masked_log_probabilities
 from tfm.interop import huggingface
 from tfm.interop.heads import PublishedHead
 from tfm.layers.pooling import gather
@@ -54,24 +55,35 @@ class Encoder(Pretrained):
         found = iter(run_windows(guess, self.params, [window for some in windows for window in some], batch_size))
         return [[self._guesses(*mask) for _ in some for mask in next(found)] for some in windows]
 
+    def score(self, lines: Iterable[str], *, batch_size: int = 32) -> list[Score]:
+        """For each line, its number of `tokens`, and their summed `log_probability` when each is masked in turn.
+
+        That is the pseudo-log-likelihood (Salazar et al. 2020).
+        """
+        self._require_head()
+        function = partial(masked_log_probabilities.start, self._fast, self.tokenizer.mask_id)
+        size = capacity(self.tokenizer, self._length)
+        return self._score_lines(lines, size, lambda ids: self._around(ids, range(len(ids))), function, batch_size)
+
     def _mask_windows(self, line: str, ids: list[int]) -> list[Window]:
-        """One for each mask, with the mask as near its middle as can be."""
         masks = [index for index, id in enumerate(ids) if id == self.tokenizer.mask_id]
         if line.strip() and not masks:
             raise UserError(f"there is no [MASK], in capitals, in the line {line[:60]!r}")
+        return list(self._around(ids, masks))
+
+    def _around(self, ids: list[int], indices: Iterable[int]) -> Iterator[Window]:
+        """A window for each index, with the index as near its middle as can be."""
         size = capacity(self.tokenizer, self._length)
-        windows = []
-        for index in masks:
+        for index in indices:
             start = max(0, min(index - size // 2, len(ids) - size))
             segment = self.tokenizer.add_special_tokens(ids[start : start + size])
-            windows.append(Window([segment], [segment.starts[0] + index - start]))
-        return windows
+            yield Window([segment], [segment.starts[0] + index - start])
 
     def _guesses(self, scores: np.ndarray, ids: np.ndarray) -> list[dict[str, Any]]:
         pieces = self.tokenizer.words_of(ids.astype(int))
         return [{"token": token, "score": score} for token, score in zip(pieces, scores.tolist(), strict=True)]
 
-    def _score(self, paragraphs: Paragraphs) -> dict[str, Any]:
+    def _evaluate_text(self, paragraphs: Paragraphs) -> dict[str, Any]:
         """The pairs and masks depend on the text and tokenizer alone."""
         self._require_head()
         text = survey(paragraphs)

@@ -18,6 +18,7 @@ from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.inference.objectives import language_scores, language_sums, language_weights
 from tfm.inference.pretrained import Pretrained
 from tfm.inference.sampler import SamplingConfig, continuations
+from tfm.inference.scoring import Score, causal_log_probabilities, causal_windows
 from tfm.interop import huggingface
 from tfm.kernels.choice import for_inference
 from tfm.runtime.paths import PathLike, as_path, scratch_folder
@@ -33,7 +34,7 @@ class LanguageModel(Pretrained):
     @abstractmethod
     def _rows(corpus: Corpus, tokenizer: Any, length: int, most: int | None = None) -> StreamRows: ...
 
-    def _score(self, paragraphs: Paragraphs) -> dict[str, Any]:
+    def _evaluate_text(self, paragraphs: Paragraphs) -> dict[str, Any]:
         with scratch_folder() as cache:
             corpus = Corpus(survey(paragraphs), self.tokenizer, cache)
             corpus.report("evaluation", tolerated=0.4)
@@ -67,6 +68,12 @@ class Generator(LanguageModel):
         """What follows each prompt, up to the end of its document. A blank prompt begins a new one."""
         given = {"top_k": top_k, "top_p": top_p, "max_tokens": max_tokens, "seed": seed, "batch_size": batch_size}
         return self._generate_from(0, as_lines(prompts), SamplingConfig(temperature=temperature).updated(given))
+
+    def score(self, lines: Iterable[str], *, batch_size: int = 32) -> list[Score]:
+        """For each line, its number of `tokens`, and their `log_probability` as the start of a document."""
+        windows = partial(causal_windows, start_id=self.tokenizer.end_id, length=self._length)
+        function = partial(causal_log_probabilities.start, self._fast)
+        return self._score_lines(lines, self._length - 1, windows, function, batch_size)
 
     def export(self, out: PathLike, *, format: Literal["huggingface"] = "huggingface") -> None:
         """Writes a folder that transformers' `AutoModelForCausalLM` and `AutoTokenizer` load."""

@@ -1,6 +1,6 @@
 """What every pretrained model can do: embed texts and words."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Literal, Self
 
@@ -11,19 +11,25 @@ from jaxtyping import Array, Float
 from tfm.config import as_boolean
 from tfm.data.datasets.windows import Window, WindowBatch, capacity, centred_windows
 from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split, TextColumns
+from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format, Quoting
+from tfm.data.readers.minimal_pairs import read_minimal_pairs
 from tfm.data.readers.text import as_lines
 from tfm.data.tokenizers.words import encode_sentences
 from tfm.errors import UserError
 from tfm.inference.attention import stack_attention
-from tfm.inference.batching import ByRows, run_windows
+from tfm.inference.batching import ByRows, Start, run_windows
+from tfm.inference.minimal_pairs import judge
 from tfm.inference.model import Model
+from tfm.inference.predictions import require_writable
+from tfm.inference.scoring import Score, score_windows
 from tfm.kernels.choice import for_inference
 from tfm.layers.config import TransformerConfig
 from tfm.layers.pooling import gather, segment_means
 from tfm.metrics.retrieval import unit_rows
 from tfm.runtime.console import counted, warn
 from tfm.runtime.devices import Params
+from tfm.runtime.paths import PathLike
 from tfm.runtime.target import Target
 from tfm.viz.attention import Attention
 
@@ -105,17 +111,35 @@ class Pretrained(Model):
 
     def evaluate(
         self,
-        data: Paths | Any,
+        data: Paths | Any = None,
         *,
         documents: Split | None = None,
         text_columns: TextColumns | None = None,
         encoding: str | None = None,
         separator: str | None = None,
         quoting: Quoting = "auto",
+        minimal_pairs: Paths | Any = None,
+        predictions: PathLike | None = None,
     ) -> dict[str, Any]:
-        """The scores of its pretraining objective, on files of raw text or a table in memory."""
+        """The scores of its pretraining objective, on files of raw text or a table in memory.
+
+        Or, on `minimal_pairs`, the `accuracy` with which `score` prefers the good sentence. `predictions` is then a
+        file to write, with a line of JSON for each pair.
+        """
         format = Format(encoding=encoding, separator=separator, quoting=quoting)
-        return self._score(Documents(data, documents, text_columns, format))
+        if (data is None) == (minimal_pairs is None):
+            raise UserError("give either raw text or minimal_pairs to evaluate on")
+        if minimal_pairs is None:
+            if predictions is not None:
+                raise UserError("--predictions goes with --minimal-pairs; raw text has no examples to list")
+            return self._evaluate_text(Documents(data, documents, text_columns, format))
+        if not hasattr(self, "score"):
+            raise UserError(f"{self.folder} holds {self._noun}; --minimal-pairs needs a BERT or a GPT")
+        if documents:
+            raise UserError("--documents is for raw text, and does not go with --minimal-pairs")
+        require_writable(predictions, minimal_pairs)
+        pairs = read_minimal_pairs(minimal_pairs, Columns.of(text_columns, None, None, format=format))
+        return judge(self.score, pairs, predictions)
 
     def attention(self, text: str, second: str | None = None) -> Attention:
         """The weights of every layer and head, on one text or on a pair."""
@@ -123,7 +147,7 @@ class Pretrained(Model):
             raise UserError(f"{self.folder} holds {self._noun}, with no attention to show")
         return stack_attention(self.module, self.params, self.tokenizer, self._length, text, second)
 
-    def _score(self, paragraphs: Paragraphs) -> dict[str, Any]:
+    def _evaluate_text(self, paragraphs: Paragraphs) -> dict[str, Any]:
         raise UserError(f"{self.folder} holds {self._noun}, which raw text cannot score")
 
     def _for_finetuning(self) -> Self:
@@ -156,6 +180,26 @@ class Pretrained(Model):
         if long := sum(len(ids) > size for ids in encoded):
             warn(f"{counted(long, 'line')} longer than the {length} tokens that this model takes: {if_long}")
         return encoded
+
+    def _score_lines(
+        self,
+        lines: Iterable[str],
+        size: int,
+        windows: Callable[[list[int]], Iterable[Window]],
+        function: Start,
+        batch_size: int,
+    ) -> list[Score]:
+        """A window holds `size` tokens of text. Equal lines are scored once, so that they tie exactly."""
+        encoded = [tuple(found.ids) for found in self.tokenizer.encode_corpus(_texts(as_lines(lines)))]
+        if long := sum(len(ids) > size for ids in encoded):
+            warn(
+                f"{counted(long, 'line')} longer than the {self._length} tokens that this model takes: "
+                "each token is scored on the text near it"
+            )
+        distinct = list(dict.fromkeys(encoded))
+        scores = score_windows(function, self.params, [windows(list(ids)) for ids in distinct], batch_size)
+        found = dict(zip(distinct, scores, strict=True))
+        return [dict(found[ids]) for ids in encoded]
 
     def _encode_quietly(self, lines: list[str]) -> list[list[Any]]:
         return self.tokenizer.encode_all(_texts(lines))

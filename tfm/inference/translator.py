@@ -23,6 +23,7 @@ from tfm.inference.attention import encode, padded, require_length, translation_
 from tfm.inference.model import Model
 from tfm.inference.own_block import check_decoding
 from tfm.inference.predictions import require_writable, write_predictions
+from tfm.inference.scoring import Score, as_score, score_translations
 from tfm.inference.searcher import Limits, SearchConfig, Searcher
 from tfm.interop import ctranslate2
 from tfm.metrics.translation import score, sentence_chrf
@@ -101,8 +102,8 @@ class Translator(Model):
             beam=beam, n_best=n_best, length_penalty=length_penalty, batch_size=batch_size, quantize=quantize
         )
         opening = self._prefix_ids(prefix)
-        parts = [self._parts(line, opening) for line in as_lines(lines)]
-        self._warn_of_unknown(parts)
+        parts = self._encoded_parts(as_lines(lines), opening)
+        self._warn_of_unknown([id for part in line for id in part] for line in parts)
         if split := sum(len(line) > 1 for line in parts):
             warn(
                 f"{counted(split, 'line')} longer than the {self._limits.longest_source} tokens that this model was "
@@ -112,6 +113,15 @@ class Translator(Model):
         if unfinished := sum(not translations[0].finished for translations in found):
             warn(f"{counted(unfinished, 'translation')} reached the length limit unfinished")
         return found
+
+    def score(
+        self, lines: Iterable[str | Sequence[str]], *, batch_size: int = 32, prefix: str | None = None
+    ) -> list[Score]:
+        """For each source and target, the target's number of `tokens`, with </s>, and their `log_probability`.
+
+        A line is a pair of strings, or one string with a tab between the two.
+        """
+        return self._score_from(1, as_lines(lines), batch_size, prefix)
 
     def evaluate(
         self,
@@ -191,6 +201,22 @@ class Translator(Model):
     def _init(self, module: Seq2Seq, key: jax.Array) -> Params:
         return init_seq2seq(module, key)
 
+    def _score_from(self, first: int, lines: list[Any], batch_size: int, prefix: str | None) -> list[Score]:
+        pairs = {
+            n: _as_pair(line, n) for n, line in enumerate(lines, first) if not isinstance(line, str) or line.strip()
+        }
+        opening, end = self._prefix_ids(prefix), self.tokenizer.end_id
+        sources = self.tokenizer.encode_all([source for source, _ in pairs.values()])
+        targets = self.tokenizer.encode_targets([target for _, target in pairs.values()])
+        self._warn_of_unknown([[*source, *target] for source, target in zip(sources, targets, strict=True)])
+        encoded = [([*opening, *source, end], [*target, end]) for source, target in zip(sources, targets, strict=True)]
+        for number, (source, target) in zip(pairs, encoded, strict=True):
+            require_length(source, self.module.config.max_length, f"source in line {number}")
+            require_length(target, self.module.config.max_length, f"target in line {number}")
+        scores = score_translations(self._searcher.module, self.params, encoded, self.tokenizer.start_id, batch_size)
+        found = dict(zip(pairs, scores, strict=True))
+        return [found.get(number) or as_score(0, 0) for number in range(first, first + len(lines))]
+
     def _prefix_ids(self, given: str | None) -> list[int]:
         prefix = self._limits.prefix if given is None else given
         if prefix is None:
@@ -200,13 +226,10 @@ class Translator(Model):
             )
         return prefix_ids(self.tokenizer, prefix, self._limits.longest_source)
 
-    def _warn_of_unknown(self, lines: list[list[str]]) -> None:
+    def _warn_of_unknown(self, lines: Iterable[list[int]]) -> None:
         """A published vocabulary may lack whole scripts."""
-        if isinstance(self.tokenizer, SentencePiece):
-            return
         unknown = set(self.tokenizer.ids_of("unknown"))
-        encoded = self.tokenizer.encode_all([" ".join(parts) for parts in lines])
-        if count := sum(not unknown.isdisjoint(ids) for ids in encoded):
+        if count := sum(not unknown.isdisjoint(ids) for ids in lines):
             warn(
                 f"{counted(count, 'line')} with characters that this model's vocabulary lacks, and that it cannot read"
             )
@@ -248,21 +271,29 @@ class Translator(Model):
         """With other weights, and with no warnings: a model in training often fails to finish."""
         params = jax.device_put(params, jax.local_devices()[0])
         opening = self._prefix_ids(None)
-        parts = [self._parts(line, opening) for line in lines]
+        parts = self._encoded_parts(lines, opening)
         found = self._search(params, parts, opening, SearchConfig(beam=1, batch_size=64))
         return [translations[0].text for translations in found]
 
-    def _parts(self, line: str, prefix: list[int]) -> list[str]:
-        def fits(text: str) -> bool:
-            return len(prefix) + len(self.tokenizer.encode(text)) < self._limits.longest_source
+    def _encoded_parts(self, lines: Sequence[str], prefix: list[int]) -> list[list[list[int]]]:
+        """The ids of each part of each line. A blank line has none, and only one that is too long has several."""
+        room = self._limits.longest_source - len(prefix)
 
-        return sentences.split_to_fit(line.strip(), fits) if line.strip() else []
+        def parts(line: str, ids: list[int]) -> list[list[int]]:
+            if len(ids) < room:
+                return [ids] if line else []
+            return self.tokenizer.encode_all(
+                sentences.split_to_fit(line, lambda x: len(self.tokenizer.encode(x)) < room)
+            )
+
+        lines = [line.strip() for line in lines]
+        return list(map(parts, lines, self.tokenizer.encode_all(lines)))
 
     def _search(
-        self, params: Params, lines: list[list[str]], prefix: list[int], config: SearchConfig
+        self, params: Params, lines: list[list[list[int]]], prefix: list[int], config: SearchConfig
     ) -> list[list[Translation]]:
-        encoded = self.tokenizer.encode_all([part for parts in lines for part in parts])
-        found = iter(self._searcher(params, [[*prefix, *ids, self.tokenizer.end_id] for ids in encoded], config))
+        sources = [[*prefix, *ids, self.tokenizer.end_id] for parts in lines for ids in parts]
+        found = iter(self._searcher(params, sources, config))
         results = []
         for parts in lines:
             hypotheses = [next(found) for _ in parts]
@@ -295,6 +326,13 @@ def prefix_ids(tokenizer: TranslatorTokenizer, prefix: str | None, length: int) 
     if 2 * len(ids) > length:
         raise UserError(f"--prefix has {len(ids):,} tokens, over half of the {length} that a source may have")
     return ids
+
+
+def _as_pair(line: Any, number: int) -> tuple[str, str]:
+    texts = line.split("\t") if isinstance(line, str) else line
+    if not isinstance(texts, list | tuple) or len(texts) != 2 or not all(isinstance(text, str) for text in texts):
+        raise UserError(f"line {number} is not a source and its target, with one tab between them: {line!r:.60}")
+    return texts[0].strip(), texts[1].strip()
 
 
 def _review(file: str, line: int, pair: tuple[str, str], found: Translation) -> dict[str, Any]:
