@@ -17,7 +17,7 @@ install: .venv/installed
 	touch $@
 
 .venv/installed: .venv/demo
-	$(PIP) --editable '.[chinese,ctranslate2,dev,demo,notebooks,sklearn,tables,tfds]'
+	$(PIP) --editable '.[chinese,ctranslate2,dev,demo,notebooks,onnx,sklearn,tables,tfds]'
 	touch $@
 
 .venv/peers: .venv/installed

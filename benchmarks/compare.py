@@ -46,7 +46,9 @@ def serve(job: str, side: str, data: Path, scratch: Path) -> None:
     turn.run()
     facts = {"setup_seconds": made - started, "first_turn_seconds": time.perf_counter() - made} | turn.facts
     if turn.outputs:
-        np.save(scratch / f"{side}.npy", turn.outputs())
+        outputs = turn.outputs()
+        np.save(scratch / f"{side}.npy", outputs)
+        facts |= turn.scores(outputs) if turn.scores else {}
     print(json.dumps(facts), flush=True)
     for _ in sys.stdin:
         started = time.perf_counter()

@@ -12,6 +12,7 @@ class Turn(NamedTuple):
     run: Callable[[], int]  # returns the real tokens that it went through
     facts: Mapping[str, Any] = {}  # for the report. Ours has `flops_per_token` and `peak_flops`
     outputs: Callable[[], Any] | None = None  # for the job's `agreement`
+    scores: Callable[[Any], Mapping[str, float]] | None = None  # of the outputs, for the report
 
 
 def fastest(settings: Iterable[dict], make: Callable[..., Callable[[], object]]) -> dict:

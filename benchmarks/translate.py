@@ -1,7 +1,8 @@
 """Beam 4 on Multi30k's validation set, text in and text out, against CTranslate2 running the same model's export.
 
 The model is `tiny` after 3 epochs. The peer tries its batch sizes, and threads within a batch against batches side by
-side, with each of its two matrix libraries, and keeps the fastest. The speed is in source tokens a second.
+side, with each of its two matrix libraries, and keeps the fastest. Our sides stop by its rule, unless they are `exact`.
+The speed is in source tokens a second.
 """
 
 import itertools
@@ -11,16 +12,25 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import sacrebleu
 import sentencepiece
 
 from benchmarks.sides import CORES, Turn, fastest
 
-ASIDE = {"int8": ("tfm int8", ["ctranslate2 int8 onednn", "ctranslate2 int8 mkl"])}
 BEAM = 4
 
 
-def peers() -> list[str]:
-    return ["ctranslate2 float32 onednn", "ctranslate2 float32 mkl"]
+def peers(precision: str = "float32") -> list[str]:
+    return [f"ctranslate2 {precision} {library}" for library in ("onednn", "mkl")]
+
+
+ASIDE = {
+    "exact": ("tfm exact", peers()),
+    "shortlist": ("tfm shortlist", peers()),
+    "exact_shortlist": ("tfm exact shortlist", peers()),
+    "exported_shortlist": ("ctranslate2 float32 onednn shortlist", peers()),
+    "int8": ("tfm int8", peers("int8")),
+}
 
 
 def make(side: str, data: Path, scratch: Path) -> Turn:
@@ -35,7 +45,12 @@ def make(side: str, data: Path, scratch: Path) -> Turn:
     translate, facts = (
         ours(side, run, lines, tokens) if side.startswith("tfm") else theirs(side, exported, pieces, lines)
     )
-    return Turn(lambda: len(translate()) and tokens, facts, translate)
+    references = (text / "val.de").read_text(encoding="utf-8").splitlines()
+
+    def scores(translations: list[str]) -> dict[str, float]:
+        return {"bleu": sacrebleu.corpus_bleu(translations, [references]).score}
+
+    return Turn(lambda: len(translate()) and tokens, facts, translate, scores)
 
 
 def ours(side: str, run: Path, lines: list[str], tokens: int) -> tuple:
@@ -49,11 +64,12 @@ def ours(side: str, run: Path, lines: list[str], tokens: int) -> tuple:
     decoder = stack_flops(config, config.layers, length, length) + vocabulary_flops(config, length)
     flops = (stack_flops(config, config.layers, length) + BEAM * decoder) / 3 / length
     facts = {"flops_per_token": flops, "peak_flops": peak_flops("float32")}
-    return lambda: translator.translate(lines, beam=BEAM, quantize="int8" if "int8" in side else None), facts
+    options = {"stop": "exact" if "exact" in side else "first", "quantize": "int8" if "int8" in side else None}
+    return lambda: translator.translate(lines, beam=BEAM, shortlist="shortlist" in side, **options), facts
 
 
 def theirs(side: str, exported: Path, pieces: sentencepiece.SentencePieceProcessor, lines: list[str]) -> tuple:
-    _, precision, library = side.split()
+    precision, library = side.split()[1:3]
     os.environ["CT2_USE_MKL"] = os.environ["CT2_PACKED_GEMM"] = str(int(library == "mkl"))
     os.environ["CT2_USE_EXPERIMENTAL_PACKED_GEMM"] = os.environ["CT2_USE_MKL"]
     import ctranslate2
@@ -65,7 +81,11 @@ def theirs(side: str, exported: Path, pieces: sentencepiece.SentencePieceProcess
         def translate() -> list[str]:
             sources = pieces.encode(lines, out_type=str)
             found = translator.translate_batch(
-                sources, beam_size=BEAM, max_batch_size=batch_size, max_decoding_length=128
+                sources,
+                beam_size=BEAM,
+                max_batch_size=batch_size,
+                max_decoding_length=128,
+                use_vmap="shortlist" in side,
             )
             return [pieces.decode(result.hypotheses[0]) for result in found]
 

@@ -18,9 +18,10 @@ NAMES = """
     train
 """
 PLOTS = "attention beam_tree curves mask next_tokens positions"
-SUBCOMMANDS = (
-    "attention compare embed evaluate export fill-mask finetune generate nearest predict pretrain probe score train translate"
-)
+SUBCOMMANDS = """
+    attention compare embed evaluate export fill-mask finetune generate nearest predict pretrain probe score train
+    translate
+"""
 CALLS = re.findall(r"^\| (`.*?`) \| ", REFERENCE, re.MULTILINE)
 SIGNATURES = [found for cell in CALLS for found in re.findall(r"`([\w.]+)(\(.*?\))`", cell)]
 

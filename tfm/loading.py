@@ -84,7 +84,9 @@ def _from_run(run: Run, overrides: Overrides, checkpoint: Checkpoint, dtype: Pre
     limits = kind._stored_limits(run)
 
     def with_params(params: Params) -> Any:
-        return kind(module, params, tokenizer, limits, for_users(run.folder), settings["preset"])
+        return kind(
+            module, params, tokenizer, limits, for_users(run.folder), settings["preset"], **kind._stored_extras(run)
+        )
 
     saved = read_saved(run) if settings.get("saved") else None
     if "backbone" not in settings:

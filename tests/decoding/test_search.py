@@ -13,7 +13,7 @@ STATES = 4**LENGTH
 
 
 @cache
-def searcher(beam, n_best, penalty):
+def searcher(beam, n_best, penalty, stop="exact"):
     """The toy model looks up its whole history, which only the cache holds, in a table of log-probabilities."""
 
     @jax.jit
@@ -24,7 +24,9 @@ def searcher(beam, n_best, penalty):
             history = jnp.where(position == 0, 0, history * 4 + ids + 1)
             return tables[sentence, history], history
 
-        rules = Search(length=LENGTH, start_id=1, end_id=END, beam=beam, n_best=n_best, length_penalty=penalty)
+        rules = Search(
+            length=LENGTH, start_id=1, end_id=END, beam=beam, n_best=n_best, length_penalty=penalty, stop=stop
+        )
         return beam_search(rules, step, 0 * sentence, limits)
 
     return lambda tables, limits: jax.device_get(search(np.float32(tables), np.array(limits)))
@@ -80,3 +82,21 @@ def test_greedy_takes_the_likeliest_token_each_time():
             ids.append(max(range(VOCAB), key=lambda id: log_probs(table, [*ids, id])[-1]))
         assert text(found, sentence) == ids
         assert found.scores[sentence, 0] == pytest.approx(np.mean(log_probs(table, ids)), rel=1e-5)
+
+
+def stopping_at_the_first_endings(table, beam):
+    live, ended = [[]], []
+    while len(ended) < beam and live and len(live[0]) < LENGTH:
+        longer = sorted(
+            ([*ids, id] for ids in live for id in range(VOCAB)), key=lambda ids: -sum(log_probs(table, ids))
+        )
+        ended += [ids for ids in longer[:beam] if ids[-1] == END]
+        live = [ids for ids in longer if ids[-1] != END][:beam]
+    return max(ended or live, key=lambda ids: np.mean(log_probs(table, ids)))
+
+
+def test_stop_first_ends_when_as_many_hypotheses_have_as_the_beam_holds():
+    tables = random_tables(40)
+    first, exact = (searcher(2, 1, 1.0, stop)(tables, [5] * 40) for stop in ("first", "exact"))
+    assert [text(first, n) for n in range(40)] == [stopping_at_the_first_endings(table, 2) for table in tables]
+    assert any(text(first, n) != text(exact, n) for n in range(40))

@@ -4,6 +4,7 @@ from scipy.special import log_softmax
 
 import tfm
 from tests.toy import QUICK, flags, random_model, toy_pairs
+from tfm.data.datasets.shortlist import NONE, Shortlist
 from tfm.inference.searcher import Limits
 from tfm.tasks.translate.presets import PRESETS
 
@@ -73,3 +74,21 @@ def test_training_warns_of_it_before_the_first_step(command, tmp_path):
     status, _, err = command("train", *options, "--prepare-only")
     assert status == 0
     assert "--positions alibi cannot be exported to CTranslate2" in err
+
+
+@pytest.mark.peers
+def test_with_the_same_stop_rule_and_shortlist_it_finds_the_same_beams(translator, tmp_path):
+    """It takes the candidates of a whole batch together, so it gets a sentence at a time."""
+    model, end, size = untrained(translator), translator.tokenizer.end_id, len(translator.tokenizer)
+    model._searcher.shortlist = Shortlist(np.int32([end]), np.random.default_rng(0).integers(0, size, (size, 1)))
+    model._searcher.shortlist.likely[end] = NONE  # which is no piece of a source there
+    peer, pieces = served(model, tmp_path / "out")
+    lines, compared = [source for source, _ in toy_pairs(30)], 0
+    for line, (ours,) in zip(lines, model.search(lines, stop="first", shortlist=True), strict=True):
+        source = pieces.encode(line, out_type=str)
+        options = {"max_decoding_length": model._searcher._limit(len(source) + 1), "min_decoding_length": 0}
+        (theirs,) = peer.translate_batch([source], beam_size=4, use_vmap=True, return_end_token=True, **options)
+        if theirs.hypotheses[0][-1] == "</s>":
+            assert theirs.hypotheses[0] == ours.tokens
+            compared += 1
+    assert compared >= 5

@@ -2,20 +2,15 @@
 
 import argparse
 import dataclasses
-import sys
 import typing
-from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NoReturn
 
 from tfm.config import Config, flag, without_none
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format
-from tfm.data.readers.text import chunked_by_size, decode_lines, read_lines, require_short
 from tfm.errors import UserError
 from tfm.runtime.console import warn
 
-# Lines held at once: enough to sort into even batches, and memory does not grow with the input.
-CHUNK_LINES, LINE_CHARACTERS = 4096, 1000  # a longer line counts for more than one
 NEEDS = {
     "translate": "a translator",
     "generate": "a GPT",
@@ -185,26 +180,3 @@ def add_label_columns(parser: argparse._ActionsContainer, has_labels: bool = Tru
 
 def columns(a: argparse.Namespace) -> Columns:
     return Columns.of(a.text_columns, a.label_column, a.header, a.ignore_label, data_format(a))
-
-
-def add_input(parser: argparse.ArgumentParser) -> None:
-    add_repeatable(parser, "--input", "Lines to read, in place of standard input.", several=False)
-    parser.add_argument("--encoding", metavar="NAME", help="Of the input, such as gbk or utf-16. [utf-8]")
-
-
-def input_chunks(arguments: argparse.Namespace) -> Iterator[list[str]]:
-    """Someone who types gets an answer to each line."""
-    encoding = data_format(arguments).encoding
-    lines: Iterable[str]
-    if arguments.input:
-        lines = (line for path in arguments.input for line in _short(read_lines(path, encoding), path))
-    else:
-        lines = _short(decode_lines(sys.stdin.buffer, "standard input", encoding), "standard input")
-    at_once = 1 if not arguments.input and sys.stdin.isatty() else CHUNK_LINES
-    return chunked_by_size(lines, lambda line: max(len(line), LINE_CHARACTERS), at_once * LINE_CHARACTERS)
-
-
-def _short(lines: Iterable[str], name: str) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
-        require_short([line], f"{name}, line {number},")
-        yield line

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tfm.cli.arguments import add_batch_size, add_input, add_model, input_chunks, load_model
+from tfm.cli.arguments import add_batch_size, add_model, load_model
+from tfm.cli.lines import add_input, input_chunks
 from tfm.errors import UserError
 from tfm.runtime.console import counted, say
 from tfm.runtime.paths import replacing

@@ -1,8 +1,10 @@
 """`tfm fill-mask`."""
 
 import argparse
+from collections.abc import Iterator
 
-from tfm.cli.arguments import add_batch_size, add_input, add_model, input_chunks, load_model
+from tfm.cli.arguments import add_batch_size, add_model, load_model
+from tfm.cli.lines import add_input, answer_lines
 from tfm.data.tokenizers.pipeline import MASK
 from tfm.runtime.console import json_line, printable
 
@@ -19,11 +21,13 @@ def run(a: argparse.Namespace) -> None:
     encoder = load_model(a, "fill_mask")
     encoder._require_head()
     (own_mask,) = encoder.tokenizer.pieces([encoder.tokenizer.mask_id])
-    for lines in input_chunks(a):
+
+    def answer(lines: list[str], _: int) -> Iterator[str]:
         for line, masks in zip(lines, encoder.fill_mask(lines, top_k=a.top_k, batch_size=a.batch_size), strict=True):
             best = [guesses[0]["token"] for guesses in masks]
-            print(json_line(masks) if a.json else printable(_filled(line.replace(own_mask, MASK), best)))
-        print(end="", flush=True)
+            yield json_line(masks) if a.json else printable(_filled(line.replace(own_mask, MASK), best))
+
+    answer_lines(a, answer)
 
 
 def _filled(line: str, tokens: list[str]) -> str:

@@ -1,8 +1,10 @@
 """`tfm generate`."""
 
 import argparse
+from collections.abc import Iterator
 
-from tfm.cli.arguments import add_config, add_input, add_model, given, input_chunks, load_model
+from tfm.cli.arguments import add_config, add_model, given, load_model
+from tfm.cli.lines import add_input, answer_lines
 from tfm.inference.sampler import SamplingConfig
 from tfm.runtime.console import json_line, printable
 
@@ -16,9 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(a: argparse.Namespace) -> None:
     config = SamplingConfig(**given(a, SamplingConfig))
-    generator, done = load_model(a, "generate"), 0
-    for lines in input_chunks(a):
+    generator = load_model(a, "generate")
+
+    def answer(lines: list[str], done: int) -> Iterator[str]:
         for prompt, text in zip(lines, generator._generate_from(done, lines, config), strict=True):
-            print(json_line({"prompt": prompt, "text": text}) if a.json else printable(text))
-        print(end="", flush=True)
-        done += len(lines)
+            yield json_line({"prompt": prompt, "text": text}) if a.json else printable(text)
+
+    answer_lines(a, answer)

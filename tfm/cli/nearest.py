@@ -1,8 +1,10 @@
 """`tfm nearest`."""
 
 import argparse
+from collections.abc import Iterator
 
-from tfm.cli.arguments import add_input, add_model, input_chunks, load_model
+from tfm.cli.arguments import add_model, load_model
+from tfm.cli.lines import add_input, answer_lines
 from tfm.runtime.console import json_line, printable, warn
 
 
@@ -16,7 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(a: argparse.Namespace) -> None:
     vectors = load_model(a, "nearest")
-    for lines in input_chunks(a):
+
+    def answer(lines: list[str], _: int) -> Iterator[str]:
         for line in lines:
             terms = list(zip(["+", *line.split()], line.split(), strict=False))
             added = [word for sign, word in terms if sign != "-" and word not in ("+", "-")]
@@ -26,5 +29,6 @@ def run(a: argparse.Namespace) -> None:
                 warn(f"there is no vector for {unknown[0][:60]!r}, so its line has no answer{hint}")
             answerable = sorted(added) != sorted(taken) and not unknown
             found = vectors.nearest(added, taken, top_k=a.top_k) if answerable else []
-            print(json_line(found) if a.json else printable(" ".join(entry["word"] for entry in found)))
-        print(end="", flush=True)
+            yield json_line(found) if a.json else printable(" ".join(entry["word"] for entry in found))
+
+    answer_lines(a, answer)

@@ -1,9 +1,11 @@
 """`tfm predict`."""
 
 import argparse
+from collections.abc import Iterator
 from typing import Any
 
-from tfm.cli.arguments import add_batch_size, add_config, add_input, add_model, input_chunks, load_model
+from tfm.cli.arguments import add_batch_size, add_config, add_model, load_model
+from tfm.cli.lines import add_input, answer_lines
 from tfm.config import Config
 from tfm.inference.problems.classify import ClassifyingConfig
 from tfm.inference.problems.qa import Answering, AnsweringConfig
@@ -32,9 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(a: argparse.Namespace) -> None:
-    predictor, done = load_model(a, "predict"), 0
-    for lines in input_chunks(a):
-        for prediction in predictor._predict_from(done + 1, lines, a.batch_size, head_options(a)):
-            print(json_line(prediction))
-        print(end="", flush=True)
-        done += len(lines)
+    predictor = load_model(a, "predict")
+
+    def answer(lines: list[str], done: int) -> Iterator[str]:
+        return map(json_line, predictor._predict_from(done + 1, lines, a.batch_size, head_options(a)))
+
+    answer_lines(a, answer)

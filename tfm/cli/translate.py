@@ -2,8 +2,10 @@
 
 import argparse
 import dataclasses
+from collections.abc import Iterator
 
-from tfm.cli.arguments import add_config, add_input, add_model, add_prefix, given, input_chunks, load_model
+from tfm.cli.arguments import add_config, add_model, add_prefix, given, load_model
+from tfm.cli.lines import add_input, answer_lines
 from tfm.inference.searcher import SearchConfig
 from tfm.runtime.console import json_line
 
@@ -19,12 +21,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     search = dataclasses.asdict(SearchConfig(**given(arguments, SearchConfig)))
     translator = load_model(arguments, "translate")
-    for lines in input_chunks(arguments):
+
+    def answer(lines: list[str], _: int) -> Iterator[str]:
         for line, translations in zip(lines, translator.search(lines, prefix=arguments.prefix, **search), strict=True):
             if arguments.json:
                 found = [dataclasses.asdict(translation) for translation in translations]
-                record = {"source": line, **found[0], "n_best": found}
-                print(json_line(record))
+                yield json_line({"source": line, **found[0], "n_best": found})
             else:
-                print("\t".join(translation.text for translation in translations) if line.strip() else "")
-        print(end="", flush=True)
+                yield "\t".join(translation.text for translation in translations) if line.strip() else ""
+
+    if search["shortlist"]:
+        translator._require_shortlist()
+    answer_lines(arguments, answer)

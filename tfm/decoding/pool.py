@@ -17,6 +17,7 @@ from tfm.decoding.search import Beams, Cache, Hypotheses, Search, take
 
 BLOCK = 32
 GROUPS = 8  # a slot waits until this share of the pool is free, so that sentences are encoded together
+Likeliest = tuple[Float[Array, "*batch k"], Int[Array, "*batch k"]]  # log-probabilities, and their tokens
 Context = Any  # what a step reads of each sentence: a pytree whose arrays lead with the sentence axis
 
 
@@ -39,13 +40,15 @@ class Pool(NamedTuple):
 def pooled_search(
     search: Search,
     encode: Callable[[Int[Array, " sentences"]], Context],
-    step: Callable[[Reading, Cache, Context], tuple[Float[Array, "slots beam vocab"], Cache]],
+    step: Callable[[Reading, Cache, Context], tuple[Likeliest, Cache]],
     cache: Cache,
     limits: Int[Array, " queue"],
     slots: int,
-    never: Bool[np.ndarray, " vocab"],
 ) -> Hypotheses:
-    """`step` gives logits, and `cache` has `length` × `beam` keys a slot. A limit of 0 marks the end of the queue."""
+    """`step` gives the `beam` + 1 likeliest tokens of each hypothesis, and `cache` has `length` × `beam` keys a slot.
+
+    A limit of 0 marks the end of the queue.
+    """
     beam, keys, group = search.beam, search.length * search.beam, -(-slots // GROUPS)
     count = (limits > 0).sum()
 
@@ -53,8 +56,8 @@ def pooled_search(
         offset = pool.steps % search.length * beam
         visible = jax.lax.dynamic_update_slice_in_dim(pool.visible, own_keys, offset, 2)
         reading = Reading(search.last_ids(pool.beams), pool.beams.positions, visible, offset)
-        logits, cache = step(reading, pool.cache, context)
-        beams, parents, _ = search.advance(pool.beams, *likeliest(logits, beam + 1, never))
+        (log_probs, tokens), cache = step(reading, pool.cache, context)
+        beams, parents, _ = search.advance(pool.beams, log_probs, tokens)
         return Pool(beams, take(visible, parents), cache, pool.steps + 1)
 
     def admit(carry: Any) -> Any:
@@ -83,9 +86,7 @@ def pooled_search(
     return jax.lax.while_loop(lambda carry: carry[0] < count, admit, start)[-1]
 
 
-def likeliest(
-    logits: Float[Array, "*batch vocab"], k: int, never: Bool[np.ndarray, " vocab"]
-) -> tuple[Float[Array, "*batch k"], Int[Array, "*batch k"]]:
+def likeliest(logits: Float[Array, "*batch vocab"], k: int, never: Bool[np.ndarray, " vocab"]) -> Likeliest:
     """The top `k` log-probabilities and their tokens, leaving out those that are `never` written."""
     rows, spare = logits.reshape(-1, len(never)), -len(never) % BLOCK
     blocks = jnp.pad(rows, ((0, 0), (0, spare)), constant_values=-jnp.inf).reshape(len(rows), -1, BLOCK)

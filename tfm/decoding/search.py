@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 CUT = -1
+Stop = Literal["exact", "first"]
 Cache = Any  # a pytree whose arrays lead with the row axis
 # (last ids, their position, cache) -> (log-probabilities of the next token, cache)
 Step = Callable[[Int[Array, " rows"], Int[Array, ""], Cache], tuple[Float[Array, "rows vocab"], Cache]]
@@ -30,6 +31,7 @@ class Beams(NamedTuple):
     live: Hypotheses  # scored by log-probability alone
     ended: Hypotheses
     limits: Int[Array, " batch"]
+    endings: Int[Array, " batch"]  # the hypotheses that have ended, whether or not they were kept
 
     @property
     def positions(self) -> Int[Array, " batch"]:
@@ -43,6 +45,8 @@ class Search:
     A sentence stops when no live hypothesis could still enter its `n_best`, or at its own limit. Unfinished
     hypotheses only fill the places that finished ones leave empty. A search that `length` stops before the limit does
     has no result, and lengths of `CUT`.
+
+    With `stop="first"`, it also stops once `beam` hypotheses have ended, as CTranslate2 does under a length penalty.
     """
 
     length: int
@@ -51,17 +55,20 @@ class Search:
     beam: int
     n_best: int = 1
     length_penalty: float = 1.0
+    stop: Stop = "exact"
 
     def start(self, limits: Int[Array, " batch"]) -> Beams:
         live = _empty(len(limits), self.beam, self.length)
         live = live._replace(scores=live.scores.at[:, 0].set(0.0))
-        return Beams(live, _empty(len(limits), self.n_best, self.length), limits)
+        return Beams(live, _empty(len(limits), self.n_best, self.length), limits, jnp.zeros_like(limits))
 
     def running(self, beams: Beams) -> Bool[Array, " batch"]:
         # A log-probability can only fall, so its best case is the length that the penalty favours most.
         favoured = beams.limits if self.length_penalty > 0 else beams.positions + 1
         hope = _penalised(beams.live.scores[:, 0], favoured, self.length_penalty)
         goes_on = ~beams.ended.finished[:, 0] if self.beam == 1 else hope > beams.ended.scores[:, -1]
+        if self.stop == "first" and self.length_penalty:
+            goes_on &= beams.endings < self.beam
         return goes_on & (beams.positions < jnp.minimum(beams.limits, self.length))
 
     def last_ids(self, beams: Beams) -> Int[Array, "batch beam"]:
@@ -90,7 +97,12 @@ class Search:
 
         scores, kept = jax.lax.top_k(jnp.where(candidates.finished, -jnp.inf, candidates.scores), beam)
         live, parents = take((candidates, parents), kept)
-        new = Beams(live._replace(scores=scores), ended, beams.limits)
+        new = Beams(
+            live._replace(scores=scores),
+            ended,
+            beams.limits,
+            beams.endings + jnp.isfinite(just_ended.scores).sum(axis=1),
+        )
         return _where(self.running(beams), new, beams), parents, just_ended
 
     def outcome(self, beams: Beams) -> Hypotheses:

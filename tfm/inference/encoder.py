@@ -1,4 +1,4 @@
-"""A BERT: fills masks, scores lines, is evaluated on raw text, and leaves for transformers."""
+"""A BERT: fills masks, scores lines, is evaluated on raw text, and is exported."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -22,7 +22,7 @@ from tfm.inference.masked_examples import draw_examples
 from tfm.inference.objectives import bert_scores, bert_sums, bert_weights
 from tfm.inference.pretrained import Pretrained
 from tfm.inference.scoring import Score, masked_log_probabilities
-from tfm.interop import huggingface
+from tfm.interop import huggingface, onnx
 from tfm.interop.heads import PublishedHead
 from tfm.layers.pooling import gather
 from tfm.models.bert import Bert, init_bert, trained_heads
@@ -108,13 +108,14 @@ class Encoder(Pretrained):
         self._require_bert("has no masked examples")
         return draw_examples(self.folder, self.tokenizer, self._length, Documents(text, documents), count, seed)
 
-    def export(self, out: PathLike, *, format: Literal["huggingface"] = "huggingface") -> None:
-        """Writes a folder that transformers' `AutoModel` and `AutoTokenizer` load."""
-        self._require_bert("transformers has no class for with its head")
-        self._require_format(format, "huggingface")
+    def export(self, out: PathLike, *, format: Literal["huggingface", "onnx"] = "huggingface") -> None:
+        """Writes a folder that transformers' `AutoTokenizer` loads, with a model for `AutoModel` or ONNX Runtime."""
+        self._require_bert("cannot be exported with its head")
+        self._require_format(format, "huggingface", "onnx")
         config = self.module.config
         model = huggingface.Published(self._task, config, self.params, self.tokenizer, self._length, self._head())
-        huggingface.write(as_path(out), model, self._overrides)
+        write = onnx.write if format == "onnx" else huggingface.write
+        write(as_path(out), model, self._overrides)
 
     @classmethod
     def _stored_params(cls, module: Bert, run: Run, checkpoint: Checkpoint) -> Params:

@@ -43,7 +43,7 @@ class Model:
 
     def save(self, folder: PathLike) -> None:
         """Writes a new folder that `tfm.load` opens, and that a run can start from."""
-        write_saved(as_path(folder), self._settings(), self.tokenizer, self.params)
+        write_saved(as_path(folder), self._settings(), self.tokenizer, self.params, self._extras.values())
 
     def __sklearn_clone__(self) -> Self:
         """As a parameter of an estimator it is shared, not copied: nothing changes it."""
@@ -57,6 +57,15 @@ class Model:
     @classmethod
     def _stored_limits(cls, run: Run) -> Any:
         return run.settings()["limits"]["length"]
+
+    @classmethod
+    def _stored_extras(cls, run: Run) -> dict[str, Any]:
+        return {}
+
+    @property
+    def _extras(self) -> dict[str, Any]:
+        """The further arguments that this kind of model is made with. Each can `save` itself in a folder."""
+        return {}
 
     @classmethod
     def _published_limits(cls, published: Any) -> Any:
@@ -74,7 +83,7 @@ class Model:
         }
 
     def _with(self, module: Any, params: Params) -> Self:
-        return type(self)(module, params, self.tokenizer, self._limits, self.folder, self._preset)
+        return type(self)(module, params, self.tokenizer, self._limits, self.folder, self._preset, **self._extras)
 
     def _with_overrides(self, overrides: Overrides) -> Self:
         new = {kind: part for kind, part in overrides.items() if kind not in self._overrides}
@@ -95,6 +104,7 @@ class Model:
     def _overrides(self) -> dict[str, Any]:
         return overrides_of(self.module)
 
-    def _require_format(self, given: str, wanted: str) -> None:
-        if given != wanted:
-            raise UserError(f"{self.folder} holds {self._noun}; export it with --format {wanted}, not {given}")
+    def _require_format(self, given: str, *wanted: str) -> None:
+        if given not in wanted:
+            formats = " or ".join(wanted)
+            raise UserError(f"{self.folder} holds {self._noun}; export it with --format {formats}, not {given}")

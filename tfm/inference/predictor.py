@@ -54,7 +54,7 @@ class Predictor(Encoder):
         """What `tfm predict` gives for each line. A pair may be a tuple, and a sentence to tag a list of words."""
         return self._predict_from(1, as_lines(lines), batch_size, options)
 
-    def evaluate(
+    def evaluate(  # type: ignore[override]
         self,
         data: Data,
         *,

@@ -88,7 +88,7 @@ def score_translations(
         chosen = [pairs[member] for member in members] + [([], [])] * (rows - len(members))
         source, labels = (Tokens.pad(side, length) for side in zip(*chosen, strict=True))
         found = _target_log_probabilities(module, start_id, params, (source, labels))
-        sums[members] = np.sum(found, axis=1, where=labels.segment_ids > 0, dtype=np.float64)[: len(members)]
+        sums[members] = np.where(labels.segment_ids > 0, found, 0)[: len(members)].sum(axis=1, dtype=np.float64)
     return [as_score(total, len(target)) for total, (_, target) in zip(sums, pairs, strict=True)]
 
 

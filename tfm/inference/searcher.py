@@ -13,18 +13,21 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from tfm.config import Config, option
-from tfm.data.datasets.buckets import SMALL_BATCH, by_length
+from tfm.data.datasets.buckets import SHORTEST, SMALL_BATCH, by_length
+from tfm.data.datasets.shortlist import NONE, Shortlist
 from tfm.data.readers.text import chunked
 from tfm.data.tokenizers.protocol import TranslatorTokenizer, never_written
 from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side, with_beams
-from tfm.decoding.pool import Reading, pooled_search
-from tfm.decoding.search import CUT, Hypotheses, Search, beam_search
+from tfm.decoding.pool import Likeliest, Reading, likeliest, pooled_search
+from tfm.decoding.search import CUT, Hypotheses, Search, Stop, beam_search
+from tfm.decoding.shortlisted import Shortlisted
 from tfm.errors import UserError
 from tfm.inference.batching import ByRows
 from tfm.inference.overrides import overrides_of
 from tfm.kernels.choice import for_inference
 from tfm.kernels.few_rows import weights_on_the_left
 from tfm.kernels.int8 import int8_products
+from tfm.layers.attention import MASKED
 from tfm.layers.stack import Memory
 from tfm.models.seq2seq import Seq2Seq
 from tfm.runtime.devices import Params, replicated
@@ -33,6 +36,7 @@ from tfm.tokens import Tokens
 
 QUEUE = 1024  # sentences for each device in one call
 SHORT_QUEUE = 32  # so few would leave a whole pool idle while the last of them ends, and get a small one
+ALONE = 64  # a few sources are padded to this, so that a line from a pipe seldom waits for the compiler
 SPARE_STEPS = 10
 WIDEST_POOLED_BEAM = 16  # in a pool, attention costs the square of the beam
 SLOTS = 32
@@ -54,6 +58,9 @@ class SearchConfig(Config):
         None, "Round the large matrix products. Faster from JAX 0.12, on some CPUs."
     )
 
+    stop: Stop = option("exact", "When nothing could still win, or as soon as --beam hypotheses have ended.")
+    shortlist: bool = option(False, "Score only the pieces that training found likely for each source. Faster.")
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.n_best > self.beam:
@@ -68,11 +75,21 @@ class Limits(NamedTuple):
     prefix: str | None = ""  # that stood before each source; None if there was one, and it is not known
 
 
+class Queue(NamedTuple):
+    """The sentences of one call."""
+
+    source: Tokens
+    limits: Int[Any, " queue"]  # of each translation's length; 0 where there is no sentence
+    candidates: Int[Any, "queue candidates"] | None = None  # of a shortlist
+
+
 class Searcher:
-    def __init__(self, module: Seq2Seq, tokenizer: TranslatorTokenizer, limits: Limits) -> None:
+    def __init__(
+        self, module: Seq2Seq, tokenizer: TranslatorTokenizer, limits: Limits, shortlist: Shortlist | None = None
+    ) -> None:
         # A step has too few queries to gain from fused attention.
         self.module = for_inference(module, Target.here())
-        self.tokenizer, self.limits = tokenizer, limits
+        self.tokenizer, self.limits, self.shortlist = tokenizer, limits, shortlist
         self._never = never_written(tokenizer, module.config.vocab_size)
         # A window takes a key's place in the cache for its position, as a user's own parts may. A pool's ring does not.
         self.pooled = not overrides_of(module) and not module.config.local_window
@@ -81,9 +98,9 @@ class Searcher:
     def __call__(self, params: Params, sources: list[list[int]], config: SearchConfig) -> list[Hypotheses]:
         """Each source's hypotheses, without the batch axis."""
         found: dict[int, Hypotheses] = {}
-        params, waiting = replicated(params), by_length(sources, self.module.config.max_length)
         devices, longest = jax.local_device_count(), self.module.config.max_length
-        large = self._is_large(params, config)
+        params, large = replicated(params), self._is_large(params, config)
+        waiting = by_length(sources, longest, ALONE if len(sources) <= SMALL_BATCH and not large else SHORTEST)
         most_slots = config.batch_size or (max(SLOTS, LARGE_POOL // config.beam) if large else SLOTS)
         while waiting:
             length = min(waiting)
@@ -125,20 +142,26 @@ class Searcher:
             rows: list[list[int]] = [[]] * (devices * queue)
             for place, source in zip(indices, members, strict=True):
                 rows[place] = source
-            limits = np.array([len(row) and self._limit(len(row)) for row in rows], np.int32)
-            batch = self.compiled(config, slots, steps, params, (Tokens.pad(rows, length), limits))
+            batch = self.compiled(config, slots, steps, params, self._queue(rows, length, config))
             found += map(Hypotheses, *(x[indices] for x in batch))
         return found[::-1]
 
-    def _search_rows(
-        self, config: SearchConfig, slots: int, steps: int, params: Params, rows: tuple[Tokens, Array]
-    ) -> Hypotheses:
+    def _queue(self, sources: list[list[int]], length: int, config: SearchConfig) -> Queue:
+        tokens = Tokens.pad(sources, length)
+        limits = np.array([len(source) and self._limit(len(source)) for source in sources], np.int32)
+        if not config.shortlist:
+            return Queue(tokens, limits)
+        assert self.shortlist
+        candidates = self.shortlist.candidates(np.where(tokens.segment_ids > 0, tokens.ids, NONE))
+        return Queue(tokens, limits, np.where(self._never[candidates], NONE, candidates))
+
+    def _search_rows(self, config: SearchConfig, slots: int, steps: int, params: Params, queue: Queue) -> Hypotheses:
         with self._products(params, config):
             if self._pools(config):
-                is_long_queue = len(rows[1]) > SHORT_QUEUE
+                is_long_queue = len(queue.limits) > SHORT_QUEUE
                 shares = ENCODED_SHARES if is_long_queue and self._is_large(params, config) else (1,)
-                return self._pooled(params, *rows, self._rules(steps, config), slots, shares)
-            return self._plain(params, *rows, config)
+                return self._pooled(params, queue, self._rules(steps, config), slots, shares)
+            return self._plain(params, queue, config)
 
     def _products(self, params: Params, config: SearchConfig) -> contextlib.AbstractContextManager[None]:
         if config.quantize:
@@ -167,30 +190,29 @@ class Searcher:
             beam=config.beam,
             n_best=config.n_best,
             length_penalty=config.length_penalty,
+            stop=config.stop,
         )
 
-    def _plain(
-        self, params: Params, source: Tokens, limits: Int[Array, " batch"], config: SearchConfig, watch: Any = None
-    ) -> Hypotheses:
+    def _plain(self, params: Params, queue: Queue, config: SearchConfig, watch: Any = None) -> Hypotheses:
+        source, limits, candidates = queue
         search = self._rules(self._limit(source.ids.shape[1]), config)
         memory = self.module.bind(params).encode(source)
         decoder = self.module.clone(attend=with_beams(self.module.attend))
+        listed: Any = True
+        if candidates is not None:
+            listed = jnp.zeros((len(limits), len(self._never)), bool)
+            listed = listed.at[jnp.arange(len(limits))[:, None], candidates].set(True, wrap_negative_indices=False)
+            listed = jnp.repeat(listed, search.beam, axis=0)
 
         def step(ids: Array, position: Array, layers: Any) -> tuple[Array, Any]:
             logits, layers = decoder.bind(params).read(*following(layers, ids[:, None], position), memory)
-            return jnp.where(self._never, -jnp.inf, jax.nn.log_softmax(logits[:, 0])), layers
+            logits = jnp.where(listed, logits[:, 0], MASKED)
+            return jnp.where(listed & ~self._never, jax.nn.log_softmax(logits), -jnp.inf), layers
 
         return beam_search(search, step, self._empty_cache(len(limits) * search.beam, search.length), limits, watch)
 
-    def _pooled(
-        self,
-        params: Params,
-        source: Tokens,
-        limits: Int[Array, " queue"],
-        search: Search,
-        slots: int,
-        shares: Sequence[float],
-    ) -> Hypotheses:
+    def _pooled(self, params: Params, queue: Queue, search: Search, slots: int, shares: Sequence[float]) -> Hypotheses:
+        source, limits, _ = queue
         whole = source.ids.shape[1]
         lengths = [math.ceil(share * whole) for share in shares]
 
@@ -199,19 +221,30 @@ class Searcher:
             return jax.tree.map(lambda x: jnp.pad(x, [(0, 0), (0, whole - length)] + [(0, 0)] * (x.ndim - 2)), memory)
 
         def encode(numbers: Array) -> Any:
-            rows = jax.tree.map(lambda x: x.at[numbers].get(mode="clip"), source)
+            rows, _, candidates = jax.tree.map(lambda x: x.at[numbers].get(mode="clip"), queue)
             shortest_that_fits = jnp.searchsorted(jnp.array(lengths), rows.positions.max() + 1, method="compare_all")
             memory = jax.lax.switch(shortest_that_fits, [partial(encode_first, length) for length in lengths], rows)
-            return list(map(HeadsFirst.of, memory.layers)), memory.segment_ids
+            layers: Any = list(map(HeadsFirst.of, memory.layers))
+            return Memory(layers, memory.segment_ids), self._shortlisted(params, candidates)
 
-        def step(reading: Reading, layers: Any, memory: Any) -> tuple[Array, Any]:
+        def step(reading: Reading, layers: Any, context: Any) -> tuple[Likeliest, Any]:
+            model, (memory, shortlisted) = self.module.bind(params), context
             # A slot that has stopped at the longest limit stands one past the last position.
             positions = jnp.minimum(reading.positions, search.length - 1)
             tokens, cache = side_by_side(layers, reading.ids, positions, reading.visible, reading.offset)
-            return self.module.bind(params).read(tokens, cache, Memory(*memory))
+            states, layers = model.read_states(tokens, cache, memory)
+            if shortlisted:
+                return shortlisted.likeliest(states, search.beam + 1), layers
+            return likeliest(model.logits(states), search.beam + 1, self._never), layers
 
         layers = self._empty_cache(slots, search.length * search.beam)
-        return pooled_search(search, encode, step, layers, limits, slots, self._never)
+        return pooled_search(search, encode, step, layers, limits, slots)
+
+    def _shortlisted(self, params: Params, candidates: Int[Array, "batch candidates"] | None) -> Shortlisted | None:
+        if candidates is None:
+            return None
+        vectors, bias = self.module.bind(params).output_layer(candidates)
+        return Shortlisted(candidates, vectors.astype(self.module.dtype), bias)
 
     def _empty_cache(self, batch: int, capacity: int) -> list[HeadsFirst]:
         config = self.module.config

@@ -11,20 +11,21 @@ import jax
 import numpy as np
 
 from tfm.data import sentences
+from tfm.data.datasets.shortlist import Shortlist
 from tfm.data.readers.documents import Paths
 from tfm.data.readers.files import Format, Quoting
 from tfm.data.readers.pairs import located, open_pairs
 from tfm.data.readers.text import as_lines
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.data.tokenizers.sentence_piece import SentencePiece
-from tfm.decoding.search import Hypotheses
+from tfm.decoding.search import Hypotheses, Stop
 from tfm.errors import UserError
 from tfm.inference.attention import encode, padded, require_length, translation_attention
 from tfm.inference.model import Model
 from tfm.inference.own_block import check_decoding
 from tfm.inference.predictions import require_writable, write_predictions
 from tfm.inference.scoring import Score, as_score, score_translations
-from tfm.inference.searcher import Limits, SearchConfig, Searcher
+from tfm.inference.searcher import Limits, Queue, SearchConfig, Searcher
 from tfm.interop import ctranslate2
 from tfm.metrics.translation import score, sentence_chrf
 from tfm.models.seq2seq import Seq2Seq, init_seq2seq
@@ -65,10 +66,11 @@ class Translator(Model):
         limits: Limits,
         folder: PathLike,
         preset: str,
+        shortlist: Shortlist | None = None,
     ) -> None:
         super().__init__(module, params, tokenizer, limits, folder, preset)
         check_decoding(module)
-        self._searcher = Searcher(module, tokenizer, limits)
+        self._searcher = Searcher(module, tokenizer, limits, shortlist)
 
     def translate(
         self,
@@ -78,12 +80,20 @@ class Translator(Model):
         length_penalty: float = 1.0,
         batch_size: int | None = None,
         quantize: Literal["int8"] | None = None,
+        stop: Stop = "exact",
+        shortlist: bool = False,
         prefix: str | None = None,
     ) -> list[str]:
         """A translation for each line, and a blank for a blank. `prefix` tells a T5 its task."""
-        found = self.search(
-            lines, beam=beam, length_penalty=length_penalty, batch_size=batch_size, quantize=quantize, prefix=prefix
+        config = SearchConfig(
+            beam=beam,
+            length_penalty=length_penalty,
+            batch_size=batch_size,
+            quantize=quantize,
+            stop=stop,
+            shortlist=shortlist,
         )
+        found = self._search_lines(lines, prefix, config)
         return [translations[0].text for translations in found]
 
     def search(
@@ -95,24 +105,21 @@ class Translator(Model):
         length_penalty: float = 1.0,
         batch_size: int | None = None,
         quantize: Literal["int8"] | None = None,
+        stop: Stop = "exact",
+        shortlist: bool = False,
         prefix: str | None = None,
     ) -> list[list[Translation]]:
         """The `n_best` translations of each line, best first, with their confidence."""
         config = SearchConfig(
-            beam=beam, n_best=n_best, length_penalty=length_penalty, batch_size=batch_size, quantize=quantize
+            beam=beam,
+            n_best=n_best,
+            length_penalty=length_penalty,
+            batch_size=batch_size,
+            quantize=quantize,
+            stop=stop,
+            shortlist=shortlist,
         )
-        opening = self._prefix_ids(prefix)
-        parts = self._encoded_parts(as_lines(lines), opening)
-        self._warn_of_unknown([id for part in line for id in part] for line in parts)
-        if split := sum(len(line) > 1 for line in parts):
-            warn(
-                f"{counted(split, 'line')} longer than the {self._limits.longest_source} tokens that this model was "
-                "trained on: split, translated and joined again"
-            )
-        found = self._search(self.params, parts, opening, config)
-        if unfinished := sum(not translations[0].finished for translations in found):
-            warn(f"{counted(unfinished, 'translation')} reached the length limit unfinished")
-        return found
+        return self._search_lines(lines, prefix, config)
 
     def score(
         self, lines: Iterable[str | Sequence[str]], *, batch_size: int = 32, prefix: str | None = None
@@ -138,6 +145,8 @@ class Translator(Model):
         length_penalty: float = 1.0,
         batch_size: int | None = None,
         quantize: Literal["int8"] | None = None,
+        stop: Stop = "exact",
+        shortlist: bool = False,
         prefix: str | None = None,
         predictions: PathLike | None = None,
     ) -> dict[str, Any]:
@@ -159,8 +168,15 @@ class Translator(Model):
         if len(kept) < len(given):
             warn(f"skipped {counted(len(given) - len(kept), 'empty pair')}")
         sources, references = zip(*(pair for _, _, pair in kept), strict=True)
-        options: dict[str, Any] = {"length_penalty": length_penalty, "batch_size": batch_size, "quantize": quantize}
-        found = [best for (best,) in self.search(sources, beam=beam, prefix=prefix, **options)]
+        config = SearchConfig(
+            beam=beam,
+            length_penalty=length_penalty,
+            batch_size=batch_size,
+            quantize=quantize,
+            stop=stop,
+            shortlist=shortlist,
+        )
+        found = [best for (best,) in self._search_lines(sources, prefix, config)]
         write_predictions(predictions, (_review(*where, best) for where, best in zip(kept, found, strict=True)))
         return score([translation.text for translation in found], references)
 
@@ -182,7 +198,7 @@ class Translator(Model):
             self._require_format(format, "ctranslate2")
             if obstacles := ctranslate2.obstacles(config, self._overrides):
                 raise UserError(f"CTranslate2 cannot express a model with {' and '.join(obstacles)}")
-            ctranslate2.write(as_path(out), config, self.params, self.tokenizer)
+            ctranslate2.write(as_path(out), config, self.params, self.tokenizer, self._searcher.shortlist)
         if prefix:
             say(f"other libraries do not add the prefix: there, start each source with {prefix.strip() + ' '!r}")
 
@@ -198,8 +214,39 @@ class Translator(Model):
     def _published_limits(cls, published: Any) -> Limits:
         return Limits(published.length, PUBLISHED_RATIO, published.prefix)
 
+    @classmethod
+    def _stored_extras(cls, run: Run) -> dict[str, Any]:
+        return {"shortlist": Shortlist.load(run.folder)}
+
+    @property
+    def _extras(self) -> dict[str, Any]:
+        return {"shortlist": self._searcher.shortlist} if self._searcher.shortlist else {}
+
     def _init(self, module: Seq2Seq, key: jax.Array) -> Params:
         return init_seq2seq(module, key)
+
+    def _search_lines(self, lines: Iterable[str], prefix: str | None, config: SearchConfig) -> list[list[Translation]]:
+        if config.shortlist:
+            self._require_shortlist()
+        opening = self._prefix_ids(prefix)
+        parts = self._encoded_parts(as_lines(lines), opening)
+        self._warn_of_unknown([id for part in line for id in part] for line in parts)
+        if split := sum(len(line) > 1 for line in parts):
+            warn(
+                f"{counted(split, 'line')} longer than the {self._limits.longest_source} tokens that this model was "
+                "trained on: split, translated and joined again"
+            )
+        found = self._search(self.params, parts, opening, config)
+        if unfinished := sum(not translations[0].finished for translations in found):
+            warn(f"{counted(unfinished, 'translation')} reached the length limit unfinished")
+        return found
+
+    def _require_shortlist(self) -> None:
+        if not self._searcher.shortlist:
+            raise UserError(
+                f"{self.folder} has no shortlist, which tfm train counts from its pairs; "
+                "leave out --shortlist, or train a new run from it with --init"
+            )
 
     def _score_from(self, first: int, lines: list[Any], batch_size: int, prefix: str | None) -> list[Score]:
         pairs = {
@@ -255,7 +302,7 @@ class Translator(Model):
         seen: list[Hypotheses] = []
         search = jax.jit(partial(self._searcher._plain, config=config, watch=seen.append))
         limits = np.array([self._searcher._limit(len(source))], np.int32)
-        found = search(self.params, padded(source, self.module.config.max_length), limits)
+        found = search(self.params, Queue(padded(source, self.module.config.max_length), limits))
         jax.effects_barrier()
         batches = [Hypotheses(*(np.asarray(x)[0] for x in batch)) for batch in (*seen, found)]
         log_probs = {

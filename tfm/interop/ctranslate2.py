@@ -1,11 +1,13 @@
 """A translator as a CTranslate2 model, written through that library's own specifications."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
+from tfm.data.datasets.shortlist import NONE, Shortlist
 from tfm.data.tokenizers.protocol import TranslatorTokenizer, never_written
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.interop.limits import differences, own_parts
@@ -26,7 +28,9 @@ def obstacles(config: Seq2SeqConfig, overrides: Mapping[str, Any]) -> list[str]:
     )
 
 
-def write(out: Path, config: Seq2SeqConfig, params: Params, tokenizer: TranslatorTokenizer) -> None:
+def write(
+    out: Path, config: Seq2SeqConfig, params: Params, tokenizer: TranslatorTokenizer, shortlist: Shortlist | None
+) -> None:
     extras.require("ctranslate2", "ctranslate2", "--format ctranslate2")
     from ctranslate2 import specs
 
@@ -71,6 +75,21 @@ def write(out: Path, config: Seq2SeqConfig, params: Params, tokenizer: Translato
     with new_folder(out, last="model.bin") as folder:
         model.save(str(folder))
         tokenizer.save(folder)
+        if shortlist:
+            (folder / "vmap.txt").write_bytes("".join(_vocabulary_map(shortlist, pieces, never)).encode())
+
+
+def _vocabulary_map(shortlist: Shortlist, pieces: list[str], never: np.ndarray) -> Iterator[str]:
+    """A line is a source piece, a tab, and its candidates. The one with no source piece is for every source."""
+    can_be_spelled = np.array([not re.search("[ \t\r\n]", piece) for piece in pieces])
+
+    def line(source: str, ids: np.ndarray) -> str:
+        ids = ids[(ids != NONE) & can_be_spelled[ids] & ~never[ids]]
+        return f"{source}\t{' '.join(pieces[id] for id in ids)}\n"
+
+    yield line("", shortlist.common)
+    for id in np.flatnonzero(can_be_spelled):
+        yield line(pieces[id], np.r_[id, shortlist.likely[id]])
 
 
 def _positions(config: Seq2SeqConfig, embedding: Params) -> np.ndarray:

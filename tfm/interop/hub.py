@@ -17,6 +17,8 @@ def find(model: PathLike, revision: str | None = None) -> Path:
     if as_path(model).is_dir():
         if (as_path(model) / "shared_vocabulary.json").exists():
             raise UserError(f"{model} is an export that only CTranslate2 runs; give the run folder that it came from")
+        if (as_path(model) / "model.onnx").exists() and not (as_path(model) / CONFIG).exists():
+            raise UserError(f"{model} is an export for ONNX Runtime; give the model that it came from")
         return as_path(model)
     name, missing = str(model), f"there is no folder {model}"
     if (

@@ -131,12 +131,10 @@ def write(out: Path, model: Published, overrides: Mapping[str, Any]) -> None:
     elif isinstance(layout, bert.BertLayout):
         start, end = tokenizer.cls_id, tokenizer.sep_id
         fields |= {"bos_token_id": start, "cls_token_id": start, "eos_token_id": end, "sep_token_id": end}
-        options["model_input_names"] = ["input_ids", *["token_type_ids"] * (config.types > 1), "attention_mask"]
+        options |= encoder_tokenizer_options(model)
         if head and head.kind in SUFFIXES:
             tensors |= layout.write_params(head.params, layout.head_names(head.kind), fields)
             fields |= head.fields() | {"architectures": [layout.stem + SUFFIXES[head.kind]]}
-        if head and head.kind == "token":  # each word was read after a space
-            options["add_prefix_space"] = True
 
     with new_folder(out, last=CONFIG) as folder:
         for name, content in files.items():
@@ -145,6 +143,14 @@ def write(out: Path, model: Published, overrides: Mapping[str, Any]) -> None:
         tokenizer.save(folder, **options)
         if head and head.kind == "vector":
             sentence_transformers.write_modules(folder, head, config.width)
+
+
+def encoder_tokenizer_options(model: Published) -> Fields:
+    type_ids = ["token_type_ids"] if model.config.types > 1 else []
+    options: Fields = {"model_input_names": ["input_ids", *type_ids, "attention_mask"]}
+    if model.head and model.head.kind == "token":  # each word was read after a space
+        options["add_prefix_space"] = True
+    return options
 
 
 def _kept(layout: Layout, params: Params, head: PublishedHead | None) -> Params:

@@ -96,6 +96,10 @@ class Seq2Seq(nn.Module):
         logits = self.output.logits(self._scaled(states))
         return logits if self.bias is None else logits + self.bias
 
+    def output_layer(self, ids: Int[Array, "*batch"]) -> tuple[Float[Array, "*batch width"], Float[Array, "*batch"]]:
+        """The vector and the bias that make each of these tokens' logit from a state."""
+        return self._scaled(self.output.table[ids]), jnp.zeros(ids.shape) if self.bias is None else self.bias[ids]
+
     def _scaled(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
         return states / math.sqrt(self.config.width) if self.config.scale_logits else states
 
@@ -113,8 +117,11 @@ class Seq2Seq(nn.Module):
         self, target: Tokens, cache: Cache, memory: Memory
     ) -> tuple[Float[Array, "batch new vocab"], list[KeyValues]]:
         """A step of decoding: the logits after each new token, and the cache's keys and values with theirs added."""
-        states, key_values = self.decoder(self.embedding(target), target, None, memory, cache)
+        states, key_values = self.read_states(target, cache, memory)
         return self.logits(states), key_values
+
+    def read_states(self, target: Tokens, cache: Cache, memory: Memory) -> tuple[States, list[KeyValues]]:
+        return self.decoder(self.embedding(target), target, None, memory, cache)
 
 
 def init_seq2seq(module: Seq2Seq, key: Array) -> Any:

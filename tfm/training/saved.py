@@ -1,5 +1,8 @@
 """The folder of a saved model: a run's config.json and tokenizer, with one file of weights in place of checkpoints."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -13,13 +16,16 @@ from tfm.training.run import Run, Settings
 FOLDER, FILE = "weights", "params.safetensors"
 
 
-def write_saved(out: Path, settings: Settings, tokenizer: Tokenizer, params: Params) -> None:
+def write_saved(
+    out: Path, settings: Settings, tokenizer: Tokenizer, params: Params, extras: Iterable[Any] = ()
+) -> None:
     tensors = {path: np.array(x, order="C") for path, x in flatten_dict(params, sep="/").items()}
     with new_folder(out, last="config.json") as folder:
         (folder / FOLDER).mkdir()
         (folder / FOLDER / FILE).write_bytes(safetensors.numpy.save(tensors))
         checksums.write_manifest(folder / FOLDER)
-        tokenizer.save(folder)
+        for part in tokenizer, *extras:
+            part.save(folder)
         Run(folder).write_settings(settings | {"saved": True, "inputs": {"tokenizer": tokenizer.digest}})
 
 

@@ -11,11 +11,13 @@ SHORTEST = 16
 SMALL_BATCH = 4
 
 
-def by_length(sequences: Sequence[Sequence[int]], max_length: int) -> defaultdict[int, list[int]]:
+def by_length(
+    sequences: Sequence[Sequence[int]], max_length: int, shortest: int = SHORTEST
+) -> defaultdict[int, list[int]]:
     """The indices of the sequences, shortest first, under the power of two that each is padded to."""
     buckets = defaultdict(list)
     for index in sorted(range(len(sequences)), key=lambda index: len(sequences[index])):
-        buckets[min(max(SHORTEST, power_of_two(len(sequences[index]))), max_length)].append(index)
+        buckets[min(max(shortest, power_of_two(len(sequences[index]))), max_length)].append(index)
     return buckets
 
 

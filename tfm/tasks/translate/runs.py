@@ -6,6 +6,7 @@ from functools import partial
 
 from tfm.data.datasets.bitext import PairRows, survey
 from tfm.data.datasets.noise import Noise
+from tfm.data.datasets.shortlist import Shortlist
 from tfm.data.readers.pairs import Pair
 from tfm.data.readers.tfds import TfdsPairs
 from tfm.data.tokenizers.kinds import ForTranslators
@@ -71,6 +72,7 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
 
     def save_files(folder: Path) -> None:
         tokenizer.save(folder)
+        Shortlist.of_pairs(rows.sources, rows.targets, setup.model.vocab_size).save(folder)
         for name, lines in zip(("source", "target"), zip(*valid.sample, strict=True), strict=True):
             (folder / f"valid.{name}").write_bytes("".join(line.replace("\n", " ") + "\n" for line in lines).encode())
 
