@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraint
 # The tests spend their time compiling, on one core each.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-slow test-all check bench notebooks test-gpu bench-gpu gpu-report
+.PHONY: install demo test test-slow test-all check bench race notebooks test-gpu bench-gpu gpu-report
 
 install: .venv/installed
 
@@ -28,6 +28,12 @@ install: .venv/installed
 .venv/cuda/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv/cuda
 	.venv/cuda/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[cuda]'
+	touch $@
+
+# Apart, since Eole pins libraries that tfm uses too. It imports aiohttp without asking for it.
+.venv/eole/installed:
+	$(PYTHON) -m venv .venv/eole
+	.venv/eole/bin/python -m pip install --quiet eole==0.6.4 torch==2.13.0 aiohttp
 	touch $@
 
 demo: .venv/demo
@@ -54,6 +60,9 @@ notebooks: install
 
 bench: .venv/peers
 	$(BIN)/python -m benchmarks.compare --data '$(DATA)' $(if $(REPORT),--report '$(REPORT)') $(JOBS)
+
+race: .venv/peers .venv/eole/installed
+	EOLE=.venv/eole/bin/eole $(BIN)/python -m benchmarks.race --data '$(DATA)' $(RACES)
 
 # These install nothing: PYTHON has JAX for its accelerator, this project's dependencies, and pytest or the peers.
 test-gpu:

@@ -20,6 +20,7 @@ from tfm.tokens import Tokens
 peers = torch_setups
 STEPS = 3
 OPTIONS = CLASSIC | {"vocab_size": 30_522, "batch_tokens": 4096, "dropout": 0.1, "optimizer": "adamw"}
+OPTIONS |= {"mask_rate": 0.15, "head_start": False}
 
 
 def make(side: str, data: Path, scratch: Path):

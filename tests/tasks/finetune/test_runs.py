@@ -105,6 +105,7 @@ def test_question_answering_learns_to_answer_and_to_abstain(encoder):
     assert model.evaluate(rows)["exact_match"] > 95
     found = model.predict(["pine\tred ELM ant", "pine\tant fog red"])
     assert [(record["answer"], record["start"]) for record in found] == [("ELM", 4), ("", 0)]
+    assert_same(*(one.params["params"]["embedding"]["table"] for one in (model, encoder)))
 
 
 @pytest.mark.parametrize("options", [{}, {"positions": "rope", "norm": "pre"}, {"positions": "alibi"}])

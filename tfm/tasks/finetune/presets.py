@@ -28,7 +28,9 @@ RECIPES = {
 # A head that is asked about each token gets a steadier gradient, which takes a multiple of the rate.
 RATE_FACTORS = {"token": 2}
 TINY_RATE_FACTORS = {"token": 4, "span": 2}  # the one size at which they were tuned
-TINY_EPOCHS = {"span": 5}  # it is slow to learn to match a question with its context
+# A tiny BERT is slow to learn to match a question with its context. With its token embeddings free, it would learn the
+# contexts by heart first.
+TINY_ANSWERING = {"epochs": 4, "trainable": "^(?!embedding/table)"}
 DROPOUT = 0.1
 HEAD_ALONE_RATE = 3e-3
 # A small file gets more epochs, up to this many, so that it makes this many steps; half as many for tagging.
@@ -47,8 +49,7 @@ def fitted(
 ) -> TrainingConfig:
     """The recipe of this size, made to suit the data, under the options that the user gave."""
     enough = ENOUGH_STEPS / 2 if head == "token" else ENOUGH_STEPS
-    least = TINY_EPOCHS.get(head, EPOCHS) if size == "tiny" else EPOCHS
-    epochs = max(least, min(MOST_EPOCHS, enough / steps_per_epoch))
+    epochs = max(recipe.epochs or EPOCHS, min(MOST_EPOCHS, enough / steps_per_epoch))
     rate = recipe.learning_rate * (TINY_RATE_FACTORS if size == "tiny" else RATE_FACTORS).get(head, 1)
     config = recipe.updated({"epochs": epochs, "learning_rate": HEAD_ALONE_RATE if frozen else rate})
     config = config.updated(given)

@@ -92,7 +92,10 @@ def prepare(
     else:
         sizes: dict[str, Any] = {"batch_tokens": tokens, "dtype": setup.training.dtype} | given
         steps = steps_per_epoch(rows, sizes["batch_tokens"])
-        setup.training = presets.fitted(preset, recipes[preset].training, steps, sizes, options.freeze, kind.head)
+        recipe = recipes[preset].training
+        if preset == "tiny" and kind.head == "span" and isinstance(start.module, Bert) and not options.from_scratch:
+            recipe = recipe.updated(presets.TINY_ANSWERING)
+        setup.training = presets.fitted(preset, recipe, steps, sizes, options.freeze, kind.head)
     settings = setup.settings(start.tokenizer, digest, digest_examples(valid_examples))
     settings |= {"backbone": backbone, "facts": metadata, "limits": {"length": length}}
 

@@ -15,6 +15,7 @@ class PretrainingConfig(Config):
     mask_rate: float = option(PAPER_RATE, "The share of tokens to predict.", above=0, below=1)
     whole_word: bool = option(False, "Mask all the pieces of a word together.")
     nsp: bool = option(True, "Also predict whether text B follows text A.")
+    head_start: bool = option(False, "Start each token's embedding from counts of its neighbours in the text.")
     lowercase: bool = option(True, "Train a vocabulary without letter case and accents.")
     valid_size: int = option(256, "The most rows to validate on.", least=1)
 
@@ -31,7 +32,7 @@ def _quick(name: str, steps: int, batch_tokens: int, rate: float) -> Preset[Bert
         eval_every=500,
         best_metric="mlm_loss",
     )
-    return Preset(BertConfig.preset(name), training, PretrainingConfig())
+    return Preset(BertConfig.preset(name), training, PretrainingConfig(mask_rate=0.3, head_start=True))
 
 
 def _paper(name: str) -> Preset[BertConfig, PretrainingConfig]:
@@ -72,7 +73,7 @@ def _modern() -> Preset[BertConfig, PretrainingConfig]:
 
 
 PRESETS = {
-    "tiny": _quick("tiny", 1000, 4096, 4e-3),
+    "tiny": _quick("tiny", 2000, 2048, 3e-3),
     "mini": _quick("mini", 10_000, 8192, 2e-3),
     "small": _quick("small", 50_000, 32_768, 1e-3),
     "base": _paper("base"),

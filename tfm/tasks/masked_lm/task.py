@@ -1,16 +1,19 @@
 """Masked LM and next-sentence prediction, as the training loop sees them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from tfm.data.datasets.counted_vectors import counted_vectors
 from tfm.data.datasets.masking import MaskedBatch, MaskedRows
 from tfm.inference.objectives import bert_scores, bert_sums, bert_weights
 from tfm.models.bert import Bert, init_bert, trained_heads
 from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.runtime.devices import Params
+from tfm.tasks.masked_lm.head_start import with_head_start
 from tfm.tasks.masked_lm.neighbours import neighbour_biases
 from tfm.training.evaluation import Sums
 from tfm.training.task import Measure, Task
@@ -22,6 +25,7 @@ class MaskedLMTask(Task):
     train: MaskedRows
     valid: MaskedRows
     nsp: bool
+    head_start: bool = False
 
     @property
     def row_flops(self) -> float:
@@ -45,7 +49,11 @@ class MaskedLMTask(Task):
                 for name, bias in zip(("query", "key"), biases, strict=True):
                     if "self_attention" in layer:
                         layer["self_attention"][name]["bias"] = jnp.asarray(bias)
-        return params
+        return with_head_start(params, config, self._vectors) if self.head_start else params
+
+    @cached_property
+    def _vectors(self) -> np.ndarray:
+        return counted_vectors(self.train.examples.corpus, self.module.config.width)
 
     def weights(self, batch: MaskedBatch) -> Sums:
         return bert_weights(batch)

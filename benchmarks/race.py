@@ -1,0 +1,144 @@
+"""Wall time from raw text to a fixed quality, against tuned peers.
+
+A run is a process of its own, with no cache, and its clock starts with the process. The clock stops while it validates.
+Rates fall to zero over a run, so a side's best time needs the right budget too. Each peer first gets its faster
+precision and the best of three rates. Then every side's budget is made longer or shorter, until it is the shortest
+that gets there.
+
+A race is a module with a `TITLE`, a `TARGET`, `reached(score)`, `ENTRANTS`, and `run(trial, data, scratch, clock)`.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from types import ModuleType
+
+from benchmarks.compare import OURS, PEER_ENVIRONMENT, cpu_name
+from benchmarks.racing import Clock, Entrant, Trial
+
+RACES = ["translation", "bert"]
+GROWTH, MOST_CHANGES = 1.25, 8  # of a budget
+STEPS_TO_TIME = 40  # for the choice of a precision
+Curve = list[tuple[float, float]]  # seconds, and the score
+
+
+class Track:
+    """Runs trials, and keeps them in a file, so that a race that is interrupted goes on."""
+
+    def __init__(self, name: str, data: Path, out: Path) -> None:
+        self.name, self.data, self.file = name, data, out / f"{name}.jsonl"
+        self.race = module_of(name)
+        records = map(json.loads, self.file.read_text().splitlines()) if self.file.exists() else ()
+        self.curves = {Trial(*record["trial"]): record["curve"] for record in records}
+
+    def curve(self, trial: Trial) -> Curve:
+        if trial not in self.curves:
+            print(f"{self.name}: {trial}", file=sys.stderr)
+            self.curves[trial] = self._run(trial)
+            with self.file.open("a") as file:
+                print(json.dumps({"trial": trial, "curve": self.curves[trial], "cpu": cpu_name()}), file=file)
+        return self.curves[trial]
+
+    def seconds(self, trial: Trial) -> float:
+        """To the target; infinite if it is not reached."""
+        return next((seconds for seconds, score in self.curve(trial) if self.race.reached(score)), float("inf"))
+
+    def best(self, side: str, entrant: Entrant) -> Trial:
+        precisions = ["default"] if side == OURS else peer_precisions()
+        short = [Trial(side, precision, entrant.rates[0], STEPS_TO_TIME) for precision in precisions]
+        precision = min(short, key=lambda x: self.curve(x)[-1][0]).precision if len(short) > 1 else precisions[0]
+        tried = [Trial(side, precision, rate, entrant.steps) for rate in entrant.rates]
+        trial = min(tried, key=self._rank)
+        got_there = self.seconds(trial) < float("inf")
+        for _ in range(MOST_CHANGES):
+            trial = trial._replace(steps=round(trial.steps / GROWTH if got_there else trial.steps * GROWTH))
+            tried.append(trial)
+            if (self.seconds(trial) < float("inf")) != got_there:
+                break
+        return min(reversed(tried), key=self.seconds)
+
+    def _rank(self, trial: Trial) -> tuple[float, float]:
+        """Of runs that arrive at the same validation, the best score leads: their times differ by chance alone."""
+        curve = self.curve(trial)
+        arrival = len(curve) if self.seconds(trial) < float("inf") else float("inf")
+        is_higher_better = self.race.reached(float("inf"))
+        return arrival, -curve[-1][1] if is_higher_better else curve[-1][1]
+
+    def _run(self, trial: Trial) -> Curve:
+        curve: Curve = []
+        with tempfile.TemporaryDirectory() as scratch:
+            own = {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/compiled"} if trial.side == OURS else PEER_ENVIRONMENT
+            serve = ["--serve", json.dumps(trial), scratch]
+            command = [sys.executable, "-m", "benchmarks.race", self.name, "--data", self.data, *serve]
+            started = time.perf_counter()
+            with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | own, process_group=0) as process:
+                try:
+                    for paused, score in map(json.loads, process.stdout):
+                        curve.append((time.perf_counter() - started - paused, score))
+                        if self.race.reached(score):
+                            return curve
+                    if process.wait() or not curve:
+                        sys.exit(f"{trial} failed")
+                finally:
+                    if process.poll() is None:
+                        os.killpg(process.pid, signal.SIGKILL)
+        return curve
+
+
+def module_of(name: str) -> ModuleType:
+    return importlib.import_module(f"benchmarks.race_{name}")
+
+
+def peer_precisions() -> list[str]:
+    from tfm.runtime.hardware import default_precision
+
+    return sorted({"float32", default_precision(training=True)})
+
+
+def draw(races: list[tuple[Track, list[Trial]]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((5 * len(races), 3.6), layout="constrained")
+    for axes, (track, trials) in zip(figure.subplots(1, len(races), squeeze=False)[0], races, strict=True):
+        for trial in trials:
+            seconds, scores = zip(*track.curve(trial), strict=True)
+            time_taken = f"{seconds[-1]:.0f} s" if track.race.reached(scores[-1]) else "not reached"
+            axes.plot(seconds, scores, marker="o", markersize=3, label=f"{trial.side}: {time_taken}")
+        axes.axhline(track.race.TARGET, color="grey", linestyle="--", linewidth=1)
+        axes.set(title=track.race.TITLE, xlabel="seconds from raw text", xlim=(0, None))
+        axes.legend()
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("races", nargs="*", default=RACES, help=f"any of {', '.join(RACES)}; both by default")
+    parser.add_argument("--data", type=Path, required=True, help="the folder of data sets that docs/results.md names")
+    parser.add_argument("--out", type=Path, default=Path("runs/race"), help="gets the trials and the picture")
+    parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.serve:
+        trial, scratch = Trial(*json.loads(arguments.serve[0])), Path(arguments.serve[1])
+        module_of(arguments.races[0]).run(trial, arguments.data, scratch, Clock())
+        return
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    races = []
+    for name in arguments.races:
+        track = Track(name, arguments.data.absolute(), arguments.out)
+        ours, *peers = trials = [track.best(*entrant) for entrant in track.race.ENTRANTS.items()]
+        sides = [trial._asdict() | {"seconds": track.seconds(trial)} for trial in trials]
+        ratio = min(map(track.seconds, peers)) / track.seconds(ours)
+        print(json.dumps({"race": name, "ratio": ratio, "sides": sides, "cpu": cpu_name()}), flush=True)
+        races.append((track, trials))
+    draw(races, arguments.out / "races.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""What the races share."""
+
+import json
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+VALIDATIONS = 8  # in a run
+
+
+class Entrant(NamedTuple):
+    rates: Sequence[float | None]  # None is the default
+    steps: int  # the first budget to try
+
+
+class Trial(NamedTuple):
+    side: str
+    precision: str
+    rate: float | None
+    steps: int
+
+    @property
+    def every(self) -> int:
+        """Steps between validations."""
+        return -(-self.steps // VALIDATIONS)
+
+
+class Clock:
+    """Tells the race each score, and how long all the validations have taken."""
+
+    def __init__(self) -> None:
+        self._paused, self._since = 0.0, time.perf_counter()
+
+    def pause(self) -> None:
+        self._since = time.perf_counter()
+
+    def report(self, score: float) -> None:
+        self._paused += time.perf_counter() - self._since
+        print(json.dumps([self._paused, score]), flush=True)
+
+
+def our_options(trial: Trial, clock: Clock, metric: str) -> dict:
+    """The default recipe. A line of training metrics comes just before each validation."""
+
+    def watch(record: dict) -> None:
+        if metric in record:
+            clock.report(record[metric])
+        else:
+            clock.pause()
+
+    every = dict.fromkeys(("log_every", "eval_every", "checkpoint_every"), trial.every)
+    return {"steps": trial.steps, "callbacks": [watch], **every}

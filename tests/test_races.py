@@ -1,0 +1,27 @@
+"""The rules of `make race`, on made-up curves."""
+
+import pytest
+
+from benchmarks import race_translation
+from benchmarks.race import Track
+from benchmarks.racing import Entrant
+from tfm.tasks.translate.presets import PRESETS
+
+
+@pytest.mark.parametrize(("first", "shortest"), [(400, 625), (1000, 640)])
+def test_a_peer_gets_its_best_rate_and_the_shortest_budget_that_arrives(first, shortest, tmp_path, monkeypatch):
+    def run(_, trial):
+        return [(trial.steps / 10, 33 * trial.steps / {1: 900, 2: 600, 4: 700}[trial.rate])]
+
+    monkeypatch.setattr(Track, "_run", run)
+    entrant = Entrant([1, 2, 4], first)
+    best = Track("translation", tmp_path, tmp_path).best("Eole", entrant)
+    assert (best.rate, best.steps) == (2, shortest)
+    monkeypatch.delattr(Track, "_run")
+    assert Track("translation", tmp_path, tmp_path).best("Eole", entrant) == best
+
+
+def test_the_peers_translator_is_of_our_size():
+    tiny = PRESETS["tiny"]
+    assert {name: getattr(tiny.model, name) for name in race_translation.TINY} == race_translation.TINY
+    assert tiny.training.batch_tokens == race_translation.BATCH_TOKENS
