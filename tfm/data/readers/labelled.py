@@ -10,7 +10,7 @@ import numpy as np
 from tfm.data.readers.columns import as_number, choose_columns, labelled_header
 from tfm.data.readers.delimited import usual_width
 from tfm.data.readers.examples import Columns, Example, from_python, sources, without_ignored
-from tfm.data.readers.headers import TOP_ROWS
+from tfm.data.readers.headers import TOP_ROWS, below_header
 from tfm.data.readers.label_lists import is_list
 from tfm.data.readers.tables import KEYS_LINE, ExtraCells, Row, Table
 from tfm.errors import UserError
@@ -109,17 +109,6 @@ def _earlier_names(rows: list[Row], asked: Columns, earlier: Layout | None) -> l
 
 def _filled(asked: Columns, columns: list[Any]) -> Columns:
     return asked._replace(text=asked.text or columns[:-1], label=columns[-1] if asked.label is None else asked.label)
-
-
-def below_header(table: Table, rows: list[Row], place: int) -> list[Row]:
-    body = [row for row in rows[place + 1 :] if row.cells != rows[place].cells]
-    if place:
-        say(f"{table}: skipped {counted(place, 'line')} above the header")
-    if repeats := len(rows) - place - 1 - len(body):
-        say(f"{table}: skipped {counted(repeats, 'repeat')} of the header")
-    if not body:
-        raise UserError(f"{table} has a header and no rows: the data is empty")
-    return body
 
 
 def _example(table: Table, row: Row, texts: list[int], label: int) -> Example:

@@ -4,10 +4,8 @@ import re
 from typing import Any
 
 from tfm.data.readers.columns import ID_NAME
-from tfm.data.readers.delimited import usual_width
 from tfm.data.readers.examples import Columns, Example, from_python, sources
-from tfm.data.readers.headers import find_header
-from tfm.data.readers.labelled import below_header
+from tfm.data.readers.headers import table_of_texts
 from tfm.data.readers.tables import ExtraCells, Row, Table, column_numbers, describe_columns
 from tfm.data.readers.text import require_short
 from tfm.errors import UserError
@@ -40,12 +38,7 @@ def read_minimal_pairs(data: Any, asked: Columns) -> list[Example]:
 
 
 def _read_table(table: Table, asked: Columns) -> list[Example]:
-    rows = [row for row in table if not row.blank]
-    if not rows:
-        raise UserError(f"{table} is empty")
-    place = find_header(rows, asked.text or (), asked.header, lambda row: sum(map(_is_name, row.cells)) > 1)
-    header, body = (None, rows) if place is None else (rows[place], below_header(table, rows, place))
-    width = max(usual_width(row.cells for row in rows)[0], len(header.cells) if header else 0)
+    header, body, width = table_of_texts(table, asked, _is_name)
     top = header or next((row for row in body if len(row.cells) >= width), body[0])
     names = [cell.casefold() for cell in header.cells] if header else [""] * width
     columns = column_numbers(table, top, asked.text or (), "--text-columns") or _choose(table, names, top, body)
