@@ -114,7 +114,7 @@ def test_gpt_scores_a_similarity_alike_both_ways_and_keeps_learning_its_language
     (unused,) = gpt.tokenizer.encode("~")
     before, after = (model.params["params"]["embedding"]["table"][unused] for model in (gpt, tuned))
     assert np.abs(after - before).max() > 0.003
-    with pytest.raises(tfm.UserError, match="holds a GPT, which transformers has no class for"):
+    with pytest.raises(tfm.UserError, match="holds a GPT, which cannot be exported with its head"):
         tuned.export(tmp_path / "out")
 
 
