@@ -15,6 +15,8 @@ from tfm.inference.network import make_network
 from tfm.inference.problems.kinds import PROBLEMS
 from tfm.models.bert import MODERN
 
+SLOWEST = [pytest.mark.slow, pytest.mark.slowest]
+
 
 def served(model, out):
     model.export(out, format="onnx")
@@ -65,7 +67,7 @@ def test_states_agree_at_any_size_and_with_padding_on_either_side(options, tmp_p
         assert_close(run(*jax.tree.map(cut, (tokens, type_ids)))[0], vectors[1:2], 1e-4)
 
 
-@pytest.mark.parametrize("name", [*ENCODERS, "sentences"])
+@pytest.mark.parametrize("name", [*(pytest.param(name, marks=SLOWEST) for name in ENCODERS), "sentences"])
 def test_the_first_output_is_what_embed_gives(name, tmp_path):
     model = tfm.load(FOLDER / name)
     texts = [model._problem.prepared(text) if name == "sentences" else text for text in TEXTS[:2]]
