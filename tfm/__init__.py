@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from tfm.inference.language_models import Generator
     from tfm.inference.predictor import Predictor
     from tfm.inference.pretrained import Pretrained
-    from tfm.inference.translator import Translation, Translator
+    from tfm.inference.translations import Translation
+    from tfm.inference.translator import Translator
     from tfm.inference.word_vectors import WordVectors
     from tfm.layers.attention import Mask, attend
     from tfm.layers.block import Block
@@ -61,7 +62,8 @@ _HOMES = {
     "inference.language_models": ("Generator",),
     "inference.predictor": ("Predictor",),
     "inference.pretrained": ("Pretrained",),
-    "inference.translator": ("Translation", "Translator"),
+    "inference.translations": ("Translation",),
+    "inference.translator": ("Translator",),
     "inference.word_vectors": ("WordVectors",),
     "layers.attention": ("Mask", "attend"),
     "layers.block": ("Block",),

@@ -1,10 +1,11 @@
 import math
 
 import numpy as np
+import pytest
 
 from tests.toy import assert_close
 from tfm.layers.positions import alibi, rotate, sinusoids
-from tfm.tasks.masked_lm.neighbours import neighbour_biases
+from tfm.tasks.first_heads import neighbour_biases
 
 
 def test_sinusoids_are_the_papers_formula_far_along_too():
@@ -26,9 +27,10 @@ def test_alibi_slopes_halve_over_eight_heads():
     assert_close(bias[0, :, 0], np.outer(0.5 ** np.arange(1, 9), [-3, 0, -1]))
 
 
-def test_neighbour_biases_aim_half_the_heads_at_their_offsets():
-    positions = np.arange(64)[None]
-    q, k = (rotate(np.tile(bias.reshape(8, 32), (1, 64, 1, 1)), positions, 64) for bias in neighbour_biases(8, 32))
+@pytest.mark.parametrize(("causal", "keys"), [(False, [31, 29, 32, 28]), (True, [29, 28, 27, 26])])
+def test_neighbour_biases_aim_half_the_heads_at_their_offsets(causal, keys):
+    positions, biases = np.arange(64)[None], neighbour_biases(8, 32, causal)
+    q, k = (rotate(np.tile(bias.reshape(8, 32), (1, 64, 1, 1)), positions, 64) for bias in biases)
     scores = np.einsum("hd,khd->hk", q[0, 30], k[0])
-    assert scores[:4].argmax(axis=1).tolist() == [31, 29, 32, 28]
+    assert scores[:4].argmax(axis=1).tolist() == keys
     assert not scores[4:].any()

@@ -1,12 +1,18 @@
+import json
+
 import jax
 import numpy as np
 import pytest
 
 import tfm
-from tests.toy import assert_close
-from tfm.data.datasets.counted_vectors import vectors_of
+from tests.toy import QUICK, assert_close, flags, toy_pairs
+from tfm.data.datasets import alignment
+from tfm.data.datasets.counted_vectors import shared_vectors, vectors_of
+from tfm.data.datasets.store import Sequences, SequenceWriter
 from tfm.models.bert import init_bert
+from tfm.models.seq2seq import init_seq2seq
 from tfm.tasks.masked_lm.head_start import with_head_start
+from tfm.tasks.translate import head_start as translator_start
 
 
 def cycling_text(classes, size, count=20_000):
@@ -53,3 +59,53 @@ def test_half_the_heads_start_by_finding_another_copy_of_their_token():
 
     on_the_copy = np.diagonal(weights(jax.random.key(0)), 20, axis1=1, axis2=2).mean(axis=1)
     assert on_the_copy[2:].min() > 0.15 > 0.05 > on_the_copy[:2].max()
+
+
+def sides(folder, pairs):
+    for name, sequences in zip(("source", "target"), zip(*pairs, strict=True), strict=True):
+        with SequenceWriter(folder / name) as writer:
+            writer.extend(sequences)
+    return Sequences(folder / "source"), Sequences(folder / "target")
+
+
+def shuffled_pairs(count):
+    """Piece n of the source is piece n + 20 of the target, in any order. Piece 40 ends both."""
+    rng = np.random.default_rng(0)
+    sources = [rng.choice(20, rng.integers(1, 8), replace=False) for _ in range(count)]
+    return [([*source, 40], [*rng.permutation(source) + 20, 40]) for source in sources]
+
+
+@pytest.mark.parametrize("most_links", [2**23, 3000])
+def test_each_piece_is_linked_to_its_translation_both_ways(most_links, tmp_path, monkeypatch):
+    monkeypatch.setattr(alignment, "MOST_LINKS", most_links)
+    table = alignment.translation_table(*sides(tmp_path, shuffled_pairs(400)), 42).toarray()
+    assert table[np.arange(41), [*range(20, 40), *range(20), 40]].min() > 0.9
+    assert not table[41].any()
+
+
+def test_a_piece_starts_nearest_to_its_translation(tmp_path):
+    vectors = shared_vectors(*sides(tmp_path, shuffled_pairs(400)), 42, 32)
+    np.testing.assert_allclose(np.square(vectors).mean(axis=1), 1, atol=1e-4)
+    assert np.argsort(-vectors[:20] @ vectors.T)[:, 1].tolist() == list(range(20, 40))
+
+
+def test_an_untrained_translator_favours_the_translations_of_its_source(tmp_path):
+    config = tfm.Seq2SeqConfig.preset("tiny").updated({"vocab_size": 42, "layers": 1})
+    module, vectors = tfm.Seq2Seq(config), shared_vectors(*sides(tmp_path, shuffled_pairs(400)), 42, 128)
+
+    @jax.jit
+    def logits(key):
+        params = translator_start.with_head_start(init_seq2seq(module, key), config, vectors)
+        return module.apply(params, tfm.Tokens.pad([[n] for n in range(20)]), tfm.Tokens.pad([[41]] * 20))
+
+    assert logits(jax.random.key(0))[:, 0, 20:40].argmax(axis=1).tolist() == list(range(20))
+
+
+def test_a_dry_run_counts_nothing(tmp_path, monkeypatch, command):
+    monkeypatch.delattr("tfm.tasks.translate.task.shared_vectors")
+    (tmp_path / "pairs.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in toy_pairs(100)), encoding="utf-8")
+    status, out, _ = command(
+        "train", "--pairs", tmp_path / "pairs.tsv", *flags(QUICK), "--out", tmp_path / "run", "--dry-run"
+    )
+    assert status == 0
+    assert json.loads(out)["fits"]

@@ -7,8 +7,10 @@ import pytest
 import sacrebleu
 
 import tfm
-from tests.toy import QUICK, WORDS, records, toy_pairs
+from tests.toy import QUICK, WORDS, assert_same, records, toy_pairs
 from tfm.metrics.translation import score
+from tfm.tasks.request import Request
+from tfm.tasks.translate.runs import prepare
 
 UNSEEN = sorted(set(toy_pairs(100, seed=1)) - set(toy_pairs(1500)))
 
@@ -122,3 +124,19 @@ def test_int8_gives_nearly_the_same_translations_and_odds(translator, command, m
     gaps = [abs(a["score"] - b.score) for a, (b,) in zip(rounded, exact, strict=True) if a["text"] == b.text]
     assert len(gaps) > 0.9 * len(lines)
     assert 1e-4 < max(gaps) < 0.05
+
+
+def test_word_dropout_hides_its_share_of_what_training_reads_and_none_of_the_labels(tmp_path, monkeypatch):
+    job = prepare(toy_pairs(400), None, Request(tmp_path, options=QUICK | {"word_dropout": 0.25}))
+    batch, seen = job.task.train.batch(np.arange(32), np.arange(32, dtype=np.uint32)), []
+    monkeypatch.setattr(
+        tfm.Seq2Seq, "loss", lambda _, source, target, labels, *rest: seen.append((source.ids, target.ids, labels))
+    )
+    for training in True, False:
+        job.task.sums({}, batch, training)
+    given = batch.source.ids, batch.target.ids, batch.labels
+    assert_same(seen[1], given)
+    assert [np.mean(ids != whole) for ids, whole in zip(seen[0], given, strict=True)] == pytest.approx(
+        [0.25, 0.25, 0], abs=0.04
+    )
+    assert job.task.translator.tokenizer.pieces(np.unique(seen[0][0][seen[0][0] != given[0]])) == ["<unk>"]

@@ -22,6 +22,7 @@ from tfm.decoding.pool import Likeliest, Reading, likeliest, pooled_search
 from tfm.decoding.search import CUT, Hypotheses, Search, Stop, beam_search
 from tfm.decoding.shortlisted import Shortlisted
 from tfm.errors import UserError
+from tfm.inference.attention import padded
 from tfm.inference.batching import ByRows
 from tfm.inference.overrides import overrides_of
 from tfm.kernels.choice import for_inference
@@ -123,6 +124,14 @@ class Searcher:
                 if hypotheses.lengths[0] == CUT:
                     waiting[min(2 * length, longest)].append(index)
         return [found[index] for index in range(len(sources))]
+
+    def watched(self, params: Params, source: list[int], config: SearchConfig) -> list[Hypotheses]:
+        """The hypotheses of each step of one source's search, and then its result."""
+        seen: list[Hypotheses] = []
+        queue = self._queue([source], padded(source, self.module.config.max_length).ids.shape[1], config)
+        found = jax.jit(partial(self._plain, config=config, watch=seen.append))(params, queue)
+        jax.effects_barrier()
+        return [Hypotheses(*(np.asarray(x)[0] for x in batch)) for batch in (*seen, found)]
 
     def _queued(
         self,

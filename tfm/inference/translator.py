@@ -1,9 +1,6 @@
 """A trained translator: text in, text out."""
 
-import math
-import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -18,14 +15,15 @@ from tfm.data.readers.pairs import located, open_pairs
 from tfm.data.readers.text import as_lines
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.data.tokenizers.sentence_piece import SentencePiece
-from tfm.decoding.search import Hypotheses, Stop
+from tfm.decoding.search import Stop
 from tfm.errors import UserError
-from tfm.inference.attention import encode, padded, require_length, translation_attention
+from tfm.inference.attention import encode, require_length, translation_attention
 from tfm.inference.model import Model
 from tfm.inference.own_block import check_decoding
 from tfm.inference.predictions import require_writable, write_predictions
 from tfm.inference.scoring import Score, as_score, score_translations
-from tfm.inference.searcher import Limits, Queue, SearchConfig, Searcher
+from tfm.inference.searcher import Limits, SearchConfig, Searcher
+from tfm.inference.translations import Translation, best_ids, translations_of
 from tfm.interop import ctranslate2
 from tfm.metrics.translation import score, sentence_chrf
 from tfm.models.seq2seq import Seq2Seq, init_seq2seq
@@ -35,21 +33,8 @@ from tfm.runtime.paths import PathLike, as_path
 from tfm.training.run import Checkpoint, Run
 from tfm.viz.attention import Attention
 
-# Byte pieces can spell anything, but a translation is one line, and safe to print.
-_NOT_IN_A_LINE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-_BROKEN = "the model gives no finite probabilities; its weights are broken"
 # Target tokens for each source token, when the training pairs are not known. A translation may have twice as many.
 PUBLISHED_RATIO = 1.25
-
-
-@dataclass(frozen=True)
-class Translation:
-    text: str
-    score: float  # what the search ranks by: log-probability / length ** length_penalty
-    confidence: float  # the geometric mean of `probabilities`
-    tokens: list[str]
-    probabilities: list[float]
-    finished: bool  # False if the length limit came before </s>
 
 
 class Translator(Model):
@@ -295,24 +280,19 @@ class Translator(Model):
             require_length(ids, self.module.config.max_length, "target")
             return source, ids
         (found,) = self._searcher(self.params, [source], SearchConfig())
-        return source, list(_best(found))
+        return source, list(best_ids(found))
 
     def _explore(self, source: list[int], config: SearchConfig) -> tuple[dict[tuple[int, ...], float], tuple[int, ...]]:
         """The log-probability of each hypothesis that the search keeps at any step, and the one that it returns."""
-        seen: list[Hypotheses] = []
-        search = jax.jit(partial(self._searcher._plain, config=config, watch=seen.append))
-        limits = np.array([self._searcher._limit(len(source))], np.int32)
-        found = search(self.params, Queue(padded(source, self.module.config.max_length), limits))
-        jax.effects_barrier()
-        batches = [Hypotheses(*(np.asarray(x)[0] for x in batch)) for batch in (*seen, found)]
+        steps = self._searcher.watched(self.params, source, config)
         log_probs = {
-            tuple(ids[:length].tolist()): float(steps[:length].sum())
-            for batch in batches
-            for ids, steps, longest, score, _ in zip(*batch, strict=True)
+            tuple(ids[:length].tolist()): float(each[:length].sum())
+            for hypotheses in steps
+            for ids, each, longest, score, _ in zip(*hypotheses, strict=True)
             for length in range(1, longest + 1)
             if np.isfinite(score)
         }
-        return log_probs, _best(batches[-1])
+        return log_probs, best_ids(steps[-1])
 
     def _greedy(self, params: Params, lines: Sequence[str]) -> list[str]:
         """With other weights, and with no warnings: a model in training often fails to finish."""
@@ -341,28 +321,7 @@ class Translator(Model):
     ) -> list[list[Translation]]:
         sources = [[*prefix, *ids, self.tokenizer.end_id] for parts in lines for ids in parts]
         found = iter(self._searcher(params, sources, config))
-        results = []
-        for parts in lines:
-            hypotheses = [next(found) for _ in parts]
-            ranks = [rank for rank in range(config.n_best) if all(np.isfinite(h.scores[rank]) for h in hypotheses)]
-            if not ranks:
-                raise UserError(_BROKEN)
-            results.append([self._joined(hypotheses, rank, config) for rank in ranks])
-        return results
-
-    def _joined(self, parts: list[Hypotheses], rank: int, config: SearchConfig) -> Translation:
-        """The hypothesis of this rank in each part of a line, as one translation."""
-        ids = [part.ids[rank, : part.lengths[rank]].tolist() for part in parts]
-        log_probs = [value for part in parts for value in part.log_probs[rank, : part.lengths[rank]].tolist()]
-        length = max(len(log_probs), 1)
-        return Translation(
-            text=sentences.join([_NOT_IN_A_LINE.sub(" ", self.tokenizer.decode(part)).strip() for part in ids]),
-            score=sum(log_probs) / length**config.length_penalty,
-            confidence=math.exp(sum(log_probs) / length),
-            tokens=[piece for part in ids for piece in self.tokenizer.pieces(part)],
-            probabilities=[math.exp(value) for value in log_probs],
-            finished=all(part.finished[rank] for part in parts),
-        )
+        return [translations_of([next(found) for _ in parts], self.tokenizer, config) for parts in lines]
 
 
 def prefix_ids(tokenizer: TranslatorTokenizer, prefix: str | None, length: int) -> list[int]:
@@ -387,11 +346,3 @@ def _review(file: str, line: int, pair: tuple[str, str], found: Translation) -> 
     answers = {"expected": reference, "predicted": found.text, "score": found.confidence}
     quality = {"correct": found.text == reference, "chrf": sentence_chrf(found.text, reference)}
     return {"file": file, "line": line, "input": source} | answers | quality
-
-
-def _best(found: Hypotheses) -> tuple[int, ...]:
-    if not np.isfinite(found.scores[0]):
-        raise UserError(_BROKEN)
-    if not found.finished[0]:
-        warn("the translation reached the length limit unfinished")
-    return tuple(found.ids[0, : found.lengths[0]].tolist())

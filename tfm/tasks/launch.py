@@ -61,7 +61,7 @@ def dry_run(prepare: Callable[[Request], Job], request: Request, on: str | None)
     else:
         keep_compiled_programs()
     Run(request.out or "").require_usable(request.cache)
-    return prepare(_sorted(request)).dry_run()
+    return prepare(_sorted(request._replace(dry_run=True))).dry_run()
 
 
 def _sorted(request: Request) -> Request:

@@ -46,3 +46,4 @@ class Request(NamedTuple):
     checkpoint: Checkpoint | None = None  # of the model to start from
     hooks: Hooks = Hooks()
     repeated: Repeated | None = None
+    dry_run: bool = False

@@ -7,9 +7,10 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
+from tfm.data.datasets.alignment import translation_table
 from tfm.data.datasets.batches import spread
 from tfm.data.datasets.corpus import Corpus
-from tfm.data.datasets.store import cached
+from tfm.data.datasets.store import Sequences, cached
 from tfm.runtime.paths import Path
 
 MOST_TOKENS, STRETCH = 2**22, 2**10  # a larger corpus is sampled, in stretches that are evenly spread over it
@@ -17,6 +18,7 @@ FARTHER, FARTHER_WEIGHT = (2, 3, 4), 0.5  # the distances that are counted toget
 PRIOR_COUNT = 5  # makes a rare token's few neighbours count for less
 CONTEXT_POWER = 0.75  # and so does this for a rare neighbour
 ITERATIONS, SPARE_DIRECTIONS = 3, 10  # of the randomised SVD (Halko et al. 2011)
+NOISE, TRANSLATION_WEIGHT = 0.3, 1.5  # in a vector that two languages share, beside its own counts
 Vectors = Float[np.ndarray, "vocab width"]
 
 
@@ -24,9 +26,20 @@ def counted_vectors(corpus: Corpus, width: int) -> Vectors:
     """Each has features of variance 1, or is all zeros if its token was not met."""
 
     def build(folder: Path) -> None:
-        np.save(folder / "vectors.npy", vectors_of(_sample(corpus.tokens), len(corpus.counts), width))
+        np.save(folder / "vectors.npy", vectors_of(_sample(corpus.tokens, MOST_TOKENS), len(corpus.counts), width))
 
     return np.load(cached(corpus.cache, "vectors", [*corpus.key, width], build) / "vectors.npy")
+
+
+def shared_vectors(sources: Sequences, targets: Sequences, vocab_size: int, width: int) -> Vectors:
+    """For two languages: each piece's own vector, plus those of its translations. All have features of variance 1."""
+    samples = [_sample(side.values, MOST_TOKENS // 2).reshape(1, -1) for side in (sources, targets)]
+    counted = vectors_of(np.hstack(samples), vocab_size, width)
+    # Translations share this too, which tells each pair of them from the pairs that keep the same company.
+    noise = np.random.default_rng(0).standard_normal(counted.shape, np.float32)
+    own = _unit(counted + NOISE * noise)
+    translations = translation_table(sources, targets, vocab_size) @ own
+    return _unit(own + TRANSLATION_WEIGHT * translations).astype(np.float32)
 
 
 def vectors_of(stretches: Int[np.ndarray, "stretches length"], vocab_size: int, width: int) -> Vectors:
@@ -39,15 +52,18 @@ def vectors_of(stretches: Int[np.ndarray, "stretches length"], vocab_size: int, 
     vectors = np.zeros((vocab_size, width), np.float32)
     if is_met.sum() > 1:
         found = _reduced(sparse.diags_array(1 / lengths[is_met]) @ matrix[is_met], width)
-        found -= found.mean(axis=0)
-        vectors[is_met] = found / np.sqrt(np.square(found).mean(axis=1, keepdims=True) + 1e-12)
+        vectors[is_met] = _unit(found - found.mean(axis=0))
     return vectors
 
 
-def _sample(tokens: Int[np.ndarray, " tokens"]) -> Int[np.ndarray, "stretches length"]:
-    if len(tokens) <= MOST_TOKENS:
+def _unit(vectors: Vectors) -> Vectors:
+    return vectors / np.sqrt(np.square(vectors).mean(axis=1, keepdims=True) + 1e-12)
+
+
+def _sample(tokens: Int[np.ndarray, " tokens"], most: int) -> Int[np.ndarray, "stretches length"]:
+    if len(tokens) <= most:
         return tokens[None]
-    count = MOST_TOKENS // STRETCH
+    count = most // STRETCH
     return tokens[spread(np.arange(count), count, len(tokens))[:, None] + np.arange(STRETCH)]
 
 

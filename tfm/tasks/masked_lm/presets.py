@@ -6,6 +6,7 @@ from tfm.config import Config, option
 from tfm.data.datasets.masking import PAPER_RATE
 from tfm.models.bert import BertConfig
 from tfm.tasks.request import Preset
+from tfm.tasks.scaling import WARMUP_SHARE, batch_for, carried_rate
 from tfm.training.config import TrainingConfig
 
 
@@ -20,17 +21,26 @@ class PretrainingConfig(Config):
     valid_size: int = option(256, "The most rows to validate on.", least=1)
 
 
-def _quick(name: str, steps: int, batch_tokens: int, rate: float) -> Preset[BertConfig, PretrainingConfig]:
-    training = TrainingConfig(
+TINY_TOKENS, TINY_RATE = 4_096_000, 3e-3
+
+
+def _scaled(name: str, tokens: int) -> TrainingConfig:
+    """The steps, batch, rate and warm-up that follow from `tiny`'s, for a run of so many tokens."""
+    batch, tiny_batch = batch_for(tokens), batch_for(TINY_TOKENS)
+    steps, tiny_steps = tokens // batch, TINY_TOKENS // tiny_batch
+    models = BertConfig.preset("tiny"), BertConfig.preset(name)
+    return TrainingConfig(
         steps=steps,
-        batch_tokens=batch_tokens,
-        optimizer="muon",
-        learning_rate=rate,
-        warmup_steps=max(60, steps // 50),
-        decay_fraction=0.8,
-        weight_decay=0.05,
-        eval_every=500,
+        batch_tokens=batch,
+        learning_rate=carried_rate(TINY_RATE, *models, batch / tiny_batch, steps / tiny_steps),
+        warmup_steps=round(WARMUP_SHARE * steps),
         best_metric="mlm_loss",
+    )
+
+
+def _quick(name: str, tokens: int) -> Preset[BertConfig, PretrainingConfig]:
+    training = dataclasses.replace(
+        _scaled(name, tokens), optimizer="muon", decay_fraction=0.8, weight_decay=0.05, eval_every=500
     )
     return Preset(BertConfig.preset(name), training, PretrainingConfig(mask_rate=0.3, head_start=True))
 
@@ -55,27 +65,23 @@ def _paper(name: str) -> Preset[BertConfig, PretrainingConfig]:
 
 
 def _modern() -> Preset[BertConfig, PretrainingConfig]:
-    """The objective, optimizer and rate of Warner et al. 2024, for as many tokens as BERT had."""
-    training = TrainingConfig(
-        steps=250_000,
-        batch_tokens=512 * 1024,
-        learning_rate=8e-4,
-        warmup_steps=6000,
+    """The objective and optimizer of Warner et al. 2024, for as many tokens as BERT had."""
+    training = dataclasses.replace(
+        _scaled("modern", 1_000_000 * 256 * 512),
         decay_fraction=0.2,
         epsilon=1e-6,
         weight_decay=0.0125,
         log_every=100,
         eval_every=5000,
         checkpoint_every=1000,
-        best_metric="mlm_loss",
     )
     return Preset(BertConfig.preset("modern"), training, PretrainingConfig(mask_rate=0.3, nsp=False))
 
 
 PRESETS = {
-    "tiny": _quick("tiny", 2000, 2048, 3e-3),
-    "mini": _quick("mini", 10_000, 8192, 2e-3),
-    "small": _quick("small", 50_000, 32_768, 1e-3),
+    "tiny": _quick("tiny", TINY_TOKENS),
+    "mini": _quick("mini", 20 * TINY_TOKENS),
+    "small": _quick("small", 400 * TINY_TOKENS),
     "base": _paper("base"),
     "large": _paper("large"),
     "modern": _modern(),

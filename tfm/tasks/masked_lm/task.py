@@ -13,8 +13,8 @@ from tfm.inference.objectives import bert_scores, bert_sums, bert_weights
 from tfm.models.bert import Bert, init_bert, trained_heads
 from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.runtime.devices import Params
+from tfm.tasks.first_heads import aim_at_neighbours, can_aim_at_neighbours, sublayers
 from tfm.tasks.masked_lm.head_start import with_head_start
-from tfm.tasks.masked_lm.neighbours import neighbour_biases
 from tfm.training.evaluation import Sums
 from tfm.training.task import Measure, Task
 
@@ -42,13 +42,10 @@ class MaskedLMTask(Task):
         counts = self.train.examples.corpus.counts
         counts = np.pad(counts, (0, config.vocab_size - len(counts)))
         params["params"]["masked_lm"]["bias"] = jnp.asarray(np.log((counts + 1) / (counts + 1).mean()), jnp.float32)
-        if config.positions == "rope" and config.interleaved and config.biases:
+        if can_aim_at_neighbours(config):
             # From random weights, masked LM sits on a plateau until some heads find the neighbouring tokens.
-            biases = neighbour_biases(config.heads, config.head_width)
-            for layer in params["params"]["encoder"].values():
-                for name, bias in zip(("query", "key"), biases, strict=True):
-                    if "self_attention" in layer:
-                        layer["self_attention"][name]["bias"] = jnp.asarray(bias)
+            for attention in sublayers(params["params"]["encoder"], "self_attention"):
+                aim_at_neighbours(attention, config)
         return with_head_start(params, config, self._vectors) if self.head_start else params
 
     @cached_property

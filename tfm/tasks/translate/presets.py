@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from tfm.config import Config, option
 from tfm.models.seq2seq import Seq2SeqConfig
 from tfm.tasks.request import Preset
+from tfm.tasks.scaling import carried_rate
 from tfm.training.config import TrainingConfig
+
+TINY_RATE = 1e-2
 
 
 @dataclass(frozen=True, kw_only=True)
 class TranslationConfig(Config):
     label_smoothing: float = option(0.1, "The share of each label spread over the vocabulary.", least=0, below=1)
+    word_dropout: float = option(0.0, "The share of pieces that training reads as <unk>.", least=0, below=1)
+    head_start: bool = option(False, "Start each piece's embedding from counts of its neighbours and translations.")
     valid_size: int = option(1000, "The most source sentences to validate on, or to hold out.", least=1)
     clean: bool = option(False, "Drop duplicates, untranslated copies and pairs of very unequal length.")
     prefix: str | None = option(None, "Words to put before each source, which tell a T5 its task. The run keeps them.")
@@ -35,33 +40,25 @@ def _paper(name: str, steps: int) -> Preset[Seq2SeqConfig, TranslationConfig]:
     return Preset(model, training, TranslationConfig())
 
 
+def _quick(name: str, times: int) -> Preset[Seq2SeqConfig, TranslationConfig]:
+    """With so many `times` the epochs and the batch of `tiny`, and so with its number of steps."""
+    model = Seq2SeqConfig.preset(name)
+    training = TrainingConfig(
+        epochs=10 * times,
+        batch_tokens=2048 * times,
+        optimizer="muon",
+        learning_rate=carried_rate(TINY_RATE, Seq2SeqConfig.preset("tiny"), model, batch=times, steps=1),
+        warmup_steps=60,
+        decay_fraction=0.8,
+        weight_decay=0.1,
+        best_metric="bleu",
+    )
+    return Preset(model, training, TranslationConfig(head_start=True))
+
+
 PRESETS = {
-    "tiny": Preset(
-        Seq2SeqConfig.preset("tiny"),
-        TrainingConfig(
-            epochs=10,
-            optimizer="muon",
-            learning_rate=1e-2,
-            warmup_steps=60,
-            decay_fraction=0.8,
-            weight_decay=0.1,
-            best_metric="bleu",
-        ),
-        TranslationConfig(),
-    ),
-    "small": Preset(
-        Seq2SeqConfig.preset("small"),
-        TrainingConfig(
-            epochs=20,
-            batch_tokens=4096,
-            optimizer="muon",
-            learning_rate=5e-3,
-            decay_fraction=0.8,
-            weight_decay=0.1,
-            best_metric="bleu",
-        ),
-        TranslationConfig(),
-    ),
+    "tiny": _quick("tiny", 1),
+    "small": _quick("small", 2),
     "base": _paper("base", steps=100_000),
     "big": _paper("big", steps=300_000),
 }

@@ -68,7 +68,9 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
     plain = Seq2Seq(setup.model, default_precision(training=False), **request.overrides)
     translator = Translator(plain, None, tokenizer, limits, setup.run.folder, setup.preset)
     module = Seq2Seq(**setup.module_arguments(rows.row_tokens))
-    task = TranslationTask(module, setup.options.label_smoothing, rows, valid_rows, valid.sample, translator)
+    smoothing, word_dropout = setup.options.label_smoothing, setup.options.word_dropout
+    head_start = setup.options.head_start and setup.starts_afresh
+    task = TranslationTask(module, smoothing, word_dropout, rows, valid_rows, valid.sample, translator, head_start)
 
     def save_files(folder: Path) -> None:
         tokenizer.save(folder)

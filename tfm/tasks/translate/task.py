@@ -1,20 +1,24 @@
 """Translation as the training loop sees it."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from tfm.data.datasets.bitext import PairBatch, PairRows
+from tfm.data.datasets.counted_vectors import Vectors, shared_vectors
 from tfm.data.readers.pairs import Pair
 from tfm.inference.translator import Translator
 from tfm.layers.auxiliary import AUXILIARY, LOSSES, auxiliary_sums, auxiliary_weights
+from tfm.layers.dropout import Seeds, dropout
 from tfm.metrics.translation import score
 from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.models.seq2seq import Seq2Seq, init_seq2seq
 from tfm.runtime import cluster
 from tfm.runtime.devices import Params
+from tfm.tasks.translate.head_start import with_head_start
+from tfm.tokens import Tokens
 from tfm.training.evaluation import Sums
 from tfm.training.task import Measure, Task
 
@@ -26,10 +30,12 @@ OF_ENCODER, OF_DECODER = f"encoder_{AUXILIARY}", f"decoder_{AUXILIARY}"
 class TranslationTask(Task):
     module: Seq2Seq
     label_smoothing: float
+    word_dropout: float
     train: PairRows
     valid: PairRows
     valid_pairs: list[Pair]
     translator: Translator
+    head_start: bool = False
 
     @property
     def row_flops(self) -> float:
@@ -41,7 +47,13 @@ class TranslationTask(Task):
         return replace(self, module=self.module.clone(remat=True))
 
     def init(self, key: Array) -> Params:
-        return init_seq2seq(self.module, key)
+        params = init_seq2seq(self.module, key)
+        return with_head_start(params, self.module.config, self._vectors) if self.head_start else params
+
+    @cached_property
+    def _vectors(self) -> Vectors:
+        config = self.module.config
+        return shared_vectors(self.train.sources, self.train.targets, config.vocab_size, config.width)
 
     def weights(self, batch: PairBatch) -> Sums:
         weights = {"loss": jnp.sum(batch.target.segment_ids > 0)}
@@ -50,8 +62,10 @@ class TranslationTask(Task):
     def sums(self, params: Params, batch: PairBatch, training: bool) -> Sums:
         seeds = jnp.asarray(batch.seeds) if training else None
         smoothing = self.label_smoothing if training else 0.0
+        source = self._without_some_words(batch.source, seeds, "source words")
+        target = self._without_some_words(batch.target, seeds, "target words")
         model = self.module.bind(params, mutable=LOSSES)
-        sums = {"loss": model.loss(batch.source, batch.target, jnp.asarray(batch.labels), smoothing, seeds)}
+        sums = {"loss": model.loss(source, target, jnp.asarray(batch.labels), smoothing, seeds)}
         sums |= auxiliary_sums(model.encoder, batch.source, OF_ENCODER)
         sums |= auxiliary_sums(model.decoder, batch.target, OF_DECODER)
         return sums
@@ -60,3 +74,11 @@ class TranslationTask(Task):
         sources, references = zip(*self.valid_pairs, strict=True)
         scores = score(cluster.shared(partial(self.translator._greedy, params), sources), references)
         return {"loss": measure()["loss"], "bleu": scores["bleu"], "chrf": scores["chrf"]}
+
+    def _without_some_words(self, tokens: Tokens, seeds: Seeds | None, site: str) -> Tokens:
+        """Word dropout: the model reads <unk> for some pieces, and cannot lean on any one of them."""
+        if seeds is None or not self.word_dropout:
+            return tokens
+        (unknown_id,) = self.translator.tokenizer.ids_of("unknown")
+        is_kept = dropout(jnp.ones(tokens.ids.shape), self.word_dropout, seeds, (site,)) > 0
+        return tokens._replace(ids=jnp.where(is_kept, tokens.ids, unknown_id))

@@ -1,0 +1,84 @@
+"""First weights under which attention heads already do something useful: look at neighbours, or at like tokens."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float
+
+from tfm.layers.config import TransformerConfig
+from tfm.runtime.devices import Params
+
+SLOWEST = 0.05  # radians a position. Features that turn more slowly are left to match on content
+NEIGHBOUR_SCORE = 9  # that the biases alone give the wanted neighbour
+COPY_GAIN = 0.5  # of what a matching head passes on
+
+
+def sublayers(stack: Params, name: str) -> list[Params]:
+    """The weights of that sublayer in each block that has it. A user's own block may not."""
+    return [block[name] for block in stack.values() if isinstance(block, dict) and name in block]
+
+
+def can_aim_at_neighbours(config: TransformerConfig) -> bool:
+    return config.positions == "rope" and config.interleaved and config.biases
+
+
+def aim_at_neighbours(attention: Params, config: TransformerConfig, causal: bool = False) -> None:
+    """Half of the heads then look at the tokens 1, -1, 2, -2, ... places away, or if `causal`, -1, -2, ..."""
+    biases = neighbour_biases(config.heads, config.head_width, causal)
+    for name, bias in zip(("query", "key"), biases, strict=True):
+        attention[name]["bias"] = jnp.asarray(bias)
+
+
+def aim_at_like_tokens(
+    attention: Params,
+    heads: Bool[np.ndarray, " heads"],
+    features: Bool[np.ndarray, " head_width"],
+    score: float,
+    rng: np.random.Generator,
+) -> None:
+    """These `heads` then give a copy of their token this `score`, by these `features`, and pass on what they find.
+
+    That is, queries equal keys, and the output undoes the values (Trockman and Kolter 2023).
+    """
+    width = len(heads) * len(features)
+    (keys, values), _ = np.linalg.qr(rng.standard_normal((2, width, width), np.float32))
+    keys *= math.sqrt(score * math.sqrt(len(features)) / max(1, features.sum()))
+    values *= math.sqrt(COPY_GAIN)
+    copies = np.repeat(heads, len(features))
+    matches = copies & np.tile(features, len(heads))
+    kernels = {
+        "query": (matches, keys),
+        "key": (matches, keys),
+        "value": (copies, values),
+        "output": (copies[:, None], values.T),
+    }
+    for name, (chosen, kernel) in kernels.items():
+        attention[name]["kernel"] = jnp.where(chosen, kernel, attention[name]["kernel"])
+
+
+def neighbour_biases(
+    heads: int, head_width: int, causal: bool = False
+) -> tuple[Float[np.ndarray, " width"], Float[np.ndarray, " width"]]:
+    """Of the queries and the keys. A query's is its key's turned by the head's offset, so they line up there.
+
+    A pair of features is written as one complex number.
+    """
+    head = np.arange(heads)[:, None]
+    offsets = -(head + 1) if causal else (head // 2 + 1) * (-1) ** head
+    quick = quick_pairs(head_width)
+    keys = np.sqrt(NEIGHBOUR_SCORE * np.sqrt(head_width) / quick.sum()) * quick * neighbour_heads(heads)[:, None] + 0j
+    queries = keys * np.exp(1j * offsets * _speeds(head_width))
+    return queries.view(float).ravel().astype(np.float32), keys.view(float).ravel().astype(np.float32)
+
+
+def neighbour_heads(heads: int) -> Bool[np.ndarray, " heads"]:
+    return np.arange(heads) < (heads + 1) // 2
+
+
+def quick_pairs(head_width: int) -> Bool[np.ndarray, " pairs"]:
+    return _speeds(head_width) > SLOWEST
+
+
+def _speeds(head_width: int) -> Float[np.ndarray, " pairs"]:
+    return 10000 ** (-np.arange(0, head_width, 2) / head_width)
