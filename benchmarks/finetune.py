@@ -1,4 +1,4 @@
-"""Fine-tunes BERT-Tiny with default flags, and with PyTorch's usual recipe, on each data set in turn.
+"""Fine-tunes a BERT with default flags, and with PyTorch's usual recipe, on each data set in turn.
 
 A time is a whole process: imports, reading, compiling (with no cache), training and scoring. `tfm` picks its checkpoint
 on examples held out from the training file, so neither side sees the file that it is scored on.
@@ -41,22 +41,23 @@ def split_files(data: Path, scratch: Path) -> None:
         (scratch / f"squad.{name}.json").write_text(json.dumps({"data": part}))
 
 
-def serve(side: str, name: str, train: str, dev: str, out: str, seed: int, precision: str) -> None:
+def serve(side: str, name: str, train: str, dev: str, out: str, model: str, seed: int, precision: str) -> None:
     kind, metric, *_ = SETS[name]
     if side == "tfm":
         import tfm
 
-        scores = tfm.finetune(kind, MODEL, train, out=out, seed=seed).evaluate(dev)
+        scores = tfm.finetune(kind, model, train, out=out, seed=seed).evaluate(dev)
     else:
         from benchmarks.finetune_torch import train_and_score
 
-        scores = train_and_score(kind, MODEL, train, dev, seed, precision)
+        scores = train_and_score(kind, model, train, dev, seed, precision)
     print(json.dumps(scores[metric]))
 
 
 def measure(side: str, name: str, seed: int, arguments: argparse.Namespace, scratch: Path) -> dict:
     files = [scratch / file[1:] if file[0] == "*" else arguments.data / file for file in SETS[name][2:]]
     options = ["--data", arguments.data, "--seeds", str(seed), "--precision", arguments.precision]
+    options += ["--model", arguments.model]
     command = [
         sys.executable,
         "-m",
@@ -78,13 +79,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", default=list(SETS), help=f"any of {', '.join(SETS)}; all by default")
     parser.add_argument("--data", type=Path, required=True, help="the folder of data sets that docs/results.md names")
+    parser.add_argument("--model", default=MODEL, help="a run of ours goes with --sides tfm")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--sides", nargs="+", choices=("tfm", "torch"), default=["tfm", "torch"])
     parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32", help="PyTorch's")
     parser.add_argument("--serve", nargs=5, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
-        serve(*arguments.serve, arguments.seeds[0], arguments.precision)
+        serve(*arguments.serve, arguments.model, arguments.seeds[0], arguments.precision)
         return
     with tempfile.TemporaryDirectory() as scratch:
         split_files(arguments.data, Path(scratch))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.toy import assert_same, toy_pairs
 from tfm.data.datasets import packing
 from tfm.data.datasets.batches import evaluation_batches, training_batches
-from tfm.data.datasets.bitext import PairRows, survey
+from tfm.data.datasets.bitext import PairRows, survey_pairs
 from tfm.data.datasets.store import cached
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 
@@ -20,7 +20,7 @@ TOKENIZER = SentencePiece.train((text for pair in PAIRS for text in pair), 310)
 @pytest.fixture
 def rows(tmp_path, monkeypatch):
     monkeypatch.setattr(packing, "CHUNK", 128)
-    return PairRows(survey(PAIRS, 10), TOKENIZER, 32, tmp_path)
+    return PairRows(survey_pairs(PAIRS, 10), TOKENIZER, 32, tmp_path)
 
 
 def unpacked(batches):
@@ -65,14 +65,14 @@ def test_a_batch_depends_on_the_seed_and_step_alone(rows):
 
 def test_a_repeated_source_is_never_on_both_sides():
     pairs = [(form, f"{n} {form}") for n in range(200) for form in (f"Line {n}", f"line  {n}", f"Line {n}")]
-    corpus = survey(pairs, 1000, hold_out=True)
+    corpus = survey_pairs(pairs, 1000, hold_out=True)
     held, trained = ({source.split()[1] for source, _ in side} for side in (corpus.sample, corpus))
     assert (len(held), len(trained), len(held | trained)) == (10, 190, 200)
-    assert len(survey(pairs, 4, hold_out=True).sample) == 4
+    assert len(survey_pairs(pairs, 4, hold_out=True).sample) == 4
 
 
 def test_empty_and_long_pairs_are_counted(tmp_path, capsys):
-    corpus = survey([*PAIRS, ("", "猫"), ("cat", ""), ("cat " * 40, "猫")], 10)
+    corpus = survey_pairs([*PAIRS, ("", "猫"), ("cat", ""), ("cat " * 40, "猫")], 10)
     PairRows(corpus, TOKENIZER, 32, tmp_path).report("training", corpus.empty)
     report = capsys.readouterr().err
     for part in ("300 pairs", "0.00% unknown", "2 empty pairs", "1 pair too long for --max-length 32"):

@@ -12,7 +12,7 @@ from tests.toy import QUICK, SMALL, SMALL_KINDS, TOPICS, assert_same, flags, rec
 from tfm import preparing
 from tfm.data.datasets import noise
 from tfm.data.datasets.batches import training_batches
-from tfm.data.datasets.bitext import survey
+from tfm.data.datasets.bitext import survey_pairs
 from tfm.data.datasets.mixture import Mixture
 from tfm.data.readers.documents import Texts
 from tfm.data.readers.pairs import SeveralCorpora
@@ -90,7 +90,7 @@ NOISY = [SOUND[3], ("Left as it is.", "left as  it is."), SOUND[3], ("", "空"),
 @pytest.mark.parametrize("at_once", [4, 2**16])
 def test_noise_is_counted_with_an_example_and_can_be_dropped(tmp_path, capsys, monkeypatch, at_once):
     monkeypatch.setattr(noise, "AT_ONCE", at_once)
-    found = noise.Noise(survey(SeveralCorpora([SOUND[:20], [*SOUND[20:], *NOISY]]), 5), as_path(tmp_path))
+    found = noise.Noise(survey_pairs(SeveralCorpora([SOUND[:20], [*SOUND[20:], *NOISY]]), 5), as_path(tmp_path))
     found.report(dropped=False)
     assert [line[:70] for line in capsys.readouterr().err.splitlines()] == [
         "found 3 duplicates, such as 'Sentence number 3 is here.' -> '第3句在这里。'",
@@ -116,3 +116,18 @@ def test_a_run_keeps_its_weights_and_its_cleaning_when_it_resumes(command, tmp_p
     whole, resumed = ([r["loss"] for r in records(tmp_path / name) if "loss" in r] for name in ("whole", "run"))
     assert resumed == whole
     assert json.loads((tmp_path / "run/config.json").read_text())["weights"] == [1, 4]
+
+
+@pytest.mark.parametrize("as_validation", [False, True])
+def test_tables_with_their_languages_in_opposite_orders_are_refused_unless_the_columns_are_named(
+    tmp_path, as_validation
+):
+    one, other = tmp_path / "one.csv", tmp_path / "other.csv"
+    one.write_text("en,de\nA dog.,Ein Hund.\n")
+    other.write_text("DE,EN\nEine Katze.,A cat.\n")
+    training, valid = ([one], other) if as_validation else ([one, other], None)
+    sources = PairSources(None, None, training, None, None, None, valid, None, None)
+    with pytest.raises(tfm.UserError, match="from 'en' to 'de', and .*other.csv the other way"):
+        sources.open()
+    training, valid = sources._replace(columns=["en", "de"]).open()
+    assert [*training, *(valid or ())] == [("A dog.", "Ein Hund."), ("A cat.", "Eine Katze.")]

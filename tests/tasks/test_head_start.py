@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import jax
@@ -47,8 +48,9 @@ def test_they_do_not_depend_on_the_signs_that_a_host_gives_singular_vectors(monk
     assert_close(vectors_of(cycling_text(5, 40), 40, 8), expected, 1e-3)
 
 
-def test_half_the_heads_start_by_finding_another_copy_of_their_token():
-    config = tfm.BertConfig.preset("tiny").updated({"vocab_size": 30, "layers": 1})
+@pytest.mark.parametrize("layout", [{}, {"interleaved": False, "rope_base": 160_000.0}])
+def test_half_the_heads_start_by_finding_another_copy_of_their_token(layout):
+    config = dataclasses.replace(tfm.BertConfig.preset("tiny"), vocab_size=30, layers=1, **layout)
     module, vectors = tfm.Bert(config), np.random.default_rng(0).normal(size=(30, 128)).astype(np.float32)
 
     @jax.jit
@@ -102,7 +104,7 @@ def test_an_untrained_translator_favours_the_translations_of_its_source(tmp_path
 
 
 def test_a_dry_run_counts_nothing(tmp_path, monkeypatch, command):
-    monkeypatch.delattr("tfm.tasks.translate.task.shared_vectors")
+    monkeypatch.delattr("tfm.tasks.translate.task.bilingual_vectors")
     (tmp_path / "pairs.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in toy_pairs(100)), encoding="utf-8")
     status, out, _ = command(
         "train", "--pairs", tmp_path / "pairs.tsv", *flags(QUICK), "--out", tmp_path / "run", "--dry-run"

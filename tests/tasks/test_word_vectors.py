@@ -144,3 +144,9 @@ def test_what_word_vectors_cannot_do_is_refused(royals):
         tfm.finetune("qa", royals, [("man", "king queen", "king")])
     with pytest.raises(tfm.UserError, match="no attention or blocks"):
         tfm.finetune("classify", royals, [("king", "m"), ("queen", "f")], [("man", "m")], attend=lambda *x: x)
+
+
+def test_what_stands_between_two_texts_is_not_counted_as_an_unknown_word(royals, capsys):
+    pairs = [("king", "queen", "alike"), ("king man", "woman", "unlike")] * 4
+    tfm.finetune("classify", royals, pairs, pairs, steps=1)
+    assert " 0.00% unknown" in capsys.readouterr().err

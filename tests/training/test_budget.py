@@ -4,6 +4,7 @@ from tfm.training import budget as budget_module
 from tfm.training.budget import Budget
 from tfm.training.checkpoints import Progress
 from tfm.training.config import TrainingConfig
+from tfm.training.optimizers import learning_rate
 
 
 @pytest.mark.parametrize("spent", [0, 100])
@@ -25,3 +26,9 @@ def test_minutes_cover_the_whole_command_though_the_machine_slows_down(monkeypat
 
 def test_epochs_round_up_to_whole_steps():
     assert Budget(TrainingConfig(epochs=2), 10.3, Progress(), started=0).total == 21
+
+
+def test_minutes_that_resume_near_their_end_do_not_go_back_to_the_peak_rate():
+    config = TrainingConfig(minutes=5, learning_rate=1.0, decay_fraction=1.0, warmup_steps=0)
+    budget = Budget(config, 10, Progress(950, seconds=285), started=0)
+    assert learning_rate(config, 951, budget.total) == pytest.approx(0.05)

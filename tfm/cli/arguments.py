@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import typing
+from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from tfm.config import Config, flag, without_none
@@ -180,3 +181,8 @@ def add_label_columns(parser: argparse._ActionsContainer, has_labels: bool = Tru
 
 def columns(a: argparse.Namespace) -> Columns:
     return Columns.of(a.text_columns, a.label_column, a.header, a.ignore_label, data_format(a))
+
+
+def require_plot_file(out: Path | None) -> None:
+    if out and (out.suffix.lower() not in (".png", ".svg", ".pdf") or not out.parent.is_dir()):
+        raise UserError(f"--out must be a .png, .svg or .pdf file in a folder that exists, not {out}")

@@ -1,8 +1,9 @@
 """`tfm compare`."""
 
 import argparse
+from pathlib import Path
 
-from tfm.errors import UserError
+from tfm.cli.arguments import require_plot_file
 from tfm.runtime.console import display_width, printable, say
 from tfm.runtime.paths import replacing
 from tfm.tasks.comparing import best_scores, differing_settings, short_names
@@ -11,10 +12,11 @@ from tfm.training.run import Run
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="Run folders, finished or not.")
-    parser.add_argument("--out", metavar="FILE", help="Draw their curves together, in a .png, .svg or .pdf.")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="Draw their curves together, in a .png, .svg or .pdf.")
 
 
 def run(a: argparse.Namespace) -> None:
+    require_plot_file(a.out)
     runs = [Run(folder) for folder in a.runs]
     settings, scores = differing_settings(runs), best_scores(runs)
     rows = [["", *short_names(a.runs)], *([name, *values] for name, values in (settings | scores).items())]
@@ -29,8 +31,6 @@ def run(a: argparse.Namespace) -> None:
     if a.out:
         from tfm import plots  # slow to import
 
-        if not a.out.lower().endswith((".png", ".svg", ".pdf")):
-            raise UserError(f"--out must end in .png, .svg or .pdf, and is {a.out}")
         with replacing(a.out) as partial:
             plots.curves(*a.runs).savefig(partial)
         say(f"wrote {a.out}")

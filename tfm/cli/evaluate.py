@@ -25,7 +25,7 @@ from tfm.inference.predictor import Predictor
 from tfm.inference.searcher import SearchConfig
 from tfm.inference.translator import Translator
 from tfm.inference.word_vectors import WordVectors
-from tfm.runtime.console import json_line
+from tfm.runtime.console import json_line, warn
 from tfm.training.run import Run
 
 
@@ -81,6 +81,8 @@ def run(a: argparse.Namespace) -> None:
         scores = model.evaluate(**taken("minimal_pairs", "text_columns", "predictions"))
     elif a.tfds:
         taken("tfds", "documents")
+        if a.documents:
+            warn("--documents does not apply to --tfds, where each record's text is a document")
         scores = model._evaluate_text(open_tfds(a.tfds, None, a.split or "test")[0])
     else:
         scores = model.evaluate(a.data, **taken("documents", "text_columns"))

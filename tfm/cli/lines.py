@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tfm.cli.arguments import add_repeatable, data_format
-from tfm.data.readers.text import chunked_by_size, decode_lines, read_lines, require_short
+from tfm.data.chunks import chunked_by_size
+from tfm.data.readers.text import decode_lines, read_lines, require_short
 
 # Lines held at once: enough to sort into even batches, and memory does not grow with the input.
 CHUNK_LINES, LINE_CHARACTERS = 4096, 1000  # a longer line counts for more than one

@@ -5,9 +5,8 @@ import dataclasses
 from pathlib import Path
 
 from tfm.api import probe
-from tfm.cli.arguments import add_labelled, given
+from tfm.cli.arguments import add_labelled, given, require_plot_file
 from tfm.data.readers.files import Format
-from tfm.errors import UserError
 from tfm.runtime.console import json_line, say
 from tfm.runtime.hardware import keep_compiled_programs
 from tfm.runtime.paths import replacing
@@ -23,8 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(a: argparse.Namespace) -> None:
-    if a.out and (a.out.suffix.lower() not in (".png", ".svg", ".pdf") or not a.out.parent.is_dir()):
-        raise UserError(f"--out must be a .png, .svg or .pdf file in a folder that exists, not {a.out}")
+    require_plot_file(a.out)
     keep_compiled_programs()
     names = ("text_columns", "label_column", "header", "ignore_label", "examples", "seed")
     found = probe(a.kind, a.model, a.train, a.valid, **{name: getattr(a, name) for name in names}, **given(a, Format))

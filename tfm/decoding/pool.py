@@ -21,7 +21,7 @@ Likeliest = tuple[Float[Array, "*batch k"], Int[Array, "*batch k"]]  # log-proba
 Context = Any  # what a step reads of each sentence: a pytree whose arrays lead with the sentence axis
 
 
-class Reading(NamedTuple):
+class StepInput(NamedTuple):
     """One token for each beam of each slot. Their keys go into the cache from `offset` on."""
 
     ids: Int[Array, "slots beam"]
@@ -40,7 +40,7 @@ class Pool(NamedTuple):
 def pooled_search(
     search: Search,
     encode: Callable[[Int[Array, " sentences"]], Context],
-    step: Callable[[Reading, Cache, Context], tuple[Likeliest, Cache]],
+    step: Callable[[StepInput, Cache, Context], tuple[Likeliest, Cache]],
     cache: Cache,
     limits: Int[Array, " queue"],
     slots: int,
@@ -55,7 +55,7 @@ def pooled_search(
     def advance(context: Context, pool: Pool) -> Pool:
         offset = pool.steps % search.length * beam
         visible = jax.lax.dynamic_update_slice_in_dim(pool.visible, own_keys, offset, 2)
-        reading = Reading(search.last_ids(pool.beams), pool.beams.positions, visible, offset)
+        reading = StepInput(search.last_ids(pool.beams), pool.beams.positions, visible, offset)
         (log_probs, tokens), cache = step(reading, pool.cache, context)
         beams, parents, _ = search.advance(pool.beams, log_probs, tokens)
         return Pool(beams, take(visible, parents), cache, pool.steps + 1)

@@ -26,8 +26,8 @@ class Network(NamedTuple):
     frozen: bool = False
     pools: bool = False  # the head reads the mean of a segment's states, in place of the state at an index
 
-    def __call__(self, params: Params, batch: WindowBatch, seeds: Seeds | None = None) -> Logits:
-        return self.at(params, batch.tokens, batch.type_ids, seeds, batch.indices)
+    def __call__(self, params: Params, batch: WindowBatch) -> Logits:
+        return self.at(params, batch.tokens, batch.type_ids, None, batch.indices)
 
     def at(self, params: Params, tokens: Tokens, type_ids: Any, seeds: Seeds | None, indices: Any) -> Logits:
         x = self._features(self.backbone.bind(params), tokens, type_ids, seeds, indices)

@@ -90,13 +90,13 @@ class Predictor(Encoder):
         """
         if not isinstance(tokens.segment_ids, jax.core.Tracer) and np.max(tokens.segment_ids) > 1:
             raise UserError("logits takes one text in each row, as Tokens.pad lays them out")
-        problem, real = self._problem, jnp.asarray(tokens.segment_ids) > 0
-        indices = jnp.broadcast_to(jnp.arange(real.shape[1]), real.shape)
+        problem, valid = self._problem, jnp.asarray(tokens.segment_ids) > 0
+        indices = jnp.broadcast_to(jnp.arange(valid.shape[1]), valid.shape)
         of_texts = problem.head in ("text", "vector")
         if of_texts:
-            last = real.sum(axis=1, keepdims=True) - 1
+            last = valid.sum(axis=1, keepdims=True) - 1
             indices = jnp.zeros_like(last) if self.tokenizer.reads_ahead else last
-        type_ids = jnp.zeros(real.shape, jnp.int32) if type_ids is None else type_ids
+        type_ids = jnp.zeros(valid.shape, jnp.int32) if type_ids is None else type_ids
         logits = make_network(self.module, problem).at(params, tokens, type_ids, seeds, indices)
         if "deviation" in problem.metadata:
             logits = logits * problem.metadata["deviation"] + problem.metadata["mean"]

@@ -52,13 +52,11 @@ def continuations(
         contexts = [(texts[n] + written[n])[-length // 2 :] if written[n] else texts[n][1 - length :] for n in going]
         for members, tokens in length_buckets(contexts, config.batch_size * jax.local_device_count(), length):
             lines, given = [going[member] for member in members], tokens.segment_ids.sum(axis=1)
-            draws = np.zeros((len(given), 4), np.uint32)
-            draws[: len(lines)] = [
-                [min(config.max_tokens - len(written[n]), length), config.seed, first + n, len(written[n])]
-                for n in lines
-            ]
+            wanted, seeds = np.zeros(len(given), np.int32), np.zeros((len(given), 3), np.uint32)
+            wanted[: len(lines)] = [min(config.max_tokens - len(written[n]), length) for n in lines]
+            seeds[: len(lines)] = [[config.seed, first + n, len(written[n])] for n in lines]
             capacity = min(length, power_of_two(tokens.ids.shape[1] + config.max_tokens))
-            rows = tokens.ids, given, np.minimum(given + draws[:, 0], capacity).astype(np.int32), draws[:, 1:]
+            rows = tokens.ids, given, np.minimum(given + wanted, capacity).astype(np.int32), seeds
             ids, ends = _sample(module, len(tokenizer), tokenizer.end_id, capacity, choice, params, rows)
             for row, n in enumerate(lines):
                 written[n] += ids[row, given[row] : ends[row]].tolist()
@@ -72,11 +70,12 @@ def _sample(module: Gpt, pieces: int, end_id: int, capacity: int, choice: Any, p
         return logits[:, 0, :pieces], cache
 
     def key(numbers: Array) -> Array:
-        return jax.random.fold_in(jax.random.fold_in(jax.random.key(numbers[0]), numbers[1]), numbers[2])
+        seed, line, written = numbers
+        return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), line), written)
 
-    ids, given, limits, numbers = rows
+    ids, given, limits, seeds = rows
     empty = empty_cache(module.config, module.config.layers, len(ids), capacity, module.dtype)
     _, cache = module.bind(params).read(*following(empty, ids, 0))
     ids = jnp.pad(ids, ((0, 0), (0, capacity - ids.shape[1])))
     options = dict(zip(("temperature", "top_k", "top_p"), choice, strict=True))
-    return sample(step, cache, ids, given, limits, jax.vmap(key)(numbers), end_id=end_id, **options)
+    return sample(step, cache, ids, given, limits, jax.vmap(key)(seeds), end_id=end_id, **options)

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from tfm.data.chunks import chunked_by_size
 from tfm.data.datasets.buckets import length_buckets
 from tfm.data.datasets.windows import Window, WindowBatch, sliding
-from tfm.data.readers.text import chunked_by_size
 from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
 from tfm.inference.batching import ByRows, Start, require_batch_size, run_windows

@@ -13,12 +13,12 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from tfm.config import Config, option
+from tfm.data.chunks import chunked
 from tfm.data.datasets.buckets import SHORTEST, SMALL_BATCH, by_length
 from tfm.data.datasets.shortlist import NONE, Shortlist
-from tfm.data.readers.text import chunked
 from tfm.data.tokenizers.protocol import TranslatorTokenizer, never_written
 from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side, with_beams
-from tfm.decoding.pool import Likeliest, Reading, likeliest, pooled_search
+from tfm.decoding.pool import Likeliest, StepInput, likeliest, pooled_search
 from tfm.decoding.search import CUT, Hypotheses, Search, Stop, beam_search
 from tfm.decoding.shortlisted import Shortlisted
 from tfm.errors import UserError
@@ -84,6 +84,15 @@ class Queue(NamedTuple):
     candidates: Int[Any, "queue candidates"] | None = None  # of a shortlist
 
 
+class Shape(NamedTuple):
+    """What a search is compiled for."""
+
+    length: int  # of the sources
+    steps: int  # that the cache has places for
+    slots: int  # sentences that each device searches at once
+    queue: int  # sentences that each device gets in one call
+
+
 class Searcher:
     def __init__(
         self, module: Seq2Seq, tokenizer: TranslatorTokenizer, limits: Limits, shortlist: Shortlist | None = None
@@ -102,23 +111,15 @@ class Searcher:
         devices, longest = jax.local_device_count(), self.module.config.max_length
         params, large = replicated(params), self._is_large(params, config)
         waiting = by_length(sources, longest, ALONE if len(sources) <= SMALL_BATCH and not large else SHORTEST)
-        most_slots = config.batch_size or (max(SLOTS, LARGE_POOL // config.beam) if large else SLOTS)
         while waiting:
             length = min(waiting)
             indices = waiting.pop(length)
-            if large and len(indices) < min(devices * most_slots, len(waiting.get(2 * length, ()))):
+            would_not_fill_a_pool = len(indices) < devices * self._most_slots(config, large)
+            if large and would_not_fill_a_pool and len(indices) < len(waiting.get(2 * length, ())):
                 waiting[2 * length][:0] = indices
                 continue
-            few = len(indices) <= devices * (SHORT_QUEUE if self._pools(config) else SMALL_BATCH)
-            slots = most_slots
-            if few:  # idle slots cost an accelerator next to nothing
-                roomy = Target.here().platform != "cpu" or (large and len(indices) > devices * SMALL_BATCH)
-                slots = min(slots, SHORT_QUEUE if self._pools(config) and roomy else SMALL_BATCH)
-            # Each step reads the whole cache, so it is kept short. A search that outlasts it joins the longer sources.
-            steps = self._limit(length)
-            if self._pools(config) and (large or not few) and length < longest:
-                steps = min(steps, math.ceil(max(1.0, self.limits.length_ratio) * length) + SPARE_STEPS)
-            queued = self._queued(params, [sources[index] for index in indices], config, length, steps, slots, few)
+            shape = self._shape(len(indices), length, config, large)
+            queued = self._queued(params, [sources[index] for index in indices], config, shape)
             for index, hypotheses in zip(indices, queued, strict=True):
                 found[index] = hypotheses
                 if hypotheses.lengths[0] == CUT:
@@ -133,18 +134,27 @@ class Searcher:
         jax.effects_barrier()
         return [Hypotheses(*(np.asarray(x)[0] for x in batch)) for batch in (*seen, found)]
 
-    def _queued(
-        self,
-        params: Params,
-        sources: list[list[int]],
-        config: SearchConfig,
-        length: int,
-        steps: int,
-        slots: int,
-        few: bool,
-    ) -> list[Hypotheses]:
+    def _shape(self, count: int, length: int, config: SearchConfig, large: bool) -> Shape:
+        """For `count` sources of at most this `length`."""
+        devices, pools = jax.local_device_count(), self._pools(config)
+        few = count <= devices * (SHORT_QUEUE if pools else SMALL_BATCH)
+        slots = self._most_slots(config, large)
+        if few:
+            idle_slots_are_cheap = Target.here().platform != "cpu" or (large and count > devices * SMALL_BATCH)
+            slots = min(slots, SHORT_QUEUE if pools and idle_slots_are_cheap else SMALL_BATCH)
+        # Each step reads the whole cache, so it is kept short. A search that outlasts it joins the longer sources.
+        steps = self._limit(length)
+        if pools and (large or not few) and length < self.module.config.max_length:
+            steps = min(steps, math.ceil(max(1.0, self.limits.length_ratio) * length) + SPARE_STEPS)
+        queue = max(slots, SHORT_QUEUE if few else QUEUE) if pools else slots
+        return Shape(length, steps, slots, queue)
+
+    def _most_slots(self, config: SearchConfig, large: bool) -> int:
+        return config.batch_size or (max(SLOTS, LARGE_POOL // config.beam) if large else SLOTS)
+
+    def _queued(self, params: Params, sources: list[list[int]], config: SearchConfig, shape: Shape) -> list[Hypotheses]:
         devices, found = jax.local_device_count(), list[Hypotheses]()
-        queue = max(slots, SHORT_QUEUE if few else QUEUE) if self._pools(config) else slots
+        length, steps, slots, queue = shape
         # The longest go first, so that the pool empties at once. They are dealt to the devices in turn.
         for members in chunked(sources[::-1], devices * queue):
             indices = [n % devices * queue + n // devices for n in range(len(members))]
@@ -236,7 +246,7 @@ class Searcher:
             layers: Any = list(map(HeadsFirst.of, memory.layers))
             return Memory(layers, memory.segment_ids), self._shortlisted(params, candidates)
 
-        def step(reading: Reading, layers: Any, context: Any) -> tuple[Likeliest, Any]:
+        def step(reading: StepInput, layers: Any, context: Any) -> tuple[Likeliest, Any]:
             model, (memory, shortlisted) = self.module.bind(params), context
             # A slot that has stopped at the longest limit stands one past the last position.
             positions = jnp.minimum(reading.positions, search.length - 1)

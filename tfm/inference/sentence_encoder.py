@@ -10,7 +10,7 @@ from tfm.errors import UserError
 from tfm.inference.network import make_network
 from tfm.inference.predictor import Predictor
 from tfm.inference.pretrained import Pooling
-from tfm.inference.problems.embed import Embedding
+from tfm.inference.problems.embed import Retrieval
 from tfm.inference.problems.problem import Prediction
 from tfm.interop.heads import PublishedHead
 from tfm.runtime.console import warn
@@ -19,13 +19,18 @@ from tfm.runtime.console import warn
 class SentenceEncoder(Predictor):
     """Its head is its pooling, and any Dense layers after that."""
 
-    _problem: Embedding
+    _problem: Retrieval
 
     def _embed(
         self, lines: list[str], layers: tuple[int, ...], pooling: Pooling | None, batch_size: int, length: int
     ) -> Float[np.ndarray, "lines features"]:
+        return self._through_modules(lines, layers, pooling, batch_size, min(length, self._problem.length))
+
+    def _through_modules(
+        self, lines: list[str], layers: tuple[int, ...], pooling: Pooling | None, batch_size: int, length: int
+    ) -> Float[np.ndarray, "lines features"]:
         problem, metadata = self._problem, self._problem.metadata
-        lines, length = list(map(problem.prepared, lines)), min(length, problem.length)
+        lines = list(map(problem.prepared, lines))
         if pooling:
             return super()._embed(lines, layers, pooling, batch_size, length)
         self._require_modules()
@@ -45,7 +50,7 @@ class SentenceEncoder(Predictor):
     def _run(self, problem: Any, examples: list[Example], batch_size: int) -> list[Prediction]:
         """With the vectors that `embed` gives, each made once."""
         texts = list(dict.fromkeys(text for example in examples for text in example.texts[:2]))
-        vectors = dict(zip(texts, self._embed(texts, (-1,), None, batch_size, problem.length), strict=True))
+        vectors = dict(zip(texts, self._through_modules(texts, (-1,), None, batch_size, problem.length), strict=True))
         return [{"vectors": [vectors[text] for text in example.texts[:2]]} for example in examples]
 
     def _head(self) -> PublishedHead | None:

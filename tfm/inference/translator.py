@@ -56,6 +56,7 @@ class Translator(Model):
         super().__init__(module, params, tokenizer, limits, folder, preset)
         check_decoding(module)
         self._searcher = Searcher(module, tokenizer, limits, shortlist)
+        self._unknown_ids = set(tokenizer.ids_of("unknown"))
 
     def translate(
         self,
@@ -260,8 +261,7 @@ class Translator(Model):
 
     def _warn_of_unknown(self, lines: Iterable[list[int]]) -> None:
         """A published vocabulary may lack whole scripts."""
-        unknown = set(self.tokenizer.ids_of("unknown"))
-        if count := sum(not unknown.isdisjoint(ids) for ids in lines):
+        if count := sum(not self._unknown_ids.isdisjoint(ids) for ids in lines):
             warn(
                 f"{counted(count, 'line')} with characters that this model's vocabulary lacks, and that it cannot read"
             )
@@ -304,13 +304,13 @@ class Translator(Model):
 
     def _encoded_parts(self, lines: Sequence[str], prefix: list[int]) -> list[list[list[int]]]:
         """The ids of each part of each line. A blank line has none, and only one that is too long has several."""
-        room = self._limits.longest_source - len(prefix)
+        capacity = self._limits.longest_source - len(prefix)
 
         def parts(line: str, ids: list[int]) -> list[list[int]]:
-            if len(ids) < room:
+            if len(ids) < capacity:
                 return [ids] if line else []
             return self.tokenizer.encode_all(
-                sentences.split_to_fit(line, lambda x: len(self.tokenizer.encode(x)) < room)
+                sentences.split_to_fit(line, lambda x: len(self.tokenizer.encode(x)) < capacity)
             )
 
         lines = [line.strip() for line in lines]

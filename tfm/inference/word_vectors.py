@@ -18,6 +18,7 @@ from tfm.errors import UserError
 from tfm.inference.pretrained import Pretrained
 from tfm.interop import word2vec
 from tfm.metrics.correlations import correlations
+from tfm.metrics.retrieval import unit_rows
 from tfm.models.word_vectors import Vectors, VectorsConfig
 from tfm.runtime.console import counted, warn
 from tfm.runtime.devices import Params
@@ -47,7 +48,7 @@ class WordVectors(Pretrained):
         """word2vec keeps its words' table, and GloVe the sum of its two."""
         config, glove = module.config, run.settings()["task"] == "glove"
         names = ("words", "contexts") if glove else ("words",)
-        shape = config.vocab_size, config.width + glove  # GloVe's last column is a bias
+        shape = config.vocab_size, config.width + 1 if glove else config.width  # GloVe's last column is a bias
         tables = run.params(lambda _: {name: jnp.zeros(shape) for name in names}, checkpoint)
         return _params(np.sum(list(tables.values()), axis=0)[:, : config.width])
 
@@ -75,7 +76,7 @@ class WordVectors(Pretrained):
             raise UserError("give a word, and a --top-k of at least 1")
         if sorted(added) == sorted(taken):
             raise UserError("the words that are added and those that are taken away cancel out")
-        cosines = self._units @ _unit(self._units[added].sum(axis=0) - self._units[taken].sum(axis=0))
+        cosines = self._units @ unit_rows(self._units[added].sum(axis=0) - self._units[taken].sum(axis=0))
         best = [row for row in np.argsort(-cosines)[: top_k + len(added + taken)] if row not in added + taken]
         return [{"word": self.tokenizer.words[row], "score": float(cosines[row])} for row in best[:top_k]]
 
@@ -133,7 +134,7 @@ class WordVectors(Pretrained):
 
     @cached_property
     def _units(self) -> np.ndarray:
-        return _unit(self.vectors)
+        return unit_rows(self.vectors)
 
     def _row(self, word: str) -> int:
         if word not in self:
@@ -152,7 +153,3 @@ class WordVectors(Pretrained):
 
 def _params(table: Any) -> Params:
     return {"params": {"embedding": {"table": table}}}
-
-
-def _unit(x: np.ndarray) -> np.ndarray:
-    return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-30)

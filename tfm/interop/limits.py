@@ -31,6 +31,6 @@ def own_parts(overrides: Mapping[str, Any]) -> list[str]:
     return [f"its own {part}" for part in overrides]
 
 
-def warn_if_held(obstacles: list[str], library: str) -> None:
+def warn_if_not_exportable(obstacles: list[str], library: str) -> None:
     if obstacles:
         warn(f"a model with {' and '.join(obstacles)} cannot be exported to {library}")

@@ -37,11 +37,11 @@ class Mask:
     def dense(self) -> Bool[Array, "batch 1 queries keys"]:
         allowed = self.query_segments[:, :, None] == self.key_segments[:, None, :]
         _, queries, keys = allowed.shape
-        key_places, query_places = jnp.arange(keys), self.offset + jnp.arange(queries)[:, None]
+        key_indices, query_indices = jnp.arange(keys), self.offset + jnp.arange(queries)[:, None]
         if self.causal:
-            allowed &= key_places <= query_places
+            allowed &= key_indices <= query_indices
         if self.window is not None:
-            allowed &= jnp.abs(key_places - query_places) <= self.window
+            allowed &= jnp.abs(key_indices - query_indices) <= self.window
         return allowed[:, None]
 
 

@@ -11,7 +11,7 @@ Vectors = Float[np.ndarray, "texts features"]
 MOST_COSINES = 2**24  # at once
 
 
-class Found(NamedTuple):
+class Hit(NamedTuple):
     rank: int  # of the right text, from 1
     first: int  # the candidate with the highest cosine
     cosine: float  # of that one
@@ -25,7 +25,7 @@ def unit_rows(vectors: Vectors) -> Vectors:
 
 def search(
     queries: Vectors, candidates: Vectors, right: Sequence[int], also_right: Sequence[Collection[int]], scale: float
-) -> Iterator[Found]:
+) -> Iterator[Hit]:
     """A tie goes against the `right` candidate, and a candidate that is `also_right` for a query does not."""
     queries, candidates = unit_rows(queries), unit_rows(candidates)
     step = max(1, MOST_COSINES // len(candidates))
@@ -34,7 +34,7 @@ def search(
             wanted, first = cosines[right[number]], int(cosines.argmax())
             wrong = np.delete(cosines, list(also_right[number]))
             loss = logsumexp(scale * np.append(wrong, wanted)) - scale * wanted
-            yield Found(1 + int(np.sum(~(wrong < wanted))), first, float(cosines[first]), float(loss))
+            yield Hit(1 + int(np.sum(~(wrong < wanted))), first, float(cosines[first]), float(loss))
 
 
 def retrieval_scores(ranks: Sequence[int]) -> dict[str, float]:

@@ -14,6 +14,7 @@ from tfm.training.run import Run, Settings
 
 Table = dict[str, list[str]]
 NOTHING = "-"
+LEFT_OFF = ({NOTHING, "false"}, {NOTHING, "0"})  # an option that one run is too old to have, and another does not use
 DIGEST_SHOWN = 8  # characters
 
 
@@ -26,7 +27,7 @@ def short_names(folders: Sequence[PathLike]) -> list[str]:
 
 def differing_settings(runs: Sequence[Run]) -> Table:
     table = _table([_named_settings(run.settings()) for run in runs])
-    return {name: cells for name, cells in table.items() if len(set(cells)) > 1}
+    return {name: cells for name, cells in table.items() if len(set(cells)) > 1 and set(cells) not in LEFT_OFF}
 
 
 def best_scores(runs: Sequence[Run]) -> Table:
@@ -46,7 +47,7 @@ def _named_settings(settings: Settings) -> dict[str, str]:
         named |= dataclasses.asdict(TransformerConfig())
     if "training" in settings:
         named |= dataclasses.asdict(TrainingConfig.from_stored({"steps": 1})) | settings["training"]
-    named |= {"clean": False} | settings["options"] | settings["model"] | settings["parts"]
+    named |= settings["options"] | settings["model"] | settings["parts"]
     named |= {name: value for name, value in settings.get("hooks", {}).items() if name != "update"}
     origin = settings.get("origin", {})
     named |= {name: value for name, value in origin.get("data", {}).items() if value != "auto"}

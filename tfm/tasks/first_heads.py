@@ -25,7 +25,7 @@ def can_aim_at_neighbours(config: TransformerConfig) -> bool:
 
 def aim_at_neighbours(attention: Params, config: TransformerConfig, causal: bool = False) -> None:
     """Half of the heads then look at the tokens 1, -1, 2, -2, ... places away, or if `causal`, -1, -2, ..."""
-    biases = neighbour_biases(config.heads, config.head_width, causal)
+    biases = neighbour_biases(config.heads, config.head_width, causal, config.rope_base)
     for name, bias in zip(("query", "key"), biases, strict=True):
         attention[name]["bias"] = jnp.asarray(bias)
 
@@ -58,7 +58,7 @@ def aim_at_like_tokens(
 
 
 def neighbour_biases(
-    heads: int, head_width: int, causal: bool = False
+    heads: int, head_width: int, causal: bool = False, base: float = 10_000
 ) -> tuple[Float[np.ndarray, " width"], Float[np.ndarray, " width"]]:
     """Of the queries and the keys. A query's is its key's turned by the head's offset, so they line up there.
 
@@ -66,9 +66,10 @@ def neighbour_biases(
     """
     head = np.arange(heads)[:, None]
     offsets = -(head + 1) if causal else (head // 2 + 1) * (-1) ** head
-    quick = quick_pairs(head_width)
+    speeds = _speeds(head_width, base)
+    quick = speeds > SLOWEST
     keys = np.sqrt(NEIGHBOUR_SCORE * np.sqrt(head_width) / quick.sum()) * quick * neighbour_heads(heads)[:, None] + 0j
-    queries = keys * np.exp(1j * offsets * _speeds(head_width))
+    queries = keys * np.exp(1j * offsets * speeds)
     return queries.view(float).ravel().astype(np.float32), keys.view(float).ravel().astype(np.float32)
 
 
@@ -76,9 +77,13 @@ def neighbour_heads(heads: int) -> Bool[np.ndarray, " heads"]:
     return np.arange(heads) < (heads + 1) // 2
 
 
-def quick_pairs(head_width: int) -> Bool[np.ndarray, " pairs"]:
-    return _speeds(head_width) > SLOWEST
+def still_features(config: TransformerConfig) -> Bool[np.ndarray, " head_width"]:
+    """Those of a head in which two copies of a token line up wherever they stand. RoPE turns the others too far."""
+    if config.positions != "rope":
+        return np.ones(config.head_width, bool)
+    slow = _speeds(config.head_width, config.rope_base) <= SLOWEST
+    return np.repeat(slow, 2) if config.interleaved else np.tile(slow, 2)
 
 
-def _speeds(head_width: int) -> Float[np.ndarray, " pairs"]:
-    return 10000 ** (-np.arange(0, head_width, 2) / head_width)
+def _speeds(head_width: int, base: float) -> Float[np.ndarray, " pairs"]:
+    return base ** (-np.arange(0, head_width, 2) / head_width)

@@ -24,7 +24,7 @@ from tfm.training.signals import unwinding_on_sigterm
 
 def launch(prepare: Callable[[Request], Job], request: Request, started: float, prepare_only: bool = False) -> Run:
     """`started` is the `time.monotonic()` from which --minutes counts."""
-    request = _sorted(request)
+    request = _split_options(request)
     keep_freed_memory()
     keep_compiled_programs()
     cluster.join(cluster.ClusterConfig().updated(request.options))
@@ -60,11 +60,11 @@ def dry_run(prepare: Callable[[Request], Job], request: Request, on: str | None)
         request = request._replace(target=absent_target(on))
     else:
         keep_compiled_programs()
-    Run(request.out or "").require_usable(request.cache)
-    return prepare(_sorted(request._replace(dry_run=True))).dry_run()
+    request.run.require_usable(request.cache)
+    return prepare(_split_options(request._replace(dry_run=True))).dry_run()
 
 
-def _sorted(request: Request) -> Request:
+def _split_options(request: Request) -> Request:
     """Takes out of its options those that are no field of a config."""
     hooks, options = split_hooks(request.options)
     repeated, checkpoint = options.pop("config", None), options.pop("checkpoint", None)

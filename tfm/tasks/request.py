@@ -9,7 +9,7 @@ from tfm.runtime.paths import PathLike
 from tfm.runtime.target import Target
 from tfm.training.config import TrainingConfig
 from tfm.training.hooks import Hooks
-from tfm.training.run import Checkpoint, Settings
+from tfm.training.run import Checkpoint, Run, Settings
 
 AnyConfig = TypeVar("AnyConfig", bound=Any)
 Options = TypeVar("Options", bound=Config)
@@ -47,3 +47,13 @@ class Request(NamedTuple):
     hooks: Hooks = Hooks()
     repeated: Repeated | None = None
     dry_run: bool = False
+
+    @property
+    def run(self) -> Run:
+        assert self.out is not None, "`launch` gives a request its folder"
+        return Run(self.out)
+
+    @property
+    def takes_defaults(self) -> bool:
+        """It neither resumes nor repeats a run, whose own settings would take their place."""
+        return not self.repeated and not self.run.earlier_settings()

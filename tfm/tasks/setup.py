@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Generic
 
-from tfm.config import flag, refuse_unknown, refuse_unknown_names
 from tfm.data.datasets.mixture import Mixture, as_weights
 from tfm.data.datasets.store import cached
 from tfm.data.tokenizers.protocol import AnyTokenizer, Loader, Tokenizer
@@ -15,19 +14,17 @@ from tfm.layers.config import TransformerConfig
 from tfm.models.heads import HEAD
 from tfm.runtime.console import warn
 from tfm.runtime.devices import Params
-from tfm.runtime.hardware import default_precision, return_freed_memory
+from tfm.runtime.hardware import return_freed_memory
 from tfm.runtime.paths import as_path
 from tfm.runtime.target import Target
+from tfm.tasks.configs import merged_configs, refuse_unknown_fields, stored_configs
 from tfm.tasks.origin import origin_of, require_repeated
 from tfm.tasks.request import AnyConfig, Options, Preset, Repeated, Request
-from tfm.training.config import SHAPE_UPDATES, TrainingConfig
+from tfm.training.config import SHAPE_UPDATES
 from tfm.training.digests import digest_params
 from tfm.training.own_parts import name_of, name_overrides, require_overrides
-from tfm.training.run import Run, Settings
+from tfm.training.run import Settings
 from tfm.training.trainable import is_chosen
-
-# With --init, the preset's rate is divided by this: the full rate would undo what the weights have learned.
-INIT_RATE_DIVISOR = 5
 
 
 class Setup(Generic[AnyConfig, Options]):
@@ -49,7 +46,7 @@ class Setup(Generic[AnyConfig, Options]):
     ) -> None:
         self.task, self.request, self.start = task, request, request.start
         self.target = request.target or Target.everywhere()
-        self.run = Run(request.out or "")
+        self.run = request.run
         self.cache = as_path(request.cache or self.run.cache)
         self.notes: list[str] = []  # for the first lines of the run
         self.attention: str | None = None  # the kernel, once it is chosen
@@ -57,7 +54,7 @@ class Setup(Generic[AnyConfig, Options]):
         if self.earlier:
             self.run.require_task(task)
             require_overrides(self.run.folder, self.earlier["parts"], request.overrides)
-        self._basis = basis = request.repeated.settings if request.repeated else self.earlier
+        basis = request.repeated.settings if request.repeated else self.earlier
         self._require_hooks()
         self.origin = origin_of(request, self.earlier)
         self.weights = as_weights(
@@ -72,10 +69,12 @@ class Setup(Generic[AnyConfig, Options]):
         if self.preset not in presets:
             raise UserError(f"--preset must be one of {', '.join(presets)}, not {self.preset!r}")
         if request.repeated:
-            _refuse_unknown_fields(request.repeated, presets[self.preset])
-        self._stored = basis and _stored_configs(basis, presets[self.preset])
-        self._resumed = self.earlier and _stored_configs(self.earlier, presets[self.preset])
-        self.model, self.training, self.options = self._configs(presets[self.preset], continues)
+            refuse_unknown_fields(request.repeated, presets[self.preset])
+        stored = stored_configs(basis, presets[self.preset]) if basis and basis["preset"] == self.preset else None
+        self._resumed = self.earlier and stored_configs(self.earlier, presets[self.preset])
+        self.model, self.training, self.options = merged_configs(
+            request, presets[self.preset], stored, self.target, continues
+        )
         if self.training.best_metric not in metrics:
             raise UserError(f"--best-metric must be one of {', '.join(metrics)}, not {self.training.best_metric!r}")
         self._asked_size = getattr(self.model, "vocab_size", 0)
@@ -203,53 +202,3 @@ class Setup(Generic[AnyConfig, Options]):
             "operations": choice.operations,
             **overrides,
         }
-
-    def _configs(self, preset: Preset[AnyConfig, Options], continues: bool) -> Preset[AnyConfig, Options]:
-        """Each of these wins over those before it: the preset, --init, the run that is resumed, and the flags."""
-        given = self.request.options
-        refuse_unknown(given, type(preset.model), TrainingConfig, type(preset.options))
-        model, training, options = preset
-        if self.start and continues:
-            training = dataclasses.replace(training, learning_rate=training.learning_rate / INIT_RATE_DIVISOR)
-        free: Mapping[str, Any] = {}
-        if self._basis and self._stored and self.preset == self._basis["preset"]:
-            model, training, options = self._stored
-            free = {name: getattr(model, name) for name in ("dropout", "max_length") if name in model.names()}
-        if self.start:
-            model = _continued_config(self.start.module.config, given, free)
-        training = training.updated(given)
-        if model.names():  # a user's own model has its own precision
-            training = training.updated(
-                {"dtype": training.dtype or default_precision(training=True, target=self.target)}
-            )
-        return Preset(model.updated(given), training, options.updated(given))
-
-
-def _continued_config(config: AnyConfig, given: Mapping[str, Any], stored: Mapping[str, Any]) -> AnyConfig:
-    """That of the model to start from. Its dropout may differ, and it may take longer texts if no table limits them."""
-    may_grow = getattr(config, "positions", "learned") != "learned"
-    for name in config.names():
-        old = getattr(config, name)
-        new = given.get(name, old)
-        grows = name == "max_length" and may_grow and config.updated({name: new}).max_length > old
-        if new != old and name != "dropout" and not grows:
-            reason = "; its positions are learned, so" if name == "max_length" and not may_grow else ";"
-            raise UserError(f"--init has {flag(name)} {old}, not {new}{reason} leave it out")
-    longer = may_grow and stored.get("max_length", 0) > config.max_length
-    return config.updated({name: value for name, value in stored.items() if name == "dropout" or longer})
-
-
-def _refuse_unknown_fields(repeated: Repeated, like: Preset) -> None:
-    for section, config in like._asdict().items():
-        known = [*config.names(), "vocab_size"]
-        refuse_unknown_names(repeated.settings[section], known, f"{repeated.path} has an unknown key in {section}:")
-
-
-def _stored_configs(settings: Settings, like: Preset[AnyConfig, Options]) -> Preset[AnyConfig, Options]:
-    model = like.model.from_stored(settings["model"] | {"vocab_size": settings["options"].get("vocab_size")})
-    training = like.training.from_stored(settings["training"])
-    # A trace and the workers are of one command, and saving no memory is what fitting tries first.
-    afresh = {"profile": False, "workers": None, "remat": training.remat or None}
-    if training.accumulate == 1:
-        afresh["accumulate"] = None
-    return Preset(model, training.updated(afresh), like.options.from_stored(settings["options"]))

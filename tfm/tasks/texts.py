@@ -50,7 +50,8 @@ def corpora(
     for name in settled:
         asked, found = setup.request.options.get(name), getattr(tokenizer, name, None)
         if None not in (asked, found) and asked != found:
-            raise UserError(f"the vocabulary was made with {flag('no_' * (not found) + name)} already; leave that out")
+            made_with = flag(name if found else f"no_{name}")
+            raise UserError(f"the vocabulary was made with {made_with} already; leave that out")
     settings = setup.settings(tokenizer, *(part.exact_digest if exact else part.digest for part in (text, valid_text)))
     settings["limits"] = (
         setup.earlier["limits"] if setup.earlier else {"length": max(length, setup.start._length if setup.start else 0)}

@@ -27,6 +27,8 @@ class Budget:
         self.total = total_steps(config, steps_per_epoch) or UNKNOWN
         if self._limit and progress.seconds >= self._limit:
             self.total = progress.step
+        elif self._limit and progress.step and progress.seconds:  # so that a falling rate goes on from where it was
+            self.total = max(progress.step + FIRST_STEPS, round(progress.step * self._limit / progress.seconds))
         self._eval_every = config.eval_every
 
     def seconds(self, finished: bool = False) -> float:

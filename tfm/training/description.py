@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import jax
 
 from tfm.runtime.console import counted, say
-from tfm.training.budget import UNKNOWN
 from tfm.training.step import Stepper, steps_per_epoch
 
 
@@ -22,7 +21,7 @@ def describe_run(stepper: Stepper, total: int, notes: Iterable[str]) -> None:
         batch = f"{counted(rows, 'row')} of {task.train.row_tokens} tokens, {step_tokens:,.0f} of them real"
     parts = f", in {stepper.accumulate} parts" if stepper.accumulate > 1 else ""
     say(f"global batch: {batch}{parts}")
-    if total == UNKNOWN:
+    if config.minutes:
         say(f"as many steps as fit in {config.minutes:g} minutes; an epoch is {epoch:,.0f}")
     else:
         say(f"{counted(total, 'step')}, covering {total * step_tokens:,.0f} {task.unit} ({total / epoch:.1f} epochs)")

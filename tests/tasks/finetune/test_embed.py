@@ -12,6 +12,7 @@ from tests.toy import TOPICS, assert_close, flags, random_encoder, records
 from tests.training.processes import finish, start
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.matches import read_matches
+from tfm.inference.pretrained import Pretrained
 from tfm.metrics.retrieval import search
 
 INSECTS, TREES, COLOURS, WEATHER = map(str.split, TOPICS)
@@ -143,3 +144,14 @@ def test_a_table_that_may_hold_other_things_is_refused(tmp_path, text, message):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(tfm.UserError, match=message):
         read_matches(tmp_path / "a.csv", Columns())
+
+
+@pytest.mark.slow
+def test_evaluating_at_a_greater_length_reads_more_at_once(encoder, monkeypatch):
+    model, lengths = tfm.finetune("embed", encoder, PAIRS, PAIRS, steps=1, length=8, **EXACT), []
+    monkeypatch.setattr(
+        Pretrained, "_embed", lambda _, lines, *rest: lengths.append(rest[-1]) or np.ones((len(lines), 16))
+    )
+    model.embed(["ant"])
+    model.evaluate(PAIRS, length=24)
+    assert lengths == [8, 24]

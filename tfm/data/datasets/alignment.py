@@ -19,15 +19,15 @@ PRIOR_COUNT = 0.1  # makes the links of a piece that was seen once or twice coun
 
 def translation_table(sources: Sequences, targets: Sequences, vocab_size: int) -> sparse.csr_array:
     """A row for each piece of either side, with the share of its links that go to each piece of the other."""
-    source_places, target_places, links = _possible_links(sources, targets, vocab_size)
+    source_indices, target_indices, links = _possible_links(sources, targets, vocab_size)
     kinds, kind_of_link = np.unique(links, return_inverse=True)
     source_pieces, target_pieces = np.divmod(kinds, vocab_size)
 
-    counts = np.bincount(kind_of_link, _shares(1, target_places) + _shares(1, source_places))
+    counts = np.bincount(kind_of_link, _shares(1, target_indices) + _shares(1, source_indices))
     for _ in range(ITERATIONS - 1):
         forward = _shares(counts, source_pieces, PRIOR_COUNT)[kind_of_link]
         backward = _shares(counts, target_pieces, PRIOR_COUNT)[kind_of_link]
-        counts = np.bincount(kind_of_link, _shares(forward, target_places) * _shares(backward, source_places))
+        counts = np.bincount(kind_of_link, _shares(forward, target_indices) * _shares(backward, source_indices))
 
     table = sparse.csr_array((counts, (source_pieces, target_pieces)), (vocab_size, vocab_size))
     table += table.T
@@ -47,10 +47,10 @@ def _possible_links(sources: Sequences, targets: Sequences, vocab_size: int) -> 
     target_lengths = targets.lengths(pairs)
     target_starts = np.cumsum(target_lengths) - target_lengths
     pair_of_source, _ = ranges(sources.lengths(pairs))
-    source_places, target_places = ranges(target_lengths[pair_of_source])
-    target_places += target_starts[pair_of_source][source_places]
-    links = source_ids.astype(np.int64)[source_places] * vocab_size + target_ids[target_places]
-    return source_places, target_places, links
+    source_indices, target_indices = ranges(target_lengths[pair_of_source])
+    target_indices += target_starts[pair_of_source][source_indices]
+    links = source_ids.astype(np.int64)[source_indices] * vocab_size + target_ids[target_indices]
+    return source_indices, target_indices, links
 
 
 def _sample(sources: Sequences, targets: Sequences) -> Int[np.ndarray, " pairs"]:

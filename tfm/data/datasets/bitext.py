@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int, UInt32
 
+from tfm.data.chunks import chunked_by_size
 from tfm.data.datasets.batches import EMPTY_ROW
 from tfm.data.datasets.packing import write_plan
 from tfm.data.datasets.store import Sequences, SequenceWriter, cached, remembered
 from tfm.data.readers.pairs import Pair, corpora_of
-from tfm.data.readers.text import LONGEST_INPUT, chunked_by_size, text_hash
+from tfm.data.readers.text import LONGEST_INPUT, text_hash
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.errors import UserError
 from tfm.runtime.console import counted, say, warn
@@ -28,7 +29,7 @@ CHUNK_CHARACTERS = 2**20  # that are tokenised at once
 
 
 @dataclass(frozen=True)
-class Corpus:
+class Bitext:
     """The pairs with text on both sides, less those whose source hashes below `held_out_below`."""
 
     name: str
@@ -46,14 +47,14 @@ class Corpus:
         return all(pair) and not (self.held_out_below and text_hash(pair[0]) < self.held_out_below)
 
 
-def survey(pairs: Iterable[Pair], sample_size: int, hold_out: bool = False, cache: Path | None = None) -> Corpus:
+def survey_pairs(pairs: Iterable[Pair], sample_size: int, hold_out: bool = False, cache: Path | None = None) -> Bitext:
     """Reads all of `pairs`, so that any fault in them shows now, and samples one pair for each of some sources.
 
     The sample is the sources with the lowest hashes. Holding it out takes all pairs with those sources from the corpus.
     """
     key = ["pairs", sample_size, hold_out]
     digest, sizes, empty, sample, below = remembered(cache, pairs, key, lambda: _sample(pairs, sample_size, hold_out))
-    return Corpus(str(pairs), pairs, digest, sizes, empty, [(source, target) for source, target in sample], below)
+    return Bitext(str(pairs), pairs, digest, sizes, empty, [(source, target) for source, target in sample], below)
 
 
 def _sample(pairs: Iterable[Pair], sample_size: int, hold_out: bool) -> tuple[str, list[int], int, list[Pair], int]:
@@ -100,7 +101,7 @@ class PairRows:
 
     def __init__(
         self,
-        corpus: Corpus,
+        corpus: Bitext,
         tokenizer: TranslatorTokenizer,
         max_length: int,
         cache: Path,
@@ -109,6 +110,7 @@ class PairRows:
     ) -> None:
         key = [corpus.digest, corpus.held_out_below, tokenizer.digest, max_length, apart and corpus.sizes, list(prefix)]
         folder = cached(cache, "pairs", key, lambda to: _build(to, corpus, tokenizer, max_length, apart, prefix))
+        self.cache, self.key = cache, key
         self.sources, self.targets, self.plan = (Sequences(folder / name) for name in ("source", "target", "plan"))
         self.statistics = json.loads((folder / "facts.json").read_text())
         self.source_length, self.row_tokens = self.statistics["row_lengths"]
@@ -143,7 +145,7 @@ class PairRows:
 
 
 def _build(
-    folder: Path, corpus: Corpus, tokenizer: TranslatorTokenizer, max_length: int, apart: bool, prefix: Sequence[int]
+    folder: Path, corpus: Bitext, tokenizer: TranslatorTokenizer, max_length: int, apart: bool, prefix: Sequence[int]
 ) -> None:
     too_long, longest, counts = 0, [0, 0], np.zeros(len(tokenizer), np.int64)
     written, starts = 0, []

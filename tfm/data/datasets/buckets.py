@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from tfm.data.chunks import chunked
 from tfm.data.datasets.windows import power_of_two
-from tfm.data.readers.text import chunked
 from tfm.tokens import Tokens
 
 SHORTEST = 16

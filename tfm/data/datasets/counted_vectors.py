@@ -3,12 +3,16 @@
 Tokens that keep the same company get like vectors, which a model would otherwise spend its first thousands of steps on.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
 from tfm.data.datasets.alignment import translation_table
 from tfm.data.datasets.batches import spread
+from tfm.data.datasets.bitext import PairRows
 from tfm.data.datasets.corpus import Corpus
 from tfm.data.datasets.store import Sequences, cached
 from tfm.runtime.paths import Path
@@ -19,30 +23,33 @@ PRIOR_COUNT = 5  # makes a rare token's few neighbours count for less
 CONTEXT_POWER = 0.75  # and so does this for a rare neighbour
 ITERATIONS, SPARE_DIRECTIONS = 3, 10  # of the randomised SVD (Halko et al. 2011)
 NOISE, TRANSLATION_WEIGHT = 0.3, 1.5  # in a vector that two languages share, beside its own counts
-Vectors = Float[np.ndarray, "vocab width"]
+TokenVectors = Float[np.ndarray, "vocab width"]
 
 
-def counted_vectors(corpus: Corpus, width: int) -> Vectors:
+def counted_vectors(corpus: Corpus, width: int) -> TokenVectors:
     """Each has features of variance 1, or is all zeros if its token was not met."""
+    size = len(corpus.counts)
+    return _kept(
+        corpus.cache, [*corpus.key, width], lambda: vectors_of(_sample(corpus.tokens, MOST_TOKENS), size, width)
+    )
 
-    def build(folder: Path) -> None:
-        np.save(folder / "vectors.npy", vectors_of(_sample(corpus.tokens, MOST_TOKENS), len(corpus.counts), width))
 
-    return np.load(cached(corpus.cache, "vectors", [*corpus.key, width], build) / "vectors.npy")
+def bilingual_vectors(rows: PairRows, vocab_size: int, width: int) -> TokenVectors:
+    return _kept(rows.cache, [*rows.key, width], lambda: shared_vectors(rows.sources, rows.targets, vocab_size, width))
 
 
-def shared_vectors(sources: Sequences, targets: Sequences, vocab_size: int, width: int) -> Vectors:
+def shared_vectors(sources: Sequences, targets: Sequences, vocab_size: int, width: int) -> TokenVectors:
     """For two languages: each piece's own vector, plus those of its translations. All have features of variance 1."""
     samples = [_sample(side.values, MOST_TOKENS // 2).reshape(1, -1) for side in (sources, targets)]
     counted = vectors_of(np.hstack(samples), vocab_size, width)
     # Translations share this too, which tells each pair of them from the pairs that keep the same company.
     noise = np.random.default_rng(0).standard_normal(counted.shape, np.float32)
-    own = _unit(counted + NOISE * noise)
+    own = _standardised(counted + NOISE * noise)
     translations = translation_table(sources, targets, vocab_size) @ own
-    return _unit(own + TRANSLATION_WEIGHT * translations).astype(np.float32)
+    return _standardised(own + TRANSLATION_WEIGHT * translations).astype(np.float32)
 
 
-def vectors_of(stretches: Int[np.ndarray, "stretches length"], vocab_size: int, width: int) -> Vectors:
+def vectors_of(stretches: Int[np.ndarray, "stretches length"], vocab_size: int, width: int) -> TokenVectors:
     after = _count(stretches, (1,), vocab_size)
     farther = _count(stretches, FARTHER, vocab_size)
     contexts = _association(after), _association(after.T), FARTHER_WEIGHT * _association(farther + farther.T)
@@ -52,11 +59,16 @@ def vectors_of(stretches: Int[np.ndarray, "stretches length"], vocab_size: int, 
     vectors = np.zeros((vocab_size, width), np.float32)
     if is_met.sum() > 1:
         found = _reduced(sparse.diags_array(1 / lengths[is_met]) @ matrix[is_met], width)
-        vectors[is_met] = _unit(found - found.mean(axis=0))
+        vectors[is_met] = _standardised(found - found.mean(axis=0))
     return vectors
 
 
-def _unit(vectors: Vectors) -> Vectors:
+def _kept(cache: Path, key: list[Any], count: Callable[[], TokenVectors]) -> TokenVectors:
+    """In the cache, from where all the processes of a run then read the very same numbers."""
+    return np.load(cached(cache, "vectors", key, lambda to: np.save(to / "vectors.npy", count())) / "vectors.npy")
+
+
+def _standardised(vectors: TokenVectors) -> TokenVectors:
     return vectors / np.sqrt(np.square(vectors).mean(axis=1, keepdims=True) + 1e-12)
 
 
@@ -84,7 +96,7 @@ def _association(counts: sparse.csr_array) -> sparse.csr_array:
     return sparse.csr_array((np.log1p(cells.data / expected), cells.coords), counts.shape)
 
 
-def _reduced(matrix: sparse.csr_array, width: int) -> Vectors:
+def _reduced(matrix: sparse.csr_array, width: int) -> TokenVectors:
     """U √S of the truncated SVD, turned so that every feature has a like share of it."""
     noise = np.random.default_rng(0).standard_normal((matrix.shape[0], width + SPARE_DIRECTIONS), np.float32)
     basis = noise

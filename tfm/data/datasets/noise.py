@@ -9,10 +9,10 @@ from itertools import accumulate
 
 import numpy as np
 
-from tfm.data.datasets.bitext import Corpus
+from tfm.data.chunks import chunked
+from tfm.data.datasets.bitext import Bitext
 from tfm.data.datasets.store import cached
 from tfm.data.readers.pairs import Pair, SeveralCorpora, corpora_of
-from tfm.data.readers.text import chunked
 from tfm.runtime.console import counted, say
 from tfm.runtime.paths import Path
 
@@ -28,7 +28,7 @@ AT_ONCE = 2**16
 class Noise:
     """The corpus is examined when that is first needed. A fault for each pair stays on disk, as the tokens do."""
 
-    def __init__(self, corpus: Corpus, cache: Path) -> None:
+    def __init__(self, corpus: Bitext, cache: Path) -> None:
         self._corpus, self._cache = corpus, cache
 
     @cached_property
@@ -65,7 +65,7 @@ class _Cleaned:
         return (pair for pair in self._pairs if not all(pair) or next(faults) == SOUND)
 
 
-def _build(folder: Path, corpus: Corpus) -> None:
+def _build(folder: Path, corpus: Bitext) -> None:
     total = sum(corpus.sizes)
     faults = np.memmap(folder / "faults", np.uint8, "w+", shape=total)
     ratios = np.memmap(folder / "ratios", np.float32, "w+", shape=total)

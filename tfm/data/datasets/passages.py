@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
+from tfm.data.chunks import chunked_by_size
 from tfm.data.datasets.store import local_cache, remembered
 from tfm.data.readers.documents import Documents, Paragraphs
-from tfm.data.readers.text import chunked_by_size
 from tfm.data.sentences import cut_sentences
 from tfm.data.spool import Spool
 from tfm.errors import UserError

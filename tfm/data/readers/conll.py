@@ -179,7 +179,7 @@ def _sentences(rows: list[Row], header: Row | None) -> Iterator[list[Row]]:
     keys, key = [], ""
     for row in rows:
         if column is not None:
-            key = "".join(row.cells[column : column + 1]) or key
+            key = row.cell(column) or key
         keys.append(key if row.cells else None)
     for key_of_run, run in groupby(zip(keys, rows, strict=True), key=lambda pair: pair[0]):
         if key_of_run is not None:

@@ -27,7 +27,6 @@ class Delimited:
             sample = list(islice(filter(str.strip, read_lines(path, format.encoding)), SAMPLE_ROWS))
         else:
             sample = first_lines(path, SAMPLE_ROWS, format.encoding)
-        self.empty = not sample
         hint = _EXCEL_HINT.fullmatch(sample[0]) if sample else None
         self._hinted = bool(hint)
         self.separator = format.separator or (hint[1] if hint else self._find_separator(sample))

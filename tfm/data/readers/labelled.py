@@ -86,7 +86,7 @@ def read_labelled(
     extra_cells = ExtraCells(table, width, allowed=chosen)
     for row in body:
         extra_cells.check(row)
-    body = without_ignored(body, lambda row: "".join(row.cells[label : label + 1]), asked.ignored, table)
+    body = without_ignored(body, lambda row: row.cell(label), asked.ignored, table)
     examples = [_example(table, row, texts, label) for row in body]
     examples = _with_text(examples if any_label else [_with_one_label(example, numeric) for example in examples])
     unnamed = [n for n, name in enumerate(header.cells) if not name and n > max(*texts, label)] if header else []

@@ -58,7 +58,7 @@ def _read_table(table: Table, asked: Columns) -> list[Example]:
     extra_cells, examples = ExtraCells(table, max(width, max(columns) + 1), allowed=bool(asked.text)), []
     for row in body:
         extra_cells.check(row)
-        example = Example(tuple("".join(row.cells[n : n + 1]) for n in columns), None, str(table), (row.line,))
+        example = Example(tuple(map(row.cell, columns)), None, str(table), (row.line,))
         if any(text[:2] in ('["', "['", "[]") and is_list(text) for text in example.texts):
             raise UserError(f"{example.where()} has a list of texts in one cell; give a row for each")
         examples.append(example)
@@ -71,7 +71,7 @@ def _is_name(cell: str) -> bool:
 
 def _choose(table: Table, header: Row | None, top: Row, body: list[Row]) -> list[int]:
     names = [cell.casefold() for cell in header.cells] if header else [""] * len(top.cells)
-    cells = {n: [cell for row in body for cell in row.cells[n : n + 1] if cell] for n in range(len(names))}
+    cells = {n: [row.cell(n) for row in body if row.cell(n)] for n in range(len(names))}
     counting = [str(n) for n in range(len(body) + 1)]
     used = [
         n

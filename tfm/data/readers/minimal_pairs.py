@@ -51,13 +51,9 @@ def _read_table(table: Table, asked: Columns) -> list[Example]:
     extra_cells, examples = ExtraCells(table, max(width, max(columns) + 1), allowed=bool(asked.text)), []
     for row in body:
         extra_cells.check(row)
-        label = None if paradigm is None else _cell(row, paradigm) or None
-        examples.append(Example(tuple(_cell(row, n) for n in columns), label, str(table), (row.line,)))
+        label = None if paradigm is None else row.cell(paradigm) or None
+        examples.append(Example(tuple(map(row.cell, columns)), label, str(table), (row.line,)))
     return examples
-
-
-def _cell(row: Row, column: int) -> str:
-    return row.cells[column] if column < len(row.cells) else ""
 
 
 def _is_name(cell: str) -> bool:
@@ -71,7 +67,7 @@ def _choose(table: Table, names: list[str], top: Row, body: list[Row]) -> list[i
     texts = [
         n
         for n, name in enumerate(names)
-        if not ID_NAME.fullmatch(name) and any(_cell(row, n).strip("0123456789.-") for row in body)
+        if not ID_NAME.fullmatch(name) and any(row.cell(n).strip("0123456789.-") for row in body)
     ]
     if len(texts) == 2 and not any(by_role):
         return texts

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
-from itertools import chain, islice, takewhile, zip_longest
+from itertools import chain, combinations, islice, takewhile, zip_longest
 from typing import Any
 
 from tfm.data.readers.columns import ID_NAME
@@ -96,10 +96,13 @@ class PairsTable:
             say(f"{table}: skipped {counted(len(titles), 'line')} above the header")
         if not columns:
             self._check_default_columns(sample)
+        self.names: list[str] = []  # of the source and the target, if the table alone chose them
         if has_header:
             if not columns and first.cells[1].lower().startswith(("source", "src", "原文", "源文")):
                 self.columns.reverse()
             source, target = (first.cells[column] for column in self.columns)
+            if not columns:
+                self.names = [source.casefold(), target.casefold()]
             found = f"line {first.line} is read as a header; " if first.line != KEYS_LINE else ""
             say(f"{table}: {found}the source is {source!r}, and the target {target!r}")
 
@@ -209,6 +212,20 @@ def corpora_of(pairs: Iterable[Pair]) -> Sequence[Iterable[Pair]]:
     return pairs.parts if isinstance(pairs, SeveralCorpora) else [pairs]
 
 
+def require_one_direction(*corpora: Iterable[Pair] | None) -> None:
+    """Refuses tables that have the same two columns in opposite orders."""
+    tables = [
+        part for pairs in corpora if pairs is not None for part in corpora_of(pairs) if isinstance(part, PairsTable)
+    ]
+    for one, other in combinations(tables, 2):
+        if one.names != other.names and one.names == other.names[::-1]:
+            source, target = one.names
+            raise UserError(
+                f"{one} would be read from {source!r} to {target!r}, and {other} the other way; "
+                "name the source's column and the target's with --columns"
+            )
+
+
 def located(pairs: Iterable[Pair]) -> Iterator[tuple[str, int, Pair]]:
     """Each pair after its file and its line."""
     for corpus in corpora_of(pairs):
@@ -245,6 +262,7 @@ def open_pairs(
             refuse_text_as_path(table, remedy)
         flag = "--languages" if languages else "--columns"
         parts = [PairsTable(table, columns or languages, format, flag) for table in tables]
+        require_one_direction(*parts)
     elif source is not None and target is not None:
         sources, targets = as_items(source), as_items(target)
         for path in *sources, *targets:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tfm.data.readers.demo import demo_documents, demo_pairs
 from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split, TextColumns
 from tfm.data.readers.files import USUAL, Format
-from tfm.data.readers.pairs import Pair, open_pairs
+from tfm.data.readers.pairs import Pair, open_pairs, require_one_direction
 from tfm.data.readers.tfds import open_tfds
 from tfm.errors import UserError
 from tfm.runtime.console import say, warn
@@ -48,6 +48,7 @@ class PairSources(NamedTuple):
             training = demo_pairs()
             say("no data given: using the demo corpus, English to Chinese (Tatoeba contributors, CC BY 2.0)")
         given = open_pairs(self.valid_source, self.valid_target, self.valid_pairs, *reading, prefix="--valid-")
+        require_one_direction(training, given)
         return training, valid if given is None else given
 
 
@@ -69,6 +70,8 @@ class TextSources(NamedTuple):
         if self.tfds:
             if self.text is not None:
                 raise UserError("give either --text or --tfds")
+            if valid is None and (self.documents or self.columns):
+                warn("--documents and --text-columns do not apply to --tfds, where each record's text is a document")
             records, valid_records = open_tfds(self.tfds, None)
             return records, valid or valid_records
         if self.text is None:

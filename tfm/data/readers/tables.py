@@ -29,6 +29,10 @@ class Row(NamedTuple):
     def blank(self) -> bool:
         return not any(self.cells)
 
+    def cell(self, column: int) -> str:
+        """Empty if the row ends before that column."""
+        return self.cells[column] if column < len(self.cells) else ""
+
 
 class Table:
     """Gives every row, blank ones too, with its cells stripped, any number of times.

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tfm.data.readers.text import chunked, fingerprint
+from tfm.data.chunks import chunked
+from tfm.data.readers.text import fingerprint
 from tfm.errors import UserError, first_line
 from tfm.runtime.extras import require
 

@@ -61,7 +61,7 @@ def needs_segmenter(sample: str) -> bool:
     return han > 0.05 * len(sample) and han > LONGEST_MEAN_WORD * len(runs)
 
 
-class Found:
+class WordEncoding:
     """The words of a text, and their tokens."""
 
     __slots__ = ("_text", "_words", "ids")
@@ -137,10 +137,10 @@ class Lexicon:
     def encode_all(self, texts: Sequence[str]) -> list[list[Any]]:
         return [self.encode(text) for text in texts]
 
-    def encode_corpus(self, texts: Sequence[str]) -> list[Found]:
+    def encode_corpus(self, texts: Sequence[str]) -> list[WordEncoding]:
         return [self._found(text) for text in texts]
 
-    def encode_words(self, words: Sequence[str]) -> list[Found]:
+    def encode_words(self, words: Sequence[str]) -> list[WordEncoding]:
         return [self._found(word) for word in words]
 
     def add_special_tokens(self, *texts: Sequence[Any]) -> Segment:
@@ -149,11 +149,11 @@ class Lexicon:
     def pieces(self, ids: Iterable[Any]) -> list[str]:
         return [self._pieces[id] for id in ids]
 
-    def _found(self, text: str) -> Found:
+    def _found(self, text: str) -> WordEncoding:
         """A vocabulary from elsewhere may have words that we would split, such as `U.S.`; those stay whole."""
         known, rules = self.find, (self.segment, self.joined)
         words = [word for chunk in text.split() for word in ([chunk] if known(chunk) else split_words(chunk, *rules))]
-        return Found(text, words, self._tokens(words))
+        return WordEncoding(text, words, self._tokens(words))
 
     def _tokens(self, words: list[str]) -> list[Any]:
         return list(map(self.find, words))

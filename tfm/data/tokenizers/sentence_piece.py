@@ -8,7 +8,7 @@ import numpy as np
 import sentencepiece
 from jaxtyping import Bool
 
-from tfm.data.readers.text import chunked
+from tfm.data.chunks import chunked
 from tfm.data.spool import Spool
 from tfm.data.tokenizers import vocabulary
 from tfm.errors import UserError

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import sentencepiece
 
-from tfm.data.readers.text import chunked
+from tfm.data.chunks import chunked
 from tfm.data.spool import Spool
 from tfm.errors import UserError
 from tfm.runtime.console import say

@@ -5,7 +5,7 @@ from itertools import chain, filterfalse, pairwise
 
 import numpy as np
 
-from tfm.data.readers.text import chunked
+from tfm.data.chunks import chunked
 from tfm.data.tokenizers.wordpiece import WordPiece
 
 WORDS_AT_ONCE = 50  # in one text, since each text costs as much as a word

@@ -12,7 +12,8 @@ import sentencepiece
 import tokenizers
 from tokenizers.implementations import BertWordPieceTokenizer
 
-from tfm.data.readers.text import chunked_by_size, read_json, read_lines
+from tfm.data.chunks import chunked_by_size
+from tfm.data.readers.text import read_json, read_lines
 from tfm.data.sentences import HAN
 from tfm.data.spool import Spool
 from tfm.data.tokenizers import vocabulary

@@ -19,7 +19,7 @@ from tfm.inference.problems.problem import Data, FinetuningConfig, Logits, Metad
 from tfm.inference.problems.texts import as_segments
 from tfm.layers.attention import MASKED
 from tfm.layers.linear import einsum
-from tfm.metrics.retrieval import Found, retrieval_scores, search
+from tfm.metrics.retrieval import Hit, retrieval_scores, search
 from tfm.runtime.devices import of_all_devices
 
 SCALE = 20  # of the cosines, in the softmax
@@ -36,7 +36,7 @@ class EmbeddingConfig(FinetuningConfig):
     pooling: Literal["cls", "mean"] | None = option(None, "The model's own, or else mean.")
 
 
-class Embedding(Problem):
+class Retrieval(Problem):
     """An example's texts are a query, its match and perhaps a hard negative.
 
     A text's target is its role, its number among the distinct texts, and the number of its example's query. A
@@ -65,7 +65,7 @@ class Embedding(Problem):
     @classmethod
     def going_on_from(cls, metadata: Metadata, earlier: Problem | None) -> Metadata:
         """A model of sentence embeddings keeps its modules. As in `embed`, a `pooling` takes the place of them all."""
-        kept = dict(earlier.metadata, length=earlier.length) if isinstance(earlier, Embedding) else {}
+        kept = dict(earlier.metadata, length=earlier.length) if isinstance(earlier, Retrieval) else {}
         if "pooling" in metadata:
             kept = {name: value for name, value in kept.items() if name not in ("layers", "refusal")}
         if "refusal" in kept:
@@ -104,7 +104,7 @@ class Embedding(Problem):
         other_roles, other_numbers, other_queries = of_all_devices(targets).T
         repeats = (other_numbers == match_numbers[:, None]) | (other_numbers == numbers[:, None])
         also_right = (other_roles == MATCH) & (other_queries == numbers[:, None])
-        is_negative = (other_roles >= MATCH) & ~repeats & ~also_right
+        is_negative = ((other_roles == MATCH) | (other_roles == NEGATIVE)) & ~repeats & ~also_right
         wrong = jnp.where(is_negative, SCALE * einsum("qf,cf->qc", vectors, of_all_devices(vectors)), MASKED)
 
         losses = jnp.logaddexp(right, jax.nn.logsumexp(wrong, axis=-1)) - right
@@ -140,7 +140,7 @@ class Embedding(Problem):
         return answers | {"correct": found.rank == 1, "rank": found.rank}
 
 
-def _searched(examples: list[Example], predictions: list[Prediction]) -> tuple[list[str], list[Found]]:
+def _searched(examples: list[Example], predictions: list[Prediction]) -> tuple[list[str], list[Hit]]:
     """The distinct second texts, and how each example's query fares among them."""
     vectors = {e.texts[1]: p["vectors"][1] for e, p in zip(examples, predictions, strict=True)}
     numbers = {text: number for number, text in enumerate(vectors)}

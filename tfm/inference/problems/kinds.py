@@ -3,7 +3,7 @@
 from tfm.errors import UserError
 from tfm.inference.problems.choose import Choosing
 from tfm.inference.problems.classify import Classification
-from tfm.inference.problems.embed import Embedding
+from tfm.inference.problems.embed import Retrieval
 from tfm.inference.problems.problem import Problem
 from tfm.inference.problems.qa import Answering
 from tfm.inference.problems.regress import Regression
@@ -11,7 +11,7 @@ from tfm.inference.problems.tag import Tagging
 from tfm.interop.heads import PublishedHead
 
 PROBLEMS: dict[str, type[Problem]] = {
-    kind.name: kind for kind in (Classification, Regression, Tagging, Answering, Choosing, Embedding)
+    kind.name: kind for kind in (Classification, Regression, Tagging, Answering, Choosing, Retrieval)
 }
 
 

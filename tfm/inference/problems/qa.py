@@ -36,7 +36,7 @@ class AnsweringConfig(FinetuningConfig):
     abstain: bool | None = option(None, "May give no answer; if not set, when training had such questions.")
 
 
-class Context(NamedTuple):
+class ContextSpans(NamedTuple):
     offsets: np.ndarray  # the characters of each token
     spans: list[range]  # the tokens of each window
 
@@ -107,7 +107,7 @@ class Answering(Problem):
             windows = [self._window(asked, ids, span, answer, example.label is not None) for span in spans]
             if example.label and example.label[0].start != NOWHERE and all(window.targets[0][0] for window in windows):
                 unseen.append(example)
-            readings.append(Reading(windows, Context(offsets, spans)))
+            readings.append(Reading(windows, ContextSpans(offsets, spans)))
         for some, fault in (
             (cut, f"has a question of over {longest_question} tokens, whose end is not read"),
             (
@@ -171,7 +171,7 @@ class Answering(Problem):
     def _window(self, question: list[int], ids: list[int], span: range, answer: range, labelled: bool) -> Window:
         segment = self.tokenizer.add_special_tokens(question, ids[span.start : span.stop])
         indices = np.r_[segment.summary, segment.starts[1] : segment.starts[1] + len(span)]
-        targets = np.zeros((len(indices) * labelled, 2), np.int8)
+        targets = np.zeros((len(indices) if labelled else 0, 2), np.int8)
         if labelled:
             inside = answer and answer[0] in span and answer[-1] in span
             targets[[answer[0] - span.start + 1, answer[-1] - span.start + 1] if inside else [0, 0], [0, 1]] = 1

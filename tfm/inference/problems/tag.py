@@ -149,7 +149,8 @@ class Tagging(Problem):
     def _targets(self, tags: Sequence[str], words: Words) -> list[int]:
         firsts, targets, word = set(words.firsts), [], -1
         for part in words.parts:
-            word += part in firsts
+            if part in firsts:
+                word += 1
             goes_on = self.has_entities and part not in firsts and tags[word] != OUTSIDE
             targets.append(self.labels.numbers["I" + tags[word][1:] if goes_on else tags[word]])
         return targets

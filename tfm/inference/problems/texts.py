@@ -83,7 +83,7 @@ class TextProblem(Problem):
 
     @property
     def orders(self) -> int:
-        return 1 + (self.options.both_orders and self.metadata.get("texts") == 2)
+        return 2 if self.options.both_orders and self.metadata.get("texts") == 2 else 1
 
     @property
     def reads_once(self) -> bool:

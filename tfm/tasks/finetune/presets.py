@@ -44,7 +44,7 @@ def preset_for(params: Params, table_size: int) -> str:
     return next(name for name, (most, _) in SIZES.items() if weights <= most)
 
 
-def fitted(
+def adapted_recipe(
     size: str, recipe: TrainingConfig, steps_per_epoch: float, given: dict[str, Any], frozen: bool, head: Kind
 ) -> TrainingConfig:
     """The recipe of this size, made to suit the data, under the options that the user gave."""

@@ -8,6 +8,7 @@ from flax.traverse_util import flatten_dict
 
 from tfm.data.datasets.windows import WindowRows
 from tfm.data.readers.examples import Columns, Example, digest_examples, hold_out
+from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
 from tfm.inference.network import Encoded, make_network, with_head
 from tfm.inference.predictor import Predictor
@@ -25,7 +26,6 @@ from tfm.tasks.jobs import Job
 from tfm.tasks.request import Preset, Request
 from tfm.tasks.setup import Setup
 from tfm.training.config import TrainingConfig
-from tfm.training.run import Run
 from tfm.training.step import steps_per_epoch
 from tfm.training.trainable import is_chosen
 
@@ -43,8 +43,7 @@ def prepare(
     kind = problem_named(name)
     start = request.start._for_finetuning()
     config, given = start.module.config, dict(request.options)
-    run = Run(request.out or "")
-    earlier = run.earlier_settings() and run.require_task(name)
+    earlier = request.run.earlier_settings() and request.run.require_task(name)
     if earlier and columns.ignored is None:
         columns = columns._replace(ignored=earlier["facts"].get("ignored"))
     # With another --preset, a run goes on, or is repeated, under that recipe.
@@ -95,7 +94,7 @@ def prepare(
         recipe = recipes[preset].training
         if preset == "tiny" and kind.head == "span" and isinstance(start.module, Bert) and not options.from_scratch:
             recipe = recipe.updated(presets.TINY_ANSWERING)
-        setup.training = presets.fitted(preset, recipe, steps, sizes, options.freeze, kind.head)
+        setup.training = presets.adapted_recipe(preset, recipe, steps, sizes, options.freeze, kind.head)
     settings = setup.settings(start.tokenizer, digest, digest_examples(valid_examples))
     settings |= {"backbone": backbone, "facts": metadata, "limits": {"length": length}}
 
@@ -138,7 +137,7 @@ def _defaults(defaults: Mapping[str, Any], kind: type[Problem], given: dict[str,
         "lm_weight": not given.get("freeze"),
         "both_orders": kind is Regression,  # a class, such as entailment, may depend on the order
     }
-    return {name: value for name, value in defaults.items() if suits[name]}
+    return {name: value for name, value in defaults.items() if suits.get(name, True)}
 
 
 def split(
@@ -156,13 +155,18 @@ def split(
 
 
 def _report(examples: list[Example], rows: WindowRows, unknown_id: Any) -> None:
-    unknown = (
-        sum(segment.ids[1:-1].count(unknown_id) for window in rows.windows for segment in window.segments) / rows.tokens
-    )
+    segments = [segment for window in rows.windows for segment in window.segments]
+    unknown = sum(id == unknown_id for segment in segments for id in _words(segment)) / rows.tokens
     windows = f" in {len(rows.windows):,} windows" if len(rows.windows) != len(examples) else ""
     say(f"training: {counted(len(examples), 'example')}{windows}, {rows.tokens:,} tokens, {unknown:.2%} unknown")
     if unknown > 0.05:
         warn("the model's vocabulary does not suit this text; start from a model of its language")
+
+
+def _words(segment: Segment) -> list[Any]:
+    """Its ids without the special ones, for which word vectors have only the unknown id."""
+    separators = {start - 1 for start in segment.starts}
+    return [id for index, id in enumerate(segment.ids[:-1]) if index and index not in separators]
 
 
 def _first_params(setup: Setup, task: FinetuningTask) -> Params:

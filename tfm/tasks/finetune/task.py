@@ -73,14 +73,13 @@ class FinetuningTask(Task):
         return weights | auxiliary_weights(batch.tokens)
 
     def sums(self, params: Params, batch: WindowBatch, training: bool) -> Sums:
+        assert training, "`validate` takes its loss from the pass that predicts"
         network, used, seeds = self.network, self._used_ids, jnp.asarray(batch.seeds)
-        if training and used is not None:
+        if used is not None:
             config = network.backbone.config.updated({"vocab_size": len(used)})
             network = network._replace(backbone=network.backbone.clone(config=config))
             ids = jnp.asarray(np.searchsorted(used, np.arange(used[-1] + 1)))[batch.tokens.ids]
             batch = batch._replace(tokens=batch.tokens._replace(ids=ids))
-        if not training:
-            return {"loss": self.problem.loss(network(params, batch), batch)}
         logits, others = network.in_training(params, batch, seeds, self.problem.options.lm_weight)
         return {"loss": self.problem.loss(logits, batch)} | others
 

@@ -7,7 +7,7 @@ from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.errors import UserError
 from tfm.inference.language_models import ELMO_LENGTH, Bidirectional, Generator
 from tfm.interop import huggingface
-from tfm.interop.limits import warn_if_held
+from tfm.interop.limits import warn_if_not_exportable
 from tfm.models.elmo import Elmo
 from tfm.models.gpt import Gpt
 from tfm.tasks.jobs import Job
@@ -29,7 +29,7 @@ def prepare_gpt(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, req
 
     text = survey(paragraphs, setup.cache)
     tokenizer, settings, corpus, valid = corpora(setup, BytePairs, text, valid_paragraphs, train, length)
-    warn_if_held(huggingface.obstacles(setup.model, request.overrides), "transformers")
+    warn_if_not_exportable(huggingface.obstacles(setup.model, request.overrides), "transformers")
     rows = (
         Generator._rows(corpus, tokenizer, length),
         Generator._rows(valid, tokenizer, length, setup.options.valid_size),

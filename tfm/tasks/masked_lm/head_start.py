@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tfm.data.datasets.counted_vectors import Vectors
+from tfm.data.datasets.counted_vectors import TokenVectors
 from tfm.models.bert import BertConfig
 from tfm.runtime.devices import Params
-from tfm.tasks.first_heads import aim_at_like_tokens, neighbour_heads, quick_pairs, sublayers
+from tfm.tasks.first_heads import aim_at_like_tokens, neighbour_heads, still_features
 
 LENGTH, NOISE = 0.57, 0.3  # of a token's first vector, and the random share that is added to it
 MATCH_SCORE = 6  # of a token with a copy of itself
 
 
-def with_head_start(params: Params, config: BertConfig, vectors: Vectors) -> Params:
+def with_head_start(params: Params, config: BertConfig, vectors: TokenVectors) -> Params:
     """Tokens start at their counted `vectors`, and masked LM's head starts by guessing tokens like the state.
 
     The heads that do not look at neighbours look for tokens like their own.
@@ -26,10 +26,9 @@ def with_head_start(params: Params, config: BertConfig, vectors: Vectors) -> Par
     weights["embedding"]["table"] = LENGTH / math.sqrt(config.width) * (vectors + noise)
     weights["masked_lm"]["transform"]["kernel"] += jnp.eye(config.width)
 
-    features = np.ones(config.head_width, bool)
-    if config.positions == "rope":  # which turns the quick features too far for two copies of a token to line up
-        features = ~np.repeat(quick_pairs(config.head_width), 2)
     rng = np.random.default_rng(0)
-    for attention in sublayers(weights["encoder"], "self_attention"):
-        aim_at_like_tokens(attention, ~neighbour_heads(config.heads), features, MATCH_SCORE, rng)
+    for number in range(config.layers):
+        if attention := weights["encoder"][f"layer_{number}"].get("self_attention"):  # a user's block may have none
+            features = still_features(config.of_block(number))
+            aim_at_like_tokens(attention, ~neighbour_heads(config.heads), features, MATCH_SCORE, rng)
     return {"params": weights}

@@ -16,7 +16,7 @@ from tfm.data.tokenizers.wordpiece import WordPiece
 from tfm.errors import UserError
 from tfm.inference.objectives import BERT_METRICS
 from tfm.interop import huggingface
-from tfm.interop.limits import warn_if_held
+from tfm.interop.limits import warn_if_not_exportable
 from tfm.models.bert import HEADS, Bert, BertConfig
 from tfm.runtime.console import counted, say, warn
 from tfm.tasks.jobs import Job
@@ -25,7 +25,6 @@ from tfm.tasks.masked_lm.task import MaskedLMTask
 from tfm.tasks.request import Request
 from tfm.tasks.setup import Setup
 from tfm.tasks.texts import corpora
-from tfm.training.run import Run
 
 LONG_ROW = 1024  # on which ModernBERT did most of its training
 
@@ -53,7 +52,7 @@ def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request
     examples = Examples(corpus, length, options.nsp, corpus.first_documents if setup.weights else [0])
     valid = Examples(valid_corpus, length, options.nsp)
     _check_objectives(examples, options, tokenizer)
-    warn_if_held(huggingface.obstacles(setup.model, request.overrides), "transformers")
+    warn_if_not_exportable(huggingface.obstacles(setup.model, request.overrides), "transformers")
 
     rows = MaskedRows(examples, tokenizer, options.mask_rate, options.whole_word)
     valid_rows = MaskedRows(valid, tokenizer, most=options.valid_size)
@@ -72,10 +71,9 @@ def _suited_to_the_start(request: Request) -> Request:
     if config.types < 2 and "nsp" not in request.options:
         say("--init has no type embeddings for a pair, so it trains without NSP")
         defaults["nsp"] = False
-    first_time = not request.repeated and not Run(request.out or "").earlier_settings()
     length = request.start._length if request.start._preset == "published" else config.max_length
     length = min(length, LONG_ROW) if config.local_window else length
-    if first_time and length < config.max_length and not request.options.keys() & {"length", "max_length"}:
+    if request.takes_defaults and length < config.max_length and not request.options.keys() & {"length", "max_length"}:
         say(f"training on rows of {length:,} tokens; --length gives others")
         defaults["length"] = length
     return request._replace(options=defaults | dict(request.options))

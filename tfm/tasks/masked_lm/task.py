@@ -1,7 +1,6 @@
 """Masked LM and next-sentence prediction, as the training loop sees them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import jax.numpy as jnp
 import numpy as np
@@ -46,11 +45,9 @@ class MaskedLMTask(Task):
             # From random weights, masked LM sits on a plateau until some heads find the neighbouring tokens.
             for attention in sublayers(params["params"]["encoder"], "self_attention"):
                 aim_at_neighbours(attention, config)
-        return with_head_start(params, config, self._vectors) if self.head_start else params
-
-    @cached_property
-    def _vectors(self) -> np.ndarray:
-        return counted_vectors(self.train.examples.corpus, self.module.config.width)
+        if not self.head_start:
+            return params
+        return with_head_start(params, config, counted_vectors(self.train.examples.corpus, config.width))
 
     def weights(self, batch: MaskedBatch) -> Sums:
         return bert_weights(batch)

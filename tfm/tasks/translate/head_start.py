@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tfm.data.datasets.counted_vectors import Vectors
+from tfm.data.datasets.counted_vectors import TokenVectors
 from tfm.models.seq2seq import Seq2SeqConfig
 from tfm.runtime.devices import Params
 from tfm.tasks.first_heads import aim_at_like_tokens, aim_at_neighbours, can_aim_at_neighbours, sublayers
@@ -16,7 +16,7 @@ QUIET = 0.3  # what is left of the random weights, which would drown the rest
 MATCH_SCORE = 3  # of a target piece with its translation in the source
 
 
-def with_head_start(params: Params, config: Seq2SeqConfig, vectors: Vectors) -> Params:
+def with_head_start(params: Params, config: Seq2SeqConfig, vectors: TokenVectors) -> Params:
     """A piece starts near its translations, so cross-attention that copies a source piece makes those likely."""
     weights = jax.tree.map(jnp.asarray, params["params"])  # a copy, to write in
     weights["embedding"]["table"] = jnp.asarray(LENGTH / math.sqrt(config.width) * vectors)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from functools import partial
 
-from tfm.data.datasets.bitext import PairRows, survey
+from tfm.data.datasets.bitext import PairRows, survey_pairs
 from tfm.data.datasets.noise import Noise
 from tfm.data.datasets.shortlist import Shortlist
 from tfm.data.readers.pairs import Pair
@@ -14,7 +14,7 @@ from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.inference.searcher import Limits
 from tfm.inference.translator import Translator, prefix_ids
 from tfm.interop import ctranslate2
-from tfm.interop.limits import warn_if_held
+from tfm.interop.limits import warn_if_not_exportable
 from tfm.models.seq2seq import Seq2Seq
 from tfm.runtime.console import counted, say
 from tfm.runtime.hardware import default_precision
@@ -31,12 +31,12 @@ NEVER_SPLIT = 32
 
 def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: Request) -> Job[TranslationTask]:
     setup = Setup("translate", request, PRESETS, METRICS, published(request.start and request.start.module.config))
-    warn_if_held(ctranslate2.obstacles(setup.model, request.overrides), "CTranslate2")
-    corpus = survey(pairs, setup.options.valid_size, valid_pairs is None, setup.cache)
+    warn_if_not_exportable(ctranslate2.obstacles(setup.model, request.overrides), "CTranslate2")
+    corpus = survey_pairs(pairs, setup.options.valid_size, valid_pairs is None, setup.cache)
     noise = Noise(corpus, setup.cache)
     if setup.options.clean:
-        corpus = survey(noise.cleaned(), setup.options.valid_size, valid_pairs is None)
-    valid = corpus if valid_pairs is None else survey(valid_pairs, setup.options.valid_size)
+        corpus = survey_pairs(noise.cleaned(), setup.options.valid_size, valid_pairs is None)
+    valid = corpus if valid_pairs is None else survey_pairs(valid_pairs, setup.options.valid_size)
     texts = (text for pair in corpus for text in pair)
     tokenizer = setup.tokenizer(
         ForTranslators, [corpus.digest, corpus.held_out_below], partial(SentencePiece.train, texts)
@@ -47,7 +47,7 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
     prefix = _prefix(setup)
     opening = prefix_ids(tokenizer, prefix, max_length)
     rows = PairRows(corpus, tokenizer, max_length, setup.cache, bool(setup.weights), opening)
-    sample = dataclasses.replace(survey(valid.sample, len(valid.sample)), name="the validation data")
+    sample = dataclasses.replace(survey_pairs(valid.sample, len(valid.sample)), name="the validation data")
     valid_rows = PairRows(sample, tokenizer, max_length, setup.cache, prefix=opening)
     noise.report(setup.options.clean)
     rows.report("training", corpus.empty)

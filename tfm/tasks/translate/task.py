@@ -1,13 +1,13 @@
 """Translation as the training loop sees it."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from tfm.data.datasets.bitext import PairBatch, PairRows
-from tfm.data.datasets.counted_vectors import Vectors, shared_vectors
+from tfm.data.datasets.counted_vectors import bilingual_vectors
 from tfm.data.readers.pairs import Pair
 from tfm.inference.translator import Translator
 from tfm.layers.auxiliary import AUXILIARY, LOSSES, auxiliary_sums, auxiliary_weights
@@ -48,12 +48,10 @@ class TranslationTask(Task):
 
     def init(self, key: Array) -> Params:
         params = init_seq2seq(self.module, key)
-        return with_head_start(params, self.module.config, self._vectors) if self.head_start else params
-
-    @cached_property
-    def _vectors(self) -> Vectors:
+        if not self.head_start:
+            return params
         config = self.module.config
-        return shared_vectors(self.train.sources, self.train.targets, config.vocab_size, config.width)
+        return with_head_start(params, config, bilingual_vectors(self.train, config.vocab_size, config.width))
 
     def weights(self, batch: PairBatch) -> Sums:
         weights = {"loss": jnp.sum(batch.target.segment_ids > 0)}

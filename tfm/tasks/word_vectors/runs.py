@@ -14,7 +14,6 @@ from tfm.tasks.request import Preset, Request
 from tfm.tasks.setup import Setup
 from tfm.tasks.texts import word_corpora
 from tfm.tasks.word_vectors.task import GloveConfig, GloveTask, Word2VecConfig, Word2VecTask
-from tfm.training.run import Run
 from tfm.training.sparse import SparseConfig
 
 _OFTEN = {"log_every": 500, "checkpoint_every": 5000, "eval_every": 5000, "warmup_steps": 0, "decay_fraction": 1.0}
@@ -54,7 +53,7 @@ def prepare_glove(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, r
 
 def _with_recipe(request: Request) -> Request:
     """CBOW's, under the user's own flags. A run that resumes has its own."""
-    if request.options.get("cbow") and not request.repeated and not Run(request.out or "").earlier_settings():
+    if request.options.get("cbow") and request.takes_defaults:
         return request._replace(options={**_CBOW, **request.options})
     return request
 
