@@ -1,8 +1,9 @@
 """To 33 greedy BLEU on Multi30k's `val`, against Eole with a model of `tiny`'s size and layout.
 
-Eole gets a shared SentencePiece vocabulary of the same size, and our batch size, dropout and label smoothing. It trains
-with AdamW, at a rate that rises for a tenth of the run and then falls as a cosine. It pins libraries that we use too,
-so it has an environment of its own, whose command `EOLE` names.
+Eole gets a shared SentencePiece vocabulary of the same size, and our batch size and label smoothing. It has less
+dropout than our default, which is meant for many epochs and would only slow it down. It trains with AdamW, at a rate
+that rises for a tenth of the run and then falls as a cosine. It pins libraries that we use too, so it has an
+environment of its own, whose command `EOLE` names.
 """
 
 import json
@@ -15,10 +16,11 @@ from pathlib import Path
 from benchmarks.racing import Clock, Entrant, Trial, our_options
 
 TITLE, TARGET = "Translation: greedy BLEU", 33
-ENTRANTS = {"tfm": Entrant([None], 600), "Eole": Entrant([2e-3, 4e-3, 8e-3], 1600)}
+ENTRANTS = {"tfm": Entrant([None], 400), "Eole": Entrant([2e-3, 4e-3, 8e-3], 1600)}
 # `tiny`'s, written out so that the peer's time has no import of JAX. A test holds them to the preset.
-TINY = {"vocab_size": 8000, "width": 128, "layers": 3, "heads": 4, "ffn_width": 512, "dropout": 0.15}
+TINY = {"vocab_size": 8000, "width": 128, "layers": 3, "heads": 4, "ffn_width": 512}
 BATCH_TOKENS = 2048
+DROPOUT = 0.1
 
 
 def reached(bleu: float) -> bool:
@@ -104,7 +106,7 @@ def eole_config(trial: Trial, train: list[str], valid: list[str], scratch: Path)
             "learning_rate": trial.rate,
             "decay_method": "cosine",
             "warmup_steps": trial.steps // 10,
-            "dropout": [TINY["dropout"]],
+            "dropout": [DROPOUT],
             "attention_dropout": [0.0],
             "label_smoothing": 0.1,
         },

@@ -25,7 +25,7 @@ def make(side: str, data: Path, scratch: Path):
     )
     if side == "tfm":
         return our_turn(job, lambda batch: (batch.target.segment_ids > 0).sum(), STEPS)
-    model = torch_model(job.task.module.config, job.task.label_smoothing)
+    model = torch_model(job.task.module.config, job.task.options.label_smoothing)
     return torch_turn(side, model, sorted_batches(job), STEPS)
 
 

@@ -55,7 +55,7 @@ def test_a_run_that_stored_a_number_for_a_boolean_resumes(stored):
 
 def test_fine_tunings_warm_up_follows_a_new_budget_unless_it_was_given():
     for given, expected in ({}, 40), ({"warmup_steps": 7}, 7):
-        first = presets.fitted("tiny", presets.RECIPES["tiny"], 50, {"steps": 200} | given, False, "text")
+        first = presets.adapted_recipe("tiny", presets.RECIPES["tiny"], 50, {"steps": 200} | given, False, "text")
         assert presets.rescheduled(first, first.updated({"steps": 400}), 50, {"steps": 400}).warmup_steps == expected
 
 

@@ -140,3 +140,10 @@ def test_word_dropout_hides_its_share_of_what_training_reads_and_none_of_the_lab
         [0.25, 0.25, 0], abs=0.04
     )
     assert job.task.translator.tokenizer.pieces(np.unique(seen[0][0][seen[0][0] != given[0]])) == ["<unk>"]
+
+
+@pytest.mark.parametrize(
+    ("given", "rate"), [({}, 0.1), ({"dropout": 0}, 0), ({"dropout": 0, "word_dropout": 0.2}, 0.2)]
+)
+def test_no_dropout_means_no_word_dropout_either_unless_that_is_given(tmp_path, given, rate):
+    assert prepare(toy_pairs(50), None, Request(tmp_path, options=QUICK | given)).task.options.word_dropout == rate

@@ -35,7 +35,7 @@ class Seq2SeqConfig(TransformerConfig):
     output_bias: bool = internal(False)
 
     _presets = {
-        "tiny": {"positions": "rope", "dropout": 0.15},
+        "tiny": {"positions": "rope", "dropout": 0.2},
         "small": _SMALL | {"width": 256, "heads": 4, "ffn_width": 1024, "dropout": 0.2},
         "base": _PAPER | {"width": 512, "heads": 8, "ffn_width": 2048, "dropout": 0.1},
         "big": _PAPER | {"width": 1024, "heads": 16, "ffn_width": 4096, "dropout": 0.3},

@@ -61,7 +61,7 @@ def dry_run(prepare: Callable[[Request], Job], request: Request, on: str | None)
     else:
         keep_compiled_programs()
     request.run.require_usable(request.cache)
-    return prepare(_split_options(request._replace(dry_run=True))).dry_run()
+    return prepare(_split_options(request)).dry_run()
 
 
 def _split_options(request: Request) -> Request:

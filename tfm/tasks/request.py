@@ -46,7 +46,6 @@ class Request(NamedTuple):
     checkpoint: Checkpoint | None = None  # of the model to start from
     hooks: Hooks = Hooks()
     repeated: Repeated | None = None
-    dry_run: bool = False
 
     @property
     def run(self) -> Run:

@@ -79,11 +79,6 @@ class Setup(Generic[AnyConfig, Options]):
             raise UserError(f"--best-metric must be one of {', '.join(metrics)}, not {self.training.best_metric!r}")
         self._asked_size = getattr(self.model, "vocab_size", 0)
 
-    @property
-    def starts_afresh(self) -> bool:
-        """Whether training will start from the weights that the task draws. Otherwise only their shapes count."""
-        return not (self.start or self.earlier or self.request.dry_run)
-
     def first_params(self, init: Callable[[Any], Params], spare: Collection[str] = ()) -> Params | None:
         """Those of the model to start from, if any, and fresh ones where `init` has more."""
         if not self.start:

@@ -121,7 +121,7 @@ class Stepper:
 
     def _new_state(self, params: Params | None) -> State:
         if params is None:
-            params = self.task.init(jax.random.key(self.config.seed))
+            params = self.task.give_head_start(self.task.init(jax.random.key(self.config.seed)))
         state = {"step": jnp.zeros((), jnp.int32), "params": params, "optimizer": self._new_optimizer(params)}
         return state | ({"average": params} if self.config.average else {})
 

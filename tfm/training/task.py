@@ -57,6 +57,10 @@ class Task(ABC):
         """The same task, computing each block again in the backward pass; or None if its model has no blocks."""
         return None
 
+    def give_head_start(self, params: Params) -> Params:
+        """Better first weights than those that `init` drew. It may be slow, since only a run that starts calls it."""
+        return params
+
     @abstractmethod
     def init(self, key: Array) -> Params: ...
 

@@ -57,8 +57,7 @@ def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request
     rows = MaskedRows(examples, tokenizer, options.mask_rate, options.whole_word)
     valid_rows = MaskedRows(valid, tokenizer, most=options.valid_size)
     _check_validation(valid_rows, setup.training.best_metric)
-    head_start = options.head_start and setup.starts_afresh
-    task = MaskedLMTask(Bert(**setup.module_arguments(length)), rows, valid_rows, options.nsp, head_start)
+    task = MaskedLMTask(Bert(**setup.module_arguments(length)), rows, valid_rows, options.nsp, options.head_start)
     params = setup.first_params(task.init, spare=HEADS)
     return Job(setup, task, settings, params, tokenizer.save, setup.mixture(examples.first_rows))
 

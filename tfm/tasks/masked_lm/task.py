@@ -45,8 +45,12 @@ class MaskedLMTask(Task):
             # From random weights, masked LM sits on a plateau until some heads find the neighbouring tokens.
             for attention in sublayers(params["params"]["encoder"], "self_attention"):
                 aim_at_neighbours(attention, config)
+        return params
+
+    def give_head_start(self, params: Params) -> Params:
         if not self.head_start:
             return params
+        config = self.module.config
         return with_head_start(params, config, counted_vectors(self.train.examples.corpus, config.width))
 
     def weights(self, batch: MaskedBatch) -> Sums:

@@ -53,7 +53,7 @@ def _quick(name: str, times: int) -> Preset[Seq2SeqConfig, TranslationConfig]:
         weight_decay=0.1,
         best_metric="bleu",
     )
-    return Preset(model, training, TranslationConfig(head_start=True))
+    return Preset(model, training, TranslationConfig(word_dropout=0.1, head_start=True))
 
 
 PRESETS = {

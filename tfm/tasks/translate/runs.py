@@ -30,6 +30,8 @@ NEVER_SPLIT = 32
 
 
 def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: Request) -> Job[TranslationTask]:
+    if request.options.get("dropout") == 0 and request.takes_defaults:  # which a user takes to mean none of any kind
+        request = request._replace(options={"word_dropout": 0.0, **request.options})
     setup = Setup("translate", request, PRESETS, METRICS, published(request.start and request.start.module.config))
     warn_if_not_exportable(ctranslate2.obstacles(setup.model, request.overrides), "CTranslate2")
     corpus = survey_pairs(pairs, setup.options.valid_size, valid_pairs is None, setup.cache)
@@ -68,9 +70,7 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
     plain = Seq2Seq(setup.model, default_precision(training=False), **request.overrides)
     translator = Translator(plain, None, tokenizer, limits, setup.run.folder, setup.preset)
     module = Seq2Seq(**setup.module_arguments(rows.row_tokens))
-    smoothing, word_dropout = setup.options.label_smoothing, setup.options.word_dropout
-    head_start = setup.options.head_start and setup.starts_afresh
-    task = TranslationTask(module, smoothing, word_dropout, rows, valid_rows, valid.sample, translator, head_start)
+    task = TranslationTask(module, setup.options, rows, valid_rows, valid.sample, translator)
 
     def save_files(folder: Path) -> None:
         tokenizer.save(folder)

@@ -18,6 +18,7 @@ from tfm.models.seq2seq import Seq2Seq, init_seq2seq
 from tfm.runtime import cluster
 from tfm.runtime.devices import Params
 from tfm.tasks.translate.head_start import with_head_start
+from tfm.tasks.translate.presets import TranslationConfig
 from tfm.tokens import Tokens
 from tfm.training.evaluation import Sums
 from tfm.training.task import Measure, Task
@@ -29,13 +30,11 @@ OF_ENCODER, OF_DECODER = f"encoder_{AUXILIARY}", f"decoder_{AUXILIARY}"
 @dataclass(frozen=True)
 class TranslationTask(Task):
     module: Seq2Seq
-    label_smoothing: float
-    word_dropout: float
+    options: TranslationConfig
     train: PairRows
     valid: PairRows
     valid_pairs: list[Pair]
     translator: Translator
-    head_start: bool = False
 
     @property
     def row_flops(self) -> float:
@@ -47,8 +46,10 @@ class TranslationTask(Task):
         return replace(self, module=self.module.clone(remat=True))
 
     def init(self, key: Array) -> Params:
-        params = init_seq2seq(self.module, key)
-        if not self.head_start:
+        return init_seq2seq(self.module, key)
+
+    def give_head_start(self, params: Params) -> Params:
+        if not self.options.head_start:
             return params
         config = self.module.config
         return with_head_start(params, config, bilingual_vectors(self.train, config.vocab_size, config.width))
@@ -59,7 +60,7 @@ class TranslationTask(Task):
 
     def sums(self, params: Params, batch: PairBatch, training: bool) -> Sums:
         seeds = jnp.asarray(batch.seeds) if training else None
-        smoothing = self.label_smoothing if training else 0.0
+        smoothing = self.options.label_smoothing if training else 0.0
         source = self._without_some_words(batch.source, seeds, "source words")
         target = self._without_some_words(batch.target, seeds, "target words")
         model = self.module.bind(params, mutable=LOSSES)
@@ -75,8 +76,8 @@ class TranslationTask(Task):
 
     def _without_some_words(self, tokens: Tokens, seeds: Seeds | None, site: str) -> Tokens:
         """Word dropout: the model reads <unk> for some pieces, and cannot lean on any one of them."""
-        if seeds is None or not self.word_dropout:
+        if seeds is None or not self.options.word_dropout:
             return tokens
         (unknown_id,) = self.translator.tokenizer.ids_of("unknown")
-        is_kept = dropout(jnp.ones(tokens.ids.shape), self.word_dropout, seeds, (site,)) > 0
+        is_kept = dropout(jnp.ones(tokens.ids.shape), self.options.word_dropout, seeds, (site,)) > 0
         return tokens._replace(ids=jnp.where(is_kept, tokens.ids, unknown_id))
