@@ -30,12 +30,14 @@ from tfm.tasks.translate import runs as translate
 
 ROOT = Path(__file__).parents[1]
 BATCH_TOKENS, ROUNDS = 32_768, 3
+PRETRAIN = ["pretrain", "bert", "--vocab-size", "8000"]  # the same in both commits
 # It uses only what this file has in both commits.
 LOAD = """
 import hashlib, itertools, json, sys, jax
 from benchmarks.corpus import Documents, Request, loader_speed, masked_lm, training_batches
 
-rows = masked_lm.prepare(Documents(sys.argv[1]), None, Request(sys.argv[2])).task.train
+request = Request(sys.argv[2], options={"vocab_size": 8000, "mask_rate": 0.15})
+rows = masked_lm.prepare(Documents(sys.argv[1]), None, request).task.train
 first = jax.tree.leaves(list(itertools.islice(training_batches(rows, 256, 1, 0), 20)))
 speed = loader_speed(rows, 400, **json.loads(sys.argv[3]))
 print(speed, hashlib.sha256(b"".join(x.tobytes() for x in first)).hexdigest())
@@ -52,7 +54,7 @@ def write_corpus(documents: Documents, copies: int, path: Path) -> None:
 
 
 def prepare(text: Path, out: Path, code: Path = ROOT) -> dict:
-    return {"megabytes": text.stat().st_size / 1e6} | measured(["pretrain", "bert", "--text", text], out, code)
+    return {"megabytes": text.stat().st_size / 1e6} | measured([*PRETRAIN, "--text", text], out, code)
 
 
 def measured(arguments: list, out: Path, code: Path = ROOT) -> dict:

@@ -16,7 +16,7 @@ from benchmarks.compare import cpu_name
 
 ROWS, LENGTH, MASKED, RATE = 32, 128, 20, 1e-4
 WARM_STEPS, STEPS = 10, 30
-MODEL = tfm.Bert(tfm.BertConfig.preset("tiny"))
+MODEL = tfm.Bert(tfm.BertConfig.preset("tiny").updated({"vocab_size": 8000}))
 
 
 def logits_of(model, tokens, seeds):

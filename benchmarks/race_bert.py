@@ -18,7 +18,7 @@ ENTRANTS = {
     "RoFormer": Entrant([1e-3, 2e-3, 4e-3], 2500),
     "ModernBERT": Entrant([2e-3, 4e-3, 8e-3], 2500),
 }
-VALID_ROWS = 1000
+OPTIONS = {"vocab_size": 8000, "valid_size": 1000}  # the target is a loss over so many pieces
 NEAR = 64  # ModernBERT's own window, to each side
 
 
@@ -32,14 +32,14 @@ def run(trial: Trial, data: Path, scratch: Path, clock: Clock) -> None:
         import tfm
 
         options = our_options(trial, clock, "valid_mlm_loss")
-        tfm.pretrain("bert", training, valid_text=valid, valid_size=VALID_ROWS, out=scratch / "run", **options)
+        tfm.pretrain("bert", training, valid_text=valid, out=scratch / "run", **OPTIONS, **options)
         return
 
     from tfm.data.readers.documents import Documents
     from tfm.tasks.masked_lm.runs import prepare
     from tfm.tasks.request import Request
 
-    request = Request(scratch / "run", options={"valid_size": VALID_ROWS})
+    request = Request(scratch / "run", options=OPTIONS)
     train_peer(trial, prepare(Documents(training), Documents(valid), request), clock)
 
 

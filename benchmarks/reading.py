@@ -21,7 +21,7 @@ WRITERS = {
 }
 COMMANDS = {
     "translation": ["train", "--columns", "text", "french", "--pairs"],
-    "pretraining": ["pretrain", "bert", "--no-nsp", "--text"],
+    "pretraining": ["pretrain", "bert", "--vocab-size", "8000", "--no-nsp", "--text"],
     "fine-tuning": ["finetune", "classify", "--text-columns", "text", "--train"],
 }
 

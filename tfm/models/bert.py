@@ -55,7 +55,7 @@ class BertConfig(TransformerConfig):
     published_as: Literal["roberta", "xlm-roberta", "camembert"] | None = internal(None)
 
     _presets = {
-        "tiny": _QUICK | {"width": 128, "heads": 4, "ffn_width": 512, "activation": "relu"},
+        "tiny": _QUICK | {"width": 128, "heads": 4, "ffn_width": 512, "vocab_size": 24_000, "activation": "relu"},
         "mini": _QUICK | {"width": 256, "heads": 4, "ffn_width": 1024, "vocab_size": 16_000},
         "small": _QUICK | {"width": 512, "heads": 8, "ffn_width": 2048, "vocab_size": 30_522, "max_length": 256},
         "base": _PAPER | {"width": 768, "layers": 12, "heads": 12, "ffn_width": 3072},
