@@ -1,15 +1,19 @@
 import dataclasses
 import json
+from functools import partial
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
 import tfm
-from tests.toy import QUICK, assert_close, flags, toy_pairs
+from tests.toy import QUICK, assert_close, assert_same, flags, random_params, toy_pairs
 from tfm.data.datasets import alignment
 from tfm.data.datasets.counted_vectors import shared_vectors, vectors_of
 from tfm.data.datasets.store import Sequences, SequenceWriter
+from tfm.layers.attention import MultiHeadAttention
+from tfm.layers.block import SUBLAYERS
 from tfm.models.bert import init_bert
 from tfm.models.seq2seq import init_seq2seq
 from tfm.tasks.masked_lm.head_start import with_head_start
@@ -111,3 +115,17 @@ def test_a_dry_run_counts_nothing(tmp_path, monkeypatch, command):
     )
     assert status == 0
     assert json.loads(out)["fits"]
+
+
+def test_a_users_own_module_under_a_stock_name_keeps_its_first_weights():
+    class OwnFeedForward(tfm.Block):
+        def setup(self):
+            self.self_attention = MultiHeadAttention(self.config)
+            self.cross_attention = MultiHeadAttention(self.config)
+            self.feed_forward = nn.Dense(self.config.width)
+            self.norm = {name: nn.LayerNorm() for name in SUBLAYERS}
+
+    config = tfm.Seq2SeqConfig(vocab_size=5, width=8, layers=1, heads=2, positions="rope")
+    drawn = random_params(partial(init_seq2seq, tfm.Seq2Seq(config, block=OwnFeedForward)))
+    started = translator_start.with_head_start(drawn, config, np.ones((5, 8), np.float32))
+    assert_same(*(params["params"]["encoder"]["layer_0"]["feed_forward"] for params in (started, drawn)))

@@ -15,8 +15,14 @@ COPY_GAIN = 0.5  # of what a matching head passes on
 
 
 def sublayers(stack: Params, name: str) -> list[Params]:
-    """The weights of that sublayer in each block that has it. A user's own block may not."""
-    return [block[name] for block in stack.values() if isinstance(block, dict) and name in block]
+    """The weights of that sublayer in each block where it is the stock one."""
+    return [block[name] for block in stack.values() if has_stock(block, name)]
+
+
+def has_stock(block: Params, sublayer: str) -> bool:
+    """A user's own block may lack a sublayer, or have another module under its name."""
+    parts = {"expand", "contract"} if sublayer == "feed_forward" else {"query", "key", "value", "output"}
+    return isinstance(block, dict) and parts <= set(block.get(sublayer, ()))
 
 
 def can_aim_at_neighbours(config: TransformerConfig) -> bool:

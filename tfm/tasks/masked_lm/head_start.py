@@ -9,7 +9,7 @@ import numpy as np
 from tfm.data.datasets.counted_vectors import TokenVectors
 from tfm.models.bert import BertConfig
 from tfm.runtime.devices import Params
-from tfm.tasks.first_heads import aim_at_like_tokens, neighbour_heads, still_features
+from tfm.tasks.first_heads import aim_at_like_tokens, has_stock, neighbour_heads, still_features
 
 LENGTH, NOISE = 0.57, 0.3  # of a token's first vector, and the random share that is added to it
 MATCH_SCORE = 6  # of a token with a copy of itself
@@ -28,7 +28,8 @@ def with_head_start(params: Params, config: BertConfig, vectors: TokenVectors) -
 
     rng = np.random.default_rng(0)
     for number in range(config.layers):
-        if attention := weights["encoder"][f"layer_{number}"].get("self_attention"):  # a user's block may have none
+        block = weights["encoder"].get(f"layer_{number}")
+        if has_stock(block, "self_attention"):
             features = still_features(config.of_block(number))
-            aim_at_like_tokens(attention, ~neighbour_heads(config.heads), features, MATCH_SCORE, rng)
+            aim_at_like_tokens(block["self_attention"], ~neighbour_heads(config.heads), features, MATCH_SCORE, rng)
     return {"params": weights}

@@ -30,8 +30,7 @@ NEVER_SPLIT = 32
 
 
 def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: Request) -> Job[TranslationTask]:
-    if request.options.get("dropout") == 0 and request.takes_defaults:  # which a user takes to mean none of any kind
-        request = request._replace(options={"word_dropout": 0.0, **request.options})
+    request = _with_suited_word_dropout(request)
     setup = Setup("translate", request, PRESETS, METRICS, published(request.start and request.start.module.config))
     warn_if_not_exportable(ctranslate2.obstacles(setup.model, request.overrides), "CTranslate2")
     corpus = survey_pairs(pairs, setup.options.valid_size, valid_pairs is None, setup.cache)
@@ -80,6 +79,13 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
 
     mixture = setup.mixture(rows.statistics["first_rows"])
     return Job(setup, task, settings, setup.first_params(task.init), save_files, mixture)
+
+
+def _with_suited_word_dropout(request: Request) -> Request:
+    """None by default under --dropout 0, or for a model to start from, which may never have read <unk>."""
+    if request.takes_defaults and (request.start or request.options.get("dropout") == 0):
+        return request._replace(options={"word_dropout": 0.0, **request.options})
+    return request
 
 
 def _prefix(setup: Setup) -> str:
