@@ -17,7 +17,7 @@ def count(preset, heads):
 def test_parameter_counts_are_the_published_ones():
     assert count("base", ("pooler",)) == 109_482_240
     assert count("large", ("pooler",)) == 335_141_888
-    assert count("tiny", ("pooler", "masked_lm", "next_sentence")) <= 2_500_000
+    assert count("tiny", ("pooler", "masked_lm", "next_sentence")) <= 4_400_000  # BERT-Tiny has so many
 
 
 @pytest.mark.parametrize("positions", ["learned", "rope"])
