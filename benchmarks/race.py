@@ -1,9 +1,10 @@
 """Wall time from raw text to a fixed quality, against tuned peers.
 
 A run is a process of its own, with no cache, and its clock starts with the process. The clock stops while it validates.
-Rates fall to zero over a run, so a side's best time needs the right budget too. Each peer first gets its faster
-precision and the best of three rates. Then every side's budget is made longer or shorter, until it is the shortest
-that gets there.
+
+Each peer first gets its faster precision and the best of three rates. The rates are judged by their last scores, so
+those trials need no clock and run side by side. A timed trial runs alone. Rates fall to zero over a run, so a side's
+best time needs the right budget too: it is made longer or shorter, until it is the shortest that gets there.
 
 A race is a module with a `TITLE`, a `TARGET`, `reached(score)`, `ENTRANTS`, and `run(trial, data, scratch, clock)`.
 """
@@ -17,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
 
@@ -38,45 +40,71 @@ class Track:
         records = map(json.loads, self.file.read_text().splitlines()) if self.file.exists() else ()
         self.curves = {Trial(*record["trial"]): record["curve"] for record in records}
 
-    def curve(self, trial: Trial) -> Curve:
+    def curve(self, trial: Trial, core: int | None = None) -> Curve:
+        """On all cores, unless one is given."""
         if trial not in self.curves:
             print(f"{self.name}: {trial}", file=sys.stderr)
-            self.curves[trial] = self._run(trial)
+            self.curves[trial] = self._run(trial, core)
             with self.file.open("a") as file:
-                print(json.dumps({"trial": trial, "curve": self.curves[trial], "cpu": cpu_name()}), file=file)
+                file.write(json.dumps({"trial": trial, "curve": self.curves[trial], "cpu": cpu_name()}) + "\n")
         return self.curves[trial]
+
+    def last_score(self, trial: Trial) -> float:
+        return self.curve(trial)[-1][1]
+
+    def arrives(self, trial: Trial) -> bool:
+        return self.race.reached(self.last_score(trial))
 
     def seconds(self, trial: Trial) -> float:
         """To the target; infinite if it is not reached."""
-        return next((seconds for seconds, score in self.curve(trial) if self.race.reached(score)), float("inf"))
+        return self.curve(trial)[-1][0] if self.arrives(trial) else float("inf")
 
     def best(self, side: str, entrant: Entrant) -> Trial:
-        precisions = ["default"] if side == OURS else peer_precisions()
-        short = [Trial(side, precision, entrant.rates[0], STEPS_TO_TIME) for precision in precisions]
-        precision = min(short, key=lambda x: self.curve(x)[-1][0]).precision if len(short) > 1 else precisions[0]
-        tried = [Trial(side, precision, rate, entrant.steps) for rate in entrant.rates]
-        trial = min(tried, key=self._rank)
-        got_there = self.seconds(trial) < float("inf")
+        """The timed trial that arrives soonest."""
+        trial = self._best_rate(side, self._faster_precision(side, entrant), entrant)
+        got_there, tried = self.arrives(trial), [trial]
         for _ in range(MOST_CHANGES):
-            trial = trial._replace(steps=round(trial.steps / GROWTH if got_there else trial.steps * GROWTH))
+            steps = round(trial.steps / GROWTH if got_there else trial.steps * GROWTH)
+            trial = trial._replace(steps=steps, timed=True)
             tried.append(trial)
-            if (self.seconds(trial) < float("inf")) != got_there:
+            if self.arrives(trial) != got_there:
                 break
-        return min(reversed(tried), key=self.seconds)
+        arrivals = list(filter(self.arrives, tried))
+        if not arrivals:
+            return trial
+        shortest = min(arrivals, key=lambda trial: trial.steps)._replace(timed=True)
+        # More cores round differently, so a budget that only just arrived in the sweep may miss now.
+        if not self.arrives(shortest):
+            return shortest._replace(steps=round(shortest.steps * GROWTH))
+        return min((trial for trial in (shortest, *arrivals) if trial.timed), key=self.seconds)
 
-    def _rank(self, trial: Trial) -> tuple[float, float]:
-        """Of runs that arrive at the same validation, the best score leads: their times differ by chance alone."""
-        curve = self.curve(trial)
-        arrival = len(curve) if self.seconds(trial) < float("inf") else float("inf")
+    def _faster_precision(self, side: str, entrant: Entrant) -> str:
+        precisions = ["default"] if side == OURS else peer_precisions()
+        if len(precisions) == 1:
+            return precisions[0]
+        short = [Trial(side, precision, entrant.rates[0], STEPS_TO_TIME) for precision in precisions]
+        return min(short, key=lambda trial: self.curve(trial)[-1][0]).precision
+
+    def _best_rate(self, side: str, precision: str, entrant: Entrant) -> Trial:
+        if len(entrant.rates) == 1:
+            return Trial(side, precision, entrant.rates[0], entrant.steps)
+        sweep = [Trial(side, precision, rate, entrant.steps, timed=False) for rate in entrant.rates]
+        cores = sorted(os.sched_getaffinity(0))
+        with ThreadPoolExecutor(len(cores)) as pool:
+            for first in range(0, len(sweep), len(cores)):
+                list(pool.map(self.curve, sweep[first:], cores))
         is_higher_better = self.race.reached(float("inf"))
-        return arrival, -curve[-1][1] if is_higher_better else curve[-1][1]
+        return (max if is_higher_better else min)(sweep, key=self.last_score)
 
-    def _run(self, trial: Trial) -> Curve:
+    def _run(self, trial: Trial, core: int | None) -> Curve:
         curve: Curve = []
         with tempfile.TemporaryDirectory() as scratch:
             own = {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/compiled"} if trial.side == OURS else PEER_ENVIRONMENT
             serve = ["--serve", json.dumps(trial), scratch]
             command = [sys.executable, "-m", "benchmarks.race", self.name, "--data", self.data, *serve]
+            if core is not None:
+                command = ["taskset", "--cpu-list", str(core), *command]
+                own = own | {"OMP_NUM_THREADS": "1"}
             started = time.perf_counter()
             with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | own, process_group=0) as process:
                 try:
@@ -134,7 +162,8 @@ def main() -> None:
     races = []
     for name in arguments.races:
         track = Track(name, arguments.data.absolute(), arguments.out)
-        ours, *peers = trials = [track.best(*entrant) for entrant in track.race.ENTRANTS.items()]
+        trials = [track.best(side, entrant) for side, entrant in track.race.ENTRANTS.items()]
+        ours, *peers = trials
         sides = [trial._asdict() | {"seconds": track.seconds(trial)} for trial in trials]
         ratio = min(map(track.seconds, peers)) / track.seconds(ours)
         print(json.dumps({"race": name, "ratio": ratio, "sides": sides, "cpu": cpu_name()}), flush=True)

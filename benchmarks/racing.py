@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-VALIDATIONS = 8  # in a run
+VALIDATIONS = 8  # in a timed run
 
 
 class Entrant(NamedTuple):
@@ -18,11 +18,12 @@ class Trial(NamedTuple):
     precision: str
     rate: float | None
     steps: int
+    timed: bool = True  # if not, only its last score is wanted
 
     @property
     def every(self) -> int:
         """Steps between validations."""
-        return -(-self.steps // VALIDATIONS)
+        return -(-self.steps // VALIDATIONS) if self.timed else self.steps
 
 
 class Clock:

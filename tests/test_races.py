@@ -8,17 +8,27 @@ from benchmarks.racing import Entrant
 from tfm.tasks.translate.presets import PRESETS
 
 
-@pytest.mark.parametrize(("first", "shortest"), [(400, 625), (1000, 640)])
+@pytest.mark.parametrize(("first", "shortest"), [(400, 625), (1000, 640), (610, 610)])
 def test_a_peer_gets_its_best_rate_and_the_shortest_budget_that_arrives(first, shortest, tmp_path, monkeypatch):
-    def run(_, trial):
+    def run(_, trial, core):
+        assert trial.timed == (core is None)
         return [(trial.steps / 10, 33 * trial.steps / {1: 900, 2: 600, 4: 700}[trial.rate])]
 
     monkeypatch.setattr(Track, "_run", run)
     entrant = Entrant([1, 2, 4], first)
     best = Track("translation", tmp_path, tmp_path).best("Eole", entrant)
-    assert (best.rate, best.steps) == (2, shortest)
+    assert (best.rate, best.steps, best.timed) == (2, shortest, True)
     monkeypatch.delattr(Track, "_run")
     assert Track("translation", tmp_path, tmp_path).best("Eole", entrant) == best
+
+
+def test_a_budget_that_arrives_in_the_sweep_and_just_misses_on_all_cores_is_made_longer(tmp_path, monkeypatch):
+    def run(_, trial, core):
+        return [(trial.steps / 10, 33 * trial.steps / (601 if trial.timed else 600))]
+
+    monkeypatch.setattr(Track, "_run", run)
+    track = Track("translation", tmp_path, tmp_path)
+    assert track.seconds(track.best("Eole", Entrant([1, 2], 600))) == 75
 
 
 def test_the_peers_translator_is_of_our_size():
