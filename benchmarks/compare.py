@@ -38,9 +38,9 @@ def serve(job: str, side: str, data: Path, scratch: Path) -> None:
     """Warms up, then times one turn for each line of input."""
     started = time.perf_counter()
     if side.startswith(OURS):
-        hardware = importlib.import_module("tfm.runtime.hardware")  # as the `tfm` command does
-        hardware.keep_freed_memory()
-        hardware.use_each_core()
+        process = importlib.import_module("tfm.runtime.process")  # as the `tfm` command does
+        process.keep_freed_memory()
+        process.use_each_core()
     turn = importlib.import_module(f"benchmarks.{job}").make(side, data, scratch)
     made = time.perf_counter()
     turn.run()

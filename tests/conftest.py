@@ -10,7 +10,7 @@ import pytest
 import tfm
 from tests.toy import QUICK, toy_pairs
 from tfm.cli.main import main
-from tfm.runtime.hardware import keep_compiled_programs
+from tfm.runtime.process import keep_compiled_programs
 
 jax.config.update("jax_num_cpu_devices", 2)
 if not os.environ.get("TFM_TEST_ACCELERATOR"):

@@ -68,3 +68,14 @@ def test_a_saved_model_has_the_weights_of_the_run_that_it_was_saved_from(tmp_pat
     run, saved = (tfm.load(unpacked(name, tmp_path / name) / kind) for name in ("format-2", "format-2-saved"))
     assert (type(saved), saved.module, saved.tokenizer.digest) == (type(run), run.module, run.tokenizer.digest)
     assert_same(saved.params, run.params)
+
+
+def test_compare_gives_an_older_run_the_options_that_it_had_before_they_were_named(tmp_path, command):
+    old, new = (unpacked(name, tmp_path / name) / "bert" for name in ("format-1", "format-2"))
+    settings = json.loads((new / "config.json").read_text())
+    assert "head_start" not in json.loads((old / "config.json").read_text())["options"]
+    for head_start, shown in (False, []), (True, [["head_start", "false", "true"]]):
+        settings["options"]["head_start"] = head_start
+        (new / "config.json").write_text(json.dumps(settings))
+        rows = map(str.split, command("compare", old, new)[1].splitlines())
+        assert [row for row in rows if row[0] == "head_start"] == shown

@@ -84,7 +84,7 @@ def add_model(parser: argparse.ArgumentParser, runs_it: bool = True) -> None:
 def load_model(arguments: argparse.Namespace, method: str) -> Any:
     # These import JAX, which --help does without.
     from tfm.loading import load
-    from tfm.runtime.hardware import keep_compiled_programs, keep_freed_memory, use_each_core
+    from tfm.runtime.process import keep_compiled_programs, keep_freed_memory, use_each_core
 
     keep_freed_memory()
     keep_compiled_programs()

@@ -1,9 +1,13 @@
 """`tfm compare`."""
 
 import argparse
+import dataclasses
 from pathlib import Path
+from typing import Any
 
 from tfm.cli.arguments import require_plot_file
+from tfm.families import BY_TASK, resolve
+from tfm.inference.problems.kinds import PROBLEMS
 from tfm.runtime.console import display_width, printable, say
 from tfm.runtime.paths import replacing
 from tfm.tasks.comparing import best_scores, differing_settings, short_names
@@ -18,19 +22,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(a: argparse.Namespace) -> None:
     require_plot_file(a.out)
     runs = [Run(folder) for folder in a.runs]
-    settings, scores = differing_settings(runs), best_scores(runs)
+    settings, scores = differing_settings(runs, _default_options), best_scores(runs)
     rows = [["", *short_names(a.runs)], *([name, *values] for name, values in (settings | scores).items())]
     rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print(
-            "  ".join(
-                cell + " " * (width - display_width(cell)) for cell, width in zip(row, widths, strict=True)
-            ).rstrip()
-        )
+        cells = [cell + " " * (width - display_width(cell)) for cell, width in zip(row, widths, strict=True)]
+        print("  ".join(cells).rstrip())
     if a.out:
         from tfm import plots  # slow to import
 
         with replacing(a.out) as partial:
             plots.curves(*a.runs).savefig(partial)
         say(f"wrote {a.out}")
+
+
+def _default_options(task: str) -> dict[str, Any]:
+    if task in BY_TASK:
+        options = type(resolve(BY_TASK[task].presets)["tiny"].options)
+    elif task in PROBLEMS:
+        options = PROBLEMS[task].Options
+    else:
+        return {}
+    return dataclasses.asdict(options())

@@ -8,8 +8,8 @@ from tfm.api import probe
 from tfm.cli.arguments import add_labelled, given, require_plot_file
 from tfm.data.readers.files import Format
 from tfm.runtime.console import json_line, say
-from tfm.runtime.hardware import keep_compiled_programs
 from tfm.runtime.paths import replacing
+from tfm.runtime.process import keep_compiled_programs
 from tfm.tasks.probe import PROBED
 
 

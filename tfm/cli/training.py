@@ -11,8 +11,8 @@ from tfm.data.readers.files import Format
 from tfm.errors import UserError
 from tfm.runtime.absent import CARDS
 from tfm.runtime.cluster import ClusterConfig, joining_arguments
-from tfm.runtime.hardware import use_each_core
 from tfm.runtime.lost_process import lost_process_explained
+from tfm.runtime.process import use_each_core
 from tfm.tasks.config_file import SWITCHES, with_config
 from tfm.tasks.jobs import Job
 from tfm.tasks.launch import dry_run, launch

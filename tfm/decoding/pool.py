@@ -5,6 +5,7 @@
 - The likeliest tokens are sought in the few blocks of the vocabulary that can hold them.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -49,7 +50,7 @@ def pooled_search(
 
     A limit of 0 marks the end of the queue.
     """
-    beam, keys, group = search.beam, search.length * search.beam, -(-slots // GROUPS)
+    beam, keys, group = search.beam, search.length * search.beam, math.ceil(slots / GROUPS)
     count = (limits > 0).sum()
 
     def advance(context: Context, pool: Pool) -> Pool:

@@ -1,5 +1,6 @@
 """What every pretrained model can do: embed texts and words."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Literal, Self
@@ -213,7 +214,7 @@ def _texts(lines: list[Any]) -> list[str]:
 
 
 def _even_parts(count: int, most: int) -> list[tuple[int, int]]:
-    parts = max(1, -(-count // most))
+    parts = max(1, math.ceil(count / most))
     ends = [n * (count // parts) + min(n, count % parts) for n in range(parts + 1)]
     return list(zip(ends, ends[1:], strict=False))
 

@@ -22,7 +22,6 @@ from tfm.decoding.pool import Likeliest, StepInput, likeliest, pooled_search
 from tfm.decoding.search import CUT, Hypotheses, Search, Stop, beam_search
 from tfm.decoding.shortlisted import Shortlisted
 from tfm.errors import UserError
-from tfm.inference.attention import padded
 from tfm.inference.batching import ByRows
 from tfm.inference.overrides import overrides_of
 from tfm.kernels.choice import for_inference
@@ -129,7 +128,8 @@ class Searcher:
     def watched(self, params: Params, source: list[int], config: SearchConfig) -> list[Hypotheses]:
         """The hypotheses of each step of one source's search, and then its result."""
         seen: list[Hypotheses] = []
-        queue = self._queue([source], padded(source, self.module.config.max_length).ids.shape[1], config)
+        (length,) = by_length([source], self.module.config.max_length)
+        queue = self._queue([source], length, config)
         found = jax.jit(partial(self._plain, config=config, watch=seen.append))(params, queue)
         jax.effects_barrier()
         return [Hypotheses(*(np.asarray(x)[0] for x in batch)) for batch in (*seen, found)]

@@ -3,6 +3,7 @@
 A warp holds a whole token in its registers, so the sums over a token's features never leave it.
 """
 
+import math
 from functools import partial
 from typing import Any
 
@@ -57,7 +58,7 @@ def _forward(x: Array, y: Array, scale: Array, bias: Array, keys: Array, rate: f
 def _backward(rate: float, epsilon: float, saved: Any, cotangent: Array) -> Any:
     sums, scale, keys = saved
     batch, length, width = sums.shape
-    blocks = -(-length // BACKWARD_TOKENS)
+    blocks = math.ceil(length / BACKWARD_TOKENS)
 
     def kernel(sums: Ref, d_out: Ref, scale: Ref, keys: Ref, d_x: Ref, d_y: Ref, d_scale: Ref, d_bias: Ref) -> None:
         row, block = jax.lax.axis_index("row"), jax.lax.axis_index("block")

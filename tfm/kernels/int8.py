@@ -1,17 +1,13 @@
 """Products in int8, for inference. Each column of a weight has a scale, and so has each row that it multiplies."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax.numpy as jnp
-from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float, Int8
 
 from tfm.kernels.linear import row_major
-from tfm.layers.embedding import Embedding
-from tfm.layers.linear import Linear
+from tfm.kernels.products import matrices, using_products
 
 FEWEST_WEIGHTS = 2**16  # with fewer, rounding the rows costs as much as the product saves
 
@@ -37,21 +33,6 @@ def int8_products(variables: dict[str, Any]) -> AbstractContextManager[None]:
 
     The weights are rounded once, here, and not at each step of a search.
     """
-    weights = flatten_dict(variables["params"])
-    rounded = {}
-    for (*path, name), x in weights.items():
-        if name == "table":
-            rounded[*path] = Rounded.of(row_major(x.T), axis=0)
-        elif name == "kernel" and x.ndim == 2 and x.size >= FEWEST_WEIGHTS:
-            rounded[*path] = Rounded.of(x, axis=0)
-
-    def intercept(method: Callable[..., Any], arguments: Any, options: Any, call: nn.module.InterceptorContext) -> Any:
-        module = call.module
-        if isinstance(module, Embedding) and call.method_name == "logits":
-            return rounded[module.path].after(*arguments)
-        if isinstance(module, Linear) and call.method_name == "__call__" and module.path in rounded:
-            (x,) = arguments
-            return (rounded[module.path].after(x) + weights.get((*module.path, "bias"), 0)).astype(x.dtype)
-        return method(*arguments, **options)
-
-    return nn.intercept_methods(intercept)
+    tables = {module: row_major(table.T) for module, table in matrices(variables, "table").items()}
+    chosen = tables | matrices(variables, "kernel", FEWEST_WEIGHTS)
+    return using_products({module: Rounded.of(matrix, axis=0).after for module, matrix in chosen.items()})

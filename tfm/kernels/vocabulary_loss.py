@@ -4,6 +4,7 @@ With logits z = states · tableᵀ + bias and a smoothed label p, the loss at a 
 second term needs one row of the table and its mean, so only the first touches the whole vocabulary.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -110,7 +111,7 @@ def _log_sum_exp(
     tokens, table = weights.size, table.astype(dtype)
     # Each chunk also adds to the whole table's gradient, which must not cost more than its logits do.
     most = max(loss.chunk, 2 * table.size)
-    count = min(tokens, -(-tokens * len(table) // most))
+    count = min(tokens, math.ceil(tokens * len(table) / most))
 
     def chunks(x: Array) -> Array:
         rows = jnp.pad(x.reshape(tokens, -1), ((0, -tokens % count), (0, 0)))

@@ -1,14 +1,8 @@
-"""Choices that follow the machine."""
+"""What the machine can do: its precision, its speed and its memory."""
 
-import contextlib
-import ctypes
-import importlib.util
 import math
-import os
-import platform
 import re
 import timeit
-import zlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,9 +15,7 @@ import psutil
 from jax.sharding import NamedSharding, PartitionSpec
 
 from tfm.runtime.devices import replicated
-from tfm.runtime.paths import user_cache
 from tfm.runtime.target import ROWS, Target
-from tfm.runtime.workers import usable_cores
 
 Precision = Literal["float32", "bfloat16"]
 # Dense bfloat16 TFLOP/s of one JAX device, as its maker states them. The first name that matches counts.
@@ -32,15 +24,13 @@ PEAK_TFLOPS = {
     "A100": 312, "L40S": 362, "L4": 121,
     "TPU v4": 275, "TPU v5 lite": 197, "TPU v5p": 459, "TPU v5": 459, "TPU v6 lite": 918,
 }  # fmt: skip
-COMPILED_BYTES = 2**31
-MOST_CPU_DEVICES = 4
 
 
 def default_precision(training: bool, target: Target | None = None) -> Precision:
     """bfloat16 where the hardware multiplies in it. Inference on a CPU gains too little to give up float32."""
     target = target or Target.here()
     if target.platform == "cpu":
-        native = training and "avx512_bf16" in _cpu_features()
+        native = training and "avx512_bf16" in cpu_features()
     else:
         native = target.platform == "tpu" or target.generation >= 8
     return "bfloat16" if native else "float32"
@@ -81,53 +71,7 @@ def peak_memory() -> int | None:
     return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
 
 
-def use_each_core() -> None:
-    """Makes a CPU device of each core: XLA runs most of a small model's operations on one thread of each device.
-
-    A count that the user has set stands, and so does the one device of a machine with many cores, where each device
-    would get too few rows. It has to come before JAX first touches a device.
-    """
-    cores = usable_cores()
-    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
-    accelerated = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
-    if not chosen and not accelerated and cores <= MOST_CPU_DEVICES:
-        with contextlib.suppress(RuntimeError):  # it came too late
-            jax.config.update("jax_num_cpu_devices", cores)
-            os.environ.setdefault("PJRT_NPROC", "1")  # or each device would also split its operations over all cores
-
-
-def keep_compiled_programs() -> None:
-    """Turns on JAX's persistent compilation cache, unless the user has set one up."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        # Hosts that share a home folder may not have the same instructions.
-        folder = user_cache() / f"compiled-{zlib.crc32(_cpu_features().encode()):08x}"
-        with contextlib.suppress(OSError, KeyError):  # doing without only costs time
-            folder.mkdir(parents=True, exist_ok=True)
-            folder.stat()  # as JAX does to keep the cache small, which fails if the user has no name
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_compilation_cache_max_size", COMPILED_BYTES)
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-
-
-def _cpu_features() -> str:
+def cpu_features() -> str:
     info = Path("/proc/cpuinfo")
     found = re.search(r"^(flags|Features)\s*:.*", info.read_text(), re.MULTILINE) if info.exists() else None
     return found[0] if found else ""
-
-
-def keep_freed_memory() -> None:
-    """Tells glibc to keep freed memory, for the rest of the process.
-
-    XLA's CPU backend allocates a step's buffers anew each step. By default glibc hands blocks of that size back to the
-    kernel, which then zeroes every page again.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for setting, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(setting, value)
-
-
-def return_freed_memory() -> None:
-    """Hands back, this once, what glibc has kept."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

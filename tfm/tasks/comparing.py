@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfm.layers.config import TransformerConfig
@@ -14,7 +14,6 @@ from tfm.training.run import Run, Settings
 
 Table = dict[str, list[str]]
 NOTHING = "-"
-LEFT_OFF = ({NOTHING, "false"}, {NOTHING, "0"})  # an option that one run is too old to have, and another does not use
 DIGEST_SHOWN = 8  # characters
 
 
@@ -25,9 +24,11 @@ def short_names(folders: Sequence[PathLike]) -> list[str]:
     return ["/".join(path[shared:]) for path in paths]
 
 
-def differing_settings(runs: Sequence[Run]) -> Table:
-    table = _table([_named_settings(run.settings()) for run in runs])
-    return {name: cells for name, cells in table.items() if len(set(cells)) > 1 and set(cells) not in LEFT_OFF}
+def differing_settings(runs: Sequence[Run], default_options: Callable[[str], dict[str, Any]]) -> Table:
+    """`default_options` gives those of a task."""
+    stored = [run.settings() for run in runs]
+    table = _table([_named_settings(settings, default_options(settings["task"])) for settings in stored])
+    return {name: cells for name, cells in table.items() if len(set(cells)) > 1}
 
 
 def best_scores(runs: Sequence[Run]) -> Table:
@@ -40,9 +41,10 @@ def _table(columns: list[dict[str, str]]) -> Table:
     return {name: [column.get(name, NOTHING) for column in columns] for name in names}
 
 
-def _named_settings(settings: Settings) -> dict[str, str]:
+def _named_settings(settings: Settings, default_options: dict[str, Any]) -> dict[str, str]:
     named: dict[str, Any] = {name: settings.get(name) for name in ("task", "preset", "weights")}
     # An older run lacks the newer fields, and had their defaults.
+    named |= default_options
     if "heads" in settings["model"]:
         named |= dataclasses.asdict(TransformerConfig())
     if "training" in settings:

@@ -1,7 +1,6 @@
 """Runs a training command from start to end, alone or as one of several processes."""
 
 import contextlib
-import hashlib
 import json
 import tempfile
 from collections.abc import Callable
@@ -9,10 +8,11 @@ from typing import Any
 
 import jax
 
+from tfm.data.hashing import short_digest
 from tfm.errors import UserError
 from tfm.runtime import cluster, console
 from tfm.runtime.absent import absent_target
-from tfm.runtime.hardware import keep_compiled_programs, keep_freed_memory
+from tfm.runtime.process import keep_compiled_programs, keep_freed_memory
 from tfm.runtime.target import Target
 from tfm.tasks.jobs import Job
 from tfm.tasks.request import Request
@@ -44,7 +44,7 @@ def launch(prepare: Callable[[Request], Job], request: Request, started: float, 
         run.checkpoints.set_aside_damaged()
         job = locks.leader_first(run.folder, lambda: prepare(request))
         settings = json.dumps(job.settings | {"origin": None})  # each host may have the files in its own place
-        if len(set(cluster.gather(hashlib.sha256(settings.encode()).hexdigest()))) > 1:
+        if len(set(cluster.gather(short_digest(settings)))) > 1:
             raise UserError("the processes were given different flags or data; start all with the same command")
         if prepare_only:
             console.say(f"the data is ready in {request.cache or run.cache}")

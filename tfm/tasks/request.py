@@ -56,3 +56,7 @@ class Request(NamedTuple):
     def takes_defaults(self) -> bool:
         """It neither resumes nor repeats a run, whose own settings would take their place."""
         return not self.repeated and not self.run.earlier_settings()
+
+    def with_defaults(self, **defaults: Any) -> "Request":
+        """These options, under the user's own and over the preset's."""
+        return self._replace(options={**defaults, **self.options})

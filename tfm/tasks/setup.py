@@ -14,8 +14,8 @@ from tfm.layers.config import TransformerConfig
 from tfm.models.heads import HEAD
 from tfm.runtime.console import warn
 from tfm.runtime.devices import Params
-from tfm.runtime.hardware import return_freed_memory
 from tfm.runtime.paths import as_path
+from tfm.runtime.process import return_freed_memory
 from tfm.runtime.target import Target
 from tfm.tasks.configs import merged_configs, refuse_unknown_fields, stored_configs
 from tfm.tasks.origin import origin_of, require_repeated

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from tfm.data.hashing import short_digest
 from tfm.runtime.devices import Params
 
 
@@ -22,7 +23,7 @@ def digest_program(function: Callable[..., Any], *shapes: Any) -> str:
     """Of what it computes, with every number that it closes over. Another release of JAX may give another digest."""
     program = jax.make_jaxpr(function)(*shapes)
     text = re.sub(r" at (0x[0-9a-f]+|\S+:\d+)", "", str(program))  # where a function lives is no part of it
-    return hashlib.sha256((text + digest_params(program.consts)).encode()).hexdigest()[:20]
+    return short_digest(text + digest_params(program.consts))
 
 
 def is_key(x: Any) -> bool:

@@ -25,7 +25,7 @@ class Plan:
         self._own = own
         self.stepper = stepper_for(task, config, target, own)
         self.state = self.stepper.layout.bytes_held(self.stepper.shapes)
-        self.device_rows = -(-self.stepper.batch_rows // target.count)
+        self.device_rows = math.ceil(self.stepper.batch_rows / target.count)
 
     @property
     def working(self) -> int:
@@ -42,13 +42,13 @@ class Plan:
 
     def with_more_accumulation(self) -> "Plan | None":
         """With the fewest parts that may fit, if working memory is the gradients and a share for each row."""
-        rows = -(-self.device_rows // self.stepper.accumulate)
+        rows = math.ceil(self.device_rows / self.stepper.accumulate)
         if rows == 1 or not self.task.splits:
             return None
         gradients = min(4 * self.stepper.parameters, self.working / 2)
         capacity = USABLE * self.memory - self.state - gradients
         fitting_rows = max(1, min(rows - 1, math.floor(rows * capacity / (self.working - gradients))))
-        config = dataclasses.replace(self.config, accumulate=-(-self.device_rows // fitting_rows))
+        config = dataclasses.replace(self.config, accumulate=math.ceil(self.device_rows / fitting_rows))
         return Plan(self.task, config, self.target, self.memory, self._own)
 
     def require_fit(self) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import heapq
 import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -200,4 +201,4 @@ def _row_lengths(longest: list[int], totals: list[int]) -> list[int]:
     """As short as the longest sentences allow, since attention costs the square, and in the ratio of the two sides."""
     shares = np.array(totals) / max(totals)
     scale = min(max(SHORTEST_ROW, *(longest / shares)), 2 * max(SHORTEST_ROW, *longest))
-    return [-(-max(most, round(scale * share)) // 8) * 8 for most, share in zip(longest, shares, strict=True)]
+    return [8 * math.ceil(max(most, round(scale * share)) / 8) for most, share in zip(longest, shares, strict=True)]

@@ -1,5 +1,6 @@
 """What word vectors learn from: windows of running text, and the counts of words that stand near each other."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -65,7 +66,7 @@ class CellRows:
     def __init__(self, corpus: Corpus, window: int, most: int | None = None) -> None:
         folder = cached(corpus.cache, "cells", [*corpus.key, window], lambda to: _write_cells(to, corpus, window))
         self.cells = np.asarray(np.load(folder / "cells.npy", mmap_mode="r"))
-        self.row_tokens, self.tokens, self._all = ROW_CELLS, len(self.cells), -(-len(self.cells) // ROW_CELLS)
+        self.row_tokens, self.tokens, self._all = ROW_CELLS, len(self.cells), math.ceil(len(self.cells) / ROW_CELLS)
         self._count = min(self._all, most or self._all)
 
     def __len__(self) -> int:

@@ -1,6 +1,7 @@
 """Plans which examples share a row."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
@@ -36,7 +37,7 @@ def plan_chunks(
     examples: int, lengths: Callable[[np.ndarray], Lengths], capacity: Sequence[int], first: int = 0
 ) -> Iterator[list[list[int]]]:
     """The example numbers of each row, a chunk at a time. A chunk strides over the corpus, which may be sorted."""
-    chunks = -(-(examples - first) // CHUNK)
+    chunks = math.ceil((examples - first) / CHUNK)
     for chunk in range(chunks):
         members = np.arange(first + chunk, examples, chunks)
         yield [members[row].tolist() for row in pack(lengths(members), capacity)]

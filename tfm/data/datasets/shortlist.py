@@ -1,6 +1,7 @@
 """The target pieces that are worth scoring for a source, as in the lexical shortlists of Jean et al. 2015."""
 
 import io
+import math
 import zipfile
 import zlib
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ class Shortlist(NamedTuple):
     @classmethod
     def of_pairs(cls, sources: Any, targets: Any, vocab_size: int) -> "Shortlist":
         """From two aligned `Sequences`. A likely piece shares the most pairs with a source piece, above chance."""
-        stride = -(-max(len(sources.values), len(targets.values)) // MOST_TOKENS)
+        stride = math.ceil(max(len(sources.values), len(targets.values)) / MOST_TOKENS)
         in_source, in_target = (_incidence(side, stride, vocab_size) for side in (sources, targets))
         source_counts, target_shares = in_source.sum(axis=0), in_target.mean(axis=0)
         common = np.argsort(-target_shares, kind="stable")[: min(COMMON, np.count_nonzero(target_shares))]

@@ -1,6 +1,5 @@
 """Memory-mapped arrays on disk: the token store, and the plan of packed rows."""
 
-import hashlib
 import json
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -10,6 +9,7 @@ import filelock
 import numpy as np
 from jaxtyping import Int
 
+from tfm.data.hashing import short_digest
 from tfm.runtime.paths import Path, as_path, copy_files, file_size, files_in, is_remote, sync_files, user_cache
 
 # Part of every key, so that a store in an older layout is built again rather than misread.
@@ -23,7 +23,7 @@ def cached(cache: Path, kind: str, key: Any, build: Callable[[Path], object]) ->
 
     Memory maps need a disk, so a cache in a bucket is copied to this host's.
     """
-    name = f"{kind}-{hashlib.sha256(json.dumps([LAYOUT, key], sort_keys=True).encode()).hexdigest()[:20]}"
+    name = f"{kind}-{short_digest(json.dumps([LAYOUT, key], sort_keys=True))}"
     remote = cache / name if is_remote(cache) else None
     folder = local_cache(cache) / name
     if not _whole(folder):

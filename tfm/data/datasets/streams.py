@@ -1,5 +1,6 @@
 """Rows that are consecutive stretches of a corpus, with no padding between its documents or sentences."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -32,7 +33,7 @@ class StreamRows:
     def __init__(self, corpus: Corpus, unit: Unit, markers: Any, length: int, most: int | None = None) -> None:
         self.corpus, self.row_tokens, self._starts = corpus, length, corpus.starts(unit)
         self.markers, self.units = np.array(markers, np.int32), len(self._starts) - 1
-        self._all = -(-int(self._starts[-1]) // length)
+        self._all = math.ceil(self._starts[-1] / length)
         self._count = min(self._all, most or self._all)
         self.tokens = len(corpus.tokens) + self.units  # one marker of each unit is predicted too
 

@@ -1,5 +1,6 @@
 """Windows of tokens that fit a model, each with the indices that a head reads, and packed rows of them."""
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -130,4 +131,4 @@ def power_of_two(least: float) -> int:
 
 
 def _rounded(least: int, tight: bool) -> int:
-    return int(-(-least // 8) * 8) if tight else power_of_two(max(8, least))
+    return 8 * math.ceil(least / 8) if tight else power_of_two(max(8, least))

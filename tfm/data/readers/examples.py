@@ -1,6 +1,5 @@
 """A labelled example, whichever reader it came from, and which columns it was taken from."""
 
-import hashlib
 import json
 import re
 import unicodedata
@@ -10,6 +9,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple, TypeVar
 
 from tfm.config import as_boolean
+from tfm.data.hashing import short_digest
 from tfm.data.readers.files import USUAL, Format, refuse_text_as_path
 from tfm.data.readers.records import are_tables, as_cell, as_items
 from tfm.data.readers.text import text_hash
@@ -118,7 +118,7 @@ def from_python(rows: Iterable[Any], make: Callable[..., tuple[Sequence[str], An
 
 
 def digest_examples(examples: Iterable[Example]) -> str:
-    return hashlib.sha256(json.dumps([example[:2] for example in examples]).encode()).hexdigest()[:20]
+    return short_digest(json.dumps([example[:2] for example in examples]))
 
 
 def hold_out(

@@ -1,6 +1,5 @@
 """GPT-2's tokenizer, byte-pair encoding over UTF-8 bytes, in the files that transformers reads."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -9,6 +8,7 @@ from typing import Any, ClassVar
 import tokenizers
 from tokenizers.pre_tokenizers import ByteLevel
 
+from tfm.data.hashing import short_digest
 from tfm.data.readers.text import read_json
 from tfm.data.sentences import UNSPACED
 from tfm.data.tokenizers import vocabulary
@@ -89,7 +89,7 @@ class BytePairs:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps([self._ids, self._merges], sort_keys=True).encode()).hexdigest()[:20]
+        return short_digest(json.dumps([self._ids, self._merges], sort_keys=True))
 
     def encode(self, text: str) -> list[int]:
         """An `<|endoftext|>` in the text is the special token."""

@@ -1,6 +1,5 @@
 """Tokenizers of whole words: for word vectors, and with each word's spelling for ELMo."""
 
-import hashlib
 import json
 import logging
 import struct
@@ -11,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 import regex
 
+from tfm.data.hashing import short_digest
 from tfm.data.readers.text import read_json
 from tfm.data.sentences import HAN, LONGEST_MEAN_WORD
 from tfm.data.tokenizers.protocol import Segment
@@ -124,7 +124,7 @@ class Lexicon:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self._json() + repr(self.SPECIAL).encode()).hexdigest()[:20]
+        return short_digest(self._json() + repr(self.SPECIAL).encode())
 
     def find(self, word: str) -> int:
         """The word's id, or 0."""

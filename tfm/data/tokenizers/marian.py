@@ -1,6 +1,5 @@
 """Marian's tokenizer: a SentencePiece model for each language, and one table of ids for the pieces of both."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -8,6 +7,7 @@ from typing import Any
 
 import sentencepiece
 
+from tfm.data.hashing import short_digest
 from tfm.data.tokenizers import tokenizer_config
 from tfm.data.tokenizers.protocol import StartsWithPadding
 from tfm.runtime.paths import Path
@@ -43,7 +43,7 @@ class MarianPieces(StartsWithPadding):
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(b"".join([*self._contents, self._whole.pattern.encode()])).hexdigest()[:20]
+        return short_digest(b"".join([*self._contents, self._whole.pattern.encode()]))
 
     def encode(self, text: str) -> list[int]:
         return self._encode(self._source, text)

@@ -1,6 +1,5 @@
 """A published model's own `tokenizer.json`, run by the `tokenizers` library."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -10,6 +9,7 @@ import numpy as np
 import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
+from tfm.data.hashing import short_digest
 from tfm.data.sentences import HAN
 from tfm.data.tokenizers import byte_pairs, tokenizer_config, wordpiece
 from tfm.data.tokenizers.protocol import Encoded, Segment, StartsWithPadding
@@ -51,7 +51,7 @@ class Pipeline:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256((self._text + json.dumps(self._config, sort_keys=True)).encode()).hexdigest()[:20]
+        return short_digest(self._text + json.dumps(self._config, sort_keys=True))
 
     def encode(self, text: str) -> list[int]:
         """Without special tokens around it. The name of one in the text is that token."""

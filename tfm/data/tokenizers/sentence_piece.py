@@ -1,6 +1,5 @@
 """The translator's tokenizer: SentencePiece, with bytes for the characters that it has no piece for."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
@@ -9,6 +8,7 @@ import sentencepiece
 from jaxtyping import Bool
 
 from tfm.data.chunks import chunked
+from tfm.data.hashing import short_digest
 from tfm.data.spool import Spool
 from tfm.data.tokenizers import vocabulary
 from tfm.errors import UserError
@@ -69,7 +69,7 @@ class SentencePiece:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self.model).hexdigest()[:20]
+        return short_digest(self.model)
 
     def encode(self, text: str) -> list[int]:
         return self._pieces.encode(text.replace(_SPACE_MARK, _STAND_IN))

@@ -1,6 +1,5 @@
 """BERT's tokenizer, in the files that transformers reads."""
 
-import hashlib
 import json
 import string
 from collections.abc import Iterable, Sequence
@@ -13,6 +12,7 @@ import tokenizers
 from tokenizers.implementations import BertWordPieceTokenizer
 
 from tfm.data.chunks import chunked_by_size
+from tfm.data.hashing import short_digest
 from tfm.data.readers.text import read_json, read_lines
 from tfm.data.sentences import HAN
 from tfm.data.spool import Spool
@@ -112,7 +112,7 @@ class WordPiece:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps([self._pieces, self._options]).encode()).hexdigest()[:20]
+        return short_digest(json.dumps([self._pieces, self._options]))
 
     def encode(self, text: str) -> list[int]:
         """Without [CLS] and [SEP]. A `[MASK]` in the text is the special token."""

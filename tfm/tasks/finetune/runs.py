@@ -26,6 +26,7 @@ from tfm.tasks.jobs import Job
 from tfm.tasks.request import Preset, Request
 from tfm.tasks.setup import Setup
 from tfm.training.config import TrainingConfig
+from tfm.training.run import Settings
 from tfm.training.step import steps_per_epoch
 from tfm.training.trainable import is_chosen
 
@@ -79,22 +80,10 @@ def prepare(
     _report(examples, rows, start.tokenizer.unknown_id)
 
     digest = digest_examples(examples)
-    tokens = rows.row_tokens * max(1, round(options.batch_size * len(rows) / len(windows)))
     if resumed:
-        other_rows = given.keys() & {"batch_size", "length"} or resumed["inputs"]["training data"] != digest
-        if other_rows and request.repeated:
-            setup.training = setup.training.updated({"batch_tokens": tokens} | given)
-        steps = steps_per_epoch(rows, setup.training.batch_tokens)
-        setup.training = presets.rescheduled(
-            TrainingConfig.from_stored(resumed["training"]), setup.training, steps, given
-        )
+        setup.training = _resumed_training(setup, resumed, rows, digest)
     else:
-        sizes: dict[str, Any] = {"batch_tokens": tokens, "dtype": setup.training.dtype} | given
-        steps = steps_per_epoch(rows, sizes["batch_tokens"])
-        recipe = recipes[preset].training
-        if preset == "tiny" and kind.head == "span" and isinstance(start.module, Bert) and not options.from_scratch:
-            recipe = recipe.updated(presets.TINY_ANSWERING)
-        setup.training = presets.adapted_recipe(preset, recipe, steps, sizes, options.freeze, kind.head)
+        setup.training = _first_training(setup, recipes[preset].training, rows, kind)
     settings = setup.settings(start.tokenizer, digest, digest_examples(valid_examples))
     settings |= {"backbone": backbone, "facts": metadata, "limits": {"length": length}}
 
@@ -105,6 +94,33 @@ def prepare(
     task = FinetuningTask(problem, network, scorer, rows, encoded, whole_table)
     params = None if options.from_scratch else _first_params(setup, task)
     return Job(setup, task, settings, params, start.tokenizer.save)
+
+
+def _batch_tokens(rows: WindowRows, batch_size: int) -> int:
+    """Of the rows that hold so many windows, on average."""
+    return rows.row_tokens * max(1, round(batch_size * len(rows) / len(rows.windows)))
+
+
+def _first_training(setup: Setup, recipe: TrainingConfig, rows: WindowRows, kind: type[Problem]) -> TrainingConfig:
+    """The recipe, adapted to the size of the data."""
+    options = setup.options
+    sizes: dict[str, Any] = {"batch_tokens": _batch_tokens(rows, options.batch_size), "dtype": setup.training.dtype}
+    sizes |= setup.request.options
+    is_pretrained_bert = isinstance(setup.start.module, Bert) and not options.from_scratch
+    if setup.preset == "tiny" and kind.head == "span" and is_pretrained_bert:
+        recipe = recipe.updated(presets.TINY_ANSWERING)
+    steps = steps_per_epoch(rows, sizes["batch_tokens"])
+    return presets.adapted_recipe(setup.preset, recipe, steps, sizes, options.freeze, kind.head)
+
+
+def _resumed_training(setup: Setup, resumed: Settings, rows: WindowRows, digest: str) -> TrainingConfig:
+    """That of the run that goes on or is repeated. `digest` is of today's training examples."""
+    training, given = setup.training, dict(setup.request.options)
+    other_rows = given.keys() & {"batch_size", "length"} or resumed["inputs"]["training data"] != digest
+    if other_rows and setup.request.repeated:
+        training = training.updated({"batch_tokens": _batch_tokens(rows, setup.options.batch_size)} | given)
+    steps = steps_per_epoch(rows, training.batch_tokens)
+    return presets.rescheduled(TrainingConfig.from_stored(resumed["training"]), training, steps, given)
 
 
 def _refuse_misfits(problem: Problem, module: Any, given: Mapping[str, Any]) -> None:
@@ -156,17 +172,18 @@ def split(
 
 def _report(examples: list[Example], rows: WindowRows, unknown_id: Any) -> None:
     segments = [segment for window in rows.windows for segment in window.segments]
-    unknown = sum(id == unknown_id for segment in segments for id in _words(segment)) / rows.tokens
+    unknown = sum(_count_unknown(segment, unknown_id) for segment in segments) / rows.tokens
     windows = f" in {len(rows.windows):,} windows" if len(rows.windows) != len(examples) else ""
     say(f"training: {counted(len(examples), 'example')}{windows}, {rows.tokens:,} tokens, {unknown:.2%} unknown")
     if unknown > 0.05:
         warn("the model's vocabulary does not suit this text; start from a model of its language")
 
 
-def _words(segment: Segment) -> list[Any]:
-    """Its ids without the special ones, for which word vectors have only the unknown id."""
-    separators = {start - 1 for start in segment.starts}
-    return [id for index, id in enumerate(segment.ids[:-1]) if index and index not in separators]
+def _count_unknown(segment: Segment, unknown_id: Any) -> int:
+    """Word vectors have only the unknown id for their special tokens, which do not count."""
+    inner = segment.ids[1:-1]
+    separators = [segment.ids[start - 1] for start in segment.starts if 1 < start < len(segment.ids)]
+    return inner.count(unknown_id) - separators.count(unknown_id)
 
 
 def _first_params(setup: Setup, task: FinetuningTask) -> Params:

@@ -1,7 +1,5 @@
 """From raw text to a job that pretrains a BERT."""
 
-from typing import Any
-
 import numpy as np
 
 from tfm.data.datasets.batches import evaluation_batches
@@ -66,16 +64,16 @@ def _suited_to_the_start(request: Request) -> Request:
     """DistilBERT, RoBERTa and ModernBERT cannot tell text A from text B, and a published model has its own length."""
     if not request.start:
         return request
-    config, defaults = request.start.module.config, dict[str, Any]()
+    config = request.start.module.config
     if config.types < 2 and "nsp" not in request.options:
         say("--init has no type embeddings for a pair, so it trains without NSP")
-        defaults["nsp"] = False
+        request = request.with_defaults(nsp=False)
     length = request.start._length if request.start._preset == "published" else config.max_length
     length = min(length, LONG_ROW) if config.local_window else length
     if request.takes_defaults and length < config.max_length and not request.options.keys() & {"length", "max_length"}:
         say(f"training on rows of {length:,} tokens; --length gives others")
-        defaults["length"] = length
-    return request._replace(options=defaults | dict(request.options))
+        request = request.with_defaults(length=length)
+    return request
 
 
 def _row_length(model: BertConfig, options: PretrainingConfig) -> int:

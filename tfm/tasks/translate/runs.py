@@ -84,7 +84,7 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
 def _with_suited_word_dropout(request: Request) -> Request:
     """None by default under --dropout 0, or for a model to start from, which may never have read <unk>."""
     if request.takes_defaults and (request.start or request.options.get("dropout") == 0):
-        return request._replace(options={"word_dropout": 0.0, **request.options})
+        return request.with_defaults(word_dropout=0.0)
     return request
 
 

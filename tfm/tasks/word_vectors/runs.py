@@ -54,7 +54,7 @@ def prepare_glove(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, r
 def _with_recipe(request: Request) -> Request:
     """CBOW's, under the user's own flags. A run that resumes has its own."""
     if request.options.get("cbow") and request.takes_defaults:
-        return request._replace(options={**_CBOW, **request.options})
+        return request.with_defaults(**_CBOW)
     return request
 
 

@@ -1,0 +1,63 @@
+"""Settings that last for the whole process. Commands and training make them; loading a model does not."""
+
+import contextlib
+import ctypes
+import importlib.util
+import os
+import platform
+import zlib
+
+import jax
+
+from tfm.runtime.hardware import cpu_features
+from tfm.runtime.paths import user_cache
+from tfm.runtime.workers import usable_cores
+
+COMPILED_BYTES = 2**31
+MOST_CPU_DEVICES = 4
+
+
+def use_each_core() -> None:
+    """Makes a CPU device of each core: XLA runs most of a small model's operations on one thread of each device.
+
+    A count that the user has set stands, and so does the one device of a machine with many cores, where each device
+    would get too few rows. It has to come before JAX first touches a device.
+    """
+    cores = usable_cores()
+    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
+    accelerated = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+    if not chosen and not accelerated and cores <= MOST_CPU_DEVICES:
+        with contextlib.suppress(RuntimeError):  # it came too late
+            jax.config.update("jax_num_cpu_devices", cores)
+            os.environ.setdefault("PJRT_NPROC", "1")  # or each device would also split its operations over all cores
+
+
+def keep_compiled_programs() -> None:
+    """Turns on JAX's persistent compilation cache, unless the user has set one up."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        # Hosts that share a home folder may not have the same instructions.
+        folder = user_cache() / f"compiled-{zlib.crc32(cpu_features().encode()):08x}"
+        with contextlib.suppress(OSError, KeyError):  # doing without only costs time
+            folder.mkdir(parents=True, exist_ok=True)
+            folder.stat()  # as JAX does to keep the cache small, which fails if the user has no name
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_compilation_cache_max_size", COMPILED_BYTES)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def keep_freed_memory() -> None:
+    """Tells glibc to keep freed memory, for the rest of the process.
+
+    XLA's CPU backend allocates a step's buffers anew each step. By default glibc hands blocks of that size back to the
+    kernel, which then zeroes every page again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for setting, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(setting, value)
+
+
+def return_freed_memory() -> None:
+    """Hands back, this once, what glibc has kept."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
