@@ -50,4 +50,5 @@ def our_options(trial: Trial, clock: Clock, metric: str) -> dict:
             clock.pause()
 
     every = dict.fromkeys(("log_every", "eval_every", "checkpoint_every"), trial.every)
-    return {"steps": trial.steps, "callbacks": [watch], **every}
+    rate = {"learning_rate": trial.rate} if trial.rate else {}
+    return {"steps": trial.steps, "callbacks": [watch], **every, **rate}

@@ -4,8 +4,10 @@ import optax
 import pytest
 
 from tests.toy import assert_close, random_model
+from tfm.runtime.target import Target
 from tfm.tasks.translate.presets import PRESETS
 from tfm.training.config import TrainingConfig
+from tfm.training.muon import muon
 from tfm.training.optimizers import learning_rate, make_optimizer
 
 
@@ -29,6 +31,22 @@ def test_muon_moves_a_kernel_along_its_orthogonalised_gradient_and_the_rest_as_a
     u, _, vt = np.linalg.svd(gradient, full_matrices=False)
     np.testing.assert_allclose(u.T @ direction["kernel"] @ vt.T / (0.2 * 32**0.5), np.eye(8), atol=0.35)
     np.testing.assert_allclose(direction["table"], np.sign(gradient), atol=1e-3)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_muon_gives_optaxs_updates_whether_or_not_the_devices_share_its_work(shared):
+    rng = np.random.default_rng(0)
+    shapes = [(8, 8), (8, 32), (32, 8), (8, 32), (8, 8), (3, 8), (8, 8)]
+    ours = muon(Target.here().mesh if shared else None)
+    theirs = optax.contrib.muon(learning_rate=1.0, consistent_rms=0.2)
+    params = [np.zeros(shape, np.float32) for shape in shapes]
+    our_state, their_state = ours.init(params), theirs.init(params)
+    our_update, their_update = jax.jit(ours.update), jax.jit(theirs.update)
+    for _ in range(2):
+        gradients = [rng.standard_normal(shape, np.float32) for shape in shapes]
+        direction, our_state = our_update(gradients, our_state, params)
+        update, their_state = their_update(gradients, their_state, params)
+        assert_close(direction, optax.tree.scale(-1, update), 1e-4)
 
 
 @pytest.mark.parametrize("step", [1, 2000, 4000, 100_000])

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh
 from jaxtyping import Array
 
 from tfm.errors import UserError
@@ -15,6 +16,7 @@ from tfm.runtime.devices import Params, parameter_path
 from tfm.training.config import TrainingConfig
 from tfm.training.digests import is_key, without_keys
 from tfm.training.hooks import OwnOptimizer
+from tfm.training.muon import muon
 
 
 class Optimizer(NamedTuple):
@@ -22,8 +24,8 @@ class Optimizer(NamedTuple):
     update: Callable[[Params, Any, Params, Array], tuple[Params, Any]]  # (gradients, state, params, rate)
 
 
-def stock_optimizer(config: TrainingConfig) -> Optimizer:
-    transformation = make_optimizer(config)
+def stock_optimizer(config: TrainingConfig, sharing: Mesh | None) -> Optimizer:
+    transformation = make_optimizer(config, sharing)
 
     def update(gradients: Params, state: Any, params: Params, rate: Array) -> tuple[Params, Any]:
         direction, state = transformation.update(gradients, state, params)
@@ -76,11 +78,11 @@ def _with_rate(state: Any, transformation: optax.GradientTransformation, params:
     return jax.tree.map(refreshed, state, transformation.init(params), is_leaf=is_injected)
 
 
-def make_optimizer(config: TrainingConfig) -> optax.GradientTransformation:
-    """Gives the direction to descend in, at a rate of 1."""
+def make_optimizer(config: TrainingConfig, sharing: Mesh | None = None) -> optax.GradientTransformation:
+    """Gives the direction to descend in, at a rate of 1. The devices of `sharing` divide Muon's work."""
     direction = optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)
     if config.optimizer == "muon":
-        direction = optax.partition({"muon": _muon(), "adam": direction}, _labels)
+        direction = optax.partition({"muon": muon(sharing), "adam": direction}, _labels)
     return optax.chain(
         _clip(config.clip_norm),
         direction,
@@ -98,15 +100,6 @@ def _clip(most: float) -> optax.GradientTransformation:
 def _labels(params: Params) -> Params:
     return jax.tree.map_with_path(
         lambda path, p: "muon" if parameter_path(path[-1:]) == "kernel" and p.ndim == 2 else "adam", params
-    )
-
-
-def _muon() -> optax.GradientTransformation:
-    """Scaled to the size of a typical Adam update (Liu et al. 2025), so that one rate suits both."""
-    matrix = optax.contrib.MuonDimensionNumbers()
-    return optax.chain(
-        optax.contrib.scale_by_muon(weight_dimension_numbers=lambda params: jax.tree.map(lambda _: matrix, params)),
-        optax.stateless_with_tree_map(lambda update, _: update * 0.2 * math.sqrt(max(update.shape))),
     )
 
 

@@ -42,15 +42,20 @@ def steps_per_epoch(rows: Rows, tokens: int) -> float:
 def parallelism(config: TrainingConfig, target: Target) -> type[DataParallel]:
     if config.fsdp or config.pmap:
         return FullySharded if config.fsdp else Pmapped
-    one_cpu = target.platform == "cpu" and jax.process_count() == 1
     # Muon multiplies whole matrices, and a sparse update reads rows from anywhere in a table.
-    return SharedUpdate if one_cpu and config.optimizer == "adamw" else DataParallel
+    return SharedUpdate if _cores_share_update(config, target) and config.optimizer == "adamw" else DataParallel
+
+
+def _cores_share_update(config: TrainingConfig, target: Target) -> bool:
+    """The cores of one CPU exchange arrays sooner than they would all make the same update."""
+    return target.platform == "cpu" and jax.process_count() == 1 and not config.fsdp and not config.pmap
 
 
 class Stepper:
     def __init__(self, task: Task, config: TrainingConfig, target: Target, own: OwnOptimizer | None = None) -> None:
         self.task, self.config = task, config
-        self.optimizer = own_optimizer(own, config) if own else stock_optimizer(config)
+        sharing = target.mesh if _cores_share_update(config, target) else None
+        self.optimizer = own_optimizer(own, config) if own else stock_optimizer(config, sharing)
         self.evaluator = Evaluator(
             lambda params, batch: task.sums(self._looked_up(params, batch), batch, False), task.weights
         )
