@@ -2,11 +2,13 @@
 
 A run is a process of its own, with no cache, and its clock starts with the process. The clock stops while it validates.
 
-Each peer first gets its faster precision and the best of three rates. The rates are judged by their last scores, so
-those trials need no clock and run side by side. A timed trial runs alone. Rates fall to zero over a run, so a side's
-best time needs the right budget too: it is made longer or shorter, until it is the shortest that gets there.
+Each side first gets its faster precision and a sweep of rates. Where several models could be the peer, their steps take
+about the same time, and the one that leads the sweep goes on. A sweep goes by last scores, so its trials need no clock
+and run side by side. A timed trial runs alone. Rates fall to zero over a run, so a side's best time needs the right
+budget too: it is made longer or shorter, until it is the shortest that gets there.
 
-A race is a module with a `TITLE`, a `TARGET`, `reached(score)`, `ENTRANTS`, and `run(trial, data, scratch, clock)`.
+A race is a module with a `TITLE`, a `TARGET`, `reached(score)`, the entrants `WE` and `PEER`, and
+`run(trial, data, scratch, clock)`.
 """
 
 import argparse
@@ -59,9 +61,9 @@ class Track:
         """To the target; infinite if it is not reached."""
         return self.curve(trial)[-1][0] if self.arrives(trial) else float("inf")
 
-    def best(self, side: str, entrant: Entrant) -> Trial:
+    def best(self, entrant: Entrant) -> Trial:
         """The timed trial that arrives soonest."""
-        trial = self._best_rate(side, self._faster_precision(side, entrant), entrant)
+        trial = self._sweep(entrant)._replace(steps=entrant.steps)
         got_there, tried = self.arrives(trial), [trial]
         for _ in range(MOST_CHANGES):
             steps = round(trial.steps / GROWTH if got_there else trial.steps * GROWTH)
@@ -78,17 +80,20 @@ class Track:
             return shortest._replace(steps=round(shortest.steps * GROWTH))
         return min((trial for trial in (shortest, *arrivals) if trial.timed), key=self.seconds)
 
-    def _faster_precision(self, side: str, entrant: Entrant) -> str:
+    def _faster_precision(self, side: str, rate: float | None) -> str:
         precisions = ["default"] if side == OURS else peer_precisions()
         if len(precisions) == 1:
             return precisions[0]
-        short = [Trial(side, precision, entrant.rates[0], STEPS_TO_TIME) for precision in precisions]
+        short = [Trial(side, precision, rate, STEPS_TO_TIME) for precision in precisions]
         return min(short, key=lambda trial: self.curve(trial)[-1][0]).precision
 
-    def _best_rate(self, side: str, precision: str, entrant: Entrant) -> Trial:
-        if len(entrant.rates) == 1:
-            return Trial(side, precision, entrant.rates[0], entrant.steps)
-        sweep = [Trial(side, precision, rate, entrant.steps, timed=False) for rate in entrant.rates]
+    def _sweep(self, entrant: Entrant) -> Trial:
+        sweep = []
+        for side, rates in entrant.rates.items():
+            precision = self._faster_precision(side, rates[0])
+            sweep += [Trial(side, precision, rate, entrant.sweep_steps, timed=False) for rate in rates]
+        if len(sweep) == 1:
+            return sweep[0]._replace(timed=True)
         cores = sorted(os.sched_getaffinity(0))
         with ThreadPoolExecutor(len(cores)) as pool:
             for first in range(0, len(sweep), len(cores)):
@@ -162,10 +167,9 @@ def main() -> None:
     races = []
     for name in arguments.races:
         track = Track(name, arguments.data.absolute(), arguments.out)
-        trials = [track.best(side, entrant) for side, entrant in track.race.ENTRANTS.items()]
-        ours, *peers = trials
+        ours, peer = trials = [track.best(track.race.WE), track.best(track.race.PEER)]
         sides = [trial._asdict() | {"seconds": track.seconds(trial)} for trial in trials]
-        ratio = min(map(track.seconds, peers)) / track.seconds(ours)
+        ratio = track.seconds(peer) / track.seconds(ours)
         print(json.dumps({"race": name, "ratio": ratio, "sides": sides, "cpu": cpu_name()}), flush=True)
         races.append((track, trials))
     draw(races, arguments.out / "races.png")

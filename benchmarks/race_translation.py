@@ -1,9 +1,9 @@
 """To 33 greedy BLEU on Multi30k's `val`, against Eole with a model of `tiny`'s size and layout.
 
-Eole gets a shared SentencePiece vocabulary of the same size, and our batch size and label smoothing. It has less
-dropout than our default, which is meant for many epochs and would only slow it down. It trains with AdamW, at a rate
-that rises for a tenth of the run and then falls as a cosine. It pins libraries that we use too, so it has an
-environment of its own, whose command `EOLE` names.
+Eole gets a shared SentencePiece vocabulary of the same size, and our batch size and label smoothing. It trains with
+AdamW, at a rate that rises for a tenth of the run and then falls as a cosine. It pins libraries that we use too, so it
+has an environment of its own, whose command `EOLE` names. Both sides have less dropout than our default, which is meant
+for many epochs.
 """
 
 import json
@@ -16,7 +16,8 @@ from pathlib import Path
 from benchmarks.racing import Clock, Entrant, Trial, our_options
 
 TITLE, TARGET = "Translation: greedy BLEU", 33
-ENTRANTS = {"tfm": Entrant([None], 400), "Eole": Entrant([2e-3, 4e-3, 8e-3], 1600)}
+WE = Entrant({"tfm": [None]}, sweep_steps=0, steps=400)
+PEER = Entrant({"Eole": [1e-3, 2e-3, 4e-3]}, sweep_steps=1000, steps=2000)
 # `tiny`'s, written out so that the peer's time has no import of JAX. A test holds them to the preset.
 TINY = {"vocab_size": 8000, "width": 128, "layers": 3, "heads": 4, "ffn_width": 512}
 BATCH_TOKENS = 2048
@@ -33,7 +34,7 @@ def run(trial: Trial, data: Path, scratch: Path, clock: Clock) -> None:
         import tfm
 
         options = our_options(trial, clock, "valid_bleu") | {"valid_size": 2000, "out": scratch / "run"}
-        tfm.train(*train, valid_source=valid[0], valid_target=valid[1], **options)
+        tfm.train(*train, valid_source=valid[0], valid_target=valid[1], dropout=DROPOUT, word_dropout=0, **options)
         return
 
     write_vocabulary(train, scratch)

@@ -2,14 +2,15 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 VALIDATIONS = 8  # in a timed run
 
 
 class Entrant(NamedTuple):
-    rates: Sequence[float | None]  # None is the default
+    rates: Mapping[str, Sequence[float | None]]  # to sweep, for each side that may stand for it. None is the default
+    sweep_steps: int
     steps: int  # the first budget to try
 
 
@@ -41,7 +42,7 @@ class Clock:
 
 
 def our_options(trial: Trial, clock: Clock, metric: str) -> dict:
-    """The default recipe. A line of training metrics comes just before each validation."""
+    """The default recipe, at the trial's rate. A line of training metrics comes just before each validation."""
 
     def watch(record: dict) -> None:
         if metric in record:

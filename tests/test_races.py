@@ -11,15 +11,16 @@ from tfm.tasks.translate.presets import PRESETS
 @pytest.mark.parametrize(("first", "shortest"), [(400, 625), (1000, 640), (610, 610)])
 def test_a_peer_gets_its_best_rate_and_the_shortest_budget_that_arrives(first, shortest, tmp_path, monkeypatch):
     def run(_, trial, core):
-        assert trial.timed == (core is None)
+        assert core is None or not trial.timed
         return [(trial.steps / 10, 33 * trial.steps / {1: 900, 2: 600, 4: 700}[trial.rate])]
 
     monkeypatch.setattr(Track, "_run", run)
-    entrant = Entrant([1, 2, 4], first)
-    best = Track("translation", tmp_path, tmp_path).best("Eole", entrant)
-    assert (best.rate, best.steps, best.timed) == (2, shortest, True)
+    monkeypatch.setattr("benchmarks.race.peer_precisions", lambda: ["float32"])
+    entrant = Entrant({"slow": [1], "Eole": [1, 2, 4]}, 100, first)
+    best = Track("translation", tmp_path, tmp_path).best(entrant)
+    assert (best.side, best.rate, best.steps, best.timed) == ("Eole", 2, shortest, True)
     monkeypatch.delattr(Track, "_run")
-    assert Track("translation", tmp_path, tmp_path).best("Eole", entrant) == best
+    assert Track("translation", tmp_path, tmp_path).best(entrant) == best
 
 
 def test_a_budget_that_arrives_in_the_sweep_and_just_misses_on_all_cores_is_made_longer(tmp_path, monkeypatch):
@@ -27,8 +28,9 @@ def test_a_budget_that_arrives_in_the_sweep_and_just_misses_on_all_cores_is_made
         return [(trial.steps / 10, 33 * trial.steps / (601 if trial.timed else 600))]
 
     monkeypatch.setattr(Track, "_run", run)
+    monkeypatch.setattr("benchmarks.race.peer_precisions", lambda: ["float32"])
     track = Track("translation", tmp_path, tmp_path)
-    assert track.seconds(track.best("Eole", Entrant([1, 2], 600))) == 75
+    assert track.seconds(track.best(Entrant({"Eole": [1, 2]}, 600, 600))) == 75
 
 
 def test_the_peers_translator_is_of_our_size():
