@@ -23,14 +23,15 @@ def test_a_peer_gets_its_best_rate_and_the_shortest_budget_that_arrives(first, s
     assert Track("translation", tmp_path, tmp_path).best(entrant) == best
 
 
-def test_a_budget_that_arrives_in_the_sweep_and_just_misses_on_all_cores_is_made_longer(tmp_path, monkeypatch):
+def test_a_budget_that_only_just_arrives_is_not_cut_and_counts_though_it_just_misses_when_timed(tmp_path, monkeypatch):
     def run(_, trial, core):
         return [(trial.steps / 10, 33 * trial.steps / (601 if trial.timed else 600))]
 
     monkeypatch.setattr(Track, "_run", run)
     monkeypatch.setattr("benchmarks.race.peer_precisions", lambda: ["float32"])
     track = Track("translation", tmp_path, tmp_path)
-    assert track.seconds(track.best(Entrant({"Eole": [1, 2]}, 600, 600))) == 75
+    assert track.seconds(track.best(Entrant({"Eole": [1, 2]}, 600, 600))) == 60
+    assert {trial.steps for trial in track.curves} == {600}
 
 
 def test_the_peers_translator_is_of_our_size():
