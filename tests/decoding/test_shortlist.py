@@ -23,8 +23,8 @@ def test_a_piece_lists_what_it_is_translated_by_and_the_commonest_are_apart(tmp_
     found = Shortlist.of_pairs(Sequences(tmp_path / "source"), Sequences(tmp_path / "target"), 600)
     assert found.common.tolist() == [0]
     assert found.likely[:, 0].tolist() == [NONE, *range(301, 600), *[NONE] * 300]
-    (candidates,) = found.candidates(np.array([[7, 9, 7, NONE]]))
-    assert candidates[candidates != NONE].tolist() == [0, 7, 9, 307, 309]
+    (candidates,) = found.own_candidates(np.array([[7, 9, 0, 7, NONE]]))
+    assert candidates[candidates != NONE].tolist() == [7, 9, 307, 309]
 
 
 @pytest.mark.parametrize("pooled", [True, False])

@@ -20,7 +20,7 @@ from tfm.data.tokenizers.protocol import TranslatorTokenizer, never_written
 from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side, with_beams
 from tfm.decoding.pool import Likeliest, StepInput, likeliest, pooled_search
 from tfm.decoding.search import CUT, Hypotheses, Search, Stop, beam_search
-from tfm.decoding.shortlisted import Shortlisted
+from tfm.decoding.shortlisted import Candidates, likeliest_listed
 from tfm.errors import UserError
 from tfm.inference.batching import ByRows
 from tfm.inference.overrides import overrides_of
@@ -80,7 +80,7 @@ class Queue(NamedTuple):
 
     source: Tokens
     limits: Int[Any, " queue"]  # of each translation's length; 0 where there is no sentence
-    candidates: Int[Any, "queue candidates"] | None = None  # of a shortlist
+    candidates: Int[Any, "queue candidates"] | None = None  # of a shortlist, beside its common ones
 
 
 class Shape(NamedTuple):
@@ -171,8 +171,16 @@ class Searcher:
         if not config.shortlist:
             return Queue(tokens, limits)
         assert self.shortlist
-        candidates = self.shortlist.candidates(np.where(tokens.segment_ids > 0, tokens.ids, NONE))
-        return Queue(tokens, limits, np.where(self._never[candidates], NONE, candidates))
+        candidates = self.shortlist.own_candidates(np.where(tokens.segment_ids > 0, tokens.ids, NONE))
+        return Queue(tokens, limits, self._writable(candidates))
+
+    def _writable(self, tokens: np.ndarray) -> np.ndarray:
+        return np.where(self._never[tokens], NONE, tokens)
+
+    @property
+    def _common(self) -> Int[Array, " common"]:
+        assert self.shortlist
+        return jnp.asarray(self._writable(self.shortlist.common))
 
     def _search_rows(self, config: SearchConfig, slots: int, steps: int, params: Params, queue: Queue) -> Hypotheses:
         with self._products(params, config):
@@ -219,6 +227,7 @@ class Searcher:
         decoder = self.module.clone(attend=with_beams(self.module.attend))
         listed: Any = True
         if candidates is not None:
+            candidates = jnp.hstack([jnp.tile(self._common, (len(limits), 1)), candidates])
             listed = jnp.zeros((len(limits), len(self._never)), bool)
             listed = listed.at[jnp.arange(len(limits))[:, None], candidates].set(True, wrap_negative_indices=False)
             listed = jnp.repeat(listed, search.beam, axis=0)
@@ -234,6 +243,7 @@ class Searcher:
         source, limits, _ = queue
         whole = source.ids.shape[1]
         lengths = [math.ceil(share * whole) for share in shares]
+        common = None if queue.candidates is None else self._candidates(params, self._common)
 
         def encode_first(length: int, rows: Tokens) -> Memory:
             memory = self.module.bind(params).encode(jax.tree.map(lambda x: x[:, :length], rows))
@@ -244,26 +254,25 @@ class Searcher:
             shortest_that_fits = jnp.searchsorted(jnp.array(lengths), rows.positions.max() + 1, method="compare_all")
             memory = jax.lax.switch(shortest_that_fits, [partial(encode_first, length) for length in lengths], rows)
             layers: Any = list(map(HeadsFirst.of, memory.layers))
-            return Memory(layers, memory.segment_ids), self._shortlisted(params, candidates)
+            own = None if candidates is None else self._candidates(params, candidates)
+            return Memory(layers, memory.segment_ids), own
 
         def step(reading: StepInput, layers: Any, context: Any) -> tuple[Likeliest, Any]:
-            model, (memory, shortlisted) = self.module.bind(params), context
+            model, (memory, own) = self.module.bind(params), context
             # A slot that has stopped at the longest limit stands one past the last position.
             positions = jnp.minimum(reading.positions, search.length - 1)
             tokens, cache = side_by_side(layers, reading.ids, positions, reading.visible, reading.offset)
             states, layers = model.read_states(tokens, cache, memory)
-            if shortlisted:
-                return shortlisted.likeliest(states, search.beam + 1), layers
+            if common:
+                return likeliest_listed(states, common, own, search.beam + 1), layers
             return likeliest(model.logits(states), search.beam + 1, self._never), layers
 
         layers = self._empty_cache(slots, search.length * search.beam)
         return pooled_search(search, encode, step, layers, limits, slots)
 
-    def _shortlisted(self, params: Params, candidates: Int[Array, "batch candidates"] | None) -> Shortlisted | None:
-        if candidates is None:
-            return None
-        vectors, bias = self.module.bind(params).output_layer(candidates)
-        return Shortlisted(candidates, vectors.astype(self.module.dtype), bias)
+    def _candidates(self, params: Params, tokens: Int[Array, "*batch candidates"]) -> Candidates:
+        vectors, bias = self.module.bind(params).output_layer(tokens)
+        return Candidates.of(tokens, vectors.astype(self.module.dtype), bias)
 
     def _empty_cache(self, batch: int, capacity: int) -> list[HeadsFirst]:
         config = self.module.config

@@ -13,7 +13,7 @@ from tfm.errors import UserError, first_line
 from tfm.runtime.paths import Path
 
 FILE = "shortlist.npz"
-COMMON, LIKELY = 300, 20  # pieces for every source, and for each of its pieces
+COMMON, LIKELY = 1024, 11  # pieces for every source, and for each of its pieces
 MOST_TOKENS = 2**23  # of the pairs that are counted, on their longer side
 PIECES_AT_ONCE = 256
 NONE = -1
@@ -57,12 +57,15 @@ class Shortlist(NamedTuple):
         with (folder / FILE).open("wb") as file:
             np.savez_compressed(file, **self._asdict())
 
-    def candidates(self, sources: Int[np.ndarray, "batch length"]) -> Int[np.ndarray, "batch candidates"]:
-        """Each once, among `NONE`s, which also pad the sources. A source's own pieces are there for its names."""
+    def own_candidates(self, sources: Int[np.ndarray, "batch length"]) -> Int[np.ndarray, "batch candidates"]:
+        """Those beside the common ones, each once. A source's own pieces are there for its names.
+
+        `NONE`s fill the rows up, and also pad the sources.
+        """
         likely = np.where(sources[..., None] == NONE, NONE, self.likely[sources]).reshape(len(sources), -1)
-        found = np.sort(np.hstack([np.tile(self.common, (len(sources), 1)), sources, likely]), axis=1)
+        found = np.sort(np.hstack([sources, likely]), axis=1)
         found[:, 1:][found[:, 1:] == found[:, :-1]] = NONE
-        return found
+        return np.where(np.isin(found, self.common), NONE, found)
 
 
 def _incidence(side: Any, stride: int, vocab_size: int) -> Any:
