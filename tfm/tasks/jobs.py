@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 from tfm.data.datasets.mixture import Mixture
@@ -71,7 +72,10 @@ class Job(Generic[AnyTask]):
             say(f"{run.folder} is already finished, at step {progress.step}; a larger budget extends it")
             return
         say("compiling the step")
-        plan = self.plan()
+        with ThreadPoolExecutor(1) as meanwhile:
+            if self.params is None and not progress.step:
+                meanwhile.submit(self.task.count_for_head_start)
+            plan = self.plan()
         plan.require_fit()
 
         def begin() -> None:

@@ -70,7 +70,7 @@ class Silent(contextlib.ExitStack):
 
 
 class Reporter(contextlib.ExitStack):
-    """Events and curves are written by a thread, which also imports their slow libraries while the step compiles.
+    """Events and curves are written by a thread, which also imports their slow libraries while the run goes on.
 
     A file in a bucket cannot grow, so for a run there the files are kept on disk, and copied at each checkpoint.
     """
