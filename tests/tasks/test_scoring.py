@@ -13,6 +13,7 @@ from tests.toy import TOPICS, random_encoder, random_params, toy_pairs
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.minimal_pairs import read_minimal_pairs
 from tfm.data.tokenizers.byte_pairs import BytePairs
+from tfm.inference.scoring import masked_log_probabilities
 
 LINES = ["oak elm pine", "", "rain snow wind fog hail ant bee", "猫狗 Café", " ".join(TOPICS * 3)]
 PAIRS = [
@@ -37,6 +38,14 @@ def gpt():
 
 def expected(total, count):
     return {"log_probability": pytest.approx(total, abs=1e-3), "tokens": count}
+
+
+def test_single_lines_of_any_short_length_share_one_program(encoder):
+    encoder.score(["oak"])
+    programs = masked_log_probabilities.compiled._cache_size()
+    for words in 5, 9, 14:
+        encoder.score([" ".join(["oak"] * words)])
+    assert masked_log_probabilities.compiled._cache_size() == programs
 
 
 def test_bert_masks_each_token_in_turn_in_a_window_around_it(encoder, capsys):

@@ -25,6 +25,7 @@ from tfm.tokens import Tokens
 Score = dict[str, Any]  # "log_probability" and "tokens"
 LOGITS_AT_ONCE = 256  # positions, on each device
 TOKENS_AT_ONCE = 2**20  # of windows. BERT reads a text once for each of its tokens
+FEW_WINDOWS = 64  # go one row at a time, or a line from a pipe would often wait for a new shape to compile
 
 
 def as_score(log_probability: float, tokens: int) -> Score:
@@ -40,7 +41,8 @@ def score_windows(function: Start, params: Params, texts: Sequence[Iterable[Wind
     numbered = ((number, window) for number, windows in enumerate(texts) for window in windows)
     for chunk in chunked_by_size(numbered, lambda item: len(item[1].segments[0].ids), TOKENS_AT_ONCE):
         numbers, windows = zip(*chunk, strict=True)
-        for number, found in zip(numbers, run_windows(function, params, windows, batch_size), strict=True):
+        size = 1 if len(windows) <= FEW_WINDOWS else batch_size
+        for number, found in zip(numbers, run_windows(function, params, windows, size), strict=True):
             sums[number] += found.sum(dtype=np.float64)
             counts[number] += len(found)
     return list(map(as_score, sums, counts))
