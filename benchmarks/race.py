@@ -30,7 +30,7 @@ from benchmarks.racing import Clock, Entrant, Trial
 RACES = ["translation", "bert"]
 GROWTH, MOST_CHANGES = 1.25, 8  # of a budget
 CLOSE = 0.005  # to the target, as a share of it
-STEPS_TO_TIME = 40  # for the choice of a precision
+STEPS_TO_TIME = 80  # for the choice of a precision
 Curve = list[tuple[float, float]]  # seconds, and the score
 
 
@@ -69,7 +69,9 @@ class Track:
 
     def best(self, entrant: Entrant) -> Trial:
         """The timed trial that arrives soonest."""
-        trial = self._sweep(entrant)._replace(steps=entrant.steps)
+        trial = self._sweep(entrant)
+        if trial.steps != entrant.steps:
+            trial = trial._replace(steps=entrant.steps, timed=True)
         got_there, tried = self.arrives(trial), [trial]
         for _ in range(MOST_CHANGES):
             if self.arrives(trial) != got_there or self._only_just_arrives(trial):
@@ -91,7 +93,12 @@ class Track:
         if len(precisions) == 1:
             return precisions[0]
         short = [Trial(side, precision, rate, STEPS_TO_TIME) for precision in precisions]
-        return min(short, key=lambda trial: self.curve(trial)[-1][0]).precision
+        return min(short, key=self._seconds_of_second_half).precision
+
+    def _seconds_of_second_half(self, trial: Trial) -> float:
+        """The first half would bring in the start-up, which varies by more than so few steps take."""
+        curve = self.curve(trial)
+        return curve[-1][0] - curve[len(curve) // 2][0]
 
     def _sweep(self, entrant: Entrant) -> Trial:
         sweep = []

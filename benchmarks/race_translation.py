@@ -91,6 +91,7 @@ def eole_config(trial: Trial, train: list[str], valid: list[str], scratch: Path)
             "valid_steps": trial.every,
             "save_checkpoint_steps": 10**9,
             "compute_dtype": {"float32": "fp32", "bfloat16": "bf16"}[trial.precision],
+            "use_amp": False,  # under which it cannot translate with RoPE. Its bfloat16 has Kahan summation instead
             "self_attn_backend": "pytorch",
             "log_attention_entropy": False,
             "num_workers": 0,
