@@ -53,6 +53,21 @@ def test_evaluation_counts_each_example_once(classifier, count):
     assert scores["accuracy"] == pytest.approx(100 * np.mean([guesses[text] == label for text, label in rows]))
 
 
+def test_a_tiny_bert_of_our_own_takes_a_higher_rate_than_a_published_one(encoder, classifier, tmp_path, monkeypatch):
+    def stop(job, _):
+        raise StopIteration(job.training.learning_rate)
+
+    def rate(model, **options):
+        with pytest.raises(StopIteration) as stopped:
+            tfm.finetune("classify", model, LABELLED, **options)
+        return stopped.value.value
+
+    monkeypatch.setattr("tfm.tasks.jobs.Job.fit", stop)
+    ours = random_encoder(tmp_path)
+    assert rate(ours) == 1e-3
+    assert rate(encoder) == rate(classifier) == rate(ours, from_scratch=True) == 3e-4
+
+
 def test_an_export_carries_the_head_and_its_labels(classifier, tmp_path):
     classifier.export(tmp_path)
     again, texts = tfm.load(tmp_path), [text for text, _ in LABELLED[:9]]

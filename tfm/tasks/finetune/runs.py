@@ -109,6 +109,9 @@ def _first_training(setup: Setup, recipe: TrainingConfig, rows: WindowRows, kind
     is_pretrained_bert = isinstance(setup.start.module, Bert) and not options.from_scratch
     if setup.preset == "tiny" and kind.head == "span" and is_pretrained_bert:
         recipe = recipe.updated(presets.TINY_ANSWERING)
+    is_our_tiny = setup.start._preset == "tiny" and not isinstance(setup.start, Predictor)
+    if setup.preset == "tiny" and kind.head == "text" and is_pretrained_bert and is_our_tiny:
+        recipe = recipe.updated(presets.OUR_TINY_ON_TEXTS)
     steps = steps_per_epoch(rows, sizes["batch_tokens"])
     return presets.adapted_recipe(setup.preset, recipe, steps, sizes, options.freeze, kind.head)
 
