@@ -27,7 +27,8 @@ def muon(sharing: Mesh | None = None) -> optax.GradientTransformation:
         matrices, structure = jax.tree.flatten(momenta)
         wide = [x.T if _is_tall(x) else x for x in matrices]
         found = _shared(_direction, wide, sharing) if sharing else map(_direction, wide)
-        return structure.unflatten([y.T if _is_tall(x) else y for x, y in zip(matrices, found, strict=True)])
+        turned_back = [y.T if _is_tall(x) else y for x, y in zip(matrices, found, strict=True)]
+        return jax.tree.unflatten(structure, turned_back)
 
     return optax.chain(momentum, optax.stateless(directions))
 
