@@ -14,7 +14,7 @@ from benchmarks.wiki import wiki_files
 
 TITLE, TARGET = "BERT: masked-LM loss", 4.6
 WE = Entrant({"tfm": [None, 6e-3, 12e-3]}, sweep_steps=250, steps=312)
-PEER = Entrant({"RoFormer": [2e-3, 4e-3, 8e-3], "ModernBERT": [2e-3, 4e-3, 8e-3]}, sweep_steps=1000, steps=1360)
+PEER = Entrant({"RoFormer": [2e-3, 4e-3, 8e-3], "ModernBERT": [2e-3, 4e-3, 8e-3]}, sweep_steps=1000, steps=1440)
 OPTIONS = {"vocab_size": 8000, "valid_size": 1000}  # the target is a loss over so many pieces
 NEAR = 64  # ModernBERT's own window, to each side
 

@@ -53,7 +53,7 @@ def test_evaluation_counts_each_example_once(classifier, count):
     assert scores["accuracy"] == pytest.approx(100 * np.mean([guesses[text] == label for text, label in rows]))
 
 
-def test_a_tiny_bert_of_our_own_takes_a_higher_rate_than_a_published_one(encoder, classifier, tmp_path, monkeypatch):
+def test_a_tiny_bert_of_our_own_takes_a_higher_rate_on_a_small_file(encoder, classifier, tmp_path, monkeypatch):
     def stop(job, _):
         raise StopIteration(job.training.learning_rate)
 
@@ -66,6 +66,8 @@ def test_a_tiny_bert_of_our_own_takes_a_higher_rate_than_a_published_one(encoder
     ours = random_encoder(tmp_path)
     assert rate(ours) == 1e-3
     assert rate(encoder) == rate(classifier) == rate(ours, from_scratch=True) == 3e-4
+    monkeypatch.setattr("tfm.tasks.finetune.presets.FEW_STEPS_PER_EPOCH", 1)
+    assert rate(ours) == 3e-4
 
 
 def test_an_export_carries_the_head_and_its_labels(classifier, tmp_path):

@@ -31,8 +31,8 @@ TINY_RATE_FACTORS = {"token": 4, "span": 2}  # the one size at which they were t
 # A tiny BERT is slow to learn to match a question with its context. With its token embeddings free, it would learn the
 # contexts by heart first.
 TINY_ANSWERING = {"epochs": 4, "trainable": "^(?!embedding/table)"}
-# Our tiny BERT has embeddings over twice as large as Google's, and does better on held-out examples at this rate.
-OUR_TINY_ON_TEXTS = {"learning_rate": 1e-3}
+# Our tiny BERT's embeddings are over twice the size of Google's, and a small file has few steps to move them in.
+OUR_TINY_ON_FEW_TEXTS, FEW_STEPS_PER_EPOCH = {"learning_rate": 1e-3}, 500
 DROPOUT = 0.1
 HEAD_ALONE_RATE = 3e-3
 # A small file gets more epochs, up to this many, so that it makes this many steps; half as many for tagging.

@@ -106,13 +106,13 @@ def _first_training(setup: Setup, recipe: TrainingConfig, rows: WindowRows, kind
     options = setup.options
     sizes: dict[str, Any] = {"batch_tokens": _batch_tokens(rows, options.batch_size), "dtype": setup.training.dtype}
     sizes |= setup.request.options
-    is_pretrained_bert = isinstance(setup.start.module, Bert) and not options.from_scratch
-    if setup.preset == "tiny" and kind.head == "span" and is_pretrained_bert:
-        recipe = recipe.updated(presets.TINY_ANSWERING)
-    is_our_tiny = setup.start._preset == "tiny" and not isinstance(setup.start, Predictor)
-    if setup.preset == "tiny" and kind.head == "text" and is_pretrained_bert and is_our_tiny:
-        recipe = recipe.updated(presets.OUR_TINY_ON_TEXTS)
     steps = steps_per_epoch(rows, sizes["batch_tokens"])
+    if setup.preset == "tiny" and isinstance(setup.start.module, Bert) and not options.from_scratch:
+        is_ours = setup.start._preset == "tiny" and not isinstance(setup.start, Predictor)
+        if kind.head == "span":
+            recipe = recipe.updated(presets.TINY_ANSWERING)
+        elif kind.head == "text" and is_ours and steps <= presets.FEW_STEPS_PER_EPOCH:
+            recipe = recipe.updated(presets.OUR_TINY_ON_FEW_TEXTS)
     return presets.adapted_recipe(setup.preset, recipe, steps, sizes, options.freeze, kind.head)
 
 
