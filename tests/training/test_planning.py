@@ -10,7 +10,7 @@ from tfm.runtime import target
 from tfm.tasks import jobs
 from tfm.tasks.request import Request
 from tfm.tasks.translate.runs import prepare
-from tfm.training.planning import USABLE, Plan, fitting_plan
+from tfm.training.planning import USABLE, Plan, first_plan, fitting_plan
 from tfm.training.programs import count_collectives, fusion_bytes
 
 HLO = """HloModule step
@@ -80,6 +80,12 @@ def test_what_cannot_be_planned_or_cannot_fit_is_refused_in_a_line(command, pair
     assert (status, message in err.splitlines()[-1], (tmp_path / "config.json").exists()) == (1, True, False)
 
 
+def test_a_model_that_cannot_fit_is_refused_before_its_first_weights_are_counted(pairs, tmp_path):
+    with pytest.raises(tfm.UserError, match="GB a device for the parameters"):
+        tfm.train(pairs=pairs, out=tmp_path, **QUICK | {"width": 200_000, "head_start": True})
+    assert not list(tmp_path.glob("cache/*vectors*"))
+
+
 def test_on_names_the_extra_that_it_needs(command, pairs, tmp_path, monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     assert "'.[cuda]'" in command("train", "--pairs", pairs, "--out", tmp_path, "--dry-run", "--on", "h100:8")[2]
@@ -121,7 +127,8 @@ def test_accumulation_comes_before_rematerialisation_and_a_given_flag_stands(job
         return -(-plan.device_rows // plan.config.accumulate) * (2e5 if plan.task.module.remat else 1e6)
 
     monkeypatch.setattr(Plan, "working", property(working))
-    plan = fitting_plan(job.task, job.training.updated(given), job.setup.target, memory)
+    asked = job.training.updated(given)
+    plan = fitting_plan(first_plan(job.task, asked, job.setup.target, memory), asked)
     if chosen:
         assert (plan.fits, plan.config.accumulate, plan.config.remat) == (True, *chosen)
     else:

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 from tfm.data.datasets.mixture import Mixture
@@ -17,7 +16,7 @@ from tfm.training.budget import Budget, total_steps
 from tfm.training.config import TrainingConfig
 from tfm.training.loop import Trainer
 from tfm.training.own_parts import require_optimizer
-from tfm.training.planning import Plan, fitting_plan
+from tfm.training.planning import Plan, first_plan, fitting_plan
 from tfm.training.run import Settings
 from tfm.training.sparse import stepper_for
 from tfm.training.step import steps_per_epoch
@@ -47,12 +46,15 @@ class Job(Generic[AnyTask]):
 
     def plan(self) -> Plan:
         """Compiles the step, in the form that fits the devices of every process."""
+        return fitting_plan(self._first_plan(), self.training)
+
+    def _first_plan(self) -> Plan:
         setup = self.setup
         cluster.together(
             lambda: require_kernel(self.training.attention, setup.target, setup.model, self.training.dtype)
         )
         memory = min(cluster.gather(device_memory(setup.target)))
-        return fitting_plan(self.task, setup.training, setup.target, memory, setup.request.hooks.optimizer)
+        return first_plan(self.task, setup.training, setup.target, memory, setup.request.hooks.optimizer)
 
     def dry_run(self) -> dict[str, Any]:
         plan = self.plan()
@@ -72,10 +74,11 @@ class Job(Generic[AnyTask]):
             say(f"{run.folder} is already finished, at step {progress.step}; a larger budget extends it")
             return
         say("compiling the step")
-        with ThreadPoolExecutor(1) as meanwhile:
-            if self.params is None and not progress.step:
-                meanwhile.submit(self.task.count_for_head_start)
-            plan = self.plan()
+        first, make_state = self._first_plan(), None
+        if first.state_fits and not progress.step:
+            with first.stepper.compiling():
+                make_state = first.stepper.state_maker(self.params)
+        plan = fitting_plan(first, self.training)
         plan.require_fit()
 
         def begin() -> None:
@@ -86,7 +89,7 @@ class Job(Generic[AnyTask]):
 
         cluster.together(begin)
         trainer = Trainer(plan.stepper, run, started, self.mixture, setup.request.hooks)
-        trainer.fit(self.params, *setup.notes, plan.describe(setup.training))
+        trainer.fit(make_state, *setup.notes, plan.describe(setup.training))
 
     def _record_optimizer(self) -> None:
         setup = self.setup

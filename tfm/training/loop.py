@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -55,20 +56,20 @@ class Trainer:
     def _used_budget(self) -> bool:
         return self.progress.step >= self.budget.total
 
-    def fit(self, params: Params | None = None, *notes: str) -> None:
-        """`params` are the first weights of a fresh run; without them, the task draws its own."""
+    def fit(self, make_state: Callable[[], State] | None, *notes: str) -> None:
+        """`make_state` is that of a fresh run, and None if the run resumes."""
         # Grain replaces `__import__` for every thread while it loads, which would break the reporter's imports.
         import grain  # noqa: F401
 
         describe_run(self.stepper, self.budget.total, notes)
         self._peak_flops = peak_flops(self.config.dtype) if self.task.row_flops else None
-        if self.progress.step:
+        if make_state:
+            state = make_state()
+        else:
             layout = self.stepper.layout
             restore = partial(self.run.checkpoints.restore, self.progress.step, layout.shapes, layout.region)
             state = layout.place(cluster.together(restore))
             say(f"resumed from step {self.progress.step}")
-        else:
-            state = self.stepper.new_state(params)
         reporter = Reporter(self.run.folder, self.progress.step, self.task.unit) if cluster.is_leader() else Silent()
         with deferred_signals() as signals:
             with reporter:

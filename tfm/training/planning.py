@@ -51,6 +51,12 @@ class Plan:
         config = dataclasses.replace(self.config, accumulate=math.ceil(self.device_rows / fitting_rows))
         return Plan(self.task, config, self.target, self.memory, self._own)
 
+    def rematerialised(self) -> "Plan | None":
+        task = self.task.rematerialised()
+        if task is None:
+            return None
+        return Plan(task, dataclasses.replace(self.config, remat=True), self.target, self.memory, self._own)
+
     def require_fit(self) -> None:
         if self.fits:
             return
@@ -96,27 +102,28 @@ class Plan:
         }
 
 
-def fitting_plan(
+def first_plan(
     task: Task, asked: TrainingConfig, target: Target, memory: float, own: OwnOptimizer | None = None
 ) -> Plan:
-    """The first plan that fits in `memory`, or else the last that was tried. A flag that was given stands.
+    """With no accumulation or rematerialisation but what was asked for. Every later plan has the same state."""
+    config = dataclasses.replace(asked, accumulate=asked.accumulate or 1, remat=bool(asked.remat))
+    return Plan(task, config, target, memory, own)
+
+
+def fitting_plan(first: Plan, asked: TrainingConfig) -> Plan:
+    """The first plan that fits, or else the last that was tried. A flag that was given stands.
 
     Accumulation comes first, since it repeats no arithmetic.
     """
 
-    def with_least_accumulation(task: Task, remat: bool) -> Plan:
-        config = dataclasses.replace(asked, accumulate=asked.accumulate or 1, remat=remat)
-        plan = Plan(task, config, target, memory, own)
-        while (
-            asked.accumulate is None
-            and plan.state_fits
-            and not plan.fits
-            and (smaller := plan.with_more_accumulation())
-        ):
+    def with_least_accumulation(plan: Plan) -> Plan:
+        while asked.accumulate is None and not plan.fits and (smaller := plan.with_more_accumulation()):
             plan = smaller
         return plan
 
-    plan = with_least_accumulation(task, bool(asked.remat))
-    if asked.remat is None and plan.state_fits and not plan.fits and (rematerialised := task.rematerialised()):
-        plan = with_least_accumulation(rematerialised, True)
+    if not first.state_fits:
+        return first
+    plan = with_least_accumulation(first)
+    if asked.remat is None and not plan.fits and (rematerialised := first.rematerialised()):
+        plan = with_least_accumulation(rematerialised)
     return plan

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -59,8 +60,10 @@ class DataParallel:
         held = jax.tree.map(lambda x, by: x.dtype.itemsize * math.prod(by.shard_shape(x.shape)), shapes, self.shardings)
         return sum(jax.tree.leaves(held))
 
-    def make(self, new_state: Callable[[Any], State], params: Params | None) -> State:
-        return jax.jit(new_state, out_shardings=self.shardings)(jax.device_get(params))
+    def maker(self, new_state: Callable[[Any], State], params: Params | None) -> Callable[[], State]:
+        """Compiles `new_state(params)`. The state takes no memory on the devices until the result is called."""
+        params = jax.device_get(params)
+        return partial(jax.jit(new_state, out_shardings=self.shardings).lower(params).compile(), params)
 
     def region(self, shape: tuple[int, ...]) -> tuple[slice, ...]:
         """What this process's devices hold of an array of the state."""
@@ -133,8 +136,9 @@ class Pmapped(DataParallel):
         batch = jax.tree.map(lambda x: x.reshape(jax.local_device_count(), -1, *x.shape[1:]), batch)
         return self._pmapped(state, batch, np.full(jax.local_device_count(), rate, np.float32))
 
-    def make(self, new_state: Callable[[Any], State], params: Params | None) -> State:
-        return self.place(jax.device_get(jax.jit(new_state)(params)))
+    def maker(self, new_state: Callable[[Any], State], params: Params | None) -> Callable[[], State]:
+        compiled = jax.jit(new_state).lower(params).compile()
+        return lambda: self.place(jax.device_get(compiled(params)))
 
     def place(self, state: State) -> State:
         return jax.pmap(lambda x: x)(

@@ -1,5 +1,8 @@
 """The compiled step: the gradient of a task's objective on all devices, and the update."""
 
+import contextlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -71,17 +74,32 @@ class Stepper:
     @cached_property
     def compiled(self) -> Any:
         """The program of `update`, which can be made with no state and no device."""
+        return self._lowered().compile()
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        """XLA makes `compiled` on another thread, beside the work that is done inside."""
+        with ThreadPoolExecutor(1) as thread:
+            program = thread.submit(self._lowered().compile)
+            yield
+            self.compiled = program.result()
+
+    def _lowered(self) -> Any:
         rows = self.batch_rows + -self.batch_rows % self.row_multiple
         one_row = next(evaluation_batches(self.task.train, 1, 1))
         batch = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), one_row)
-        return self.layout.step.lower(self.shapes, batch, np.float32(0)).compile()
+        return self.layout.step.lower(self.shapes, batch, np.float32(0))
 
     def update(self, state: State, batch: Batch, rate: float) -> tuple[State, Results]:
         """`batch` is this process's rows. The old state is donated."""
         return self.layout.run(self.compiled, state, batch, rate)
 
+    def state_maker(self, params: Params | None = None) -> Callable[[], State]:
+        """Of a fresh run, whose first weights are `params`. Without them, the task draws its own."""
+        return self.layout.maker(self._new_state, params)
+
     def new_state(self, params: Params | None = None) -> State:
-        return self.layout.make(self._new_state, params)
+        return self.state_maker(params)()
 
     def gradients(self, params: Params, batch: Batch) -> Any:
         """Given one device's rows: the objective on the whole batch with what is reported, and its gradient."""

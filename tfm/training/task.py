@@ -57,10 +57,6 @@ class Task(ABC):
         """The same task, computing each block again in the backward pass; or None if its model has no blocks."""
         return None
 
-    def count_for_head_start(self) -> np.ndarray | None:
-        """What the head start needs to know of the data. It is cached, so that it can be counted while XLA compiles."""
-        return None
-
     def give_head_start(self, params: Params) -> Params:
         """Better first weights than those that `init` drew. It may be slow, since only a run that starts calls it."""
         return params

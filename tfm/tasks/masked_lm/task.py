@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tfm.data.datasets.counted_vectors import TokenVectors, counted_vectors
+from tfm.data.datasets.counted_vectors import counted_vectors
 from tfm.data.datasets.masking import MaskedBatch, MaskedRows
 from tfm.inference.objectives import bert_scores, bert_sums, bert_weights
 from tfm.models.bert import Bert, init_bert, trained_heads
@@ -47,12 +47,11 @@ class MaskedLMTask(Task):
                 aim_at_neighbours(attention, config)
         return params
 
-    def count_for_head_start(self) -> TokenVectors | None:
-        return counted_vectors(self.train.examples.corpus, self.module.config.width) if self.head_start else None
-
     def give_head_start(self, params: Params) -> Params:
-        vectors = self.count_for_head_start()
-        return params if vectors is None else with_head_start(params, self.module.config, vectors)
+        if not self.head_start:
+            return params
+        config = self.module.config
+        return with_head_start(params, config, counted_vectors(self.train.examples.corpus, config.width))
 
     def weights(self, batch: MaskedBatch) -> Sums:
         return bert_weights(batch)

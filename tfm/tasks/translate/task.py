@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from tfm.data.datasets.bitext import PairBatch, PairRows
-from tfm.data.datasets.counted_vectors import TokenVectors, bilingual_vectors
+from tfm.data.datasets.counted_vectors import bilingual_vectors
 from tfm.data.readers.pairs import Pair
 from tfm.inference.translator import Translator
 from tfm.layers.auxiliary import AUXILIARY, LOSSES, auxiliary_sums, auxiliary_weights
@@ -48,13 +48,11 @@ class TranslationTask(Task):
     def init(self, key: Array) -> Params:
         return init_seq2seq(self.module, key)
 
-    def count_for_head_start(self) -> TokenVectors | None:
-        config = self.module.config
-        return bilingual_vectors(self.train, config.vocab_size, config.width) if self.options.head_start else None
-
     def give_head_start(self, params: Params) -> Params:
-        vectors = self.count_for_head_start()
-        return params if vectors is None else with_head_start(params, self.module.config, vectors)
+        if not self.options.head_start:
+            return params
+        config = self.module.config
+        return with_head_start(params, config, bilingual_vectors(self.train, config.vocab_size, config.width))
 
     def weights(self, batch: PairBatch) -> Sums:
         weights = {"loss": jnp.sum(batch.target.segment_ids > 0)}
