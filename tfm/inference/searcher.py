@@ -44,6 +44,8 @@ SLOTS = 32
 # made larger and fewer, and its encoder is compiled for several shares of a bucket's length.
 LARGE, LARGE_POOL = 2**25, 128
 ENCODED_SHARES = (4 / 8, 5 / 8, 6 / 8, 1)
+# With so few weights and a shortlist, a CPU's step waits for the pool's cache, which fewer slots keep closer to hand.
+SMALL, SMALL_POOL_SLOTS = 2**22, 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +54,7 @@ class SearchConfig(Config):
     n_best: int = option(1, "Translations given for each line.", least=1)
     length_penalty: float = option(1.0, "Rank by log-probability / length ** this.", least=-10, most=10)
     batch_size: int | None = option(
-        None, "Sentences decoded together on each device; 32, or more for a large model.", least=1, most=4096
+        None, "Sentences decoded together on each device; if not set, it suits the model.", least=1, most=4096
     )
     quantize: Literal["int8"] | None = option(
         None, "Round the large matrix products. Faster from JAX 0.12, on some CPUs."
@@ -109,15 +111,16 @@ class Searcher:
         found: dict[int, Hypotheses] = {}
         devices, longest = jax.local_device_count(), self.module.config.max_length
         params, large = replicated(params), self._is_large(params, config)
+        most_slots = self._most_slots(params, config)
         waiting = by_length(sources, longest, ALONE if len(sources) <= SMALL_BATCH and not large else SHORTEST)
         while waiting:
             length = min(waiting)
             indices = waiting.pop(length)
-            would_not_fill_a_pool = len(indices) < devices * self._most_slots(config, large)
+            would_not_fill_a_pool = len(indices) < devices * most_slots
             if large and would_not_fill_a_pool and len(indices) < len(waiting.get(2 * length, ())):
                 waiting[2 * length][:0] = indices
                 continue
-            shape = self._shape(len(indices), length, config, large)
+            shape = self._shape(len(indices), length, most_slots, config, large)
             queued = self._queued(params, [sources[index] for index in indices], config, shape)
             for index, hypotheses in zip(indices, queued, strict=True):
                 found[index] = hypotheses
@@ -134,11 +137,10 @@ class Searcher:
         jax.effects_barrier()
         return [Hypotheses(*(np.asarray(x)[0] for x in batch)) for batch in (*seen, found)]
 
-    def _shape(self, count: int, length: int, config: SearchConfig, large: bool) -> Shape:
-        """For `count` sources of at most this `length`."""
+    def _shape(self, count: int, length: int, slots: int, config: SearchConfig, large: bool) -> Shape:
+        """For `count` sources of at most this `length`, in at most so many `slots`."""
         devices, pools = jax.local_device_count(), self._pools(config)
         few = count <= devices * (SHORT_QUEUE if pools else SMALL_BATCH)
-        slots = self._most_slots(config, large)
         if few:
             idle_slots_are_cheap = Target.here().platform != "cpu" or (large and count > devices * SMALL_BATCH)
             slots = min(slots, SHORT_QUEUE if pools and idle_slots_are_cheap else SMALL_BATCH)
@@ -149,8 +151,14 @@ class Searcher:
         queue = max(slots, SHORT_QUEUE if few else QUEUE) if pools else slots
         return Shape(length, steps, slots, queue)
 
-    def _most_slots(self, config: SearchConfig, large: bool) -> int:
-        return config.batch_size or (max(SLOTS, LARGE_POOL // config.beam) if large else SLOTS)
+    def _most_slots(self, params: Params, config: SearchConfig) -> int:
+        if config.batch_size:
+            return config.batch_size
+        if self._is_large(params, config):
+            return max(SLOTS, LARGE_POOL // config.beam)
+        if config.shortlist and self._pools_on_a_cpu(config) and _count_weights(params) < SMALL:
+            return max(SMALL_POOL_SLOTS, SLOTS // config.beam)
+        return SLOTS
 
     def _queued(self, params: Params, sources: list[list[int]], config: SearchConfig, shape: Shape) -> list[Hypotheses]:
         devices, found = jax.local_device_count(), list[Hypotheses]()
@@ -198,8 +206,10 @@ class Searcher:
         return weights_on_the_left(params) if on_cpu and not overrides_of(self.module) else contextlib.nullcontext()
 
     def _is_large(self, params: Params, config: SearchConfig) -> bool:
-        weights = sum(x.size for x in jax.tree.leaves(params))
-        return self._pools(config) and Target.here().platform == "cpu" and weights >= LARGE
+        return self._pools_on_a_cpu(config) and _count_weights(params) >= LARGE
+
+    def _pools_on_a_cpu(self, config: SearchConfig) -> bool:
+        return self._pools(config) and Target.here().platform == "cpu"
 
     def _pools(self, config: SearchConfig) -> bool:
         return self.pooled and config.beam <= WIDEST_POOLED_BEAM
@@ -277,3 +287,7 @@ class Searcher:
     def _empty_cache(self, batch: int, capacity: int) -> list[HeadsFirst]:
         config = self.module.config
         return empty_cache(config, config.decoder_depth, batch, capacity, self.module.dtype)
+
+
+def _count_weights(params: Params) -> int:
+    return sum(x.size for x in jax.tree.leaves(params))
