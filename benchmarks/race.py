@@ -59,13 +59,8 @@ class Track:
         return self.race.reached(self.last_score(trial))
 
     def seconds(self, trial: Trial) -> float:
-        """To the target; infinite if it is not reached.
-
-        Another run rounds differently, so a budget that only just arrived untimed may miss now. It still counts.
-        """
-        untimed = trial._replace(timed=False)
-        has_arrived = self.arrives(trial) or (untimed in self.curves and self.arrives(untimed))
-        return self.curve(trial)[-1][0] if has_arrived else float("inf")
+        """To the target; infinite if it is not reached."""
+        return self.curve(trial)[-1][0] if self.arrives(trial) else float("inf")
 
     def best(self, entrant: Entrant) -> Trial:
         """The timed trial that arrives soonest."""

@@ -23,9 +23,9 @@ def test_a_peer_gets_its_best_rate_and_the_shortest_budget_that_arrives(first, s
     assert Track("translation", tmp_path, tmp_path).best(entrant) == best
 
 
-def test_a_budget_that_only_just_arrives_is_not_cut_and_counts_though_it_just_misses_when_timed(tmp_path, monkeypatch):
+def test_a_budget_that_only_just_arrives_is_not_cut(tmp_path, monkeypatch):
     def run(_, trial, core):
-        return [(trial.steps / 10, 33 * trial.steps / (601 if trial.timed else 600))]
+        return [(trial.steps / 10, 33 * trial.steps / 600)]
 
     monkeypatch.setattr(Track, "_run", run)
     monkeypatch.setattr("benchmarks.race.peer_precisions", lambda: ["float32"])
