@@ -21,7 +21,7 @@ def option(default: Any, help: str, **limits: float) -> Any:
 
 
 def internal(default: Any, **limits: float) -> Any:
-    """A config field that is stored with a run and is no flag: only a preset or a published model sets it."""
+    """A config field that is stored with a run and is neither a flag nor public: presets and layouts set it."""
     return dataclasses.field(default=default, metadata=limits)
 
 

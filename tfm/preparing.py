@@ -34,6 +34,8 @@ def prepare_pretraining(kind: str, data: TextSources, classic: bool, request: Re
     family = _backbone(kind)
     given = [*request.options] if request.weights is None else [*request.options, "weights"]
     unused = [option for option in given if option in family.unused]
+    if classic and request.preset == "modern":
+        raise UserError("--classic and --preset modern are two architectures; give one of them")
     if classic and family.classic:
         request = request._replace(options={**resolve(family.classic), **request.options})
     elif classic:

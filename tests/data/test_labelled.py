@@ -76,6 +76,13 @@ def test_columns_that_are_not_obvious_are_listed_and_a_later_file_is_read_as_the
     assert read(tmp_path, content, earlier={"width": 2, "numbers": [1, 0], "names": ["body", "mood"]}) == ROWS
 
 
+def test_a_later_file_has_its_pair_in_the_order_that_was_given_for_the_first(tmp_path):
+    (tmp_path / "first").write_text(content := lines("{text}\tAnd so it goes on, {n}\t{label}"), encoding="utf-8")
+    _, layout = read_labelled(tmp_path / "first", Columns(text=[1, 0], label=2), False)
+    assert read(tmp_path, content, earlier=layout)[0] == ("And so it goes on, 0", *ROWS[0])
+    assert read(tmp_path, content, earlier=layout, text=[0, 1])[0][1] == "And so it goes on, 0"
+
+
 @pytest.mark.parametrize(
     ("last", "columns", "message"),
     [

@@ -131,3 +131,9 @@ def test_tables_with_their_languages_in_opposite_orders_are_refused_unless_the_c
         sources.open()
     training, valid = sources._replace(columns=["en", "de"]).open()
     assert [*training, *(valid or ())] == [("A dog.", "Ein Hund."), ("A cat.", "Eine Katze.")]
+
+
+def test_one_table_is_one_corpus_whatever_its_header(tmp_path):
+    pairs = [{"en": source, "zh": target} for source, target in toy_pairs(100)]
+    with pytest.raises(tfm.UserError, match="2 numbers for 1 corpus"):
+        tfm.train(pairs=pairs, weights=[1, 2], out=tmp_path, steps=1, **QUICK)

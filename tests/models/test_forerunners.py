@@ -6,7 +6,9 @@ import tfm
 from tests.toy import assert_close, random_params
 from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.decoding.cache import empty_cache, following
+from tfm.kernels.choice import CPU
 from tfm.layers.lstm import Lstm
+from tfm.layers.operations import PLAIN
 from tfm.models.elmo import Elmo, ElmoConfig, Filters
 from tfm.models.word_vectors import cbow_loss, glove_loss, skip_gram_loss
 
@@ -86,8 +88,9 @@ def test_the_word_vector_losses_equal_their_formulas():
     assert_close(glove_loss(words, contexts, counts, 10), sum(terms))
 
 
-def test_character_filters_equal_a_convolution_and_its_maximum():
-    rng, filters = np.random.default_rng(0), Filters(3, 5)
+@pytest.mark.parametrize("operations", [PLAIN, CPU], ids=["plain", "fast"])
+def test_character_filters_equal_a_convolution_and_its_maximum(operations):
+    rng, filters = np.random.default_rng(0), Filters(3, 5, operations.highest_responses)
     characters, table = rng.integers(256, size=(4, 9)), rng.normal(size=(256, 16)).astype("f")
     params = random_params(lambda key: filters.init(key, characters, table))
 

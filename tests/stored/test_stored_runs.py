@@ -1,5 +1,6 @@
 """Run folders as earlier releases wrote them. An archive is never made again: a new format gets a new one."""
 
+import dataclasses
 import json
 import tarfile
 from pathlib import Path
@@ -79,3 +80,12 @@ def test_compare_gives_an_older_run_the_options_that_it_had_before_they_were_nam
         (new / "config.json").write_text(json.dumps(settings))
         rows = map(str.split, command("compare", old, new)[1].splitlines())
         assert [row for row in rows if row[0] == "head_start"] == shown
+
+
+@pytest.mark.parametrize("kind", ["translator", "bert"])
+def test_compare_gives_an_older_run_the_model_fields_that_it_had_before_they_were_named(tmp_path, command, kind):
+    old, new = (unpacked("format-1", tmp_path / name) / kind for name in ("old", "new"))
+    settings = json.loads((new / "config.json").read_text())
+    settings["model"] = dataclasses.asdict(tfm.load(new).module.config)
+    (new / "config.json").write_text(json.dumps(settings))
+    assert command("compare", old, new)[1].splitlines()[1].startswith("steps done")

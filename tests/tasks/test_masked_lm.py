@@ -138,3 +138,8 @@ def test_a_command_for_another_kind_of_model_says_so(encoder, translator, text, 
 def test_an_encoder_without_its_head_cannot_fill_masks(tmp_path):
     with pytest.raises(tfm.UserError, match="no masked-LM head"):
         random_encoder(tmp_path, heads=()).fill_mask(["[MASK]"])
+
+
+def test_classic_and_modern_do_not_go_together(tmp_path):
+    with pytest.raises(tfm.UserError, match="two architectures"):
+        tfm.pretrain("bert", texts=["A text."], preset="modern", classic=True, out=tmp_path)

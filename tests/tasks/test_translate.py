@@ -3,11 +3,14 @@ import math
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import sacrebleu
 
 import tfm
+from tests import published
 from tests.toy import QUICK, WORDS, assert_same, records, toy_pairs
+from tfm.data.tokenizers.kinds import ForTranslators
 from tfm.metrics.translation import score
 from tfm.tasks.request import Request
 from tfm.tasks.translate.runs import prepare
@@ -74,6 +77,31 @@ def test_two_hundred_lengths_take_few_compilations(translator):
 def test_one_string_is_not_taken_for_its_characters(translator):
     with pytest.raises(tfm.UserError, match="list of lines"):
         translator.translate("red cat.")
+
+
+@pytest.mark.parametrize("table", [{"en": ["red cat."]}, [{"en": "red cat."}], pd.DataFrame({"en": ["red cat."]})])
+def test_a_table_is_not_taken_for_the_names_of_its_columns(translator, table):
+    with pytest.raises(tfm.UserError, match="not a table"):
+        translator.translate(table)
+
+
+@pytest.mark.parametrize("lines", [pd.Series(["red cat."]), {"red cat.": 3}, {"red cat.": np.ones(2)}])
+def test_a_column_or_the_keys_of_a_dict_are_lines(translator, lines):
+    assert translator.translate(lines) == ["红猫。"]
+
+
+def test_a_prefix_that_is_longer_than_every_source_can_be_translated_with(tmp_path):
+    options = QUICK | {"max_length": 128, "prefix": "red cat " * 15}
+    job = prepare(toy_pairs(100), None, Request(out=tmp_path, options=options))
+    opening = job.task.translator._prefix_ids(None)
+    assert len(opening) >= 30
+
+
+def test_the_tokenizer_of_a_run_that_died_before_its_first_checkpoint_is_replaced(tmp_path):
+    prepare(toy_pairs(100), None, Request(out=tmp_path, options=QUICK)).save_files(tmp_path)
+    t5 = tfm.load(published.FOLDER / "t5")
+    prepare(toy_pairs(100), None, Request(out=tmp_path, init=t5.folder, start=t5)).save_files(tmp_path)
+    assert ForTranslators.load(tmp_path).digest == t5.tokenizer.digest
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from tfm.inference.problems.kinds import PROBLEMS
 from tfm.runtime.console import display_width, printable, say
 from tfm.runtime.paths import replacing
 from tfm.tasks.comparing import best_scores, differing_settings, short_names
-from tfm.training.run import Run
+from tfm.training.run import Run, Settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(a: argparse.Namespace) -> None:
     require_plot_file(a.out)
     runs = [Run(folder) for folder in a.runs]
-    settings, scores = differing_settings(runs, _default_options), best_scores(runs)
+    settings, scores = differing_settings(runs, _defaults), best_scores(runs)
     rows = [["", *short_names(a.runs)], *([name, *values] for name, values in (settings | scores).items())]
     rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
@@ -37,11 +37,14 @@ def run(a: argparse.Namespace) -> None:
         say(f"wrote {a.out}")
 
 
-def _default_options(task: str) -> dict[str, Any]:
+def _defaults(settings: Settings) -> dict[str, Any]:
+    task = settings["task"]
     if task in BY_TASK:
-        options = type(resolve(BY_TASK[task].presets)["tiny"].options)
+        family = BY_TASK[task]
+        options = type(resolve(family.presets)["tiny"].options)
     elif task in PROBLEMS:
+        family = BY_TASK[settings["backbone"]]
         options = PROBLEMS[task].Options
     else:
         return {}
-    return dataclasses.asdict(options())
+    return dataclasses.asdict(options()) | dataclasses.asdict(resolve(family.config)())

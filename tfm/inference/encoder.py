@@ -15,7 +15,7 @@ from tfm.data.datasets.passages import survey
 from tfm.data.datasets.spans import Examples
 from tfm.data.datasets.windows import Window, WindowBatch, capacity
 from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split
-from tfm.data.readers.text import as_lines
+from tfm.data.readers.model_input import as_lines
 from tfm.errors import UserError
 from tfm.inference.batching import ByRows, run_windows
 from tfm.inference.masked_examples import draw_examples

@@ -12,7 +12,7 @@ from tfm.data.datasets.corpus import Corpus
 from tfm.data.datasets.passages import survey
 from tfm.data.datasets.streams import StreamRows
 from tfm.data.readers.documents import Paragraphs
-from tfm.data.readers.text import as_lines
+from tfm.data.readers.model_input import as_lines
 from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.inference.objectives import language_scores, language_sums, language_weights

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from tfm.config import flag
 from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.files import Format, Quoting
-from tfm.data.readers.text import as_lines
+from tfm.data.readers.model_input import as_lines
 from tfm.errors import UserError
 from tfm.inference.encoder import Encoder
 from tfm.inference.network import Encoded, make_network, with_head

@@ -15,7 +15,7 @@ from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split, Text
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format, Quoting
 from tfm.data.readers.minimal_pairs import read_minimal_pairs
-from tfm.data.readers.text import as_lines
+from tfm.data.readers.model_input import as_lines
 from tfm.data.tokenizers.words import encode_sentences
 from tfm.errors import UserError
 from tfm.inference.attention import stack_attention

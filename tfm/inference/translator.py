@@ -11,8 +11,8 @@ from tfm.data import sentences
 from tfm.data.datasets.shortlist import Shortlist
 from tfm.data.readers.documents import Paths
 from tfm.data.readers.files import Format, Quoting
+from tfm.data.readers.model_input import as_lines
 from tfm.data.readers.pairs import located, open_pairs
-from tfm.data.readers.text import as_lines
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.decoding.search import Stop

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from tfm.errors import UserError, first_line
 from tfm.kernels.activation import LeanFeedForward, epilogue_activate, recomputed_activate
 from tfm.kernels.checks import TOLERANCE, attention_mismatch, norm_mismatch
+from tfm.kernels.convolution import tabled_responses
 from tfm.kernels.cpu_attention import cpu_attend
 from tfm.kernels.fused_attention import cudnn_attend, hopper_attend, splash_attend
 from tfm.kernels.last_block import skipping_states_at
@@ -28,6 +29,7 @@ CPU = Operations(
     add_and_norm=fast_add_and_norm,
     vocabulary_loss=CPU_LOSS,
     states_at=skipping_states_at,
+    highest_responses=tabled_responses,
 )
 TPU = replace(
     CPU,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from jaxtyping import Array
 
 from tfm.layers.attention import Attend, attend
+from tfm.layers.convolution import HighestResponses, highest_responses
 from tfm.layers.feed_forward import Activate, FeedForward, activate
 from tfm.layers.linear import Affine, affine
 from tfm.layers.loss import VocabularyLoss, vocabulary_loss
@@ -23,6 +24,7 @@ class Operations:
     feed_forward: type[FeedForward] = FeedForward
     vocabulary_loss: VocabularyLoss = vocabulary_loss
     states_at: Callable[..., Array] = states_at
+    highest_responses: HighestResponses = highest_responses
     low_precision_states: bool = False  # a stack keeps its states in the model's `dtype`, and not in float32
 
 

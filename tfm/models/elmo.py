@@ -13,6 +13,7 @@ from tfm.config import Config, option
 from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.errors import UserError
 from tfm.layers.block import States
+from tfm.layers.convolution import HighestResponses, highest_responses
 from tfm.layers.dropout import Seeds, dropout
 from tfm.layers.linear import Linear
 from tfm.layers.lstm import Lstm
@@ -46,10 +47,11 @@ class ElmoConfig(Config):
 
 
 class Filters(nn.Module):
-    """Each filter's highest response to any `size` characters in a row."""
+    """`count` filters, each of which reads `size` characters in a row."""
 
     size: int
     count: int
+    highest_responses: HighestResponses = highest_responses
 
     @nn.compact
     def __call__(
@@ -57,14 +59,7 @@ class Filters(nn.Module):
     ) -> Float[Array, "*batch count"]:
         kernel = self.param("kernel", nn.initializers.xavier_uniform(), (self.size * CHARACTER_WIDTH, self.count))
         bias = self.param("bias", nn.initializers.zeros, (self.count,))
-        # There are so few characters that a filter's response to each, at each of its offsets, is a small table.
-        responses = list(enumerate(table @ kernel.reshape(self.size, CHARACTER_WIDTH, self.count)))
-        starts = characters.shape[-1] - self.size + 1
-        everywhere: Any = sum(response[characters[..., n : n + starts]] for n, response in responses)
-        best = everywhere.argmax(axis=-2)
-        # Looked up again, so that the gradient goes through the best place alone.
-        filters = jnp.arange(self.count)
-        return bias + sum(response[jnp.take_along_axis(characters, best + n, -1), filters] for n, response in responses)
+        return bias + self.highest_responses(characters, table, kernel.reshape(self.size, CHARACTER_WIDTH, self.count))
 
 
 class CharacterCnn(nn.Module):
@@ -80,7 +75,8 @@ class CharacterCnn(nn.Module):
         characters = (spellings[..., None] >> jnp.arange(0, 32, 8) & 255).reshape(*spellings.shape[:-1], -1)
         table = self.param("characters", nn.initializers.normal(1.0), (256, CHARACTER_WIDTH))
         sizes = enumerate(config.filters_by_size, 1)
-        found = [Filters(size, count, name=f"filters_{size}")(characters, table) for size, count in sizes]
+        filters = partial(Filters, highest_responses=self.operations.highest_responses)
+        found = [filters(size, count, name=f"filters_{size}")(characters, table) for size, count in sizes]
         x = nn.relu(jnp.concatenate(found, axis=-1))
         linear = partial(Linear, dtype=self.dtype, affine=self.operations.affine)
         for n in range(config.highways):

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfm.layers.config import TransformerConfig
 from tfm.runtime.paths import PathLike
 from tfm.training.config import TrainingConfig
 from tfm.training.reporting import METRICS, format_score, read_metrics
@@ -24,10 +23,10 @@ def short_names(folders: Sequence[PathLike]) -> list[str]:
     return ["/".join(path[shared:]) for path in paths]
 
 
-def differing_settings(runs: Sequence[Run], default_options: Callable[[str], dict[str, Any]]) -> Table:
-    """`default_options` gives those of a task."""
+def differing_settings(runs: Sequence[Run], defaults: Callable[[Settings], dict[str, Any]]) -> Table:
+    """`defaults` gives those of the model and the options that a run of these settings has."""
     stored = [run.settings() for run in runs]
-    table = _table([_named_settings(settings, default_options(settings["task"])) for settings in stored])
+    table = _table([_named_settings(settings, defaults(settings)) for settings in stored])
     return {name: cells for name, cells in table.items() if len(set(cells)) > 1}
 
 
@@ -41,12 +40,10 @@ def _table(columns: list[dict[str, str]]) -> Table:
     return {name: [column.get(name, NOTHING) for column in columns] for name in names}
 
 
-def _named_settings(settings: Settings, default_options: dict[str, Any]) -> dict[str, str]:
+def _named_settings(settings: Settings, defaults: dict[str, Any]) -> dict[str, str]:
     named: dict[str, Any] = {name: settings.get(name) for name in ("task", "preset", "weights")}
     # An older run lacks the newer fields, and had their defaults.
-    named |= default_options
-    if "heads" in settings["model"]:
-        named |= dataclasses.asdict(TransformerConfig())
+    named |= defaults
     if "training" in settings:
         named |= dataclasses.asdict(TrainingConfig.from_stored({"steps": 1})) | settings["training"]
     named |= settings["options"] | settings["model"] | settings["parts"]

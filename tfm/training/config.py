@@ -27,7 +27,7 @@ class TrainingConfig(Config):
     accumulate: int | None = option(
         None, "Parts of a batch, to save memory; the fewest that fit if not set. The update is the same.", least=1
     )
-    optimizer: Literal["adamw", "muon"] = option("adamw", "Muon takes the blocks' matrices, and AdamW the rest.")
+    optimizer: Literal["adamw", "muon"] = option("adamw", "Muon takes the linear layers' matrices, and AdamW the rest.")
     learning_rate: float = option(1e-3, "The peak rate.", above=0)
     schedule: Literal["linear", "cosine", "inverse-sqrt"] = option("linear", "How the rate falls after the warm-up.")
     warmup_steps: int = option(200, "A quarter of the run at most, except under inverse-sqrt.", least=0)

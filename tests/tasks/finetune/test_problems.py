@@ -124,3 +124,11 @@ def test_a_long_pair_loses_the_end_of_its_longer_text_with_a_warning(capsys):
     _, _, (reading, _) = made(Classification, [("a " * 3, "b " * 30, "x"), ("a", "b", "y")])
     assert "".join(TOKENIZER.pieces(reading.windows[0].ids)) == "[CLS]aaa[SEP]" + "b" * 10 + "[SEP]"
     assert "line 1, is longer than 16 tokens" in capsys.readouterr().err
+
+
+def test_the_scores_of_the_reviewed_answers_average_to_the_reported_one():
+    rows = [("Who?", "The old grey cat sat on the mat. " * 4, "old grey cat"), ("谁？", "红色的猫坐着。", "红色的猫")]
+    problem, examples, _ = made(Answering, rows)
+    predictions = [{"answer": answer, "score": 1.0} for answer in ("grey cat", "红色")]
+    reviewed = [review["f1"] for review in problem.reviews(examples, predictions)]
+    assert np.mean(reviewed) == pytest.approx(problem.score(examples, predictions)["f1"])

@@ -77,6 +77,8 @@ def read_labelled(
         asked = _filled(asked, earlier["numbers"])
     header = header and header._replace(cells=header.cells + [""] * (width - len(header.cells)))
     texts, label = choose_columns(table, header, body, width, asked, numeric, most_texts)
+    if earlier and not header and not asked.text and sorted(earlier["numbers"][:-1]) == texts:
+        texts = earlier["numbers"][:-1]  # nothing in a file tells which of a pair comes first
 
     shown = [repr(header.cells[n]) if header and header.cells[n] else str(n) for n in (*texts, label)]
     found = "no header; "

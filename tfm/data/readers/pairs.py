@@ -96,13 +96,13 @@ class PairsTable:
             say(f"{table}: skipped {counted(len(titles), 'line')} above the header")
         if not columns:
             self._check_default_columns(sample)
-        self.names: list[str] = []  # of the source and the target, if the table alone chose them
+        self.direction: list[str] = []  # the names of the source and the target, if the table alone chose them
         if has_header:
             if not columns and first.cells[1].lower().startswith(("source", "src", "原文", "源文")):
                 self.columns.reverse()
             source, target = (first.cells[column] for column in self.columns)
             if not columns:
-                self.names = [source.casefold(), target.casefold()]
+                self.direction = [source.casefold(), target.casefold()]
             found = f"line {first.line} is read as a header; " if first.line != KEYS_LINE else ""
             say(f"{table}: {found}the source is {source!r}, and the target {target!r}")
 
@@ -213,13 +213,12 @@ def corpora_of(pairs: Iterable[Pair]) -> Sequence[Iterable[Pair]]:
 
 
 def require_one_direction(*corpora: Iterable[Pair] | None) -> None:
-    """Refuses tables that have the same two columns in opposite orders."""
-    tables = [
-        part for pairs in corpora if pairs is not None for part in corpora_of(pairs) if isinstance(part, PairsTable)
-    ]
-    for one, other in combinations(tables, 2):
-        if one.names != other.names and one.names == other.names[::-1]:
-            source, target = one.names
+    """Refuses corpora that name the same two languages in opposite orders."""
+    parts: list[Any] = [part for pairs in corpora if pairs is not None for part in corpora_of(pairs)]
+    named = [part for part in parts if getattr(part, "direction", None)]
+    for one, other in combinations(named, 2):
+        if one.direction != other.direction and one.direction == other.direction[::-1]:
+            source, target = one.direction
             raise UserError(
                 f"{one} would be read from {source!r} to {target!r}, and {other} the other way; "
                 "name the source's column and the target's with --columns"

@@ -107,16 +107,6 @@ def read_json_lines(path: PathLike, encoding: str | None = None) -> Iterator[tup
             yield number, record
 
 
-def as_lines(lines: Iterable[T]) -> list[T]:
-    """The input to a model: each a text, or a few."""
-    if isinstance(lines, str):
-        raise UserError("give a list of lines, not one string")
-    listed = list(lines)
-    for line in listed:
-        require_short(line if isinstance(line, list | tuple) else [line], "a line")
-    return listed
-
-
 def require_short(texts: Iterable[object], what: str) -> None:
     if (size := sum(len(text) for text in texts if isinstance(text, str))) > LONGEST_INPUT:
         raise UserError(f"{what} has {size:,} characters, and {LONGEST_INPUT:,} are the most; split it")

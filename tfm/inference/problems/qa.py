@@ -1,7 +1,7 @@
 """Extractive question answering (Devlin et al. 2019, sections 4.2 and 4.3)."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -151,14 +151,15 @@ class Answering(Problem):
 
     def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
         expected = list(dict.fromkeys(answer.text for answer in example.label))
-        exact, f1 = answer_scores(prediction["answer"], expected, _by_characters([example]))
-        found = {"expected": expected, "predicted": prediction["answer"], "score": prediction["score"]}
-        return found | {"correct": bool(exact), "f1": 100 * f1}
+        return {"expected": expected, "predicted": prediction["answer"], "score": prediction["score"]}
+
+    def reviews(self, examples: list[Example], predictions: list[Prediction]) -> Iterator[dict[str, Any]]:
+        scores = _scores(examples, predictions).tolist()
+        for review, (exact, f1) in zip(super().reviews(examples, predictions), scores, strict=True):
+            yield review | {"correct": bool(exact), "f1": 100 * f1}
 
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
-        by_characters = _by_characters(examples)
-        pairs = zip(examples, predictions, strict=True)
-        found = np.array([answer_scores(p["answer"], [a.text for a in e.label], by_characters) for e, p in pairs])
+        found = _scores(examples, predictions)
         answerable = np.array([bool(example.label) for example in examples])
 
         def means(rows: np.ndarray) -> dict[str, Any]:
@@ -178,9 +179,12 @@ class Answering(Problem):
         return Window([segment], indices, targets)
 
 
-def _by_characters(examples: list[Example]) -> bool:
+def _scores(examples: list[Example], predictions: list[Prediction]) -> Float[np.ndarray, "examples 2"]:
+    """Exact match and F1, which are all by words or all by characters."""
     sample = "".join(example.texts[1][:200] for example in examples)
-    return is_chinese(sample) or is_unspaced(sample)
+    by_characters = is_chinese(sample) or is_unspaced(sample)
+    pairs = zip(examples, predictions, strict=True)
+    return np.array([answer_scores(p["answer"], [a.text for a in e.label], by_characters) for e, p in pairs])
 
 
 def _questions(data: Data, columns: Columns) -> list[Example]:

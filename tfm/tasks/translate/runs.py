@@ -58,6 +58,7 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
 
     longest = max(
         rows.statistics["longest"][0],
+        2 * len(opening),  # the least that `prefix_ids` takes
         setup.start._limits.longest_source if setup.start else min(NEVER_SPLIT, max_length),
     )
     limits = Limits(longest, rows.tokens / len(rows.sources.values), prefix)
@@ -72,6 +73,8 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
     task = TranslationTask(module, setup.options, rows, valid_rows, valid.sample, translator)
 
     def save_files(folder: Path) -> None:
+        for name in ForTranslators.files:  # a run that died before its first checkpoint may have left another kind
+            (folder / name).unlink(missing_ok=True)
         tokenizer.save(folder)
         Shortlist.of_pairs(rows.sources, rows.targets, setup.model.vocab_size).save(folder)
         for name, lines in zip(("source", "target"), zip(*valid.sample, strict=True), strict=True):
