@@ -33,11 +33,11 @@ def test_the_likeliest_tokens_are_those_of_a_full_sort(size):
     ],
 )
 def test_a_pool_finds_what_the_plain_search_does(translator, options, search):
-    """With three slots for twenty sentences, slots are used again, the ring goes round, and some outlast it."""
+    """A device encodes its 35 sentences in parts. Its three slots are used again, and some outlast the ring."""
     tokenizer, rng = translator.tokenizer, np.random.default_rng(0)
     model, params = random_model(vocab_size=len(tokenizer), max_length=32, **options)
     params["params"]["embedding"]["table"][tokenizer.end_id] *= 2  # so that some sentences end, and some do not
-    sources = [rng.integers(5, len(tokenizer), rng.integers(1, 12)).tolist() for _ in range(40)]
+    sources = [rng.integers(5, len(tokenizer), rng.integers(1, 12)).tolist() for _ in range(70)]
     searcher, plain = Searcher(model, tokenizer, Limits(16, 1.0)), Searcher(model, tokenizer, Limits(16, 1.0))
     assert searcher.pooled
     plain.pooled = False

@@ -7,6 +7,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from jaxtyping import Array, Bool, Float, Int
 from tfm.decoding.search import Beams, Cache, Hypotheses, Search, take
 
 BLOCK = 32
-GROUPS = 8  # a slot waits until this share of the pool is free, so that sentences are encoded together
+GROUPS = 8  # a slot waits until this share of the pool is free, so that sentences enter together
 Likeliest = tuple[Float[Array, "*batch k"], Int[Array, "*batch k"]]  # log-probabilities, and their tokens
 Context = Any  # what a step reads of each sentence: a pytree whose arrays lead with the sentence axis
 
@@ -45,13 +46,14 @@ def pooled_search(
     cache: Cache,
     limits: Int[Array, " queue"],
     slots: int,
+    encoded_together: int = 1,
 ) -> Hypotheses:
     """`step` gives the `beam` + 1 likeliest tokens of each hypothesis, and `cache` has `length` × `beam` keys a slot.
 
-    A limit of 0 marks the end of the queue.
+    A limit of 0 marks the end of the queue. At least so many sentences are `encoded_together`, and wait for slots.
     """
     beam, keys, group = search.beam, search.length * search.beam, math.ceil(slots / GROUPS)
-    count = (limits > 0).sum()
+    count, ahead = (limits > 0).sum(), group * math.ceil(encoded_together / group)
 
     def advance(context: Context, pool: Pool) -> Pool:
         offset = pool.steps % search.length * beam
@@ -61,11 +63,12 @@ def pooled_search(
         beams, parents, _ = search.advance(pool.beams, log_probs, tokens)
         return Pool(beams, take(visible, parents), cache, pool.steps + 1)
 
-    def admit(carry: Any) -> Any:
+    def admit(encoded: Context, carry: Any) -> Any:
         admitted, owners, context, pool, found = carry
         _, free = jax.lax.top_k(-search.running(pool.beams).astype(jnp.float32), group)
         new = admitted + jnp.arange(group)
-        entering = new, encode(new), search.start(limits.at[new].get(mode="fill", fill_value=0)), False
+        theirs = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, admitted % ahead, group), encoded)
+        entering = new, theirs, search.start(limits.at[new].get(mode="fill", fill_value=0)), False
         owners, context, beams, visible = jax.tree.map(
             lambda old, part: old.at[free].set(part), (owners, context, pool.beams, pool.visible), entering
         )
@@ -78,13 +81,18 @@ def pooled_search(
         found = jax.tree.map(lambda old, part: old.at[owners].set(part, mode="drop"), found, search.outcome(pool.beams))
         return admitted + group, owners, context, pool, found
 
+    def encode_and_admit(carry: Any) -> Any:
+        first = carry[0]
+        encoded, end = encode(first + jnp.arange(ahead)), jnp.minimum(first + ahead, count)
+        return jax.lax.while_loop(lambda carry: carry[0] < end, partial(admit, encoded), carry)
+
     own_keys = jnp.broadcast_to(jnp.eye(beam, dtype=bool), (slots, beam, beam))
     encode = jax.jit(encode)  # so that it is traced once
-    shapes = jax.eval_shape(encode, jnp.arange(group))
+    shapes = jax.eval_shape(encode, jnp.arange(ahead))
     context = jax.tree.map(lambda x: jnp.zeros((slots, *x.shape[1:]), x.dtype), shapes)
     empty = Pool(search.start(jnp.zeros(slots, jnp.int32)), jnp.zeros((slots, beam, keys), bool), cache, jnp.int32(0))
     start = jnp.int32(0), jnp.full(slots, len(limits)), context, empty, search.start(limits).ended
-    return jax.lax.while_loop(lambda carry: carry[0] < count, admit, start)[-1]
+    return jax.lax.while_loop(lambda carry: carry[0] < count, encode_and_admit, start)[-1]
 
 
 def likeliest(logits: Float[Array, "*batch vocab"], k: int, never: Bool[np.ndarray, " vocab"]) -> Likeliest:

@@ -37,6 +37,7 @@ from tfm.tokens import Tokens
 QUEUE = 1024  # sentences for each device in one call
 SHORT_QUEUE = 32  # so few would leave a whole pool idle while the last of them ends, and get a small one
 ALONE = 64  # a few sources are padded to this, so that a line from a pipe seldom waits for the compiler
+ENCODED_TOKENS = 256  # of a long queue at once: in a product of fewer rows, a CPU mostly copies the weights
 SPARE_STEPS = 10
 WIDEST_POOLED_BEAM = 16  # in a pool, attention costs the square of the beam
 SLOTS = 32
@@ -278,7 +279,8 @@ class Searcher:
             return likeliest(model.logits(states), search.beam + 1, self._never), layers
 
         layers = self._empty_cache(slots, search.length * search.beam)
-        return pooled_search(search, encode, step, layers, limits, slots)
+        together = math.ceil(ENCODED_TOKENS / whole) if len(limits) > SHORT_QUEUE else 1
+        return pooled_search(search, encode, step, layers, limits, slots, together)
 
     def _candidates(self, params: Params, tokens: Int[Array, "*batch candidates"]) -> Candidates:
         vectors, bias = self.module.bind(params).output_layer(tokens)
