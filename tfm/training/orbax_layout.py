@@ -229,7 +229,13 @@ def _ignore_late_writes() -> None:
         if fault.object is not None or str(fault.exc_value) != "Event loop is closed":
             before(fault)
 
+    def is_not_a_late_write(record: logging.LogRecord) -> bool:
+        """asyncio logs a write that nothing waited for when it is collected, which may be after the save."""
+        message = record.getMessage()
+        return "never retrieved" not in message or UNFINISHED not in message
+
     sys.unraisablehook = report
+    logging.getLogger("asyncio").addFilter(is_not_a_late_write)
 
 
 @contextlib.contextmanager
