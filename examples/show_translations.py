@@ -14,7 +14,7 @@ SENTENCES = [
 ]
 
 translator = tfm.load(sys.argv[1])
+scores = translator.evaluate(translator.folder / "valid.source", translator.folder / "valid.target", beam=1)
 for sentence, translation in zip(SENTENCES, translator.translate(SENTENCES), strict=True):
     print(f"{sentence:<34}{translation}")
-scores = translator.evaluate(translator.folder / "valid.source", translator.folder / "valid.target", beam=1)
 print(f"held-out greedy BLEU {scores['bleu']:.1f}, chrF {scores['chrf']:.1f}, on {scores['examples']} sentences")

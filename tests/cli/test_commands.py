@@ -1,12 +1,14 @@
 import json
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
 import tfm
 from tests.toy import QUICK, flags, records, toy_pairs
+from tfm.runtime import extras
 
 ROOT = Path(__file__).parents[2]
 
@@ -87,6 +89,18 @@ def test_translate_gives_a_line_for_each_line(translator, command):
     assert command("translate", translator.folder, stdin=lines) == (0, "\n红猫。\n\n大狗。\n\n", "")
     _, out, _ = command("translate", translator.folder, "--n-best", 3, stdin=lines)
     assert [line.count("\t") for line in out.splitlines()] == [0, 2, 0, 2, 0]
+
+
+@pytest.mark.parametrize(("name", "warned"), [("lines.txt", False), ("rows.CSV", True)])
+def test_a_table_that_is_given_as_lines_gets_a_warning(translator, command, tmp_path, name, warned):
+    (tmp_path / name).write_text("red cat.\n")
+    _, out, err = command("translate", translator.folder, "--input", tmp_path / name)
+    assert (out, "not as a table" in err) == ("红猫。\n", warned)
+
+
+def test_the_packages_that_a_hint_names_are_those_of_its_extra():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert extras.PACKAGES.items() <= project["optional-dependencies"].items()
 
 
 def test_json_has_confidence_and_shows_control_characters_as_text(translator, command):

@@ -166,7 +166,7 @@ def test_a_file_that_was_cut_short_is_refused_by_its_name(tmp_path, name):
 def test_parquet_names_its_extra(tmp_path, monkeypatch):
     (tmp_path / "a.parquet").write_bytes(FILES["parquet"])
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    with pytest.raises(UserError, match=r"\[tables\]"):
+    with pytest.raises(UserError, match="tables extra; run: pip install pyarrow"):
         list(Table(tmp_path / "a.parquet"))
 
 

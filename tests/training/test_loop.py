@@ -85,7 +85,7 @@ def test_a_finished_run_says_so_and_a_larger_budget_extends_it(finished, capsys)
     ("change", "message"),
     [
         ({"width": 64}, "--width 32, not 64"),
-        ({"vocab_size": 300}, "--vocab-size 310, not 300"),
+        ({"vocab_size": 300}, "with( different tokenizer;)? --vocab-size 310, not 300\\. "),
         ({"seed": 1}, "--seed 0, not 1"),
         ({"pairs": PAIRS[1:]}, "different training data"),
     ],
@@ -95,6 +95,11 @@ def test_another_model_or_other_data_is_refused_by_name(finished, change, messag
     with pytest.raises(tfm.UserError, match=message):
         train(finished, steps=20, **change)
     assert {path: path.read_bytes() for path in finished.rglob("*") if path.is_file()} == before
+
+
+def test_another_model_to_start_from_is_refused_without_a_list_of_its_sizes(finished, translator):
+    with pytest.raises(tfm.UserError, match="did not start from this model; give a new --out"):
+        tfm.train(pairs=PAIRS, out=finished, init=translator.folder)
 
 
 @pytest.mark.parametrize("when", [6, 8])

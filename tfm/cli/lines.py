@@ -10,10 +10,13 @@ from typing import Any
 
 from tfm.cli.arguments import add_repeatable, data_format
 from tfm.data.chunks import chunked_by_size
+from tfm.data.readers.files import suffixes
 from tfm.data.readers.text import decode_lines, read_lines, require_short
+from tfm.runtime.console import warn
 
 # Lines held at once: enough to sort into even batches, and memory does not grow with the input.
 CHUNK_LINES, LINE_CHARACTERS = 4096, 1000  # a longer line counts for more than one
+TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".json"}
 Answer = Callable[[list[str], int], Iterable[str]]  # to some lines, given the number of lines before them
 
 
@@ -78,6 +81,8 @@ def _lines(arguments: argparse.Namespace, stdin: Any) -> Iterator[str]:
     encoding = data_format(arguments).encoding
     for path in arguments.input or [None]:
         name = path or "standard input"
+        if path and TABLE_SUFFIXES.intersection(suffixes(path)):
+            warn(f"{path} is read as lines, not as a table: a header is a line too, and a label is part of the text")
         lines = decode_lines(stdin, name, encoding) if path is None else read_lines(path, encoding)
         for number, line in enumerate(lines, 1):
             require_short([line], f"{name}, line {number},")

@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from tfm.errors import UserError, first_line
+from tfm.runtime.extras import install_command
 from tfm.runtime.target import Target
 
 MOST_DEVICES, PER_HOST = 1024, 8
@@ -40,7 +41,7 @@ def absent_target(on: str) -> Target:
             f"and a count from 1 to {MOST_DEVICES}; not {on!r}"
         )
     card, count = CARDS[found[1]], int(found[2] or 1)
-    remedy = "--on needs the cuda extra, and no GPU; run: pip install '.[cuda]'"
+    remedy = f"--on needs the cuda extra, and no GPU; run: {install_command('cuda')}"
     if not importlib.util.find_spec("jax_plugins"):
         raise UserError(remedy)
     from jax.experimental import topologies

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib.util
 import os
 import pathlib
 import shutil
@@ -12,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from etils.epath import Path
 
 from tfm.errors import UserError
+from tfm.runtime.extras import require
 
 PathLike = str | os.PathLike[str]
 
@@ -26,8 +26,8 @@ def as_path(path: PathLike) -> Path:
             raise UserError(f"{path} is neither a local path nor a gs:// one")
         import fsspec.config
 
-        if "gcs" not in fsspec.registry and not importlib.util.find_spec("gcsfs"):
-            raise UserError(f"{path} needs the gcs extra; run: pip install '.[gcs]'")
+        if "gcs" not in fsspec.registry:
+            require("gcsfs", "gcs", os.fspath(path))
         # Other hosts write to the same folders, so a listing must never come from a cache.
         fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     return Path(path)

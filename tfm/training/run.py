@@ -72,6 +72,8 @@ class Run:
     def require_same(self, earlier: Settings, settings: Settings) -> None:
         """Refuses to resume with other inputs, which are known by their digests, or with other flags."""
         inputs = [name for name, new in settings["inputs"].items() if earlier["inputs"][name] != new]
+        if "--init" in inputs:  # all of that model's sizes would differ too
+            raise UserError(f"{self.folder} did not start from this model; give a new --out, or resume it as it began")
         differences = [f"different {' and '.join(inputs)}"] if inputs else []
         for section in ("model", "training", "options"):
             for name, new in settings[section].items():
@@ -83,7 +85,7 @@ class Run:
             differences.append(f"--weights {old}, not {new}" if old else "no --weights")
         if differences:
             raise UserError(
-                f"{self.folder} was trained with {'; '.join(differences)}. "
+                f"{self.folder} was trained with {'; '.join(dict.fromkeys(differences))}. "
                 "To resume, give the same data and leave out what differs; or give a new --out (with --init to start "
                 "from its weights)"
             )
