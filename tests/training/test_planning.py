@@ -88,7 +88,8 @@ def test_a_model_that_cannot_fit_is_refused_before_its_first_weights_are_counted
 
 def test_on_names_the_extra_that_it_needs(command, pairs, tmp_path, monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    assert "cuda extra" in command("train", "--pairs", pairs, "--out", tmp_path, "--dry-run", "--on", "h100:8")[2]
+    _, _, said = command("train", "--pairs", pairs, "--out", tmp_path, "--dry-run", "--on", "h100:8")
+    assert "cuda extra, and no GPU; run: pip install 'jax[cuda12]'" in said
 
 
 @pytest.mark.slow

@@ -7,13 +7,12 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tfm.data.readers.files import kind_of, open_bytes
 from tfm.errors import UserError
 from tfm.runtime.paths import PathLike, as_path
 
-T = TypeVar("T")
 MOST_NESTING = 100
 LONGEST_INPUT = 1_000_000  # characters in a text that a model is to read
 _JSON_START = re.compile(r'\s*(\{\s*("[^"]*"\s*:|$)|\[\s*(\{|$))')
