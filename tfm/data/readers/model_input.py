@@ -1,24 +1,46 @@
 """What a loaded model is given to read."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tfm.data.readers.records import is_in_memory
 from tfm.data.readers.text import require_short
 from tfm.errors import UserError
+from tfm.runtime.console import counted, warn
 
 T = TypeVar("T")
 
 
-def as_lines(lines: Iterable[T]) -> list[T]:
+class Lines(list[T]):
+    """Inputs that know their places, such as "news.txt, line 7", so that a message can point at one."""
+
+    def __init__(self, lines: Iterable[T], places: Sequence[str] | None = None) -> None:
+        super().__init__(lines)
+        self._places = places
+
+    def place(self, index: int) -> str:
+        return f"line {index + 1}" if self._places is None else self._places[index]
+
+    def replaced(self, lines: Iterable[Any]) -> "Lines[Any]":
+        """Other lines in the same places."""
+        return Lines(lines, self._places)
+
+    def warn(self, affected: Iterable[object], fault: str) -> None:
+        """Once for all the lines that are `affected`, which has a truth value for each. `fault` starts with a verb."""
+        if indices := [index for index, is_affected in enumerate(affected) if is_affected]:
+            first, count = indices[0], counted(len(indices), "line")
+            warn(f"{self.place(first)} {fault} ({count} in all): {self[first]!r:.60}")
+
+
+def as_lines(lines: Iterable[T]) -> Lines[T]:
     """Each is a text, or a few."""
     if isinstance(lines, str):
         raise UserError("give a list of lines, not one string")
-    listed = list(lines)
+    listed = lines if isinstance(lines, Lines) else Lines(lines)
     if _is_table(lines) or any(isinstance(line, Mapping) for line in listed):
         raise UserError("give a list of lines, not a table: one column, or zip of the columns that make a pair")
-    for line in listed:
-        require_short(line if isinstance(line, list | tuple) else [line], "a line")
+    for index, line in enumerate(listed):
+        require_short(line if isinstance(line, list | tuple) else [line], listed.place(index))
     return listed
 
 
