@@ -55,8 +55,7 @@ class MarianPieces(StartsWithPadding):
         return [self._encode(self._target, text) for text in texts]
 
     def decode(self, ids: Sequence[int]) -> str:
-        special = self.ids_of("control", "unknown")
-        return "".join(self.pieces(id for id in ids if id not in special)).replace("\u2581", " ").strip()
+        return "".join(self.shown_pieces(ids)).replace("\u2581", " ").strip()
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self._pieces.get(int(id), f"[absent{id}]") for id in ids]

@@ -1,6 +1,7 @@
 """A published model's own `tokenizer.json`, run by the `tokenizers` library."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -20,6 +21,8 @@ FILE = "tokenizer.json"
 MASK = "[MASK]"  # stands for any model's mask token
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _HAN_BYTES = tuple(f"<0x{byte:X}>" for byte in range(0xE4, 0xEA))  # that the common Chinese characters start with
+# In T5's own vocabulary a sentinel starts a word, and its tokenizer.json has lost that space.
+_BEFORE_SENTINEL = re.compile(r"(?<=\S)(?=<extra_id_\d+>)")
 
 
 class Pipeline:
@@ -154,7 +157,9 @@ class T5Pipeline(Pipeline, StartsWithPadding):
         return self.encode_all(texts)
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._marked.decode([int(id) for id in ids], skip_special_tokens=True)
+        pieces, decoder = self.shown_pieces(ids), self._marked.decoder
+        text = decoder.decode(pieces) if decoder else " ".join(pieces)
+        return _BEFORE_SENTINEL.sub(" ", text)
 
 
 def _apply_options(tokenizer: tokenizers.Tokenizer, config: dict[str, Any]) -> None:

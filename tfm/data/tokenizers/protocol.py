@@ -1,12 +1,14 @@
 """What a tokenizer does. A token is an id or, for a model that reads spellings, a tuple that starts with one."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from jaxtyping import Bool
 
 from tfm.runtime.paths import Path, PathLike
+
+UNKNOWN_MARK = "\u2047"  # ⁇, which SentencePiece writes for its unknown token
 
 
 class Encoding(Protocol):
@@ -120,7 +122,8 @@ class TranslatorTokenizer(Tokenizer, Protocol):
 
     def encode_targets(self, texts: Sequence[str]) -> list[list[int]]: ...
 
-    def decode(self, ids: Sequence[int]) -> str: ...
+    def decode(self, ids: Sequence[int]) -> str:
+        """Without the control pieces, and with `UNKNOWN_MARK` for the unknown one."""
 
     def ids_of(self, *kinds: str) -> list[int]:
         """The ids of the `control`, `unknown` or `byte` pieces."""
@@ -146,6 +149,15 @@ class StartsWithPadding(Sized):
 
     def never_written(self) -> Bool[np.ndarray, " pieces"]:
         return np.arange(len(self)) == self.pad_id
+
+    def pieces(self, ids: Iterable[int]) -> list[str]:
+        raise NotImplementedError
+
+    def shown_pieces(self, ids: Iterable[int]) -> list[str]:
+        """Those that make a translation's text."""
+        ids = [id for id in ids if id not in self.ids_of("control")]
+        pieces = zip(ids, self.pieces(ids), strict=True)
+        return [UNKNOWN_MARK if id == self.unknown_id else piece for id, piece in pieces]
 
 
 def never_written(tokenizer: TranslatorTokenizer, vocab_size: int) -> Bool[np.ndarray, " vocab"]:
