@@ -1,10 +1,13 @@
 import json
+import shutil
 
 import pytest
 from safetensors.numpy import load_file, save_file
 
 import tfm
+from tests.published import FOLDER, edit
 from tests.toy import assert_same, random_encoder
+from tfm.interop import huggingface
 from tfm.models.bert import HEADS
 
 
@@ -89,3 +92,12 @@ def test_export_overwrites_nothing(folder):
 def test_an_option_that_transformers_lacks_is_refused_by_name(tmp_path, options, message):
     with pytest.raises(tfm.UserError, match=message):
         random_encoder(tmp_path, **options).export(tmp_path / "model")
+
+
+@pytest.mark.parametrize("change", [{"model_type": "deberta"}, {"hidden_act": "mish"}])
+def test_a_model_is_refused_by_its_config_alone(tmp_path, change):
+    shutil.copy(FOLDER / "roberta/config.json", tmp_path)
+    assert huggingface.require_supported(tmp_path)[1].width == 8
+    edit(tmp_path / "config.json", **change)
+    with pytest.raises(tfm.UserError, match=next(iter(change.values()))):
+        huggingface.require_supported(tmp_path)

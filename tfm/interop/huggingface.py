@@ -54,12 +54,18 @@ class Published(NamedTuple):
     prefix: str | None = ""  # of a translator's sources; None if it needs one and does not say which
 
 
-def read(folder: Path) -> Published:
+def require_supported(folder: Path) -> tuple[Layout, Any]:
+    """A model's family and config, from its `config.json` alone: so it can be refused before its weights are here."""
     saved = read_json(folder / CONFIG)
     model_type = saved.get("model_type", "bert")
     if not (layout := LAYOUTS.get(str(model_type))):
         raise UserError(f"{folder / CONFIG} describes a {model_type} model; tfm reads {', '.join(LAYOUTS)}")
-    config = layout.read_config(saved, folder / CONFIG)
+    return layout, layout.read_config(saved, folder / CONFIG)
+
+
+def read(folder: Path) -> Published:
+    layout, config = require_supported(folder)
+    saved = read_json(folder / CONFIG)
     tokenizer_class, length = _read_tokenizer_options(folder, layout, saved, config.max_length)
     tensors = Tensors(folder, layout.spelling)
     layout.refuse_more_layers(config, tensors)
@@ -74,7 +80,8 @@ def read(folder: Path) -> Published:
         tokenizer = ForTranslators.load(folder, tokenizer_class)
         file = folder / GENERATION_CONFIG if (folder / GENERATION_CONFIG).exists() else folder / CONFIG
         require_our_search(read_json(file), tokenizer, file)
-        prefix = saved.get("prefix") or (None if saved.get("task_specific_params") and model_type == "t5" else "")
+        needs_prefix = isinstance(layout, t5.T5Layout) and saved.get("task_specific_params")
+        prefix = saved.get("prefix") or (None if needs_prefix else "")
     elif isinstance(layout, bert.BertLayout):
         tokenizer = ForEncoders.load(folder, tokenizer_class)
         head = read_head(layout, saved, config, tensors) or sentence_transformers.read_modules(
