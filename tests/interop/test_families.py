@@ -8,7 +8,7 @@ import pytest
 
 import tfm
 from tests import published
-from tests.published import ENCODERS, FOLDER, TEXTS, TRANSLATORS
+from tests.published import BERTS, ENCODERS, FOLDER, TEXTS, TRANSLATORS
 from tests.toy import assert_close, assert_same, flags, toy_documents, toy_pairs, write_documents
 from tfm.inference.searcher import SearchConfig
 
@@ -22,12 +22,21 @@ def encoder_logits(model):
     return tokens, np.asarray(jax.jit(logits)(model.params))
 
 
-@pytest.mark.parametrize("name", ENCODERS)
+@pytest.mark.parametrize("name", BERTS + ENCODERS)
 def test_an_encoder_gives_transformers_ids_and_logits(name):
     (tokens, logits), expected = encoder_logits(tfm.load(FOLDER / name)), published.expected(name)
     valid = expected["attention_mask"] > 0
     assert tokens.ids[valid].tolist() == expected["input_ids"][valid].tolist()
     assert_close(logits[valid][:, :16], expected["logits"][valid])
+
+
+def test_a_gpt2_gives_transformers_ids_and_logits():
+    model, expected = tfm.load(FOLDER / "gpt2"), published.expected("gpt2")
+    tokens, valid = tfm.Tokens.pad(model.tokenizer.encode_all(TEXTS)), expected["attention_mask"] > 0
+    assert tokens.ids[valid].tolist() == expected["input_ids"][valid].tolist()
+    assert_close(
+        np.asarray(jax.jit(model.module.apply)(model.params, tokens))[valid][:, :16], expected["logits"][valid]
+    )
 
 
 @pytest.mark.parametrize("name", TRANSLATORS)
@@ -42,7 +51,7 @@ def test_a_translator_gives_transformers_ids_and_logits(name):
     assert_close(jax.jit(model.module.apply)(model.params, source, read)[..., :16], expected["logits"], 1e-4)
 
 
-@pytest.mark.parametrize("name", ENCODERS + TRANSLATORS)
+@pytest.mark.parametrize("name", [*BERTS, *ENCODERS, "gpt2", *TRANSLATORS])
 def test_an_export_and_a_saved_model_come_back_whole(name, tmp_path):
     model = tfm.load(FOLDER / name)
     model.export(tmp_path / "exported", format="huggingface")
@@ -194,6 +203,7 @@ def test_no_block_is_left_unread(tmp_path, name, change):
         ("roberta", "config.json", {"max_position_embeddings": 20}, "position_embeddings.weight .* has the shape"),
         ("t5", "config.json", {"tie_word_embeddings": False}, "lacks the tensor lm_head.weight"),
         ("modernbert", "config.json", {"rope_parameters": {"full_attention": None}}, "cannot be used"),
+        ("gpt2", "tokenizer_config.json", {"add_prefix_space": True}, "add_prefix_space"),
         ("sentences", "sentence_bert_config.json", {"max_seq_length": "128"}, "max_seq_length"),
         ("sentences", "config_sentence_transformers.json", {"default_prompt_name": "absent"}, "default_prompt_name"),
     ],

@@ -1,6 +1,6 @@
 """Small models with random weights, as transformers and sentence-transformers save them, and what those compute.
 
-`python -m tests.published.make` writes them anew.
+`python -m tests.published.make [NAME...]` writes them anew.
 """
 
 import json
@@ -8,8 +8,10 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+from tokenizers import Tokenizer
 
 FOLDER = Path(__file__).parent
+BERTS = ["bert", "distilbert", "roformer"]  # which have WordPiece
 ENCODERS = ["roberta", "xlm-roberta", "modernbert"]
 TRANSLATORS = ["t5", "flan-t5", "marian"]
 TEXTS = [
@@ -29,3 +31,10 @@ def copy(name, to):
 
 def edit(file, **changes):
     file.write_text(json.dumps((json.loads(file.read_text(encoding="utf-8")) if file.exists() else {}) | changes))
+
+
+def with_older_files(folder):
+    """Puts `vocab.txt`, or `vocab.json` and `merges.txt`, in the place of a copy's `tokenizer.json`."""
+    Tokenizer.from_file(str(folder / "tokenizer.json")).model.save(str(folder))
+    (folder / "tokenizer.json").unlink()
+    return folder

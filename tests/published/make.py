@@ -1,8 +1,10 @@
-"""Writes the folders beside this file. It needs the peers extra."""
+"""Writes the folders beside this file: all, or those that are named. It needs the peers extra."""
 
 import io
 import json
+import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -42,8 +44,41 @@ def randomised(model):
     torch.manual_seed(0)
     for name, x in [*model.named_parameters(), *model.named_buffers()]:
         if x.requires_grad or name == "final_logits_bias":
-            x.data = 0.4 * torch.randn(x.shape) + ("norm" in name.lower() and name.endswith("weight"))
+            x.data = 0.4 * torch.randn(x.shape) + (bool(re.search("(?i)norm|ln_", name)) and name.endswith("weight"))
     return model.eval()
+
+
+def word_pieces(kind):
+    words = sorted({word for line in LINES for word in line.replace(".", "").lower().split() if word.isalpha()})
+    return kind({piece: id for id, piece in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])})
+
+
+def bert():
+    tokenizer = word_pieces(transformers.BertTokenizer)
+    config = transformers.BertConfig(vocab_size=len(tokenizer), max_position_embeddings=64, **BERT)
+    return tokenizer, transformers.BertForMaskedLM(config)
+
+
+def distilbert():
+    tokenizer, sizes = word_pieces(transformers.DistilBertTokenizer), {"dim": 8, "hidden_dim": 12}
+    config = transformers.DistilBertConfig(
+        vocab_size=len(tokenizer), max_position_embeddings=64, n_layers=2, n_heads=2, **sizes
+    )
+    return tokenizer, transformers.DistilBertForMaskedLM(config)
+
+
+def roformer():
+    """With BERT's tokenizer, since its own needs a segmenter."""
+    tokenizer = word_pieces(transformers.BertTokenizer)
+    config = transformers.RoFormerConfig(vocab_size=len(tokenizer), max_position_embeddings=64, **BERT)
+    return tokenizer, transformers.RoFormerForMaskedLM(config)
+
+
+def gpt2():
+    saved = json.loads(byte_pairs(["<|endoftext|>"]).to_str())["model"]
+    tokenizer = transformers.GPT2Tokenizer(saved["vocab"], list(map(tuple, saved["merges"])), pad_token="<|endoftext|>")
+    sizes = {"n_embd": 8, "n_layer": 2, "n_head": 2, "n_positions": 64, "bos_token_id": 0, "eos_token_id": 0}
+    return tokenizer, transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=len(tokenizer), **sizes))
 
 
 def roberta():
@@ -130,9 +165,7 @@ def sentences():
     from sentence_transformers import SentenceTransformer
     from sentence_transformers.sentence_transformer import modules
 
-    words = sorted({word for line in LINES for word in line.replace(".", "").lower().split() if word.isalpha()})
-    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
-    tokenizer = transformers.BertTokenizer({piece: id for id, piece in enumerate(pieces)})
+    tokenizer = word_pieces(transformers.BertTokenizer)
     tokenizer.add_tokens(["🦜", "wasp fly"])
     config = transformers.BertConfig(vocab_size=len(tokenizer), max_position_embeddings=64, **BERT)
     with tempfile.TemporaryDirectory() as folder:
@@ -147,8 +180,9 @@ def sentences():
 
 
 if __name__ == "__main__":
-    for old in FOLDER.glob("*/config.json"):
-        shutil.rmtree(old.parent)
-    for make in roberta, xlm_roberta, modernbert, t5, flan_t5, marian:
-        write(make.__name__.replace("_", "-"), *make())
-    sentences()
+    for make in bert, distilbert, roformer, roberta, xlm_roberta, modernbert, gpt2, t5, flan_t5, marian, sentences:
+        name = make.__name__.replace("_", "-")
+        if name in (sys.argv[1:] or [name]):
+            shutil.rmtree(FOLDER / name, ignore_errors=True)
+            if made := make():
+                write(name, *made)
