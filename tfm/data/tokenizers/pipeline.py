@@ -87,6 +87,25 @@ class Pipeline:
         raise ValueError(f"it has no {role} {' or '.join(names)}")
 
 
+class Trimmed:
+    """An encoding whose offsets leave out the spaces that the text has before a token.
+
+    The library's `trim_offsets` goes by the token instead, and so takes a letter off if the space was an added one.
+    """
+
+    def __init__(self, text: str, encoding: tokenizers.Encoding) -> None:
+        self._text, self._encoding = text, encoding
+        self.ids: list[int] = encoding.ids
+
+    @property
+    def word_ids(self) -> list[int | None]:
+        return self._encoding.word_ids
+
+    @cached_property
+    def offsets(self) -> list[tuple[int, int]]:
+        return [(end - len(self._text[start:end].lstrip()), end) for start, end in self._encoding.offsets]
+
+
 class EncoderPipeline(Pipeline):
     reads_ahead = True
 
@@ -103,9 +122,9 @@ class EncoderPipeline(Pipeline):
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         return super().encode_all([text.replace(MASK, self._config["mask_token"]) for text in texts])
 
-    def encode_corpus(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
+    def encode_corpus(self, texts: Sequence[str]) -> list[Trimmed]:
         """Ids and character offsets. A special token's name in a corpus is only text."""
-        return self._plain.encode_batch(texts, add_special_tokens=False)
+        return list(map(Trimmed, texts, self._plain.encode_batch(texts, add_special_tokens=False)))
 
     def encode_words(self, words: Sequence[str]) -> list[Encoded]:
         """Each word after a space, as transformers has the words of a sentence that is already split."""
@@ -136,15 +155,18 @@ class EncoderPipeline(Pipeline):
     def _plain(self) -> tokenizers.Tokenizer:
         tokenizer = self._build()
         tokenizer.encode_special_tokens = True
+        tokenizer.post_processor = None  # with no special tokens to add, it would only trim offsets
         return tokenizer
 
     def _template(self, first: str, second: str | None = None) -> list[tuple[int | None, int]]:
         """The special tokens around a text or a pair, with None for each text; and their type ids."""
         encoding = self._marked.encode(first, second)
         template: list[tuple[int | None, int]] = []
-        for id, type_id, is_special in zip(encoding.ids, encoding.type_ids, encoding.special_tokens_mask, strict=True):
-            if is_special or not template or template[-1][0] is not None:
-                template.append((id if is_special else None, type_id))
+        seen = set()
+        for id, type_id, text in zip(encoding.ids, encoding.type_ids, encoding.sequence_ids, strict=True):
+            if text is None or text not in seen:
+                template.append((id if text is None else None, type_id))
+            seen.add(text)
         return template
 
 
