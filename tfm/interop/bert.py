@@ -58,7 +58,8 @@ class BertLayout(Layout):
     only = {"position_embedding_type": "absolute", "is_decoder": False, "tie_word_embeddings": True}
     fixed = {"positions": "learned", "norm": "post", "init_deviation": 0.02}
     body = "bert."
-    aliases = {"cls.predictions.bias": ("cls.predictions.decoder.bias",)}
+    tied: ClassVar[tuple[str, ...]] = ("cls.predictions.decoder.weight",)
+    preferred = {"cls.predictions.bias": "cls.predictions.decoder.bias"}
     pretraining_heads: ClassVar[Names] = _MASKED_LM | {
         "pooler": "bert.pooler.dense",
         "next_sentence": "cls.seq_relationship",
@@ -139,6 +140,7 @@ class DistilBertLayout(BertLayout):
     defaults = {"activation": "gelu", "dropout": 0.1}
     fixed = BertLayout.fixed | {"types": 0, "norm_epsilon": 1e-12}
     body = "distilbert."
+    tied = ("vocab_projector.weight",)
     pretraining_heads = {
         "masked_lm/transform": "vocab_transform",
         "masked_lm/norm": "vocab_layer_norm",

@@ -46,6 +46,7 @@ class Gpt2Layout(Layout):
     }
     fixed = {"positions": "learned", "norm": "pre", "init_deviation": 0.02}
     body = "transformer."
+    tied = ("lm_head.weight",)
     outputs_first = False
 
     def names(self, config: Any) -> Names:

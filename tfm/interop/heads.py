@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from tfm.errors import UserError
 from tfm.interop.bert import BertLayout
-from tfm.interop.layout import Fields
+from tfm.interop.layout import Fields, misshapen
 from tfm.interop.weights import Tensors
 from tfm.models.bert import Bert, BertConfig
 from tfm.models.heads import Kind, make_head
@@ -47,9 +46,7 @@ def read_head(layout: BertLayout, saved: Fields, config: BertConfig, tensors: Te
     names, named = layout.head_names(kind), saved.get("id2label") or {}
     count = len(tensors.take(f"{names['output']}.bias"))
     if kind != "span" and named and set(named) != set(map(str, range(count))):
-        raise UserError(
-            f"the tensor {names['output']}.bias in {tensors.file} has the shape ({count},), against its config"
-        )
+        raise misshapen(tensors, f"{names['output']}.bias", (count,))
     if problem == "regression" and count > 1:
         return None
     shapes = jax.eval_shape(

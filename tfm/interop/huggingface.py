@@ -11,7 +11,7 @@ from tfm.data.tokenizers import tokenizer_config
 from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.data.tokenizers.kinds import ForEncoders, ForTranslators
 from tfm.errors import UserError
-from tfm.interop import bert, gpt2, marian, modernbert, roberta, sentence_transformers, t5
+from tfm.interop import bert, gpt2, marian, modernbert, roberta, sentence_transformers, t5, vocabularies
 from tfm.interop.heads import SUFFIXES, PublishedHead, read_head
 from tfm.interop.hub import CONFIG, GENERATION_CONFIG
 from tfm.interop.layout import Fields, Layout, unsupported
@@ -68,9 +68,10 @@ def read(folder: Path) -> Published:
     saved = read_json(folder / CONFIG)
     tokenizer_class, length = _read_tokenizer_options(folder, layout, saved, config.max_length)
     tensors = Tensors(folder, layout.spelling)
-    layout.refuse_more_layers(config, tensors)
+    layout.require_blocks(config, tensors)
     if isinstance(layout, TranslatorLayout):
         config = config.updated({"tied_output": layout.ties_output(saved, config, tensors)})
+    layout.require_tied(config, tensors)
     # Before the tokenizer, which may be large too: a table is in memory twice while it is read.
     params = layout.read_params(saved, tensors, layout.shapes(config, tensors), layout.names(config))
 
@@ -89,10 +90,7 @@ def read(folder: Path) -> Published:
         )
     else:
         tokenizer = BytePairs.load(folder)
-    if len(tokenizer) > config.vocab_size:
-        raise UserError(
-            f"{folder} has {len(tokenizer)} pieces in its tokenizer, and only {config.vocab_size} embeddings"
-        )
+    vocabularies.require_whole(folder, len(tokenizer), config.vocab_size)
     return Published(layout.task, config, {"params": params}, tokenizer, length, head, prefix)
 
 

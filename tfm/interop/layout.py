@@ -18,6 +18,8 @@ from tfm.runtime.devices import Params
 
 Fields = dict[str, Any]  # of a config
 Names = Mapping[str, str]
+TABLE = "embedding/table"
+LARGEST_SIZE = 2**24  # of any dimension or distance; far larger ones overflow as a model is traced
 ACTIVATIONS = {
     "gelu": "gelu",
     "gelu_new": "gelu_new",
@@ -42,11 +44,13 @@ class Layout:
     fields: ClassVar[Names]  # their name for each of ours
     defaults: ClassVar[Fields] = {}  # of theirs that may be left out
     only: ClassVar[Fields] = {}  # theirs of which we compute one value only
+    most: ClassVar[Fields] = {}  # limits on sizes of theirs that no tensor's shape shows
     fixed: ClassVar[Fields] = {}  # ours that are the same in the whole family
     activations: ClassVar[Names] = ACTIVATIONS  # our name for each of theirs
 
     body: ClassVar[str] = ""  # the prefix that a model without a head leaves off its tensors
-    aliases: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # a tensor with several uses is saved under one of its names
+    tied: ClassVar[tuple[str, ...]] = ()  # other names of the embedding table, which is saved under any of them
+    preferred: ClassVar[Names] = {}  # a tensor's second name, which transformers goes by if a file has both
     outputs_first: ClassVar[bool] = True  # as PyTorch keeps a linear layer's matrix
 
     def names(self, config: Any) -> Names:
@@ -95,6 +99,7 @@ class Layout:
         saved = self.with_defaults(saved)
         try:
             require_only(saved, self.only | {"quantization_config": None})
+            require_at_most(saved, dict.fromkeys(self.fields.values(), LARGEST_SIZE) | self.most)
             return self.config(**self.our_fields(saved))
         except Unsupported as error:
             raise unsupported(where, str(error), saved.get(str(error))) from None
@@ -119,19 +124,45 @@ class Layout:
         params = {}
         for path, like in flatten_dict(shapes, sep="/").items():
             name, part, parts = tensor_name(names, path)
-            tensor = tensors.take(*map(self.spelling, (name, *self.aliases.get(name, ()))))
+            tensor = tensors.take(*self._saved_as(path, name, tensors))
             x = self.our_tensor(path, tensor, saved)
             if x.shape != (*like.shape[:-1], parts * like.shape[-1]):
-                raise UserError(f"the tensor {name} in {tensors.file} has the shape {tensor.shape}, against its config")
+                raise misshapen(tensors, name, tensor.shape)
             params[path] = jax.device_put(np.split(x, parts, axis=-1)[part]).block_until_ready()
         return unflatten_dict(params, sep="/")
 
-    def refuse_more_layers(self, config: Any, tensors: Tensors) -> None:
+    def _saved_as(self, path: str, name: str, tensors: Tensors) -> list[str]:
+        """The names to try for one of our parameters, in order."""
+        if name in self.preferred and self.spelling(self.preferred[name]) in tensors:
+            name = self.preferred[name]
+        return [self.spelling(each) for each in (name, *(self.tied if path == TABLE else ()))]
+
+    def require_blocks(self, config: Any, tensors: Tensors) -> None:
+        """Checks the depth and the width on one norm of each block, before a model of that size is built."""
         depths = {"encoder": config.layers, "decoder": getattr(config, "decoder_depth", config.layers)}
-        for ours, theirs in self.names(config).items():
-            depth = depths.get(ours.partition("/")[0])
-            if "{n}" in theirs and self.spelling(theirs.format(n=depth)) + ".weight" in tensors:
+        for stack, depth in depths.items():
+            if not (norm := self.names(config).get(f"{stack}/layer_{{n}}/norm_feed_forward")):
+                continue
+            for n in range(depth):
+                name = f"{norm.format(n=n)}.weight"
+                if self.spelling(name) not in tensors:
+                    raise UserError(f"{tensors.file} lacks the tensor {name}, and its config.json has {depth} layers")
+                if (shape := tensors[self.spelling(name)].shape) != (config.width,):
+                    raise misshapen(tensors, name, shape)
+            if self.spelling(f"{norm.format(n=depth)}.weight") in tensors:
                 raise UserError(f"{tensors.file} has more layers than the {depth} in its config.json")
+
+    def require_tied(self, config: Any, tensors: Tensors) -> None:
+        """Whatever a config says, transformers keeps two tables apart if their values differ."""
+        names = self.names(config)
+        apart = () if getattr(config, "tied_output", True) else (names["output/table"],)
+        copies = [name for name in (names[TABLE], *self.tied) if self.spelling(name) in tensors and name not in apart]
+        for name in copies[1:]:
+            if not np.array_equal(tensors[self.spelling(name)], tensors[self.spelling(copies[0])], equal_nan=True):
+                raise UserError(
+                    f"{name} in {tensors.file} is not tied to {copies[0]}, which tfm does not support; "
+                    "to use the latter for both, remove the former from a copy of the folder"
+                )
 
     def write_params(self, params: Params, names: Names, fields: Fields) -> dict[str, np.ndarray]:
         parts: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
@@ -163,6 +194,16 @@ def require_only(saved: Fields, only: Fields) -> None:
     for name, value in only.items():
         if saved.get(name) not in (None, value):
             raise Unsupported(name)
+
+
+def require_at_most(saved: Fields, most: Fields) -> None:
+    for name, limit in most.items():
+        if isinstance(saved.get(name), int) and saved[name] > limit:
+            raise Unsupported(name)
+
+
+def misshapen(tensors: Tensors, name: str, shape: tuple[int, ...]) -> UserError:
+    return UserError(f"the tensor {name} in {tensors.file} has the shape {shape}, against its config")
 
 
 def unsupported(where: object, name: str, value: Any) -> UserError:

@@ -7,7 +7,6 @@ import numpy as np
 from tfm.interop.layout import Fields, Names, in_blocks, require_only
 from tfm.interop.translators import OUTPUT, TranslatorLayout
 
-_TABLE = "model.shared.weight"
 _PROJECTIONS = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "output": "out_proj"}
 _ENCODER_BLOCK = {
     **{f"self_attention/{ours}": f"self_attn.{theirs}" for ours, theirs in _PROJECTIONS.items()},
@@ -52,11 +51,11 @@ class MarianLayout(TranslatorLayout):
     only = {"share_encoder_decoder_embeddings": True, "tie_word_embeddings": True}
     fixed = {"positions": "sinusoidal", "interleaved": False, "norm": "post", "output_bias": True}
     body = "model."
-    aliases = {_TABLE: ("model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight", OUTPUT)}
+    tied = ("model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight", OUTPUT)
 
     def names(self, config: Any) -> Names:
         return {
-            "embedding/table": _TABLE,
+            "embedding/table": "model.shared.weight",
             "output/table": OUTPUT,
             "bias": "final_logits_bias",
             **in_blocks("encoder", "model.encoder.layers", _ENCODER_BLOCK),

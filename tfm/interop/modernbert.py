@@ -4,7 +4,7 @@ from typing import Any
 
 from tfm.data.tokenizers.tokenizer_config import GENERIC
 from tfm.interop.bert import BertLayout
-from tfm.interop.layout import Fields, Names, Unsupported, in_blocks, require_only
+from tfm.interop.layout import LARGEST_SIZE, Fields, Names, Unsupported, in_blocks, require_only
 from tfm.models.bert import MODERN
 
 _BLOCK = {
@@ -18,7 +18,6 @@ _BLOCK = {
     "feed_forward/contract": "mlp.Wo",
     "norm_feed_forward": "mlp_norm",
 }
-_TABLE = "model.embeddings.tok_embeddings.weight"
 _BIASES = ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias")
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 
@@ -55,10 +54,11 @@ class ModernBertLayout(BertLayout):
         "local_rope_theta": 10_000.0,
     }
     only = {"tie_word_embeddings": True, "rope_scaling": None, "is_causal": False}
+    most = {"local_attention": LARGEST_SIZE}
     fixed = MODERN
     activations = {"gelu": "geglu", "gelu_new": "geglu_new", "gelu_pytorch_tanh": "geglu_new", "silu": "swiglu"}
     body = "model."
-    aliases = {_TABLE: ("decoder.weight",)}
+    tied = ("decoder.weight",)
     pretraining_heads = {
         "masked_lm/transform": "head.dense",
         "masked_lm/norm": "head.norm",
@@ -67,7 +67,7 @@ class ModernBertLayout(BertLayout):
 
     def names(self, config: Any) -> Names:
         outside = {
-            "embedding/table": _TABLE,
+            "embedding/table": "model.embeddings.tok_embeddings.weight",
             "embedding_norm": "model.embeddings.norm",
             "encoder/norm": "model.final_norm",
         }
@@ -99,7 +99,8 @@ class ModernBertLayout(BertLayout):
             every = fields["global_every"]
             if kinds != _kinds(every, len(kinds)):
                 every = fields["global_every"] = [*kinds, _GLOBAL].index(_GLOBAL, 1)
-            require_only(saved, {"layer_types": _kinds(every, fields["layers"])})
+            if len(kinds) != fields["layers"] or kinds != _kinds(every, len(kinds)):
+                raise Unsupported("layer_types")
         for kind, rope in saved.get("rope_parameters", {}).items():
             if kind not in (_GLOBAL, _LOCAL) or rope.get("rope_type", "default") != "default":
                 raise Unsupported("rope_parameters")

@@ -15,7 +15,8 @@ class RobertaLayout(BertLayout):
     defaults = BertLayout.defaults | {"pad_token_id": 1}
     activations = {"gelu": "gelu"}  # its masked-LM head has no other
     body = "roberta."
-    aliases = {"lm_head.bias": ("lm_head.decoder.bias",)}
+    tied = ("lm_head.decoder.weight",)
+    preferred = {"lm_head.bias": "lm_head.decoder.bias"}
     pretraining_heads = {
         "masked_lm/transform": "lm_head.dense",
         "masked_lm/norm": "lm_head.layer_norm",

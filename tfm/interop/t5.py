@@ -41,6 +41,7 @@ class T5Layout(TranslatorLayout):
         "relative_attention_num_buckets": 32,
         "relative_attention_max_distance": 128,
     }
+    most = {"relative_attention_max_distance": 2**16}  # a table has the bucket of each distance
     fixed = {
         "positions": "relative",
         "norm": "pre",
@@ -50,7 +51,7 @@ class T5Layout(TranslatorLayout):
         "scale_embeddings": False,
     }
     activations = {"relu": "relu", "gelu": "gelu", "gated-gelu": "geglu_new", "gated-silu": "swiglu"}
-    aliases = {_TABLE: ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight", OUTPUT)}
+    tied = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight", OUTPUT)
 
     def names(self, config: Any) -> Names:
         inner = {"gate": "wi_0", "expand": "wi_1"} if config.gated else {"expand": "wi"}

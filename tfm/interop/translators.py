@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
-from tfm.interop.layout import Fields, Layout, unsupported
+from tfm.interop.layout import TABLE, Fields, Layout, unsupported
 from tfm.interop.weights import Tensors
 from tfm.layers.config import TransformerConfig
 from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig, init_seq2seq
@@ -40,8 +40,7 @@ class TranslatorLayout(Layout):
         """A config may say that two tables are one when they are not, and transformers then goes by the tensors."""
         if OUTPUT not in tensors:
             return saved.get("tie_word_embeddings") is not False
-        table = self.names(config)["embedding/table"]
-        others = map(self.spelling, (table, *self.aliases[table]))
+        others = map(self.spelling, (self.names(config)[TABLE], *self.tied))
         return np.array_equal(tensors[OUTPUT], tensors.take(*others))
 
     def obstacles(self, config: TransformerConfig) -> list[str]:

@@ -50,8 +50,11 @@ class BytePairs:
         """From `tokenizer.json`, or a folder with it or with `vocab.json` and `merges.txt`."""
         file = as_path(path) / FILES[0] if as_path(path).is_dir() else as_path(path)
         try:
-            if added := added_tokens(read_tokenizer_config(file.parent)) - {END}:
+            config = read_tokenizer_config(file.parent)
+            if added := added_tokens(config) - {END}:
                 raise ValueError(f"it adds tokens, such as {min(added)!r}")
+            if config.get("add_prefix_space"):
+                raise ValueError("it has add_prefix_space")
             if file.name == FILES[0] and not file.exists() and file.with_name(FILES[1]).exists():
                 with on_disk(file.parent, FILES) as local:
                     return cls(*tokenizers.models.BPE.read_file(*(str(local / name) for name in FILES[1:])))

@@ -25,6 +25,7 @@ from tfm.runtime.workers import on_all_cores
 
 SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 FILES = ("tokenizer.json", "vocab.txt", "tokenizer_config.json")
+MOST_ABSENT = 2**16  # ids that a vocabulary skips
 # As tokenizer_config.json names them, and as tokenizer.json does.
 NORMALIZER_OPTIONS = {
     "do_lower_case": "lowercase",
@@ -195,7 +196,9 @@ def is_plain(text: str) -> bool:
 def _read_json(file: Path) -> tuple[list[str], dict[str, Any]]:
     saved = read_json(file)
     ids = saved["model"]["vocab"]
-    pieces = [f"[absent{id}]" for id in range(max(ids.values()) + 1)]
+    if (size := max(ids.values()) + 1) > len(ids) + MOST_ABSENT:
+        raise ValueError(f"it has {len(ids):,} pieces, with ids up to {size - 1:,}")
+    pieces = [f"[absent{id}]" for id in range(size)]
     for piece, id in ids.items():
         pieces[id] = piece
     return pieces, {ours: saved["normalizer"][theirs] for ours, theirs in NORMALIZER_OPTIONS.items()}
