@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import typing
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
@@ -109,6 +110,11 @@ def add_prefix(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--prefix", metavar="TEXT", help=help)
 
 
+def add_segment(parser: argparse._ActionsContainer, default: str = "auto") -> None:
+    help = "Translate a line a sentence at a time, or whole. By default, as the model was trained. [auto]"
+    parser.add_argument("--segment", choices=("auto", "sentences", "none"), default=default, help=help)
+
+
 def add_documents(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--documents",
@@ -183,6 +189,8 @@ def columns(a: argparse.Namespace) -> Columns:
     return Columns.of(a.text_columns, a.label_column, a.header, a.ignore_label, data_format(a))
 
 
-def require_plot_file(out: Path | None) -> None:
-    if out and (out.suffix.lower() not in (".png", ".svg", ".pdf") or not out.parent.is_dir()):
-        raise UserError(f"--out must be a .png, .svg or .pdf file in a folder that exists, not {out}")
+def require_plot_file(out: Path | None, inputs: Iterable[object] = ()) -> None:
+    from tfm.runtime.outputs import require_output  # slow to import
+
+    if out:
+        require_output("--out", out, (".png", ".svg", ".pdf"), inputs)

@@ -5,7 +5,8 @@ import argparse
 from tfm.cli.arguments import add_model, add_prefix, load_model
 from tfm.errors import UserError
 from tfm.runtime.console import say
-from tfm.viz.attention import require_savable
+from tfm.runtime.outputs import require_output
+from tfm.viz.attention import SUFFIXES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(a: argparse.Namespace) -> None:
-    require_savable(a.out)
+    require_output("--out", a.out, SUFFIXES)
     model = load_model(a, "attention")
     options = {} if a.prefix is None else {"prefix": a.prefix}
     if options and not hasattr(model, "translate"):

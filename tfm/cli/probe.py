@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(a: argparse.Namespace) -> None:
-    require_plot_file(a.out)
+    require_plot_file(a.out, [*a.train, *(a.valid or ())])
     keep_compiled_programs()
     names = ("text_columns", "label_column", "header", "ignore_label", "examples", "seed")
     found = probe(a.kind, a.model, a.train, a.valid, **{name: getattr(a, name) for name in names}, **given(a, Format))

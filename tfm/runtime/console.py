@@ -18,8 +18,11 @@ def printable(text: str) -> str:
 
 
 def json_line(value: object) -> str:
-    """Readable in any script, and one line for any reader."""
-    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", json.dumps(value, ensure_ascii=False))
+    """Readable in any script, and one line for any reader. JSON has no NaN, so a score that is undefined is null."""
+    text = json.dumps(value, ensure_ascii=False)
+    if "NaN" in text or "Infinity" in text:
+        text = json.dumps(json.loads(text, parse_constant=lambda _: None), ensure_ascii=False)
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def say(message: str) -> None:
@@ -38,6 +41,13 @@ def muted(on: bool) -> Iterator[None]:
 
 def warn(message: str) -> None:
     say(f"warning: {message}")
+
+
+def quoted(example: object, most: int = 60) -> str:
+    """The start of a user's text or value, for a message."""
+    if isinstance(example, str):
+        return repr(example[:most] + "..." * (len(example) > most))
+    return f"{example!r:.{most}}"
 
 
 def listed(names: Sequence[str], most: int) -> str:

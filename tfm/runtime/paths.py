@@ -6,14 +6,17 @@ import os
 import pathlib
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterable, Iterator
 
+import filelock
 from etils.epath import Path
 
 from tfm.errors import UserError
 from tfm.runtime.extras import require
 
 PathLike = str | os.PathLike[str]
+PARTIAL = ".partial"  # in the name of whatever is not whole yet
 
 
 def is_remote(path: PathLike) -> bool:
@@ -55,8 +58,9 @@ def replacing(path: PathLike) -> Iterator[Path]:
     if is_remote(path):
         yield as_path(path)
         return
+    require_ordinary(path)
     target = Path(os.path.realpath(path))
-    partial = target.with_name(f".partial-{os.getpid()}{target.suffix}")
+    partial = target.with_name(f"{PARTIAL}-{uuid.uuid4().hex}{target.suffix}")
     try:
         yield partial
         if target.exists():
@@ -66,6 +70,11 @@ def replacing(path: PathLike) -> Iterator[Path]:
         raise UserError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def require_ordinary(path: PathLike) -> None:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise UserError(f"cannot write {path}: it is a folder, a pipe or a device; give the name of a file")
 
 
 def write_whole(path: Path, text: str) -> None:
@@ -109,19 +118,49 @@ def scratch_folder() -> Iterator[Path]:
 
 @contextlib.contextmanager
 def new_folder(out: Path, last: str) -> Iterator[Path]:
-    """A folder to fill, which becomes `out` once it is whole."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} is in use; give a new or empty folder")
-    if not is_remote(out):
-        out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=None if is_remote(out) else out.parent) as scratch:
-        partial = Path(scratch, "model")
-        partial.mkdir()
-        yield partial
-        if is_remote(out):
+    """A folder to fill, whose files go to `out` once they are whole. The one named `last` goes after the others."""
+    _require_unused(out)
+    if is_remote(out):
+        with scratch_folder() as partial:
+            yield partial
             copy_files(partial, out, last=last)
+        return
+    target = Path(os.path.realpath(out))
+    # A folder that exists is filled and not replaced: it may be a mount point, or where a shell stands.
+    exists = target.exists()
+    with _workplace(target / PARTIAL if exists else target.with_name(f".{target.name}{PARTIAL}"), out) as partial:
+        yield partial
+        _require_unused(out)
+        if exists:
+            for path in sorted(partial.iterdir(), key=lambda path: path.name == last):
+                os.rename(path, target / path.name)
         else:
-            os.replace(partial, out)
+            os.rename(partial, target)
+
+
+def _require_unused(out: Path) -> None:
+    spare = {PARTIAL, "lost+found"}  # a new disk has the second
+    if out.exists() and (not out.is_dir() or {path.name for path in out.iterdir()} - spare):
+        raise UserError(f"{out} is in use; give a new or empty folder")
+
+
+@contextlib.contextmanager
+def _workplace(folder: Path, out: Path) -> Iterator[Path]:
+    """An empty folder inside `folder`, for one writer at a time. What a killed writer left there is cleared."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        held = filelock.FileLock(folder / "lock").acquire(timeout=0)
+    except filelock.Timeout:
+        raise UserError(f"another process is writing {out}; give another folder") from None
+    except OSError as error:
+        raise UserError(f"cannot write {out}: {error.strerror or error}") from None
+    with held:
+        try:
+            (folder / "model").rmtree(missing_ok=True)
+            (folder / "model").mkdir()
+            yield folder / "model"
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextlib.contextmanager
