@@ -9,7 +9,10 @@ from scipy.special import erf, expit
 
 import tfm
 from tests.toy import QUICK, assert_close, random_model, random_params, records, toy_pairs
-from tfm.inference.own_block import check_decoding
+from tfm.data.tokenizers.byte_pairs import BytePairs
+from tfm.inference.own_block import can_cache
+from tfm.inference.sampler import SamplingConfig, continuations
+from tfm.inference.searcher import Limits
 from tfm.layers.auxiliary import auxiliary_sums
 from tfm.layers.block import Context
 
@@ -112,11 +115,31 @@ class Convolving(OwnAttention):
         return nn.Conv(self.config.width, (3,), padding="CAUSAL")(x)
 
 
-def test_a_block_that_would_decode_otherwise_than_it_trains_is_named(capsys):
+def test_a_block_that_fails_with_a_cache_is_named():
     model, _ = random_model()
-    check_decoding(model.clone(block=OwnAttention))
-    assert capsys.readouterr().err == ""
-    check_decoding(tfm.Gpt(tfm.GptConfig(width=16), block=Convolving))
-    assert "Convolving reads other tokens" in capsys.readouterr().err
+    assert can_cache(model.clone(block=OwnAttention))
     with pytest.raises(tfm.UserError, match="WithoutAttention cannot decode.*cache.extended"):
-        check_decoding(model.clone(block=WithoutAttention))
+        can_cache(model.clone(block=WithoutAttention))
+
+
+def test_a_translator_whose_block_mixes_tokens_decodes_as_it_trains(translator):
+    module, tokenizer = random_model(vocab_size=len(translator.tokenizer), layers=1)[0], translator.tokenizer
+    module, token = module.clone(block=Convolving), tfm.Tokens.pad([[1]])
+    params = random_params(lambda key: module.init(key, token, token))
+    model = tfm.Translator(module, params, tokenizer, Limits(16, 1.0), "untrained", "tiny")
+    ((found,),) = model.search(["red cat."], beam=2)
+    ids = [tokenizer.pieces(range(len(tokenizer))).index(piece) for piece in found.tokens]
+    source = tfm.Tokens.pad([[*tokenizer.encode("red cat."), tokenizer.end_id]], 16)
+    logits = jax.jit(module.apply)(params, source, tfm.Tokens.pad([[tokenizer.start_id, *ids[:-1]]]))
+    assert len(ids) > 2
+    assert_close(np.float32(found.probabilities), jax.nn.softmax(logits[0])[np.arange(len(ids)), np.array(ids)], 1e-3)
+
+
+def test_a_gpt_whose_block_mixes_tokens_decodes_as_it_trains():
+    tokenizer = BytePairs.train(["red cat"], 300)
+    config = tfm.GptConfig(vocab_size=len(tokenizer), width=16, layers=1, heads=2, ffn_width=8, max_length=16)
+    module, prompt = tfm.Gpt(config, block=Convolving), [5, 6, 7]
+    params = random_params(module.init_body)
+    (ids,) = continuations(module, params, tokenizer, 16, [prompt], 0, SamplingConfig(temperature=0, max_tokens=8))
+    logits = jax.jit(module.apply)(params, tfm.Tokens.pad([prompt + ids]))
+    assert ids == logits[0, 2:10].argmax(axis=-1).tolist()

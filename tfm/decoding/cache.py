@@ -74,6 +74,12 @@ def following(layers: Sequence[HeadsFirst], ids: Int[Array, "batch new"], positi
     return tokens, Cache([Writer(layer, position) for layer in layers], mask, key_positions)
 
 
+def so_far(written: Int[Array, "batch length"], ids: Int[Array, " batch"], position: Offset) -> Tokens:
+    """For a model that cannot use a cache, and reads whole rows again: those `written`, with `ids` at `position`."""
+    positions = jnp.broadcast_to(jnp.arange(written.shape[1]), written.shape)
+    return Tokens(written.at[:, position].set(ids), (positions <= position).astype(jnp.int32), positions)
+
+
 def side_by_side(
     layers: Sequence[HeadsFirst],
     ids: Int[Array, "batch beam"],

@@ -13,7 +13,7 @@ from tfm.errors import UserError, first_line
 from tfm.layers.block import Block
 from tfm.models.gpt import Gpt
 from tfm.models.seq2seq import Seq2Seq
-from tfm.runtime.console import warn
+from tfm.runtime.console import say
 from tfm.tokens import Tokens
 from tfm.training.own_parts import name_of
 
@@ -22,10 +22,10 @@ TOLERANCE = 0.01  # of the largest logit
 
 
 @functools.cache
-def check_decoding(module: Seq2Seq | Gpt) -> None:
-    """Tries both ways on one layer of random weights. Refuses a block that cannot decode, and warns if they differ."""
+def can_cache(module: Seq2Seq | Gpt) -> bool:
+    """Whether both ways agree on one layer of random weights. Refuses a block that fails when it is given a cache."""
     if module.block is Block:
-        return
+        return True
     sizes = {"layers": 1, "decoder_layers": 1, "vocab_size": 8}
     model: Any = module.clone(config=module.config.updated(sizes), dtype=jnp.float32, remat=False)
     inputs = (TRIAL, TRIAL) if isinstance(model, Seq2Seq) else (TRIAL,)
@@ -45,11 +45,10 @@ def check_decoding(module: Seq2Seq | Gpt) -> None:
             "attend to the keys and values of cache.extended((keys, values)), and return those"
         ) from error
     whole = np.asarray(jax.jit(model.apply)(params, *inputs))[0]
-    if np.abs(stepwise - whole).max() > TOLERANCE * np.abs(whole).max():
-        warn(
-            f"{name} reads other tokens outside of attention, as a convolution does. Decoding gives it one token at a "
-            "time, so the text that this model writes will be wrong"
-        )
+    agree = bool(np.abs(stepwise - whole).max() <= TOLERANCE * np.abs(whole).max())
+    if not agree:
+        say(f"{name} reads other tokens outside of attention, so each step of decoding reads its whole text again")
+    return agree
 
 
 def _by_steps(model: Any, params: Any) -> jax.Array:

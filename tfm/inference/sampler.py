@@ -13,10 +13,10 @@ from tfm.config import Config, option
 from tfm.data.datasets.buckets import length_buckets
 from tfm.data.datasets.windows import power_of_two
 from tfm.data.tokenizers.byte_pairs import BytePairs
-from tfm.decoding.cache import empty_cache, following
+from tfm.decoding.cache import empty_cache, following, so_far
 from tfm.decoding.sampling import sample
 from tfm.inference.batching import ByRows
-from tfm.inference.own_block import check_decoding
+from tfm.inference.own_block import can_cache
 from tfm.models.gpt import Gpt
 from tfm.runtime.devices import Params, replicated
 
@@ -44,7 +44,7 @@ def continuations(
 
     The model takes `length` tokens. A text that outgrows them goes on from its last half.
     """
-    check_decoding(module)
+    cached = can_cache(module)
     texts, params = [prompt or [tokenizer.end_id] for prompt in prompts], replicated(params)
     written: list[list[int]] = [[] for _ in prompts]
     choice = config.temperature, config.top_k, config.top_p
@@ -57,25 +57,33 @@ def continuations(
             seeds[: len(lines)] = [[config.seed, first + n, len(written[n])] for n in lines]
             capacity = min(length, power_of_two(tokens.ids.shape[1] + config.max_tokens))
             rows = tokens.ids, given, np.minimum(given + wanted, capacity).astype(np.int32), seeds
-            ids, ends = _sample(module, len(tokenizer), tokenizer.end_id, capacity, choice, params, rows)
+            ids, ends = _sample(module, cached, len(tokenizer), tokenizer.end_id, capacity, choice, params, rows)
             for row, n in enumerate(lines):
                 written[n] += ids[row, given[row] : ends[row]].tolist()
     return [[id for id in ids if id != tokenizer.end_id] for ids in written]
 
 
-@partial(ByRows, fixed=5)
-def _sample(module: Gpt, pieces: int, end_id: int, capacity: int, choice: Any, params: Params, rows: Any) -> Any:
+@partial(ByRows, fixed=6)
+def _sample(
+    module: Gpt, cached: bool, pieces: int, end_id: int, capacity: int, choice: Any, params: Params, rows: Any
+) -> Any:
     def step(ids: Array, position: Array, cache: Any) -> tuple[Array, Any]:
         logits, cache = module.bind(params).read(*following(cache, ids[:, None], position))
         return logits[:, 0, :pieces], cache
+
+    def reread(ids: Array, position: Array, written: Array) -> tuple[Array, Array]:
+        model, tokens = module.bind(params), so_far(written, ids, position)
+        return model.embedding.logits(model.decode(tokens)[:, position])[:, :pieces], tokens.ids
 
     def key(numbers: Array) -> Array:
         seed, line, written = numbers
         return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), line), written)
 
-    ids, given, limits, seeds = rows
-    empty = empty_cache(module.config, module.config.layers, len(ids), capacity, module.dtype)
-    _, cache = module.bind(params).read(*following(empty, ids, 0))
-    ids = jnp.pad(ids, ((0, 0), (0, capacity - ids.shape[1])))
+    prompts, given, limits, seeds = rows
+    ids = jnp.pad(prompts, ((0, 0), (0, capacity - prompts.shape[1])))
     options = dict(zip(("temperature", "top_k", "top_p"), choice, strict=True))
+    if not cached:
+        return sample(reread, ids, ids, given, limits, jax.vmap(key)(seeds), end_id=end_id, **options)
+    empty = empty_cache(module.config, module.config.layers, len(ids), capacity, module.dtype)
+    _, cache = module.bind(params).read(*following(empty, prompts, 0))
     return sample(step, cache, ids, given, limits, jax.vmap(key)(seeds), end_id=end_id, **options)

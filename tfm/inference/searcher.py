@@ -17,13 +17,14 @@ from tfm.data.chunks import chunked
 from tfm.data.datasets.buckets import SHORTEST, SMALL_BATCH, by_length
 from tfm.data.datasets.shortlist import NONE, Shortlist
 from tfm.data.tokenizers.protocol import TranslatorTokenizer, never_written
-from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side, with_beams
+from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side, so_far, with_beams
 from tfm.decoding.pool import Likeliest, StepInput, likeliest, pooled_search
 from tfm.decoding.search import CUT, Hypotheses, Search, Stop, beam_search
 from tfm.decoding.shortlisted import Candidates, likeliest_listed
 from tfm.errors import UserError
 from tfm.inference.batching import ByRows
 from tfm.inference.overrides import overrides_of
+from tfm.inference.own_block import can_cache
 from tfm.kernels.choice import for_inference
 from tfm.kernels.few_rows import weights_on_the_left
 from tfm.kernels.int8 import int8_products
@@ -76,6 +77,8 @@ class Limits(NamedTuple):
     longest_source: int  # in tokens, with </s>
     length_ratio: float  # target tokens for each source token
     prefix: str | None = ""  # that stood before each source; None if there was one, and it is not known
+    sentences: bool | None = None  # whether each was one sentence and its translation; None if that is not known
+    languages: Sequence[str] | None = None  # of the sources and of the targets, if the data named them
 
 
 class Queue(NamedTuple):
@@ -105,6 +108,7 @@ class Searcher:
         self._never = never_written(tokenizer, module.config.vocab_size)
         # A window takes a key's place in the cache for its position, as a user's own parts may. A pool's ring does not.
         self.pooled = not overrides_of(module) and not module.config.local_window
+        self._can_cache = can_cache(module)
         self.compiled = ByRows(self._search_rows, fixed=3)
 
     def __call__(self, params: Params, sources: list[list[int]], config: SearchConfig) -> list[Hypotheses]:
@@ -243,12 +247,23 @@ class Searcher:
             listed = listed.at[jnp.arange(len(limits))[:, None], candidates].set(True, wrap_negative_indices=False)
             listed = jnp.repeat(listed, search.beam, axis=0)
 
-        def step(ids: Array, position: Array, layers: Any) -> tuple[Array, Any]:
+        def read(ids: Array, position: Array, layers: Any) -> tuple[Array, Any]:
             logits, layers = decoder.bind(params).read(*following(layers, ids[:, None], position), memory)
-            logits = jnp.where(listed, logits[:, 0], MASKED)
-            return jnp.where(listed & ~self._never, jax.nn.log_softmax(logits), -jnp.inf), layers
+            return logits[:, 0], layers
 
-        return beam_search(search, step, self._empty_cache(len(limits) * search.beam, search.length), limits, watch)
+        def reread(ids: Array, position: Array, written: Array) -> tuple[Array, Array]:
+            model, tokens = self.module.bind(params), so_far(written, ids, position)
+            states = model.decode(tokens, jax.tree.map(lambda x: jnp.repeat(x, search.beam, axis=0), memory))
+            return model.logits(states[:, position]), tokens.ids
+
+        def step(ids: Array, position: Array, cache: Any) -> tuple[Array, Any]:
+            logits, cache = read(ids, position, cache) if self._can_cache else reread(ids, position, cache)
+            logits = jnp.where(listed, logits, MASKED)
+            return jnp.where(listed & ~self._never, jax.nn.log_softmax(logits), -jnp.inf), cache
+
+        shape = len(limits) * search.beam, search.length
+        cache = self._empty_cache(*shape) if self._can_cache else jnp.zeros(shape, jnp.int32)
+        return beam_search(search, step, cache, limits, watch)
 
     def _pooled(self, params: Params, queue: Queue, search: Search, slots: int, shares: Sequence[float]) -> Hypotheses:
         source, limits, _ = queue
