@@ -64,7 +64,14 @@ def run_windows(function: Start, params: Params, windows: Sequence[Window], batc
     for numbers in groups.values():
         rows = WindowRows([windows[number] for number in numbers])
         found.update(zip(numbers, run_rows(function, params, rows, batch_size), strict=True))
-    return [found[number] for number in range(len(windows))]
+    return [require_no_nan(found[number]) for number in range(len(windows))]
+
+
+def require_no_nan(output: np.ndarray) -> np.ndarray:
+    """Finite weights may still overflow."""
+    if np.isnan(output).any():
+        raise UserError("the model computes NaN; its weights are broken, or too large for its --dtype")
+    return output
 
 
 def run_rows(

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from tfm.errors import UserError
 from tfm.inference.overrides import Overrides, overrides_of
-from tfm.inference.parameters import completed, require_alike
+from tfm.inference.parameters import completed, require_alike, require_finite
 from tfm.layers.config import TransformerConfig
 from tfm.runtime.console import say
 from tfm.runtime.devices import Params
@@ -28,6 +28,7 @@ class Model:
 
     def __init__(self, module: Any, params: Params, tokenizer: Any, limits: Any, folder: PathLike, preset: str) -> None:
         """`limits` says how long a text it takes, and `preset` which recipe goes on training it."""
+        require_finite(params, folder)
         self.module = module
         self.params = jax.device_put(params)
         self.tokenizer = tokenizer

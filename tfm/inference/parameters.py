@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 
 import jax
+import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array
 
@@ -40,6 +41,15 @@ def _some(params: Params, paths: list[str]) -> dict[str, Array]:
 
 def describe_paths(paths: Iterable[str]) -> str:
     return listed(list(dict.fromkeys(re.sub(r"layer_\d+", "layer_*", path) for path in paths)), 40)
+
+
+def require_finite(params: Params, owner: object) -> None:
+    for keys, x in jax.tree.leaves_with_path(params):
+        if not isinstance(x, jax.core.Tracer) and not np.isfinite(x).all():
+            raise UserError(
+                f"{owner} has a NaN or an infinity in {parameter_path(keys)}, so its weights are broken; "
+                "take another copy or checkpoint"
+            )
 
 
 def require_alike(params: Params, like: Params) -> None:

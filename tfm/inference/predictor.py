@@ -10,10 +10,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from tfm.config import flag
+from tfm.data.datasets.windows import WindowBatch
 from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.files import Format, Quoting
 from tfm.data.readers.model_input import as_lines
 from tfm.errors import UserError
+from tfm.inference.batching import require_no_nan
 from tfm.inference.encoder import Encoder
 from tfm.inference.network import Encoded, make_network, with_head
 from tfm.inference.predictions import require_writable, write_predictions
@@ -132,7 +134,7 @@ class Predictor(Encoder):
 
     def _run(self, problem: Problem, examples: list[Example], batch_size: int) -> list[Prediction]:
         encoded = Encoded.of(examples, problem.encode(examples))
-        return encoded.predict(problem, make_network(self._fast, problem), self.params, batch_size)
+        return encoded.predict(problem, make_network(self._fast, problem), self.params, batch_size, _refuse_nan)
 
     def _adjusted(self, options: dict[str, Any]) -> Problem:
         old = self._problem
@@ -153,3 +155,7 @@ class Predictor(Encoder):
             params = params | {"output": {"kernel": output["kernel"] * scale, "bias": output["bias"] * scale + shift}}
         options = {name: getattr(problem.options, name) for name in problem.adjustable}
         return PublishedHead(problem.head, params, metadata, options)
+
+
+def _refuse_nan(logits: np.ndarray, batch: WindowBatch) -> None:
+    require_no_nan(logits[np.asarray(batch.valid, bool)])
