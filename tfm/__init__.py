@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tfm.tokens import Tokens
     from tfm.viz.attention import Attention
 
+__version__ = "0.2.0"
 __all__ = [
     "Attention",
     "Bert",

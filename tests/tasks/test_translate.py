@@ -46,9 +46,12 @@ def test_a_line_gives_the_same_alone_and_beside_a_long_one(translator, beam):
 
 
 def test_a_line_longer_than_the_model_takes_is_split_and_joined_with_a_warning(translator, capsys):
-    sources, targets = zip(*toy_pairs(20), strict=True)
+    sources, _ = zip(*toy_pairs(20), strict=True)
     assert translator.translate([" ".join(sources)]) == ["".join(translator.translate(sources))]
-    assert "1 line longer than" in capsys.readouterr().err
+    assert capsys.readouterr().err == ""
+    ((found,),) = translator.search([" ".join(sources).replace(".", ",")])
+    assert len(found.tokens) > 32
+    assert "line 1 passes the 32 tokens" in capsys.readouterr().err
 
 
 def test_confidence_is_the_models_own_probability(translator):

@@ -12,6 +12,7 @@ from tfm.cli.arguments import (
     add_model,
     add_prefix,
     add_repeatable,
+    add_segment,
     add_tfds,
     given,
     load_model,
@@ -47,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_repeatable(translator, "--target", "Their reference translations, line for line.", several=False)
     add_columns(translator)
     add_prefix(translator)
+    add_segment(translator, argparse.SUPPRESS)
     add_config(parser, "a translator's search", SearchConfig(), skip=("n_best",))
 
 
@@ -59,7 +61,7 @@ def run(a: argparse.Namespace) -> None:
         )
     model = load_model(a, "evaluate")
     searching, adjusted, format = given(a, SearchConfig), head_options(a), given(a, Format)
-    pairs = ("tfds", "languages", "source", "target", "columns", "prefix", *searching)
+    pairs = ("tfds", "languages", "source", "target", "columns", "prefix", "segment", *searching)
     table = ("text_columns", "label_column", "header")
     everything = {*pairs, *table, *adjusted, "documents", "ignore_label", "predictions", "minimal_pairs"}
 

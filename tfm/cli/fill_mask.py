@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tfm.cli.arguments import add_batch_size, add_model, load_model
 from tfm.cli.lines import add_input, answer_lines
+from tfm.data.readers.model_input import Lines
 from tfm.data.tokenizers.pipeline import MASK
 from tfm.runtime.console import json_line, printable
 
@@ -17,17 +18,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help='For each mask of a line, a list of {"token", "score"}.')
 
 
-def run(a: argparse.Namespace) -> None:
+def run(a: argparse.Namespace) -> int:
     encoder = load_model(a, "fill_mask")
-    encoder._require_head()
+    encoder.fill_mask([])  # refuses a model that has no mask token
     (own_mask,) = encoder.tokenizer.pieces([encoder.tokenizer.mask_id])
 
-    def answer(lines: list[str], _: int) -> Iterator[str]:
+    def answer(lines: Lines[str], _: int) -> Iterator[str]:
         for line, masks in zip(lines, encoder.fill_mask(lines, top_k=a.top_k, batch_size=a.batch_size), strict=True):
             best = [guesses[0]["token"] for guesses in masks]
             yield json_line(masks) if a.json else printable(_filled(line.replace(own_mask, MASK), best))
 
-    answer_lines(a, answer)
+    return answer_lines(a, answer, as_json=a.json)
 
 
 def _filled(line: str, tokens: list[str]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tfm.cli.arguments import add_config, add_model, given, load_model
 from tfm.cli.lines import add_input, answer_lines
+from tfm.data.readers.model_input import Lines
 from tfm.inference.sampler import SamplingConfig
 from tfm.runtime.console import json_line, printable
 
@@ -16,12 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser, "sampling", SamplingConfig())
 
 
-def run(a: argparse.Namespace) -> None:
+def run(a: argparse.Namespace) -> int:
     config = SamplingConfig(**given(a, SamplingConfig))
     generator = load_model(a, "generate")
 
-    def answer(lines: list[str], done: int) -> Iterator[str]:
+    def answer(lines: Lines[str], done: int) -> Iterator[str]:
         for prompt, text in zip(lines, generator._generate_from(done, lines, config), strict=True):
             yield json_line({"prompt": prompt, "text": text}) if a.json else printable(text)
 
-    answer_lines(a, answer)
+    return answer_lines(a, answer, as_json=a.json)

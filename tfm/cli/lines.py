@@ -1,23 +1,26 @@
 """The lines that a command reads, and its answers to them."""
 
 import argparse
+import contextlib
 import io
-import os
-import select
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tfm.cli.arguments import add_repeatable, data_format
+from tfm.cli.stream import Stream
 from tfm.data.chunks import chunked_by_size
 from tfm.data.readers.files import suffixes
-from tfm.data.readers.text import decode_lines, read_lines, require_short
-from tfm.runtime.console import warn
+from tfm.data.readers.model_input import Lines
+from tfm.data.readers.text import LONGEST_INPUT, decode_lines, open_text
+from tfm.errors import UserError
+from tfm.runtime.console import json_line, muted, say, warn
 
 # Lines held at once: enough to sort into even batches, and memory does not grow with the input.
 CHUNK_LINES, LINE_CHARACTERS = 4096, 1000  # a longer line counts for more than one
 TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".json"}
-Answer = Callable[[list[str], int], Iterable[str]]  # to some lines, given the number of lines before them
+Answer = Callable[[Lines[str], int], Iterable[str]]  # to some lines, given the number of lines before them
+Placed = tuple[str, str | UserError]  # a line's place, and its text or why it has none
 
 
 def add_input(parser: argparse.ArgumentParser) -> None:
@@ -25,69 +28,99 @@ def add_input(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--encoding", metavar="NAME", help="Of the input, such as gbk or utf-16. [utf-8]")
 
 
-def input_chunks(arguments: argparse.Namespace) -> Iterator[list[str]]:
-    return chunked_by_size(_lines(arguments, sys.stdin.buffer), _size, CHUNK_LINES * LINE_CHARACTERS)
+def input_chunks(arguments: argparse.Namespace) -> Iterator[Lines[str]]:
+    """For a command with one result, which a bad line ends."""
+
+    def readable() -> Iterator[Placed]:
+        for place, line in _read(arguments, sys.stdin.buffer):
+            if isinstance(line, UserError):
+                raise line
+            yield place, line
+
+    return map(_as_lines, chunked_by_size(readable(), _size, CHUNK_LINES * LINE_CHARACTERS))
 
 
-def answer_lines(arguments: argparse.Namespace, answer: Answer) -> None:
-    """Prints the answers a chunk at a time. A pipe's or a terminal's chunk also ends when no more input is waiting."""
-    chunk = _Chunk(answer)
+def answer_lines(arguments: argparse.Namespace, answer: Answer, as_json: bool) -> int:
+    """Prints a line for each line, and gives the exit status, which is 1 if any was refused.
+
+    It works a chunk at a time. A pipe's or a terminal's chunk also ends when no more input is waiting.
+    """
+    with muted(True):
+        list(answer(Lines([]), 0))  # a fault of the model or the flags shows here, and is not taken for a line's
+    chunk = _Chunk(answer, as_json)
     is_stream = not arguments.input and not sys.stdin.buffer.seekable()
-    stdin = io.BufferedReader(_Stream(sys.stdin.fileno(), chunk.flush)) if is_stream else sys.stdin.buffer
-    for line in _lines(arguments, stdin):
-        chunk.add(line)
+    stdin = io.BufferedReader(Stream(sys.stdin.fileno(), chunk.flush)) if is_stream else sys.stdin.buffer
+    for placed in _read(arguments, stdin):
+        chunk.add(placed)
     chunk.flush()
+    return int(chunk.has_refused)
 
 
 class _Chunk:
-    def __init__(self, answer: Answer) -> None:
-        self._answer = answer
-        self._lines: list[str] = []
+    def __init__(self, answer: Answer, as_json: bool) -> None:
+        self._answer, self._as_json = answer, as_json
+        self._waiting: list[Placed] = []
         self._size = self._done = 0
+        self.has_refused = False
 
-    def add(self, line: str) -> None:
-        self._lines.append(line)
-        self._size += _size(line)
+    def add(self, placed: Placed) -> None:
+        place, line = placed
+        if isinstance(line, UserError):
+            self.flush()
+            self._refuse(place, line)
+            return
+        self._waiting.append(placed)
+        self._size += _size(placed)
         if self._size >= CHUNK_LINES * LINE_CHARACTERS:
             self.flush()
 
     def flush(self) -> None:
-        if not self._lines:
+        if self._waiting:
+            self._answer_or_halve(self._waiting)
+        self._waiting, self._size = [], 0
+
+    def _answer_or_halve(self, some: list[Placed]) -> None:
+        """A model refuses all the lines of a call for one of them, so halving finds which."""
+        try:
+            with contextlib.redirect_stderr(io.StringIO()) as warnings:  # which each half would give again
+                answers = list(self._answer(_as_lines(some), self._done))
+        except UserError as error:
+            if half := len(some) // 2:
+                self._answer_or_halve(some[:half])
+                self._answer_or_halve(some[half:])
+            else:
+                self._refuse(some[0][0], error)
             return
-        for text in self._answer(self._lines, self._done):
+        sys.stderr.write(warnings.getvalue())
+        self._print(answers)
+
+    def _refuse(self, place: str, error: UserError) -> None:
+        message = str(error) if place in str(error) else f"{place.rstrip(',')}: {error}"
+        say(f"error: {message}")
+        self._print([json_line({"error": message}) if self._as_json else ""])
+        self.has_refused = True
+
+    def _print(self, answers: list[str]) -> None:
+        for text in answers:
             print(text)
         sys.stdout.flush()
-        self._done += len(self._lines)
-        self._lines, self._size = [], 0
+        self._done += len(answers)
 
 
-class _Stream(io.RawIOBase):
-    """A reader of lines asks for more bytes only when it has given every whole line that it holds."""
-
-    def __init__(self, descriptor: int, before_waiting: Callable[[], None]) -> None:
-        self._descriptor, self._before_waiting = descriptor, before_waiting
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        ready, _, _ = select.select([self._descriptor], [], [], 0)
-        if not ready:
-            self._before_waiting()
-        return os.readv(self._descriptor, [buffer])
-
-
-def _lines(arguments: argparse.Namespace, stdin: Any) -> Iterator[str]:
+def _read(arguments: argparse.Namespace, stdin: Any) -> Iterator[Placed]:
     encoding = data_format(arguments).encoding
     for path in arguments.input or [None]:
         name = path or "standard input"
         if path and TABLE_SUFFIXES.intersection(suffixes(path)):
             warn(f"{path} is read as lines, not as a table: a header is a line too, and a label is part of the text")
-        lines = decode_lines(stdin, name, encoding) if path is None else read_lines(path, encoding)
-        for number, line in enumerate(lines, 1):
-            require_short([line], f"{name}, line {number},")
-            yield line
+        with open_text(path) if path else contextlib.nullcontext(stdin) as file:
+            for number, line in enumerate(decode_lines(file, name, encoding, LONGEST_INPUT), 1):
+                yield f"{name}, line {number},", line
 
 
-def _size(line: str) -> int:
-    return max(len(line), LINE_CHARACTERS)
+def _as_lines(some: list[Placed]) -> Lines[str]:
+    return Lines((str(line) for _, line in some), [place for place, _ in some])
+
+
+def _size(placed: Placed) -> int:
+    return max(len(str(placed[1])), LINE_CHARACTERS)

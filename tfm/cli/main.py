@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from types import ModuleType
 
+from tfm import __version__
 from tfm.cli.arguments import Parser
 from tfm.errors import UserError
 from tfm.runtime.console import say
@@ -34,6 +35,7 @@ COMMANDS = {
 
 def parse(argv: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
     parser = Parser(prog="tfm", description="The Transformer and BERT in JAX and Flax.")
+    parser.add_argument("--version", action="version", version=f"tfm {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
@@ -56,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         command, arguments = parse(argv)
         arguments.started = started
-        command.run(arguments)
+        status = command.run(arguments) or 0
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would try to flush again on exit.
@@ -67,4 +69,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0
+    return status

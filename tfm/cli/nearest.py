@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tfm.cli.arguments import add_model, load_model
 from tfm.cli.lines import add_input, answer_lines
+from tfm.data.readers.model_input import Lines
 from tfm.runtime.console import json_line, printable, warn
 
 
@@ -16,19 +17,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "A line is a word, or a sum with spaces around its signs: king - man + woman. A plus is optional."
 
 
-def run(a: argparse.Namespace) -> None:
+def run(a: argparse.Namespace) -> int:
     vectors = load_model(a, "nearest")
 
-    def answer(lines: list[str], _: int) -> Iterator[str]:
-        for line in lines:
+    def answer(lines: Lines[str], _: int) -> Iterator[str]:
+        for index, line in enumerate(lines):
             terms = list(zip(["+", *line.split()], line.split(), strict=False))
             added = [word for sign, word in terms if sign != "-" and word not in ("+", "-")]
             taken = [word for sign, word in terms if sign == "-"]
             if unknown := [word for word in added + taken if word not in vectors]:
                 hint = "; put spaces around the signs of a sum" if any(sign in unknown[0] for sign in "+-") else ""
-                warn(f"there is no vector for {unknown[0][:60]!r}, so its line has no answer{hint}")
+                warn(f"{lines.place(index)} has no answer, since there is no vector for {unknown[0][:60]!r}{hint}")
             answerable = sorted(added) != sorted(taken) and not unknown
             found = vectors.nearest(added, taken, top_k=a.top_k) if answerable else []
             yield json_line(found) if a.json else printable(" ".join(entry["word"] for entry in found))
 
-    answer_lines(a, answer)
+    return answer_lines(a, answer, as_json=a.json)

@@ -7,6 +7,7 @@ from typing import Any
 from tfm.cli.arguments import add_batch_size, add_config, add_model, load_model
 from tfm.cli.lines import add_input, answer_lines
 from tfm.config import Config
+from tfm.data.readers.model_input import Lines
 from tfm.inference.problems.classify import ClassifyingConfig
 from tfm.inference.problems.qa import Answering, AnsweringConfig
 from tfm.runtime.console import json_line
@@ -33,10 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_head_options(parser)
 
 
-def run(a: argparse.Namespace) -> None:
+def run(a: argparse.Namespace) -> int:
     predictor = load_model(a, "predict")
 
-    def answer(lines: list[str], done: int) -> Iterator[str]:
+    def answer(lines: Lines[str], done: int) -> Iterator[str]:
         return map(json_line, predictor._predict_from(done + 1, lines, a.batch_size, head_options(a)))
 
-    answer_lines(a, answer)
+    return answer_lines(a, answer, as_json=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tfm.cli.arguments import add_batch_size, add_model, add_prefix, load_model
 from tfm.cli.lines import add_input, answer_lines
+from tfm.data.readers.model_input import Lines
 from tfm.errors import UserError
 from tfm.inference.translator import Translator
 from tfm.runtime.console import json_line
@@ -17,16 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_prefix(parser)
 
 
-def run(a: argparse.Namespace) -> None:
+def run(a: argparse.Namespace) -> int:
     model = load_model(a, "score")
-    if not isinstance(model, Translator):
-        model.score([])  # so that a model which cannot score says so before it waits for a line
-        if a.prefix is not None:
-            raise UserError(f"--prefix does not apply to the kind of model in {a.model}")
+    options = {} if a.prefix is None else {"prefix": a.prefix}
+    if options and not isinstance(model, Translator):
+        raise UserError(f"--prefix does not apply to the kind of model in {a.model}")
 
-    def answer(lines: list[str], done: int) -> Iterator[str]:
-        if isinstance(model, Translator):
-            return map(json_line, model._score_from(done + 1, lines, a.batch_size, a.prefix))
-        return map(json_line, model.score(lines, batch_size=a.batch_size))
+    def answer(lines: Lines[str], _: int) -> Iterator[str]:
+        return map(json_line, model.score(lines, batch_size=a.batch_size, **options))
 
-    answer_lines(a, answer)
+    return answer_lines(a, answer, as_json=True)

@@ -4,8 +4,9 @@ import argparse
 import dataclasses
 from collections.abc import Iterator
 
-from tfm.cli.arguments import add_config, add_model, add_prefix, given, load_model
+from tfm.cli.arguments import add_config, add_model, add_prefix, add_segment, given, load_model
 from tfm.cli.lines import add_input, answer_lines
+from tfm.data.readers.model_input import Lines
 from tfm.inference.searcher import SearchConfig
 from tfm.runtime.console import json_line
 
@@ -14,22 +15,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_input(parser)
     add_prefix(parser)
+    add_segment(parser)
     parser.add_argument("--json", action="store_true", help="A JSON object a line, with scores and confidence.")
     add_config(parser, "search", SearchConfig())
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     search = dataclasses.asdict(SearchConfig(**given(arguments, SearchConfig)))
     translator = load_model(arguments, "translate")
 
-    def answer(lines: list[str], _: int) -> Iterator[str]:
-        for line, translations in zip(lines, translator.search(lines, prefix=arguments.prefix, **search), strict=True):
+    def answer(lines: Lines[str], _: int) -> Iterator[str]:
+        searched = translator.search(lines, prefix=arguments.prefix, segment=arguments.segment, **search)
+        for line, translations in zip(lines, searched, strict=True):
             if arguments.json:
                 found = [dataclasses.asdict(translation) for translation in translations]
                 yield json_line({"source": line, **found[0], "n_best": found})
             else:
                 yield "\t".join(translation.text for translation in translations) if line.strip() else ""
 
-    if search["shortlist"]:
-        translator._require_shortlist()
-    answer_lines(arguments, answer)
+    return answer_lines(arguments, answer, as_json=arguments.json)

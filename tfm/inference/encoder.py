@@ -15,7 +15,7 @@ from tfm.data.datasets.passages import survey
 from tfm.data.datasets.spans import Examples
 from tfm.data.datasets.windows import Window, WindowBatch, capacity
 from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split
-from tfm.data.readers.model_input import as_lines
+from tfm.data.readers.model_input import Lines, as_lines
 from tfm.errors import UserError
 from tfm.inference.batching import ByRows, run_windows
 from tfm.inference.masked_examples import draw_examples
@@ -50,7 +50,7 @@ class Encoder(Pretrained):
             raise UserError(f"--top-k must be from 1 to {len(self.tokenizer)}, not {top_k}")
         lines = as_lines(lines)
         encoded = self._encode(lines, "each mask sees only the text around it")
-        windows = [self._mask_windows(line, ids) for line, ids in zip(lines, encoded, strict=True)]
+        windows = [self._mask_windows(lines, index, ids) for index, ids in enumerate(encoded)]
         guess = partial(_guess.start, self._fast, len(self.tokenizer), top_k)
         found = iter(run_windows(guess, self.params, [window for some in windows for window in some], batch_size))
         return [[self._guesses(*mask) for _ in some for mask in next(found)] for some in windows]
@@ -65,10 +65,10 @@ class Encoder(Pretrained):
         size = capacity(self.tokenizer, self._length)
         return self._score_lines(lines, size, lambda ids: self._around(ids, range(len(ids))), function, batch_size)
 
-    def _mask_windows(self, line: str, ids: list[int]) -> list[Window]:
-        masks = [index for index, id in enumerate(ids) if id == self.tokenizer.mask_id]
-        if line.strip() and not masks:
-            raise UserError(f"there is no [MASK], in capitals, in the line {line[:60]!r}")
+    def _mask_windows(self, lines: Lines[str], index: int, ids: list[int]) -> list[Window]:
+        masks = [place for place, id in enumerate(ids) if id == self.tokenizer.mask_id]
+        if lines[index].strip() and not masks:
+            raise UserError(f"{lines.place(index)} has no [MASK], in capitals: {lines[index][:60]!r}")
         return list(self._around(ids, masks))
 
     def _around(self, ids: list[int], indices: Iterable[int]) -> Iterator[Window]:

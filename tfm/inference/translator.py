@@ -7,22 +7,23 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from tfm.data import sentences
 from tfm.data.datasets.shortlist import Shortlist
 from tfm.data.readers.documents import Paths
 from tfm.data.readers.files import Format, Quoting
-from tfm.data.readers.model_input import as_lines
+from tfm.data.readers.model_input import Lines, as_lines, as_texts
 from tfm.data.readers.pairs import located, open_pairs
-from tfm.data.tokenizers.protocol import TranslatorTokenizer
+from tfm.data.tokenizers.pipeline import T5Pipeline
+from tfm.data.tokenizers.protocol import UNKNOWN_MARK, TranslatorTokenizer
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.decoding.search import Stop
 from tfm.errors import UserError
 from tfm.inference.attention import encode, require_length, translation_attention
 from tfm.inference.model import Model
-from tfm.inference.own_block import check_decoding
 from tfm.inference.predictions import require_writable, write_predictions
 from tfm.inference.scoring import Score, as_score, score_translations
 from tfm.inference.searcher import Limits, SearchConfig, Searcher
+from tfm.inference.segmenting import Parts, Segmenter, Segmenting
+from tfm.inference.stored_limits import stored_limits
 from tfm.inference.translations import Translation, best_ids, translations_of
 from tfm.interop import ctranslate2
 from tfm.metrics.translation import score, sentence_chrf
@@ -54,8 +55,8 @@ class Translator(Model):
         shortlist: Shortlist | None = None,
     ) -> None:
         super().__init__(module, params, tokenizer, limits, folder, preset)
-        check_decoding(module)
         self._searcher = Searcher(module, tokenizer, limits, shortlist)
+        self._segmenter = Segmenter(tokenizer, limits, is_told_its_task=isinstance(tokenizer, T5Pipeline))
         self._unknown_ids = set(tokenizer.ids_of("unknown"))
 
     def translate(
@@ -69,8 +70,12 @@ class Translator(Model):
         stop: Stop = "exact",
         shortlist: bool = False,
         prefix: str | None = None,
+        segment: Segmenting = "auto",
     ) -> list[str]:
-        """A translation for each line, and a blank for a blank. `prefix` tells a T5 its task."""
+        """A translation for each line, and a blank for a blank. `prefix` tells a T5 its task.
+
+        A model of sentences gets a line one sentence at a time, unless `segment` says otherwise.
+        """
         config = SearchConfig(
             beam=beam,
             length_penalty=length_penalty,
@@ -79,7 +84,7 @@ class Translator(Model):
             stop=stop,
             shortlist=shortlist,
         )
-        found = self._search_lines(lines, prefix, config)
+        found = self._search_lines(lines, prefix, segment, config)
         return [translations[0].text for translations in found]
 
     def search(
@@ -94,6 +99,7 @@ class Translator(Model):
         stop: Stop = "exact",
         shortlist: bool = False,
         prefix: str | None = None,
+        segment: Segmenting = "auto",
     ) -> list[list[Translation]]:
         """The `n_best` translations of each line, best first, with their confidence."""
         config = SearchConfig(
@@ -105,7 +111,7 @@ class Translator(Model):
             stop=stop,
             shortlist=shortlist,
         )
-        return self._search_lines(lines, prefix, config)
+        return self._search_lines(lines, prefix, segment, config)
 
     def score(
         self, lines: Iterable[str | Sequence[str]], *, batch_size: int = 32, prefix: str | None = None
@@ -114,7 +120,24 @@ class Translator(Model):
 
         A line is a pair of strings, or one string with a tab between the two.
         """
-        return self._score_from(1, as_lines(lines), batch_size, prefix)
+        lines = as_lines(lines)
+        pairs = [_as_pair(line, lines.place(index)) for index, line in enumerate(lines)]
+        opening, end = self._prefix_ids(prefix), self.tokenizer.end_id
+        sources = self.tokenizer.encode_all([source for source, _ in pairs])
+        targets = self.tokenizer.encode_targets([target for _, target in pairs])
+        self._warn_of_unknown(lines, zip(sources, targets, strict=True))
+        encoded = {
+            index: ([*opening, *sources[index], end], [*targets[index], end])
+            for index, line in enumerate(lines)
+            if not isinstance(line, str) or line.strip()
+        }
+        for index, (source, target) in encoded.items():
+            require_length(source, self.module.config.max_length, f"source in {lines.place(index)}")
+            require_length(target, self.module.config.max_length, f"target in {lines.place(index)}")
+        module, start = self._searcher.module, self.tokenizer.start_id
+        scores = score_translations(module, self.params, list(encoded.values()), start, batch_size)
+        found = dict(zip(encoded, scores, strict=True))
+        return [found.get(index) or as_score(0, 0) for index in range(len(lines))]
 
     def evaluate(
         self,
@@ -134,6 +157,7 @@ class Translator(Model):
         stop: Stop = "exact",
         shortlist: bool = False,
         prefix: str | None = None,
+        segment: Segmenting = "auto",
         predictions: PathLike | None = None,
     ) -> dict[str, Any]:
         """`bleu` and `chrf` with their signatures, and `examples`, on two aligned files or on pairs.
@@ -151,8 +175,8 @@ class Translator(Model):
         kept = [(file, line, pair) for file, line, pair in given if any(pair)]
         if not kept:
             raise UserError(f"there is no text in {opened}: the data is empty")
-        if len(kept) < len(given):
-            warn(f"skipped {counted(len(given) - len(kept), 'empty pair')}")
+        if empty := [f"{file}, line {line}," for file, line, pair in given if not any(pair)]:
+            warn(f"{empty[0]} has no text, and is skipped ({counted(len(empty), 'pair')} in all)")
         sources, references = zip(*(pair for _, _, pair in kept), strict=True)
         config = SearchConfig(
             beam=beam,
@@ -162,7 +186,8 @@ class Translator(Model):
             stop=stop,
             shortlist=shortlist,
         )
-        found = [best for (best,) in self._search_lines(sources, prefix, config)]
+        lines = Lines(sources, [f"{file}, line {line}," for file, line, _ in kept])
+        found = [best for (best,) in self._search_lines(lines, prefix, segment, config)]
         write_predictions(predictions, (_review(*where, best) for where, best in zip(kept, found, strict=True)))
         return score([translation.text for translation in found], references)
 
@@ -194,7 +219,7 @@ class Translator(Model):
 
     @classmethod
     def _stored_limits(cls, run: Run) -> Limits:
-        return Limits(**run.settings()["limits"])
+        return stored_limits(run)
 
     @classmethod
     def _published_limits(cls, published: Any) -> Limits:
@@ -211,20 +236,26 @@ class Translator(Model):
     def _init(self, module: Seq2Seq, key: jax.Array) -> Params:
         return init_seq2seq(module, key)
 
-    def _search_lines(self, lines: Iterable[str], prefix: str | None, config: SearchConfig) -> list[list[Translation]]:
+    def _search_lines(
+        self, given: Iterable[str], prefix: str | None, segment: Segmenting, config: SearchConfig
+    ) -> list[list[Translation]]:
         if config.shortlist:
             self._require_shortlist()
-        opening = self._prefix_ids(prefix)
-        parts = self._encoded_parts(as_lines(lines), opening)
-        self._warn_of_unknown([id for part in line for id in part] for line in parts)
-        if split := sum(len(line) > 1 for line in parts):
-            warn(
-                f"{counted(split, 'line')} longer than the {self._limits.longest_source} tokens that this model was "
-                "trained on: split, translated and joined again"
-            )
+        lines, opening = as_texts(given), self._prefix_ids(prefix)
+        parts = self._parts(lines, prefix, segment, opening)
+        self._warn_of_unknown(lines, (line.ids for line in parts))
+        lines.warn(
+            (line.were_too_long for line in parts),
+            f"passes the {self._limits.longest_source} tokens that this model was trained on, so it is split, "
+            "translated and joined again",
+        )
         found = self._search(self.params, parts, opening, config)
-        if unfinished := sum(not translations[0].finished for translations in found):
-            warn(f"{counted(unfinished, 'translation')} reached the length limit unfinished")
+        lines.warn((not best.finished for best, *_ in found), "has a translation that the length limit cut short")
+        unknown = set(self.tokenizer.pieces(sorted(self._unknown_ids)))
+        lines.warn(
+            (not unknown.isdisjoint(best.tokens) for best, *_ in found),
+            f"has {UNKNOWN_MARK} in its translation, for characters that this model cannot write",
+        )
         return found
 
     def _require_shortlist(self) -> None:
@@ -233,22 +264,6 @@ class Translator(Model):
                 f"{self.folder} has no shortlist, which tfm train counts from its pairs; "
                 "leave out --shortlist, or train a new run from it with --init"
             )
-
-    def _score_from(self, first: int, lines: list[Any], batch_size: int, prefix: str | None) -> list[Score]:
-        pairs = {
-            n: _as_pair(line, n) for n, line in enumerate(lines, first) if not isinstance(line, str) or line.strip()
-        }
-        opening, end = self._prefix_ids(prefix), self.tokenizer.end_id
-        sources = self.tokenizer.encode_all([source for source, _ in pairs.values()])
-        targets = self.tokenizer.encode_targets([target for _, target in pairs.values()])
-        self._warn_of_unknown([[*source, *target] for source, target in zip(sources, targets, strict=True)])
-        encoded = [([*opening, *source, end], [*target, end]) for source, target in zip(sources, targets, strict=True)]
-        for number, (source, target) in zip(pairs, encoded, strict=True):
-            require_length(source, self.module.config.max_length, f"source in line {number}")
-            require_length(target, self.module.config.max_length, f"target in line {number}")
-        scores = score_translations(self._searcher.module, self.params, encoded, self.tokenizer.start_id, batch_size)
-        found = dict(zip(pairs, scores, strict=True))
-        return [found.get(number) or as_score(0, 0) for number in range(first, first + len(lines))]
 
     def _prefix_ids(self, given: str | None) -> list[int]:
         prefix = self._limits.prefix if given is None else given
@@ -259,12 +274,10 @@ class Translator(Model):
             )
         return prefix_ids(self.tokenizer, prefix, self._limits.longest_source)
 
-    def _warn_of_unknown(self, lines: Iterable[list[int]]) -> None:
+    def _warn_of_unknown(self, lines: Lines[Any], parts: Iterable[Iterable[list[int]]]) -> None:
         """A published vocabulary may lack whole scripts."""
-        if count := sum(not self._unknown_ids.isdisjoint(ids) for ids in lines):
-            warn(
-                f"{counted(count, 'line')} with characters that this model's vocabulary lacks, and that it cannot read"
-            )
+        affected = (any(not self._unknown_ids.isdisjoint(ids) for ids in some) for some in parts)
+        lines.warn(affected, "has characters that this model's vocabulary lacks, and that it cannot read")
 
     def _source_ids(self, text: str, prefix: str | None = None) -> list[int]:
         """Of a text that `translate` would not split."""
@@ -298,30 +311,20 @@ class Translator(Model):
         """With other weights, and with no warnings: a model in training often fails to finish."""
         params = jax.device_put(params, jax.local_devices()[0])
         opening = self._prefix_ids(None)
-        parts = self._encoded_parts(lines, opening)
+        parts = self._parts(lines, None, "auto", opening)
         found = self._search(params, parts, opening, SearchConfig(beam=1, batch_size=64))
         return [translations[0].text for translations in found]
 
-    def _encoded_parts(self, lines: Sequence[str], prefix: list[int]) -> list[list[list[int]]]:
-        """The ids of each part of each line. A blank line has none, and only one that is too long has several."""
-        capacity = self._limits.longest_source - len(prefix)
-
-        def parts(line: str, ids: list[int]) -> list[list[int]]:
-            if len(ids) < capacity:
-                return [ids] if line else []
-            return self.tokenizer.encode_all(
-                sentences.split_to_fit(line, lambda x: len(self.tokenizer.encode(x)) < capacity)
-            )
-
-        lines = [line.strip() for line in lines]
-        return list(map(parts, lines, self.tokenizer.encode_all(lines)))
+    def _parts(self, lines: Sequence[str], prefix: str | None, segment: Segmenting, opening: list[int]) -> list[Parts]:
+        prefix = self._limits.prefix if prefix is None else prefix
+        return self._segmenter(lines, segment, prefix, self._limits.longest_source - len(opening))
 
     def _search(
-        self, params: Params, lines: list[list[list[int]]], prefix: list[int], config: SearchConfig
+        self, params: Params, lines: list[Parts], prefix: list[int], config: SearchConfig
     ) -> list[list[Translation]]:
-        sources = [[*prefix, *ids, self.tokenizer.end_id] for parts in lines for ids in parts]
+        sources = [[*prefix, *ids, self.tokenizer.end_id] for parts in lines for ids in parts.ids]
         found = iter(self._searcher(params, sources, config))
-        return [translations_of([next(found) for _ in parts], self.tokenizer, config) for parts in lines]
+        return [translations_of([next(found) for _ in parts.ids], self.tokenizer, config) for parts in lines]
 
 
 def prefix_ids(tokenizer: TranslatorTokenizer, prefix: str | None, length: int) -> list[int]:
@@ -334,10 +337,12 @@ def prefix_ids(tokenizer: TranslatorTokenizer, prefix: str | None, length: int) 
     return ids
 
 
-def _as_pair(line: Any, number: int) -> tuple[str, str]:
+def _as_pair(line: Any, place: str) -> tuple[str, str]:
+    if isinstance(line, str) and not line.strip():
+        return "", ""
     texts = line.split("\t") if isinstance(line, str) else line
     if not isinstance(texts, list | tuple) or len(texts) != 2 or not all(isinstance(text, str) for text in texts):
-        raise UserError(f"line {number} is not a source and its target, with one tab between them: {line!r:.60}")
+        raise UserError(f"{place} is not a source and its target, with one tab between them: {line!r:.60}")
     return texts[0].strip(), texts[1].strip()
 
 

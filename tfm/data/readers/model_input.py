@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from tfm.data.readers.records import is_in_memory
 from tfm.data.readers.text import require_short
 from tfm.errors import UserError
-from tfm.runtime.console import counted, warn
+from tfm.runtime.console import counted, quoted, warn
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class Lines(list[T]):
         """Once for all the lines that are `affected`, which has a truth value for each. `fault` starts with a verb."""
         if indices := [index for index, is_affected in enumerate(affected) if is_affected]:
             first, count = indices[0], counted(len(indices), "line")
-            warn(f"{self.place(first)} {fault} ({count} in all): {self[first]!r:.60}")
+            warn(f"{self.place(first)} {fault} ({count} in all): {quoted(self[first])}")
 
 
 def as_lines(lines: Iterable[T]) -> Lines[T]:
@@ -41,6 +41,14 @@ def as_lines(lines: Iterable[T]) -> Lines[T]:
         raise UserError("give a list of lines, not a table: one column, or zip of the columns that make a pair")
     for index, line in enumerate(listed):
         require_short(line if isinstance(line, list | tuple) else [line], listed.place(index))
+    return listed
+
+
+def as_texts(lines: Iterable[Any]) -> Lines[str]:
+    listed = as_lines(lines)
+    for index, line in enumerate(listed):
+        if not isinstance(line, str):
+            raise UserError(f"{listed.place(index)} is not text: {quoted(line)}")
     return listed
 
 

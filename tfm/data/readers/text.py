@@ -1,10 +1,13 @@
 """Lines of text, and JSON."""
 
+import codecs
+import contextlib
 import hashlib
 import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,40 +18,69 @@ from tfm.runtime.paths import PathLike, as_path
 
 MOST_NESTING = 100
 LONGEST_INPUT = 1_000_000  # characters in a text that a model is to read
+LONGEST_LINE = 2**28  # characters in a line of any file
+# Half of a surrogate pair, which no text decodes to, stands for bytes that are no text. So only their line is lost.
+_MARKING, _UNDECODED = "tfm-mark", "\udcff"
+codecs.register_error(_MARKING, lambda error: (_UNDECODED, error.end))
 _JSON_START = re.compile(r'\s*(\{\s*("[^"]*"\s*:|$)|\[\s*(\{|$))')
 
 
-def read_lines(path: PathLike, encoding: str | None = None, exact: bool = False) -> Iterator[str]:
+def read_lines(
+    path: PathLike, encoding: str | None = None, exact: bool = False, longest: int = LONGEST_LINE
+) -> Iterator[str]:
+    """If `exact`, a line keeps its end, and only the first loses a BOM."""
+    with open_text(path) as file:
+        for line in decode_lines(file, str(path), encoding, longest, exact):
+            if isinstance(line, UserError):
+                raise line
+            yield line
+
+
+@contextlib.contextmanager
+def open_text(path: PathLike) -> Iterator[Any]:
+    """As bytes, decompressed."""
     with open_bytes(path) as file:
         if (kind := kind_of(file, path)) != "text":
             raise UserError(f"{path} is a {kind} file, and lines of text are needed here; give it where a table goes")
-        yield from decode_lines(file, str(path), encoding, exact)
+        yield file
 
 
-def decode_lines(file: Any, name: str, encoding: str | None = None, exact: bool = False) -> Iterator[str]:
-    """Only LF ends a line, so a lone CR or U+2028 in one file cannot shift it against another.
+def decode_lines(
+    file: Any, name: str, encoding: str | None, longest: int, exact: bool = False
+) -> Iterator[str | UserError]:
+    """Each line, or what is wrong with it. No more than about `longest` characters of one are ever held.
 
-    If `exact`, a line keeps its end, and only the first loses a BOM.
+    Only LF ends a line, so a lone CR or U+2028 in one file cannot shift it against another.
     """
-    lines, number = io.TextIOWrapper(file, encoding or "utf-8", newline="\n"), 0
+    text = io.TextIOWrapper(file, encoding or "utf-8", errors=_MARKING, newline="\n")
+    read = partial(text.readline, longest + len("\ufeff\r\n"))
     try:
-        for number, line in enumerate(lines, 1):
-            if "\0" in line:
-                raise UserError(f"{name}, line {number}, holds a NUL, as UTF-16 does; if it is, give --encoding utf-16")
-            if exact:
-                yield line.removeprefix("\ufeff") if number == 1 else line
+        for number, whole in enumerate(iter(read, ""), 1):
+            line = whole.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
+            if _UNDECODED in line:
+                yield _not_text(name, number, encoding)
+            elif "\0" in line:
+                yield UserError(f"{name}, line {number}, holds a NUL, as UTF-16 does; if it is, give --encoding utf-16")
+            elif len(line) > longest:
+                yield UserError(f"{name}, line {number}, has over {longest:,} characters, which are the most; split it")
+            elif exact:
+                yield whole.removeprefix("\ufeff") if number == 1 else whole
             else:
-                yield line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
-    except UnicodeError as error:
-        if isinstance(error, UnicodeDecodeError):
-            number += error.object.count(b"\n", 0, error.start)
-        raise UserError(
-            f"{name}, line {number + 1}, is not {encoding or 'UTF-8'} text; "
-            "give its --encoding, such as gbk, utf-16 or cp1252, or save it as UTF-8"
-        ) from None
+                yield line
+            while len(line) > longest and whole and not whole.endswith("\n"):
+                whole = read()
+    except UnicodeError:  # UTF-16 with no BOM
+        raise _not_text(name, 1, encoding) from None
     finally:
-        if not lines.closed:
-            lines.detach()  # the file is the caller's to close
+        if not text.closed:
+            text.detach()  # the file is the caller's to close
+
+
+def _not_text(name: str, number: int, encoding: str | None) -> UserError:
+    return UserError(
+        f"{name}, line {number}, is not {encoding or 'UTF-8'} text; "
+        "give its --encoding, such as gbk, utf-16 or cp1252, or save it as UTF-8"
+    )
 
 
 def first_lines(path: PathLike, count: int, encoding: str | None = None) -> list[str]:

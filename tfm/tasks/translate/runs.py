@@ -9,9 +9,11 @@ from tfm.data.datasets.noise import Noise
 from tfm.data.datasets.shortlist import Shortlist
 from tfm.data.readers.pairs import Pair
 from tfm.data.readers.tfds import TfdsPairs
+from tfm.data.segments import are_sentence_pairs
 from tfm.data.tokenizers.kinds import ForTranslators
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.inference.searcher import Limits
+from tfm.inference.stored_limits import stored_limits
 from tfm.inference.translator import Translator, prefix_ids
 from tfm.interop import ctranslate2
 from tfm.interop.limits import warn_if_not_exportable
@@ -23,6 +25,7 @@ from tfm.tasks.jobs import Job
 from tfm.tasks.request import Request
 from tfm.tasks.setup import Setup
 from tfm.tasks.translate.presets import PRESETS, published
+from tfm.tasks.translate.spelling import warn_of_unwritable
 from tfm.tasks.translate.task import METRICS, TranslationTask
 
 # A line is split when it is longer than every training source, and than this many tokens.
@@ -52,6 +55,8 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
     valid_rows = PairRows(sample, tokenizer, max_length, setup.cache, prefix=opening)
     noise.report(setup.options.clean)
     rows.report("training", corpus.empty)
+    if rows.statistics["unknown"]:
+        warn_of_unwritable(pairs, tokenizer)
     if valid_pairs is None:
         say(f"held out {counted(len(valid.sample), 'source sentence')}, with every pair that repeats one")
     valid_rows.report("validation", 0 if valid_pairs is None else valid.empty)
@@ -61,9 +66,9 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
         2 * len(opening),  # the least that `prefix_ids` takes
         setup.start._limits.longest_source if setup.start else min(NEVER_SPLIT, max_length),
     )
-    limits = Limits(longest, rows.tokens / len(rows.sources.values), prefix)
+    limits = Limits(longest, rows.tokens / len(rows.sources.values), prefix, are_sentence_pairs(corpus.sample))
     if setup.earlier:
-        limits = Limits(**setup.earlier["limits"])
+        limits = stored_limits(setup.run)
     settings["limits"] = limits._asdict()
     if isinstance(pairs, TfdsPairs):
         settings["languages"] = pairs.fields

@@ -1,0 +1,21 @@
+"""What a translator's folder says of its training pairs. An older one says less, and its other files tell the rest."""
+
+from tfm.data.segments import are_sentence_pairs
+from tfm.inference.searcher import Limits
+from tfm.training.run import Run
+
+
+def stored_limits(run: Run) -> Limits:
+    settings = run.settings()
+    limits = Limits(**settings["limits"])
+    sample = run.folder / "valid.source", run.folder / "valid.target"
+    if limits.sentences is None and all(file.exists() for file in sample):
+        sources, targets = (file.read_bytes().decode(errors="replace").split("\n")[:-1] for file in sample)
+        pairs = list(zip(sources, targets, strict=False))
+        limits = limits._replace(sentences=are_sentence_pairs(pairs) if pairs else None)
+    if limits.languages is None:
+        data = (settings.get("origin") or {}).get("data", {})
+        names = settings.get("languages") or data.get("languages") or data.get("columns")
+        if names and not any(str(name).isdecimal() for name in names):
+            limits = limits._replace(languages=names)
+    return limits
