@@ -1,12 +1,16 @@
 PYTHON ?= python3
+# The variable lets pyenv, if that is in use, find a version that is installed and not selected.
+NEWEST_PYTHON ?= PYENV_VERSION=3.13 python3.13
 BIN := .venv/bin
 DEMO := runs/demo
+EXTRAS := chinese,ctranslate2,dev,demo,notebooks,onnx,sklearn,tables,tfds
 # Compiling every file of every package would double the time of an install; Python compiles what it imports.
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 # The tests spend their time compiling, on one core each.
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST := pytest --numprocesses 2 --dist loadfile
+QUICK := -m 'not slow and not peers and not accelerator'
 
-.PHONY: install demo test test-slow test-all check bench race notebooks test-gpu bench-gpu gpu-report
+.PHONY: install demo test test-slow test-newest test-all check bench race notebooks test-gpu bench-gpu gpu-report
 
 install: .venv/installed
 
@@ -17,7 +21,7 @@ install: .venv/installed
 	touch $@
 
 .venv/installed: .venv/demo
-	$(PIP) --editable '.[chinese,ctranslate2,dev,demo,notebooks,onnx,sklearn,tables,tfds]'
+	$(PIP) --editable '.[$(EXTRAS)]'
 	touch $@
 
 .venv/peers: .venv/installed
@@ -41,13 +45,19 @@ demo: .venv/demo
 	@$(BIN)/python examples/show_translations.py $(DEMO)
 
 test: install
-	$(PYTEST) -m 'not slow and not peers and not accelerator'
+	$(BIN)/$(PYTEST) $(QUICK)
 
 test-slow: install
-	$(PYTEST) -m 'slow and not slowest'
+	$(BIN)/$(PYTEST) -m 'slow and not slowest'
 
-test-all: .venv/peers .venv/cuda/installed
-	$(PYTEST) -m 'not accelerator'
+# With no pins, so that it meets the libraries that a new user gets today.
+test-newest:
+	test -x .venv/newest/bin/python || $(NEWEST_PYTHON) -m venv .venv/newest
+	.venv/newest/bin/python -m pip install --quiet --no-compile --upgrade --upgrade-strategy eager --editable '.[$(EXTRAS)]'
+	.venv/newest/bin/$(PYTEST) $(QUICK)
+
+test-all: .venv/peers .venv/cuda/installed test-newest
+	$(BIN)/$(PYTEST) -m 'not accelerator'
 
 check: install
 	$(BIN)/ruff check

@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 
 from tests.toy import QUICK, flags, toy_pairs
+from tfm import __version__
 
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.peers
+@pytest.mark.slow
 def test_from_a_wheel_and_from_git_with_no_extras_it_trains_and_translates(tmp_path):
     """Both are made from the last commit."""
 
@@ -31,5 +32,7 @@ def test_from_a_wheel_and_from_git_with_no_extras_it_trains_and_translates(tmp_p
         run(tfm, "train", "--pairs", "pairs.tsv", "--out", f"run{number}", *recipe)
         assert run(tfm, "translate", f"run{number}", input="red cat.\n") == "红猫。\n"
         run(tfm, "attention", f"run{number}", "red cat.", "--out", "page.html")  # it needs the package's data files
+        assert run(tfm, "--version") == f"tfm {__version__}\n"
+        assert [*tmp_path.glob("venv/lib/*/site-packages/tfm/py.typed")]
         run(pip, "uninstall", "--yes", "tfm")
     assert number == 1

@@ -24,7 +24,7 @@ def served(model, out):
     return ctranslate2.Translator(str(out)), sentencepiece.SentencePieceProcessor(str(out / "tokenizer.model"))
 
 
-@pytest.mark.peers
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -50,7 +50,7 @@ def test_it_takes_the_same_greedy_steps_with_the_same_odds(translator, options, 
         np.testing.assert_allclose(scored.log_probs[: len(tokens)], expected, atol=2e-4)
 
 
-@pytest.mark.peers
+@pytest.mark.slow
 def test_a_trained_model_translates_the_same_from_text_to_text(translator, tmp_path):
     peer, pieces = served(translator, tmp_path / "out")
     lines = [source for source, _ in toy_pairs(50, seed=4)]
@@ -76,7 +76,7 @@ def test_training_warns_of_it_before_the_first_step(command, tmp_path):
     assert "--positions alibi cannot be exported to CTranslate2" in err
 
 
-@pytest.mark.peers
+@pytest.mark.slow
 def test_with_the_same_stop_rule_and_shortlist_it_finds_the_same_beams(translator, tmp_path):
     """It takes the candidates of a whole batch together, so it gets a sentence at a time."""
     model, end, size = untrained(translator), translator.tokenizer.end_id, len(translator.tokenizer)
