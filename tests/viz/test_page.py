@@ -285,3 +285,82 @@ def test_no_head_hides_another(show):
         alone = imread(io.BytesIO(page.locator(".lines").screenshot()))[:, picture.shape[1] // 2, :3]
         colour = alone[alone.sum(axis=1).argmin()]
         assert min(np.abs(colour - pixel).max() for pixel in column) < 0.02
+
+
+BOXES = "all => all.map(x => x.getBoundingClientRect()).map(box => [box.left, box.top + scrollY, box.width])"
+IS_ON_TOP = """x => {
+    const box = x.getBoundingClientRect();
+    return x.contains(x.getRootNode().elementFromPoint(box.left + box.width / 2, box.top + box.height / 2));
+}"""
+
+
+@pytest.mark.parametrize("width", [DESKTOP, PHONE, 320])
+def test_the_summary_stays_in_view_and_moves_nothing(show):
+    page = show(made_up([["a", "internationalisation" * 2, "W" * 12][n % 3] for n in range(50)], heads=2))
+    status, before = page.get_by_role("status"), page.locator(".token, .lines, canvas").evaluate_all(BOXES)
+    for side, index in ("queries", 0), ("keys", 1), ("queries", 29), ("keys", 49):
+        page.locator(f".{side} .token").nth(index).click()
+        box = status.bounding_box()
+        assert 0 <= box["y"] < box["y"] + box["height"] < 300
+        assert status.evaluate(IS_ON_TOP)
+        assert status.evaluate("x => [x.scrollHeight - x.clientHeight, x.scrollWidth - x.clientWidth]") == [0, 0]
+        assert page.locator(".token, .lines, canvas").evaluate_all(BOXES) == before
+    assert page.evaluate("scrollY") > 300
+    above, below = (page.locator(".keys button").nth(index) for index in (9, 10))
+    below.focus()
+    page.evaluate("by => scrollBy(0, by)", above.bounding_box()["y"])
+    assert not above.evaluate(IS_ON_TOP)
+    page.keyboard.press("ArrowUp")
+    assert above.evaluate(IS_ON_TOP)
+
+
+@pytest.mark.parametrize(("text", "ground"), [("#111", "#fff"), ("#eee", "#111")])
+def test_the_summary_can_be_read_in_a_notebooks_own_theme(show, seen, text, ground):
+    page = show(f'<!doctype html><body style="color: {text}; background: {ground}">{seen._repr_html_()}')
+    picture = imread(io.BytesIO(page.get_by_role("status").screenshot()))[..., :3]
+    assert np.median(picture) == pytest.approx(int(ground[1], 16) / 15, abs=0.05)
+
+
+def test_the_summary_tells_equal_tokens_apart_and_names_its_layer(show):
+    weights, tokens = np.zeros((3, 1, 4, 4)), {"encoder": ["the", "cat", "the", "cat"]}
+    weights[..., 1], weights[..., 3] = 0.25, 0.75
+    page = show(tfm.Attention({"encoder": weights}, tokens, tokens))
+    page.get_by_role("radio", name="2").check()
+    assert summary(page).startswith("Layer 2:")
+    for index in 0, 2:
+        page.locator(".queries .token").nth(index).hover()
+        others = "“cat” (token 3) 0.750, “cat” (token 1) 0.250"
+        assert summary(page) == f"Layer 2, head 0, token {index}: “the” looks most at {others}."
+
+
+def test_tab_passes_the_tokens_and_only_a_choice_pins_one(show, seen):
+    page, weights = show(seen), seen.weights["encoder"][0]
+    page.get_by_role("button", name="none").focus()
+    for key, focused in ("Tab", "queries"), ("Tab", "keys"), ("Tab", "overview"), ("Shift+Tab", "keys"):
+        page.keyboard.press(key)
+        assert page.locator(f".{focused} button:focus").count() == 1
+        assert_drawn(page, weights, np.s_[:])
+    page.keyboard.press("Enter")
+    page.keyboard.press("Tab")
+    assert_drawn(page, weights, np.s_[:, :, 0], least=0)
+
+
+def test_right_to_left_tokens_keep_their_places_in_the_summary(show):
+    page = show(made_up(["שלום", "עולם", "مرحبا", "##ים"]))
+    page.locator(".queries .token").nth(3).hover()
+    places = page.get_by_role("status").evaluate(
+        """status => {
+            const walker = document.createTreeWalker(status, NodeFilter.SHOW_TEXT), places = [];
+            for (let node; (node = walker.nextNode()); ) for (let at = 0; at < node.length; at++) {
+                const range = new Range();
+                range.setStart(node, at), range.setEnd(node, at + 1);
+                places.push([node.data[at], range.getBoundingClientRect().left]);
+            }
+            return places;
+        }"""
+    )
+    ours = [left for character, left in places if character in "“”(),.0123456789"]
+    assert len(ours) > 30
+    assert ours == sorted(ours)
+    (_, start), *_, (_, end) = [place for place in places if place[0] in "#ים"][:4]
+    assert end < start  # within the token, ## comes first from the right

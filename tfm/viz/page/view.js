@@ -3,6 +3,7 @@
   if (customElements.get("tfm-attention")) return;
 
   const ROW = 22, BAND = 18, STROKE = 2; // pixels: a token's height, the part of it that its lines share, and a line
+  const MOST_NAMED = 3; // tokens that a summary lists
   const THUMBNAIL = 32; // the most pixels on a side of a map in the overview
   const FAINTEST = 0.01, MOST_LINES = 2000; // with no token chosen; a browser takes seconds to paint many more
 
@@ -19,6 +20,22 @@
     const element = Object.assign(document.createElement(tag), properties);
     element.append(...children);
     return element;
+  }
+
+  // Each token is isolated, or one that runs right to left would take the words and numbers around it along.
+  const quoted = (token) => make("span", {}, "“", make("bdi", {}, token), "”");
+
+  // The parts of the summary of a token. It and each of the `others` has a text and a position.
+  function summary(layer, heads, token, asks, others, isPinned) {
+    const whose = heads.length > 1 ? `mean of ${heads.length} heads` : `head ${heads[0]}`;
+    const listed = others.flatMap(({ text, index, mean }, n) => [n ? ", " : "", quoted(text), ` (token ${index}) ${mean.toFixed(3)}`]);
+    return [
+      `Layer ${layer}, ${whose}, token ${token.index}: `,
+      quoted(token.text),
+      asks ? " looks most at " : " is looked at most by ",
+      ...(others.length ? listed : ["no token"]),
+      isPinned ? ". Esc, or a click on the lines, shows all." : ".",
+    ];
   }
 
   function fromBase64(text) {
@@ -115,6 +132,9 @@
       this.style.setProperty("--row", `${ROW}px`);
       this.shadowRoot.querySelectorAll(".side").forEach((side, n) => (side.textContent = view.sides[n]));
       this.find(".lines").setAttribute("height", ROW * Math.max(view.queries.length, view.keys.length));
+      const widest = { text: "", index: Math.max(view.queries.length, view.keys.length), mean: 0 };
+      // The first script on a page serves all of its views, and one that a notebook has stored may have no room.
+      this.find(".room")?.replaceChildren(...summary(view.layers, range(view.heads), widest, false, Array(MOST_NAMED).fill(widest), true));
       this.addControls();
       this.tokens = { queries: this.addTokens("queries"), keys: this.addTokens("keys") };
       this.addOverview();
@@ -129,15 +149,16 @@
       this.find(".heads").append(setAll("all", true), setAll("none", false));
     }
 
-    // Tab passes both sides on its way to the overview, so the focus pins a token only if none is pinned.
+    // Tab passes both sides on its way to the overview, so the focus alone chooses no token.
     addTokens(side) {
       const tokens = this.view[side].map((_, index) => ({ side, index }));
       const buttons = tokens.map((token) => {
         const parts = ["token", "strip", "number"].map((className) => make("span", { className }));
-        parts[0].append(this.view[side][token.index]);
+        Object.assign(parts[0], { dir: "auto", textContent: this.view[side][token.index] });
         const onmouseover = (event) => this.point(token, event.target.closest(".strip, .number"));
-        const onfocus = () => this.pinned || this.pin(token);
-        return make("button", { onmouseover, onfocus, onclick: () => this.pin(token) }, ...parts);
+        const button = make("button", { onmouseover, onclick: () => this.pin(token) }, ...parts);
+        button.dataset.position = token.index;
+        return button;
       });
       this.find(`.${side}`).replaceChildren(...buttons);
       walkWithArrows(buttons, 1, (index) => this.pin(tokens[index]));
@@ -198,12 +219,9 @@
       }
       this.find(".lines").replaceChildren();
       this.span = this.find(".lines").clientWidth;
-      let text = "No head is on.";
-      if (heads.length) text = this.chosen ? this.drawToken(maps, heads) : this.drawAll(maps, heads);
-      const status = this.find(".status");
-      status.textContent = text;
-      // It never shrinks again, or the tokens would move to and fro under the pointer.
-      status.style.height = `${Math.max(status.offsetHeight, status.scrollHeight)}px`;
+      let parts = ["No head is on."];
+      if (heads.length) parts = this.chosen ? this.drawToken(maps, heads) : this.drawAll(maps, heads);
+      this.find(".status").replaceChildren(...parts);
     }
 
     drawAll(maps, heads) {
@@ -213,7 +231,7 @@
       for (const head of heads) {
         maps[head].forEach((weight, at) => weight > least && this.addLine(heads, head, Math.floor(at / keys), at % keys, weight));
       }
-      return `Lines show the weights above ${least.toFixed(3)}. Point at a token, or Tab to it, for all of its own.`;
+      return [`Layer ${this.layer}: lines show the weights above ${least.toFixed(3)}. Point at a token, or press Enter on it, for all of its own.`];
     }
 
     drawToken(maps, heads) {
@@ -230,13 +248,11 @@
           mean += weight / heads.length;
         }
         button.querySelector(".number").append(mean.toFixed(3));
-        return { text: this.view[opposite][other], mean };
+        return { text: this.view[opposite][other], index: other, mean };
       });
       const seen = means.filter(({ mean }) => mean >= 0.0005).sort((a, b) => b.mean - a.mean);
-      const top = seen.slice(0, 3).map(({ text, mean }) => `“${text}” ${mean.toFixed(3)}`).join(", ") || "no token";
-      const whose = heads.length > 1 ? `Mean of ${heads.length} heads` : `Head ${heads[0]}`;
-      const verb = asks ? "looks most at" : "is looked at most by";
-      return `${whose}: “${this.view[side][index]}” ${verb} ${top}.${this.pinned ? " Esc, or a click on the lines, shows all." : ""}`;
+      const token = { text: this.view[side][index], index };
+      return summary(this.layer, heads, token, asks, seen.slice(0, MOST_NAMED), Boolean(this.pinned));
     }
 
     // The heads' lines run side by side, so that none hides another. Steep ones lie closer, and are thinner.
