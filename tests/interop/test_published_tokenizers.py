@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
+import tfm
 from tests import published
 from tests.published import FOLDER, TEXTS, edit
 from tfm.data.tokenizers.byte_pairs import BytePairs
@@ -105,3 +106,27 @@ def test_a_pair_with_nothing_between_its_texts_has_both():
         tokenizer.encode("oak ash", "elm"),
     )
     assert (segment.ids, segment.type_ids) == (expected.ids, expected.type_ids)
+
+
+def generic_bert(tmp_path, single, pair):
+    folder = published.copy("bert", tmp_path)
+    names = ["input_ids", "token_type_ids", "attention_mask"]
+    edit(folder / "tokenizer_config.json", tokenizer_class="PreTrainedTokenizerFast", model_input_names=names)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.post_processor = processors.TemplateProcessing(single, pair, [("[CLS]", 2), ("[SEP]", 3)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder, tokenizer
+
+
+@pytest.mark.parametrize("pair", ["$B:1 [SEP]:1", "$B [SEP]", "[SEP] $B:1 [SEP]:1"])
+def test_the_generic_class_follows_the_template_of_its_file(tmp_path, pair):
+    folder, theirs = generic_bert(tmp_path, "[CLS] $A [SEP]", f"[CLS] $A [SEP] {pair}")
+    ours, expected = tfm.load(folder).tokenizer, theirs.encode("oak ash", "elm")
+    segment = ours.add_special_tokens(*ours.encode_all(["oak ash", "elm"]))
+    assert (segment.ids, segment.type_ids) == (expected.ids, expected.type_ids)
+
+
+def test_a_template_with_no_special_tokens_is_refused(tmp_path):
+    folder, _ = generic_bert(tmp_path, "$A", "$A $B:1")
+    with pytest.raises(tfm.UserError, match="post_processor"):
+        tfm.load(folder)

@@ -20,15 +20,21 @@ class ForEncoders:
     files = wordpiece.WordPiece.files
 
     @staticmethod
-    def load(path: PathLike, default_class: str = tokenizer_config.GENERIC[0]) -> EncoderTokenizer:
-        """From a vocabulary's file, or a folder with one. `default_class` stands if the folder names none."""
+    def load(path: PathLike, published_class: str | None = None) -> EncoderTokenizer:
+        """From a vocabulary's file, or a folder with one. A published model's has the class that transformers uses."""
         file = _first_of(path, pipeline.FILE, "vocab.txt", "vocab.json")
         with _explained(file):
-            config = {"tokenizer_class": default_class} | tokenizer_config.read_tokenizer_config(file.parent)
+            config: dict[str, Any] = {"tokenizer_class": published_class or tokenizer_config.GENERIC[0]}
+            config |= tokenizer_config.read_tokenizer_config(file.parent)
             if file.name == "vocab.json":
                 return pipeline.EncoderPipeline(_roberta_json(file.parent), config)
-            if file.suffix == ".json" and not wordpiece.is_plain(text := file.read_bytes().decode("utf-8-sig")):
-                return pipeline.EncoderPipeline(text, config)
+            if file.suffix == ".json":
+                text = file.read_bytes().decode("utf-8-sig")
+                is_plain = wordpiece.is_plain(text)
+                if is_plain and published_class in tokenizer_config.GENERIC:  # which follows the file's template
+                    is_plain = wordpiece.has_berts_template(text, tokenizer_config.gives_type_ids(config))
+                if not is_plain:
+                    return pipeline.EncoderPipeline(text, config)
             plain = wordpiece.WordPiece.load(file)
             if tokenizer_config.added_tokens(config) <= set(wordpiece.SPECIAL):
                 return plain

@@ -8,6 +8,11 @@ from tfm.runtime.paths import Path
 FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 # The classes of transformers that run a tokenizer.json as it is. The others lay their options over it.
 GENERIC = ("PreTrainedTokenizerFast", "TokenizersBackend")
+# The classes that give a model `token_type_ids`, unless their `model_input_names` say otherwise.
+WITH_TYPE_IDS = (
+    *("Bert", "ConvBert", "Electra", "LayoutLM", "Lxmert", "MobileBert", "SqueezeBert"),
+    *("DPRContextEncoder", "DPRQuestionEncoder", "Deberta", "DebertaV2", "FNet"),
+)
 ROLES = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token", "bos_token", "eos_token")
 _OPTIONS = (
     *("tokenizer_class", "model_input_names", "do_lower_case", "strip_accents", "tokenize_chinese_chars"),
@@ -39,6 +44,12 @@ def added_tokens(config: dict[str, Any]) -> set[str]:
     """The texts that the config keeps whole."""
     decoder = config.get("added_tokens_decoder", {})
     return {*(token["content"] for token in decoder.values()), *config.get("additional_special_tokens", ())}
+
+
+def gives_type_ids(config: dict[str, Any]) -> bool:
+    if config.get("model_input_names") is not None:
+        return "token_type_ids" in config["model_input_names"]
+    return config["tokenizer_class"].partition("Tokenizer")[0] in WITH_TYPE_IDS
 
 
 def _content(token: str | dict[str, Any]) -> str:

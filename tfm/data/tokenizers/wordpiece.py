@@ -193,6 +193,17 @@ def is_plain(text: str) -> bool:
     )
 
 
+def has_berts_template(text: str, with_type_ids: bool) -> bool:
+    """Whether a `tokenizer.json` puts BERT's special tokens around a text and a pair."""
+    tokenizer = tokenizers.Tokenizer.from_str(text)
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    one, two = tokenizer.encode("[UNK]"), tokenizer.encode("[UNK]", "[UNK]")
+    if with_type_ids and two.type_ids != [0, 0, 0, 1, 1]:
+        return False
+    return one.tokens == ["[CLS]", "[UNK]", "[SEP]"] and two.tokens == [*one.tokens, "[UNK]", "[SEP]"]
+
+
 def _read_json(file: Path) -> tuple[list[str], dict[str, Any]]:
     saved = read_json(file)
     ids = saved["model"]["vocab"]
