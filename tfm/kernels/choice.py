@@ -48,7 +48,7 @@ class Fused(NamedTuple):
     shortest_row: int  # that gains from it
 
 
-AUTOMATIC = ("cudnn", "splash")  # ours is taken only when asked for, until it has run on a GPU
+AUTOMATIC = ("cudnn", "splash")  # ours, with our norm, is taken only when asked for, until it has run on a GPU
 FUSED = {
     "hopper": Fused(hopper_attend, "gpu", 0),
     "cudnn": Fused(cudnn_attend, "gpu", 0),
@@ -68,9 +68,12 @@ def operations_for(target: Target) -> Operations:
 
 
 def for_inference(module: Any, target: Target, length: int = 0) -> Any:
-    """A copy of a module with the target's operations. Given the `length` of its rows, its attention may be fused."""
+    """A copy of a module with the target's operations. Given the `length` of its rows, its attention may be fused.
+
+    Not in float32, since a fused kernel may round the operands of its products.
+    """
     operations = operations_for(target)
-    if length and getattr(module, "attend", None) is attend:
+    if length and getattr(module, "attend", None) is attend and jnp.dtype(module.dtype) != jnp.float32:
         name, _ = _first_usable(target, module.config, module.dtype, length)
         if name:
             operations = replace(operations, attend=FUSED[name].attend)
@@ -96,7 +99,7 @@ def for_training(asked: str, target: Target, config: TransformerConfig, dtype: A
     if name in FUSED:
         operations = replace(operations, attend=FUSED[name].attend)
 
-    if name in FUSED and _suits_hopper_norm(target, config, dtype):
+    if name == "hopper" and _suits_hopper_norm(target, config, dtype):
         from tfm.kernels.hopper_norm import hopper_add_and_norm  # slow to import
 
         if target.present and (fault := _failure(norm_mismatch, hopper_add_and_norm, config.width, config.dropout)):

@@ -5,10 +5,12 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from tfm.layers.linear import einsum
+
 
 def tabled_responses(characters: Array, table: Array, kernel: Array) -> Array:
     """There are so few characters that a filter's response to each, at each of its offsets, is a small table."""
-    responses = list(enumerate(table @ kernel))
+    responses = list(enumerate(einsum("cw,swf->scf", table, kernel)))
     starts = characters.shape[-1] - len(kernel) + 1
     everywhere: Any = sum(response[characters[..., n : n + starts]] for n, response in responses)
     best = everywhere.argmax(axis=-2)

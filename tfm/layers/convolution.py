@@ -5,6 +5,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from tfm.layers.linear import einsum
+
 HighestResponses = Callable[[Array, Array, Array], Array]
 
 
@@ -17,4 +19,4 @@ def highest_responses(
     vectors = table[characters]
     starts = characters.shape[-1] - len(kernel) + 1
     windows = jnp.stack([vectors[..., n : n + starts, :] for n in range(len(kernel))], axis=-2)
-    return jnp.einsum("...psw,swf->...pf", windows, kernel).max(axis=-2)
+    return einsum("...psw,swf->...pf", windows, kernel).max(axis=-2)

@@ -27,10 +27,12 @@ PEAK_TFLOPS = {
 
 
 def default_precision(training: bool, target: Target | None = None) -> Precision:
-    """bfloat16 where the hardware multiplies in it. Inference on a CPU gains too little to give up float32."""
+    """Training takes bfloat16 where the hardware multiplies in it. Inference never does: it would move the outputs."""
+    if not training:
+        return "float32"
     target = target or Target.here()
     if target.platform == "cpu":
-        native = training and "avx512_bf16" in cpu_features()
+        native = "avx512_bf16" in cpu_features()
     else:
         native = target.platform == "tpu" or target.generation >= 8
     return "bfloat16" if native else "float32"

@@ -1,0 +1,59 @@
+"""What an accelerator is given by default, read from programs that a CPU lowers for it."""
+
+import dataclasses
+import re
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+
+import tfm
+from tests.toy import SMALL, random_encoder
+from tfm.kernels import choice
+from tfm.layers.operations import PLAIN
+from tfm.models.elmo import Elmo, ElmoConfig
+from tfm.runtime.hardware import default_precision
+from tfm.runtime.target import Target
+
+H100 = Target("gpu", "NVIDIA H100", (SimpleNamespace(compute_capability="9.0"),), present=False)
+TPU = Target("tpu", "TPU v5", (SimpleNamespace(),), present=False)
+TOKENS = tfm.Tokens.pad([[1, 2, 3]])
+MODELS = {
+    "gpt": (tfm.Gpt(tfm.GptConfig(**SMALL)), [TOKENS]),
+    "bert": (tfm.Bert(tfm.BertConfig(**SMALL)), [TOKENS]),
+    "translator": (tfm.Seq2Seq(tfm.Seq2SeqConfig(**SMALL)), [TOKENS, TOKENS]),
+    "elmo": (Elmo(ElmoConfig(width=8, cells=8, filters=8, layers=1)), [TOKENS._replace(ids=np.ones((1, 3, 6), int))]),
+}
+
+
+@pytest.mark.parametrize("target", [H100, TPU])
+def test_an_accelerator_trains_in_bfloat16_and_loads_a_model_in_float32(tmp_path, monkeypatch, target):
+    random_encoder(tmp_path).save(tmp_path / "model")
+    monkeypatch.setattr(Target, "here", lambda: target)
+    assert (default_precision(training=True), tfm.load(tmp_path / "model").module.dtype) == ("bfloat16", "float32")
+
+
+@pytest.mark.parametrize(("kind", "plain"), [*((kind, False) for kind in MODELS), ("elmo", True)])
+def test_a_gpu_rounds_no_product_of_a_model_in_float32(kind, plain):
+    module, inputs = MODELS[kind]
+    module = module.clone(operations=PLAIN) if plain else choice.for_inference(module, H100, 512)
+    params = jax.eval_shape(module.init, jax.random.key(0), *inputs)
+    program = jax.jit(module.apply).trace(params, *inputs).lower(lowering_platforms=("cuda",)).as_text()
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", program)
+    assert products
+    assert [product for product in products if "[HIGHEST, HIGHEST]" not in product] == []
+
+
+@pytest.mark.parametrize(("dtype", "fused"), [("float32", False), ("bfloat16", True)])
+def test_inference_on_a_tpu_takes_splash_only_in_bfloat16(dtype, fused):
+    module = choice.for_inference(MODELS["gpt"][0].clone(dtype=dtype), TPU, 512)
+    assert (module.operations.attend is choice.FUSED["splash"].attend) == fused
+
+
+@pytest.mark.parametrize(("asked", "ours"), [("auto", False), ("cudnn", False), ("hopper", True)])
+def test_bert_base_on_an_h100_takes_our_kernels_only_when_asked(asked, ours):
+    chosen = choice.for_training(asked, H100, tfm.BertConfig.preset("base"), "bfloat16", 512)
+    expected = dataclasses.replace(choice.GPU, attend=choice.FUSED["hopper" if ours else "cudnn"].attend)
+    assert dataclasses.replace(chosen.operations, add_and_norm=choice.GPU.add_and_norm) == expected
+    assert (chosen.operations.add_and_norm.__name__ == "hopper_add_and_norm") == ours
