@@ -76,6 +76,12 @@ def refuse_unknown_names(names: Iterable[str], known: Collection[str], complaint
             raise UserError(f"{complaint} {name}" + (f"; did you mean {close[0]}?" if close else ""))
 
 
+def refuse_later_fields(stored: Iterable[str], known: Collection[str], where: object) -> None:
+    """Of a file that tfm wrote. Without such a field, the model or the run would be another."""
+    if unknown := [name for name in stored if name not in known]:
+        raise UserError(f"{where} has {', '.join(unknown)}, which this tfm does not know; upgrade tfm to open it")
+
+
 def without_none(hint: Any) -> Any:
     """X, given X or X | None."""
     return typing.get_args(hint)[0] if typing.get_origin(hint) in (types.UnionType, typing.Union) else hint

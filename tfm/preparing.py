@@ -51,6 +51,9 @@ def prepare_finetuning(
     from tfm.tasks.finetune.runs import prepare  # slow to import
 
     start = load_backbone(_opened(model, request))
+    basis = request.repeated.settings if request.repeated else request.run.earlier_settings()
+    if basis and columns.ignored is None:
+        columns = columns._replace(ignored=basis.get("facts", {}).get("ignored"))
     request = request._replace(data={"train": train, "valid": valid, **columns.flags()})
     family = family_of(start._backbone)
     return prepare(kind, family.task, family.finetuning, train, valid, columns, request._replace(start=start))

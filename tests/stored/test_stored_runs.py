@@ -13,6 +13,9 @@ from tests.toy import assert_close, assert_same, records, toy_documents, toy_pai
 OPTIONS = {"width": 8, "layers": 1, "heads": 2, "ffn_width": 8, "vocab_size": 310, "max_length": 32}
 OPTIONS |= {"batch_tokens": 384, "dtype": "float32", "valid_size": 20}
 FORERUNNERS = ["gpt", "elmo", "word2vec", "glove"]
+KINDS = ["translator", "bert", *FORERUNNERS, "classify", "tag"]
+RELEASED = [*((release, kind) for release in ("86d2d36", "8c0901f") for kind in KINDS), ("8c0901f", "embed")]
+IN_CI = ("classify", "glove")  # `test_stored_runs_resume` has a translator and a BERT of each format
 
 
 def unpacked(name, folder):
@@ -25,6 +28,17 @@ def unpacked(name, folder):
 def stored(tmp_path, request):
     """The BERT of format 2 was saved by two processes, under --fsdp."""
     return unpacked(request.param, tmp_path)
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    """Enters a release's runs of two steps, and gives a run's command. Their text is wrapped, and has repeats."""
+
+    def enter(release, kind):
+        monkeypatch.chdir(unpacked(f"made-by-{release}", tmp_path))
+        return [*json.loads(Path("commands.json").read_text())[kind].split(), "--out", kind]
+
+    return enter
 
 
 def test_stored_runs_give_the_outputs_that_they_gave(stored):
@@ -41,6 +55,23 @@ def test_stored_runs_resume(stored, capsys):
     tfm.pretrain("bert", write_documents(stored / "t.txt", toy_documents(60)), out=stored / "bert", steps=6, **OPTIONS)
     assert capsys.readouterr().err.count("resumed from step 4") == 2
     assert [records(stored / run)[-1]["step"] for run in ("translator", "bert")] == [6, 6]
+
+
+@pytest.mark.parametrize(("release", "kind"), RELEASED)
+def test_a_releases_run_opens_and_its_command_finds_the_same_data_and_settings(command, released, release, kind):
+    status, _, said = command(*released(release, kind))
+    assert (status, said.splitlines()[-1]) == (0, f"{kind} is already finished, at step 2; a larger budget extends it")
+    assert tfm.load(kind).folder.name == kind
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("release", "kind"), [run if run[1] in IN_CI else pytest.param(*run, marks=pytest.mark.slowest) for run in RELEASED]
+)
+def test_a_releases_run_resumes(command, released, release, kind):
+    status, _, said = command(*released(release, kind), "--steps", 4)
+    assert (status, "resumed from step 2" in said, "finished at step 4" in said) == (0, True, True), said
+    assert tfm.load(kind, checkpoint=4).folder.name == kind
 
 
 @pytest.mark.parametrize("archive", ["format-1-finetuned", "format-2"])

@@ -1,5 +1,6 @@
 """Runs at gs:// paths, on a stand-in for the bucket that lives in this process and uses no network."""
 
+import threading
 import time
 
 import fsspec
@@ -10,9 +11,10 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import tfm
 from tests.toy import QUICK, assert_same, random_encoder, toy_pairs
+from tests.training.test_resuming import fit
 from tfm.runtime.paths import as_path, files_in
 from tfm.training import locks
-from tfm.training.reporting import read_metrics
+from tfm.training.records import read_metrics
 
 
 class Bucket(MemoryFileSystem):
@@ -81,3 +83,27 @@ def test_a_living_run_holds_its_folder_and_a_dead_one_does_not(tmp_path, monkeyp
         locks.exclusive(folder),
     ):
         pass
+
+
+@pytest.mark.parametrize("other_has_ended", [False, True])
+def test_a_run_whose_lock_was_taken_stops_and_writes_no_more(monkeypatch, other_has_ended):
+    out, opened, left = as_path("gs://bucket/run"), Bucket._open, []
+
+    def unless_cut_off(self, *arguments, **options):
+        if threading.current_thread() is not threading.main_thread():
+            raise RuntimeError("no route to the bucket")
+        return opened(self, *arguments, **options)
+
+    def take_over(metrics):
+        if metrics["step"] == 2:
+            with monkeypatch.context() as patch:
+                patch.setattr(Bucket, "_open", unless_cut_off)
+                assert locks.Lease(out / locks.LOCK).take()
+            if other_has_ended:
+                (out / locks.LOCK).unlink()
+            left.append({name: file.getvalue() for name, file in Bucket.store.items()})
+            time.sleep(4 * locks.HEARTBEAT_SECONDS)
+
+    with pytest.raises(tfm.UserError, match="another run has taken gs://bucket/run"):
+        fit(out, steps=9, callbacks=[take_over])
+    assert [{name: file.getvalue() for name, file in Bucket.store.items()}] == left

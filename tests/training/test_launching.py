@@ -14,6 +14,7 @@ SIGNALLED = """
 import filelock, signal, sys
 from tfm.training.signals import deferred_signals, unwinding_on_sigterm
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 with unwinding_on_sigterm(), filelock.SoftFileLock(sys.argv[1]), deferred_signals():
     for _ in range(2):
         signal.raise_signal(int(sys.argv[2]))

@@ -1,15 +1,20 @@
 import errno
 import json
 import math
+import os
+import re
 import shutil
 import signal
+import sys
 
 import jax
 import orbax.checkpoint as ocp
 import pytest
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.record_writer import masked_crc32c
 
 import tfm
-from tests.toy import QUICK, assert_same, records, toy_pairs
+from tests.toy import QUICK, SMALL, assert_same, flags, records, toy_documents, toy_pairs, write_documents
 from tests.training.processes import finish, start
 from tfm.data.datasets.batches import evaluation_batches
 from tfm.tasks.request import Request
@@ -125,8 +130,21 @@ def test_the_latest_and_the_best_checkpoints_are_kept(tmp_path, monkeypatch, unb
 
 def test_a_run_folder_holds_its_reports(unbroken):
     assert (unbroken.folder / "curves.png").read_bytes().startswith(b"\x89PNG")
-    assert b"valid_bleu" in next((unbroken.folder / "tensorboard").iterdir()).read_bytes()
     assert set(records(unbroken.folder)[-1]) == {"step", "valid_loss", "valid_bleu", "valid_chrf"}
+
+
+def test_tensorboards_file_holds_the_metrics(unbroken):
+    (path,), events = (unbroken.folder / "tensorboard").iterdir(), []
+    with path.open("rb") as file:
+        while length := file.read(8):
+            assert int.from_bytes(file.read(4), "little") == masked_crc32c(length)
+            data = file.read(int.from_bytes(length, "little"))
+            assert int.from_bytes(file.read(4), "little") == masked_crc32c(data)
+            events.append(Event.FromString(data))
+    version, restart, *lines = events
+    assert (version.file_version, restart.step, restart.session_log.status) == ("brain.Event:2", 1, SessionLog.START)
+    found = [{"step": x.step} | {value.tag: value.simple_value for value in x.summary.value} for x in lines]
+    assert found == [pytest.approx(record) for record in records(unbroken.folder)]
 
 
 @pytest.mark.parametrize(
@@ -181,13 +199,33 @@ def test_the_counted_flops_are_those_of_the_compiled_products(tmp_path):
     assert 2 * job.task.row_flops == pytest.approx(3 * forward, rel=0.03)
 
 
-@pytest.mark.slow
-def test_grain_is_imported_before_the_reporter_imports_in_its_thread(tmp_path):
-    program = f"""
-import sys, tfm
-from tfm.training import loop
-loop.Reporter = lambda *_: sys.exit(f"grain is imported: {{'grain' in sys.modules}}")
-tfm.train(pairs={PAIRS!r}, out={str(tmp_path)!r}, **{OPTIONS!r})
+WATCHED = """
+import sys, threading
+from tfm.cli.main import main
+
+class Watcher:
+    def find_spec(name, *_):
+        if threading.current_thread() is not threading.main_thread():
+            print("a thread imports", name)
+
+sys.meta_path.insert(0, Watcher)
+sys.exit(main(sys.argv[1:]))
 """
-    (output,) = finish(start(["-c", program], devices=1), status=1)
-    assert output.endswith("grain is imported: True\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["translator", "bert"])
+def test_with_xlas_optimisations_a_run_learns_and_imports_neither_pytorch_nor_on_a_thread(tmp_path, kind):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/torch.py").write_text("print('PyTorch is imported')\nraise RuntimeError")
+    (tmp_path / "a.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in PAIRS), encoding="utf-8")
+    text = write_documents(tmp_path / "text", toy_documents(200))
+    data = ["train", "--pairs", tmp_path / "a.tsv"] if kind == "translator" else ["pretrain", "bert", "--text", text]
+    options = flags(SMALL | {"steps": 150, "learning_rate": 0.01, "batch_tokens": 384, "log_every": 10})
+    path = os.pathsep.join([str(tmp_path / "site"), *sys.path])
+    (said,) = finish(
+        start(["-c", WATCHED, *data, *options, "--out", tmp_path / "run"], 2, PYTHONPATH=path, XLA_FLAGS="")
+    )
+    assert not re.findall("a thread imports.*|PyTorch is imported", said)
+    (_, first), *_, (_, last) = losses(tmp_path / "run")
+    assert last < 0.6 * first

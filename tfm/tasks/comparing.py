@@ -8,7 +8,8 @@ from typing import Any
 
 from tfm.runtime.paths import PathLike
 from tfm.training.config import TrainingConfig
-from tfm.training.reporting import METRICS, format_score, read_metrics
+from tfm.training.records import METRICS, read_metrics
+from tfm.training.reporting import format_score
 from tfm.training.run import Run, Settings
 
 Table = dict[str, list[str]]
@@ -67,7 +68,7 @@ def _shown(value: Any) -> str:
 
 
 def _scores(run: Run) -> dict[str, str]:
-    progress, records = run.checkpoints.progress(), read_metrics(run.folder / METRICS)
+    progress, records = run.progress(), read_metrics(run.folder / METRICS)
     scores = {"steps done": str(progress.step), "best step": _shown(progress.best_step)}
     for record in records:
         if record["step"] == progress.best_step:

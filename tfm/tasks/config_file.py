@@ -24,7 +24,7 @@ RIVALS = (
 SWITCHES = ("prepare_only", "dry_run", "classic")
 TEXT_FLAGS = ("out", "cache", "preset", "init", "model", "tokenizer", "tfds", "on")
 SECTIONS = ("format_version", "task", "preset", "model", "training", "options", "parts", "hooks", "weights", "inputs")
-DERIVED_SECTIONS = ("origin", "limits", "languages", "backbone", "facts", "changed_at")
+DERIVED_SECTIONS = ("origin", "limits", "languages", "backbone", "facts", "changed_at", "digests", "diverged")
 
 
 def with_config(path: PathLike, task: str, given: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:

@@ -11,9 +11,11 @@ from tfm.runtime.console import say, warn
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import device_memory
 from tfm.runtime.paths import Path
+from tfm.tasks.resuming import resume
 from tfm.tasks.setup import Setup
-from tfm.training.budget import Budget, total_steps
+from tfm.training.budget import total_steps
 from tfm.training.config import TrainingConfig
+from tfm.training.locks import Lock
 from tfm.training.loop import Trainer
 from tfm.training.own_parts import require_optimizer
 from tfm.training.planning import Plan, first_plan, fitting_plan
@@ -63,15 +65,14 @@ class Job(Generic[AnyTask]):
         steps = total_steps(self.training, self.steps_per_epoch)
         return {"steps": steps, "attention": self.setup.attention} | plan.summary()
 
-    def fit(self, started: float) -> None:
+    def fit(self, started: float, lock: Lock) -> None:
         setup, run = self.setup, self.setup.run
         self._record_optimizer()
-        progress = run.checkpoints.progress()
-        if progress.is_out_of(self.training.patience):
-            say(f"{run.folder} is already finished, at step {progress.step}; a larger --patience extends it")
-            return
-        if progress.step >= Budget(self.training, self.steps_per_epoch, progress, started).total:
-            say(f"{run.folder} is already finished, at step {progress.step}; a larger budget extends it")
+        if setup.part_digests:
+            self.settings["digests"] = setup.part_digests
+        cluster.together(lock.require)
+        progress = resume(setup, self.task, self.settings, started)
+        if progress is None:
             return
         say("compiling the step")
         first, make_state = self._first_plan(), None
@@ -83,12 +84,13 @@ class Job(Generic[AnyTask]):
 
         def begin() -> None:
             if cluster.is_leader():
+                lock.require()
                 run.write_settings(self.settings)
                 if not setup.earlier:
                     self.save_files(run.folder)
 
         cluster.together(begin)
-        trainer = Trainer(plan.stepper, run, started, self.mixture, setup.request.hooks)
+        trainer = Trainer(plan.stepper, run, lock, progress, started, self.mixture, setup.request.hooks)
         trainer.fit(make_state, *setup.notes, plan.describe(setup.training))
 
     def _record_optimizer(self) -> None:

@@ -34,12 +34,13 @@ def launch(prepare: Callable[[Request], Job], request: Request, started: float, 
 
     with unwinding_on_sigterm(), console.muted(not cluster.is_leader()), contextlib.ExitStack() as held:
 
-        def claim() -> None:
-            if cluster.is_leader():
-                run.require_usable(request.cache)
-                held.enter_context(locks.exclusive(run.folder))
+        def claim() -> locks.Lock:
+            if not cluster.is_leader():
+                return locks.Lock()
+            run.require_usable(request.cache)
+            return held.enter_context(locks.exclusive(run.folder))
 
-        cluster.together(claim)
+        lock = cluster.together(claim)
         locks.require_shared(run.folder)
         run.checkpoints.set_aside_damaged()
         job = locks.leader_first(run.folder, lambda: prepare(request))
@@ -49,7 +50,7 @@ def launch(prepare: Callable[[Request], Job], request: Request, started: float, 
         if prepare_only:
             console.say(f"the data is ready in {request.cache or run.cache}")
         else:
-            job.fit(started)
+            job.fit(started, lock)
     return Run(run.folder)
 
 

@@ -41,6 +41,11 @@ def origin_of(request: Request, earlier: Settings | None) -> dict[str, Any]:
     if earlier and (first := earlier.get("origin")):
         origin["start"] = origin["start"] or first["start"]
         origin["fixed_vocabulary"] = first["fixed_vocabulary"]
+        if origin["files"] and _contents(origin) == _contents(first):  # the flags that read them then still do
+            reading = {name: value for name, value in first["data"].items() if name not in FILE_FLAGS}
+            origin["data"] = reading | {
+                name: x for name, x in origin["data"].items() if name in (*paths, "ignore_label")
+            }
         if "tokenizer" in first["data"] and request.tokenizer is None:
             origin["data"]["tokenizer"] = first["data"]["tokenizer"]
             origin["files"]["tokenizer"] = first["files"]["tokenizer"]
@@ -76,6 +81,10 @@ def _require_unchanged(repeated: Repeated, origin: Mapping[str, Any]) -> None:
                 )
     if others := [f"{name} {old}" for name, old in first["versions"].items() if origin["versions"].get(name) != old]:
         warn(f"{repeated.path} ran with {', '.join(others)}, so this run may differ from it")
+
+
+def _contents(origin: Mapping[str, Any]) -> dict[str, list[str]]:
+    return {name: list(found.values()) for name, found in origin["files"].items() if name != "tokenizer"}
 
 
 def _paths(given: Any) -> list[str] | None:

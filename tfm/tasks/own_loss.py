@@ -14,10 +14,11 @@ from tfm.config import Config, option
 from tfm.data.datasets.batches import evaluation_batches
 from tfm.data.datasets.own_examples import OwnBatch, OwnRows
 from tfm.errors import UserError
-from tfm.runtime.console import listed, warn
+from tfm.runtime.console import listed
 from tfm.runtime.devices import Params, parameter_path
 from tfm.tasks.jobs import Job
 from tfm.tasks.request import Preset, Request
+from tfm.tasks.resuming import FIRST_PARAMETERS
 from tfm.tasks.setup import Setup
 from tfm.training.config import TrainingConfig
 from tfm.training.digests import digest_params, digest_program, is_key
@@ -140,9 +141,7 @@ def prepare(loss: Loss, params: Params, examples: Any, valid: Any, request: Requ
         setup.notes.append(f"only floats are trained, which leaves out {listed(integers, 6)}")
     setup.training = setup.training.updated({"batch_tokens": setup.options.batch_size})
     settings = setup.settings(None, rows.digest(), valid_rows.digest() if valid_rows else "")
-    settings["digests"] = {"loss": loss_digest, "first parameters": digest_params(task.params)}
-    if setup.earlier:
-        _warn_of_changes(setup.run.folder, setup.earlier["digests"], settings["digests"])
+    settings["digests"] = {"loss": loss_digest, FIRST_PARAMETERS: digest_params(task.params)}
     return Job(setup, task, settings, task.params, lambda folder: None)
 
 
@@ -155,9 +154,3 @@ def as_arrays(params: Params) -> Params:
         return np.asarray(x, jax.dtypes.canonicalize_dtype(np.asarray(x).dtype))
 
     return jax.tree.map_with_path(as_array, params)
-
-
-def _warn_of_changes(folder: Any, old: Mapping[str, str], new: dict[str, str]) -> None:
-    if changed := [name for name in new if old[name] != new[name]]:
-        warn(f"{folder} goes on from its checkpoint, though this call differs in its {' and its '.join(changed)}")
-    new["first parameters"] = old["first parameters"]

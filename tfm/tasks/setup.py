@@ -2,7 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, Generic
+
+import jax
+import jax.numpy as jnp
 
 from tfm.data.datasets.mixture import Mixture, as_weights
 from tfm.data.datasets.store import cached
@@ -11,6 +15,7 @@ from tfm.errors import UserError
 from tfm.inference.parameters import completed, describe_paths
 from tfm.kernels.choice import for_training, operations_for
 from tfm.layers.config import TransformerConfig
+from tfm.layers.stack import Stack
 from tfm.models.heads import HEAD
 from tfm.runtime.console import warn
 from tfm.runtime.devices import Params
@@ -20,8 +25,8 @@ from tfm.runtime.target import Target
 from tfm.tasks.configs import merged_configs, refuse_unknown_fields, stored_configs
 from tfm.tasks.origin import origin_of, require_repeated
 from tfm.tasks.request import AnyConfig, Options, Preset, Repeated, Request
-from tfm.training.config import SHAPE_UPDATES
-from tfm.training.digests import digest_params
+from tfm.tokens import Tokens
+from tfm.training.digests import digest_params, digest_program
 from tfm.training.own_parts import name_of, name_overrides, require_overrides
 from tfm.training.run import Settings
 from tfm.training.trainable import is_chosen
@@ -50,6 +55,7 @@ class Setup(Generic[AnyConfig, Options]):
         self.cache = as_path(request.cache or self.run.cache)
         self.notes: list[str] = []  # for the first lines of the run
         self.attention: str | None = None  # the kernel, once it is chosen
+        self.part_digests: dict[str, str] = {}  # of a user's `attend` and `block`, once the rows' length is known
         self.earlier = self.run.earlier_settings()
         if self.earlier:
             self.run.require_task(task)
@@ -71,7 +77,7 @@ class Setup(Generic[AnyConfig, Options]):
         if request.repeated:
             refuse_unknown_fields(request.repeated, presets[self.preset])
         stored = stored_configs(basis, presets[self.preset]) if basis and basis["preset"] == self.preset else None
-        self._resumed = self.earlier and stored_configs(self.earlier, presets[self.preset])
+        self.resumed = stored_configs(self.earlier, presets[self.preset]) if self.earlier else None
         self.model, self.training, self.options = merged_configs(
             request, presets[self.preset], stored, self.target, continues
         )
@@ -145,8 +151,8 @@ class Setup(Generic[AnyConfig, Options]):
             },
             "origin": self.origin,
         }
-        if self.earlier and self._resumed:
-            self._require_resumable(self.earlier, self._resumed, settings)
+        if self.earlier and self.resumed:
+            self._require_resumable(self.earlier, self.resumed, settings)
         if self.request.repeated:
             require_repeated(self.request.repeated, settings)
         return settings
@@ -158,9 +164,6 @@ class Setup(Generic[AnyConfig, Options]):
             whole["model"]["vocab_size"] = earlier["model"]["vocab_size"]
             whole["options"]["vocab_size"] = earlier["options"]["vocab_size"]
         self.run.require_same(earlier | whole, settings)
-        settings["changed_at"] = earlier.get("changed_at", [])
-        if any(whole["training"][name] != settings["training"][name] for name in SHAPE_UPDATES):
-            settings["changed_at"] = [*settings["changed_at"], self.run.checkpoints.progress().step]
 
     def _require_hooks(self) -> None:
         """A function that a run had is not replaced by a stock one unless a flag says so."""
@@ -188,6 +191,7 @@ class Setup(Generic[AnyConfig, Options]):
             raise UserError("--attention picks a stock kernel, and this run has its own attend; leave it out")
         asked = "own" if "attend" in overrides else training.attention
         choice = for_training(asked, self.target, self.model, training.dtype, length)
+        self.part_digests = {kind: _digest_part(self.model, length, {kind: part}) for kind, part in overrides.items()}
         self.attention = choice.attention
         self.notes += choice.notes
         return {
@@ -197,3 +201,16 @@ class Setup(Generic[AnyConfig, Options]):
             "operations": choice.operations,
             **overrides,
         }
+
+
+def _digest_part(config: TransformerConfig, length: int, override: Mapping[str, Any]) -> str:
+    """Of what a plain stack computes in training with a user's `attend` or `block`. Two of them may share a name."""
+
+    def run(stack: Stack, tokens: Tokens) -> Any:
+        states = jnp.zeros((1, length, config.width))
+        memory = stack.memory(states, tokens.segment_ids) if hasattr(config, "decoder_layers") else None
+        return stack(states, tokens, jnp.zeros(1, jnp.uint32), memory)
+
+    stack = Stack(config, depth=1, **override)
+    trained = partial(stack.init_with_output, method=run)
+    return digest_program(trained, jax.random.key(0), Tokens.pad([[1] * length]))

@@ -10,15 +10,19 @@ from typing import Any
 
 import jax
 
+from tfm.config import refuse_later_fields
 from tfm.errors import UserError, first_line
 from tfm.runtime import cluster
 from tfm.runtime.console import warn
 from tfm.runtime.paths import Path, copy_files, is_remote
 from tfm.training import orbax_layout
 from tfm.training.checksums import Damaged
+from tfm.training.config import TrainingConfig
 from tfm.training.orbax_layout import Region
+from tfm.training.records import Record, total_loss
 
-DAMAGED = ".damaged"
+DAMAGED, DIVERGED = ".damaged", ".diverged"
+SHARES_A_DOUBLING = 8  # of the step. So many of a user's schedule are kept
 
 
 @dataclasses.dataclass
@@ -30,14 +34,31 @@ class Progress:
     best_step: int | None = None
     best_score: float | None = None
     since_better: int = 0  # validations since the score last got better
+    best_loss: float | None = None  # of the best step's validation
+    first_loss: float | None = None  # of the first step
+    shares: list[tuple[int, int, float]] = dataclasses.field(default_factory=list)  # as `Hooks.gives` takes them
 
-    def note_score(self, score: float, lower_is_better: bool) -> bool:
-        """Whether this step is now the best. Of equal scores the later is, though it is no better."""
-        gain = math.inf if self.best_score is None else (score - self.best_score) * (-1 if lower_is_better else 1)
+    @property
+    def sound_step(self) -> int:
+        """The best, or else 0: a run may be ruined before its first validation, which then counts as the best."""
+        if self.best_step is None or self.best_loss is None or self.first_loss is None:
+            return self.best_step or 0
+        return self.best_step if self.best_loss <= self.first_loss + abs(self.first_loss) else 0
+
+    def note_scores(self, metrics: Record, config: TrainingConfig) -> bool:
+        """Whether this step is now the best. Of equal scores the one at the lower loss is, and then the later."""
+        score, loss, sign = metrics[config.best_name], total_loss(metrics), -1 if config.lower_is_better else 1
+        gain = math.inf if self.best_score is None else sign * (score - self.best_score)
         self.since_better = 0 if gain > 0 else self.since_better + 1
-        if gain >= 0:
-            self.best_step, self.best_score = self.step, score
-        return gain >= 0
+        is_best = gain > 0 or (gain == 0 and (self.best_loss is None or loss <= self.best_loss))
+        if is_best:
+            self.best_step, self.best_score, self.best_loss = self.step, score, loss
+        return is_best
+
+    def note_share(self, total: int, share: float) -> None:
+        """Keeps what a user's schedule gave at each of the first steps, and at ever fewer of the later ones."""
+        if not self.shares or self.step >= self.shares[-1][0] * 2 ** (1 / SHARES_A_DOUBLING):
+            self.shares = [*self.shares, (self.step, total, share)]
 
     def is_out_of(self, patience: int | None) -> bool:
         return patience is not None and self.since_better >= patience
@@ -53,8 +74,12 @@ class Checkpoints:
         return sorted(int(path.name) for path in self._entries() if orbax_layout.is_whole(path))
 
     def progress(self) -> Progress:
-        steps = self.steps()
-        return Progress(**orbax_layout.read_metadata(self._path(steps[-1]))) if steps else Progress()
+        """That of the latest."""
+        if not (steps := self.steps()):
+            return Progress()
+        stored = orbax_layout.read_metadata(self._path(steps[-1]))
+        refuse_later_fields(stored, vars(Progress()), self._path(steps[-1]))
+        return Progress(**stored)
 
     def verify(self, step: int) -> None:
         orbax_layout.verify(self._path(step))
@@ -71,13 +96,21 @@ class Checkpoints:
             raise UserError(f"{faults[0][1]}, and no other checkpoint is whole; restore it from a copy, or start anew")
         for step, fault in faults:
             warn(f"{fault}, so it is set aside as {step}{DAMAGED} and the run goes on from the checkpoint before it")
-            cluster.together(partial(self._set_aside, step) if cluster.is_leader() else lambda: None)
+            cluster.together(partial(self._set_aside, step, DAMAGED))
+
+    def set_aside_after(self, step: int) -> None:
+        """So that a run that has diverged resumes from `step`. All processes call this, before any saves."""
+        for later in reversed(cluster.gather(self.steps())[0]):
+            if later > step:
+                cluster.together(partial(self._set_aside, later, DIVERGED))
+        self.set_aside_damaged()
 
     def save(self, state: Any, progress: Progress) -> None:
         """Starts to write `state`, which is on the host, and returns. The save before it must have been waited for.
 
         With several processes, each gives its `Pieces`, and the first must `tidy` once all have waited.
         """
+        orbax_layout.import_writer()
         writer = ThreadPoolExecutor(1)
         self._saving = writer.submit(self._write, state, dataclasses.replace(progress))
         writer.shutdown(wait=False)
@@ -119,8 +152,10 @@ class Checkpoints:
             return f"{error.path} is damaged ({error.fault})"
         return ""
 
-    def _set_aside(self, step: int) -> None:
-        path, aside = self._path(step), self.folder / f"{step}{DAMAGED}"
+    def _set_aside(self, step: int, suffix: str) -> None:
+        if not cluster.is_leader():
+            return
+        path, aside = self._path(step), self.folder / f"{step}{suffix}"
         aside.rmtree(missing_ok=True)
         if is_remote(path):
             copy_files(path, aside)

@@ -9,9 +9,10 @@ from tfm.config import Config, flag, option
 from tfm.errors import UserError
 
 BUDGETS = ("steps", "epochs", "minutes")
-# What a resumed run may do otherwise than before. With the first few, it is no longer a run that can be repeated.
-SHAPE_UPDATES = (*BUDGETS, "learning_rate", "schedule", "warmup_steps", "decay_fraction", "dtype")
+# What a resumed run may change. With another budget or other updates, it can no longer be repeated.
+SHAPE_UPDATES = ("learning_rate", "schedule", "warmup_steps", "decay_fraction", "dtype")
 MAY_CHANGE = (
+    *BUDGETS,
     *SHAPE_UPDATES,
     *("accumulate", "fsdp", "pmap", "remat", "attention", "workers", "profile"),
     *("log_every", "eval_every", "checkpoint_every", "keep", "patience"),

@@ -23,7 +23,13 @@ def digest_program(function: Callable[..., Any], *shapes: Any) -> str:
     """Of what it computes, with every number that it closes over. Another release of JAX may give another digest."""
     program = jax.make_jaxpr(function)(*shapes)
     text = re.sub(r" at (0x[0-9a-f]+|\S+:\d+)", "", str(program))  # where a function lives is no part of it
-    return short_digest(text + digest_params(program.consts))
+    return short_digest(text + digest_params(_constants(program)))
+
+
+def _constants(program: Any) -> list[Any]:
+    """The arrays that its text leaves out. A function that it calls under `jit` has its own."""
+    inner = [x for equation in program.eqns for x in jax.tree.leaves(equation.params) if hasattr(x, "eqns")]
+    return [*getattr(program, "consts", ()), *(x for called in inner for x in _constants(called))]
 
 
 def is_key(x: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import optax
@@ -30,6 +30,10 @@ class Hooks(NamedTuple):
                 f"schedule gave {share} at step {step} of {total}; it must give a share of the rate, from 0"
             )
         return float(share)
+
+    def gives(self, shares: Iterable[tuple[int, int, float]]) -> bool:
+        """Whether the schedule gives each share for its step and its total, but for another machine's rounding."""
+        return all(math.isclose(self.share_of_rate(step, total), share, rel_tol=1e-5) for step, total, share in shares)
 
     def call_back(self, record: Mapping[str, float]) -> bool:
         """Whether any asks to stop. Each is called all the same."""

@@ -23,13 +23,83 @@ HEARTBEAT_SECONDS = 5.0
 VISIBLE_SECONDS = 20.0
 
 
+class Lock:
+    """On a disk it cannot be lost, and a process that does not lead has none to lose."""
+
+    lost = False
+
+    def require(self) -> None:
+        """Raises unless this command may still write."""
+
+
+class Lease(Lock):
+    """A file in a bucket, which names its owner. Another run takes it if the owner cannot rewrite it for a while."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._owner = path, secrets.token_hex(8)
+
+    def take(self) -> bool:
+        if seen := self._text():
+            for _ in range(3):
+                time.sleep(HEARTBEAT_SECONDS)
+                if self._text() not in (seen, "", None):
+                    return False
+        self._path.write_text(self._owner)
+        time.sleep(HEARTBEAT_SECONDS / 5)  # of two that start together, the later write stands
+        return self._text() == self._owner
+
+    def require(self) -> None:
+        if not self._is_held():
+            raise UserError(
+                f"another run has taken {self._path.parent}, as it may when this one cannot reach the bucket for "
+                f"{3 * HEARTBEAT_SECONDS:g} seconds; let that one go on, or give another --out"
+            )
+
+    @contextlib.contextmanager
+    def kept(self) -> Iterator[None]:
+        released = threading.Event()
+
+        def beat() -> None:
+            while not released.wait(HEARTBEAT_SECONDS):
+                with contextlib.suppress(Exception):  # a client's errors are of any kind, and the next may get through
+                    if self._is_held():
+                        self._path.write_text(f"{self._owner} {time.time()}")
+
+        heart = threading.Thread(target=beat, daemon=True)
+        heart.start()
+        try:
+            yield
+        finally:
+            released.set()
+            heart.join()
+            if self._is_held():
+                self._path.unlink(missing_ok=True)
+
+    def _is_held(self) -> bool:
+        """With no file it is lost too: another run has come and gone. An empty file is being written."""
+        text = self._text()
+        if text is None or text.partition(" ")[0] not in (self._owner, ""):
+            self.lost = True
+        return not self.lost
+
+    def _text(self) -> str | None:
+        """A bucket that does not answer is an error, and not a free lock."""
+        try:
+            return self._path.read_text()
+        except FileNotFoundError:
+            return None
+
+
 @contextlib.contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
+def exclusive(folder: Path) -> Iterator[Lock]:
     """A lock that dies with its process. A folder that was made for it is removed if it got nothing to keep."""
     refusal = UserError(f"another run is using {folder}; wait for it, stop it, or give another --out")
     if is_remote(folder):
-        with _lease(folder / LOCK, refusal):
-            yield
+        lease = Lease(folder / LOCK)
+        if not lease.take():
+            raise refusal
+        with lease.kept():
+            yield lease
         return
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
@@ -39,7 +109,7 @@ def exclusive(folder: Path) -> Iterator[None]:
     except filelock.Timeout:
         raise refusal from None
     try:
-        yield
+        yield Lock()
     finally:
         lock.release()
         if made and all(name.endswith(LOCK) or name.startswith("cache/survey-") for name in files_in(folder)):
@@ -47,34 +117,6 @@ def exclusive(folder: Path) -> Iterator[None]:
             with contextlib.suppress(OSError):  # another run has begun beside this one
                 for parent in made[1:]:
                     os.rmdir(parent)
-
-
-@contextlib.contextmanager
-def _lease(path: Path, refusal: UserError) -> Iterator[None]:
-    if seen := _read(path):
-        for _ in range(3):
-            time.sleep(HEARTBEAT_SECONDS)
-            if _read(path) not in (seen, ""):
-                raise refusal
-    owner, released = secrets.token_hex(8), threading.Event()
-    path.write_text(owner)
-    time.sleep(HEARTBEAT_SECONDS / 5)  # of two that start together, the later write stands
-    if _read(path) != owner:
-        raise refusal
-
-    def beat() -> None:
-        while not released.wait(HEARTBEAT_SECONDS):
-            with contextlib.suppress(OSError):  # the next may get through
-                path.write_text(f"{owner} {time.time()}")
-
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
-    try:
-        yield
-    finally:
-        released.set()
-        heart.join()
-        path.unlink(missing_ok=True)
 
 
 def require_shared(folder: Path) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import NoReturn
 
 import jax
 import numpy as np
@@ -17,11 +18,14 @@ from tfm.runtime.devices import Params
 from tfm.runtime.hardware import peak_flops, peak_memory
 from tfm.runtime.workers import usable_cores
 from tfm.training.budget import Budget
+from tfm.training.checkpoints import Progress
 from tfm.training.description import describe_run
 from tfm.training.hooks import Hooks
+from tfm.training.locks import Lock
 from tfm.training.optimizers import learning_rate
 from tfm.training.profiling import Profiler
-from tfm.training.reporting import Interval, Record, Reporter, Silent, validation_record
+from tfm.training.records import Record, total_loss, validation_record
+from tfm.training.reporting import Interval, Reporter, Silent
 from tfm.training.run import Run
 from tfm.training.sharding import State
 from tfm.training.signals import deferred_signals
@@ -31,16 +35,25 @@ LARGE_BATCH = 16_384  # tokens
 
 
 class Trainer:
-    """Trains the stepper's task in the folder of `run`, from its latest checkpoint if it has one.
+    """Trains the stepper's task in the folder of `run`, from the checkpoint of `progress` if that is past step 0.
 
     `started` is the `time.monotonic()` from which --minutes counts. Every process runs this, and takes the same
     decisions at the same steps; the first alone reports.
     """
 
-    def __init__(self, stepper: Stepper, run: Run, started: float, mixture: Mixture | None, hooks: Hooks) -> None:
-        self.stepper, self.run, self.mixture, self.hooks = stepper, run, mixture, hooks
+    def __init__(
+        self,
+        stepper: Stepper,
+        run: Run,
+        lock: Lock,
+        progress: Progress,
+        started: float,
+        mixture: Mixture | None,
+        hooks: Hooks,
+    ) -> None:
+        self.stepper, self.run, self.lock, self.mixture, self.hooks = stepper, run, lock, mixture, hooks
         self.task, self.config = stepper.task, stepper.config
-        self.progress = run.checkpoints.progress()
+        self.progress = progress
         self.steps_per_epoch = steps_per_epoch(self.task.train, self.config.batch_tokens)
         self.step_tokens = self.task.train.tokens / self.steps_per_epoch
         self.budget = Budget(self.config, self.steps_per_epoch, self.progress, started)
@@ -58,7 +71,7 @@ class Trainer:
 
     def fit(self, make_state: Callable[[], State] | None, *notes: str) -> None:
         """`make_state` is that of a fresh run, and None if the run resumes."""
-        # Grain replaces `__import__` for every thread while it loads, which would break the reporter's imports.
+        # Grain replaces `__import__` for every thread while it loads, so it comes before any of the run's threads.
         import grain  # noqa: F401
 
         describe_run(self.stepper, self.budget.total, notes)
@@ -70,7 +83,11 @@ class Trainer:
             restore = partial(self.run.checkpoints.restore, self.progress.step, layout.shapes, layout.region)
             state = layout.place(cluster.together(restore))
             say(f"resumed from step {self.progress.step}")
-        reporter = Reporter(self.run.folder, self.progress.step, self.task.unit) if cluster.is_leader() else Silent()
+        reporter = (
+            Reporter(self.run.folder, self.progress.step, self.task.unit, self.lock)
+            if cluster.is_leader()
+            else Silent()
+        )
         with deferred_signals() as signals:
             with reporter:
                 try:
@@ -126,11 +143,11 @@ class Trainer:
                 # All processes stop at the same step, and the first one's clock decides the total.
                 own_total = budget.total if cluster.is_leader() else 0
                 stop, failed, total = agreement.exchange(
-                    max(signals, default=0), self.run.checkpoints.failed(), own_total
+                    max(signals, default=0), self.run.checkpoints.failed() or self.lock.lost, own_total
                 )
                 budget.total = max(total, step)
                 if failed:
-                    return  # waiting for the save raises its error
+                    return  # `_finish_saving` raises the error
 
                 log = self.finished or step % config.log_every == 0
                 validate = self.finished or step % config.eval_every == 0
@@ -155,7 +172,9 @@ class Trainer:
 
     def _rate(self, step: int) -> float:
         if self.hooks.schedule:
-            return self.config.learning_rate * self.hooks.share_of_rate(step, self.budget.total)
+            share = self.hooks.share_of_rate(step, self.budget.total)
+            self.progress.note_share(self.budget.total, share)
+            return self.config.learning_rate * share
         return learning_rate(self.config, step, self.budget.total)
 
     def _call_back(self, record: Record) -> None:
@@ -179,6 +198,8 @@ class Trainer:
         for name, sum_and_weight in reported.items():
             self._require_finite(step, sum_and_weight, name)
         interval.add(float(loss), reported)
+        if step == 1:
+            self.progress.first_loss = float(loss)
 
     def _pace(self, steps_per_second: float) -> Record:
         record = {f"{self.task.unit}_per_second": steps_per_second * self.step_tokens}
@@ -192,16 +213,18 @@ class Trainer:
         self._finish_saving()
         layout, alone = self.stepper.layout, jax.process_count() == 1
         saved = layout.to_host(state) if alone else layout.own_pieces(state)
-        cluster.together(lambda: self._require_finite(self.progress.step, saved["params"], "a weight"))
+        if not all(cluster.gather(_is_finite(saved["params"]))):
+            self._diverge(self.progress.step, "a weight")
         if validate and self.task.valid is not None:
             self._validate(final_params(saved) if alone else layout.to_host(final_params(state)), reporter)
         self.progress.seconds = self.budget.seconds(finished=self._used_budget)
-        reporter.publish()
+        cluster.together(reporter.publish)
         self.run.checkpoints.save(saved, self.progress)
         self._saved_step = self.progress.step
 
     def _finish_saving(self) -> None:
         cluster.together(self.run.checkpoints.wait)
+        cluster.together(self.lock.require)
         if jax.process_count() > 1:
             cluster.together(self.run.checkpoints.tidy if cluster.is_leader() else lambda: None)
 
@@ -220,14 +243,31 @@ class Trainer:
         self._require_finite(progress.step, metrics, "the validation loss")
         if self.config.best_name not in metrics:
             raise UserError(f"{self.config.best_name} has no weight in the validation data; give more of it")
-        best = progress.note_score(metrics[self.config.best_name], self.config.lower_is_better)
+        best = progress.note_scores(metrics, self.config)
         if not self.task.keeps_best:
-            progress.best_step = progress.step
+            progress.best_step, progress.best_loss = progress.step, total_loss(metrics)
         reporter.validated(progress.step, metrics, best and self.task.keeps_best)
         self.budget.note_validation(time.monotonic() - started)
         self._call_back(validation_record(progress.step, metrics))
 
     def _require_finite(self, step: int, arrays: object, what: str) -> None:
-        if not all(np.isfinite(np.asarray(array)).all() for array in jax.tree.leaves(arrays)):
-            kept = f"the checkpoint of step {self._saved_step} is kept" if self._saved_step else "nothing was saved"
-            raise UserError(f"{what} is not finite at step {step}; {kept}. Run again with a lower --learning-rate")
+        if not _is_finite(arrays):
+            self._diverge(step, what)
+
+    def _diverge(self, step: int, what: str) -> NoReturn:
+        """`config.json` remembers it for the next command."""
+        remedy = "nothing was saved. Run again with a lower --learning-rate"
+        if self._saved_step:
+            self._finish_saving()
+            if cluster.is_leader():
+                self.run.write_settings(self.run.settings() | {"diverged": True})
+            sound = self.progress.sound_step
+            remedy = (
+                f"the checkpoint of step {self._saved_step} is kept. Run again with a lower --learning-rate, "
+                f"which goes back to {f'step {sound}' if sound else 'the first weights'}"
+            )
+        raise UserError(f"{what} is not finite at step {step}; {remedy}")
+
+
+def _is_finite(arrays: object) -> bool:
+    return all(np.isfinite(np.asarray(array)).all() for array in jax.tree.leaves(arrays))

@@ -8,6 +8,7 @@ reads both, since importing Orbax takes longer than translating.
 import contextlib
 import dataclasses
 import functools
+import importlib
 import json
 import logging
 import math
@@ -54,6 +55,11 @@ def is_whole(path: Path) -> bool:
 
 def is_unfinished(path: Path) -> bool:
     return UNFINISHED in path.name or (path.name.isdecimal() and not is_whole(path))
+
+
+def import_writer() -> None:
+    """For a thread that is to `write`. Two threads that import at once may each find the other's module half made."""
+    importlib.import_module("orbax.checkpoint")
 
 
 def write(path: Path, state: Any, metadata: Metadata) -> None:

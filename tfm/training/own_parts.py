@@ -34,7 +34,7 @@ def require_optimizer(folder: PathLike, earlier: Settings, settings: Settings) -
     if old.get("update") == new.get("update"):
         return
     was, now = (f"optimizer={run['optimizer']}" if "optimizer" in run else "a stock optimizer" for run in (old, new))
-    if was == now and _libraries(earlier) != _libraries(settings):
+    if was == now and not have_same_libraries(earlier, settings, "jax", "optax"):
         warn(f"JAX or Optax has changed since {folder} was trained, so {now} is taken to be the same by its name")
         return
     raise UserError(
@@ -43,5 +43,6 @@ def require_optimizer(folder: PathLike, earlier: Settings, settings: Settings) -
     )
 
 
-def _libraries(settings: Settings) -> list[str]:
-    return [settings["origin"]["versions"][name] for name in ("jax", "optax")]
+def have_same_libraries(earlier: Settings, settings: Settings, *names: str) -> bool:
+    old, new = (run.get("origin", {}).get("versions", {}) for run in (earlier, settings))
+    return all(old.get(name) == new.get(name) for name in names)

@@ -6,35 +6,21 @@ import json
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import rich.console
 import rich.progress
 
-from tfm.errors import UserError
 from tfm.runtime.console import say
 from tfm.runtime.paths import Path, copy_files, is_remote, replacing, scratch_folder, write_whole
 from tfm.training.budget import UNKNOWN
+from tfm.training.events import Events
+from tfm.training.locks import Lock
+from tfm.training.records import METRICS, Record, read_metrics, validation_record
 
-METRICS = "metrics.jsonl"
 SECONDS_BETWEEN_PLOTS = 60
-Record = dict[str, float]
-
-
-def read_metrics(path: Path) -> list[Record]:
-    """Whole lines only: a run that was killed may have left half of one."""
-    try:
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        return [json.loads(line) for line in lines if line]
-    except ValueError:
-        raise UserError(f"{path} is damaged; mend the line that is not JSON, or remove the file") from None
-
-
-def validation_record(step: int, metrics: Record) -> Record:
-    return {"step": step} | {f"valid_{name}": value for name, value in metrics.items()}
 
 
 def format_score(name: str, value: float) -> str:
@@ -70,22 +56,17 @@ class Silent(contextlib.ExitStack):
 
 
 class Reporter(contextlib.ExitStack):
-    """Events and curves are written by a thread, which also imports their slow libraries while the run goes on.
+    """A file in a bucket cannot grow, so for a run there the files are kept on disk, and copied at each checkpoint."""
 
-    A file in a bucket cannot grow, so for a run there the files are kept on disk, and copied at each checkpoint.
-    """
-
-    def __init__(self, folder: Path, step: int, unit: str = "tokens") -> None:
+    def __init__(self, folder: Path, step: int, unit: str, lock: Lock) -> None:
         """Drops what was logged after `step`, since those steps are about to be taken again."""
         super().__init__()
-        self._unit = unit
+        self._unit, self._lock = unit, lock
         self._run, self._folder = folder, self.enter_context(scratch_folder()) if is_remote(folder) else folder
         self._path, self._plotted = self._folder / METRICS, time.monotonic()
         kept = [record for record in read_metrics(folder / METRICS) if record["step"] <= step]
         write_whole(self._path, "".join(json.dumps(record) + "\n" for record in kept))
-        self._thread = self.enter_context(ThreadPoolExecutor(1))
-        self._pending: list[Future[Any]] = []
-        self._events = self._thread.submit(_open_events, self._folder / "tensorboard", step)
+        self._events = Events(self._folder / "tensorboard", step)
         self.callback(self._finish)
         self._terminal = sys.stderr.isatty()
         self._bar = rich.progress.Progress(
@@ -119,40 +100,26 @@ class Reporter(contextlib.ExitStack):
         say(f"validation at step {step}: {scores}{'  (best)' if best else ''}")
         self._keep(validation_record(step, metrics))
         if time.monotonic() - self._plotted > SECONDS_BETWEEN_PLOTS:
-            self._plotted = time.monotonic()
-            self._later(self._plot)
+            self._plot()
 
     def publish(self) -> None:
         if is_remote(self._run):
-            self._thread.submit(copy_files, self._folder, self._run).result()
+            self._lock.require()
+            copy_files(self._folder, self._run)
 
     def _keep(self, record: Record) -> None:
         with self._path.open("a") as file:
             file.write(json.dumps(record) + "\n")
-        self._later(lambda: self._events.result().add(record))
-
-    def _later(self, action: Callable[[], object]) -> None:
-        while self._pending and self._pending[0].done():
-            self._pending.pop(0).result()
-        self._pending.append(self._thread.submit(action))
+        self._events.add(record)
 
     def _plot(self) -> None:
-        from tfm.viz.curves import plot_curves
+        from tfm.viz.curves import plot_curves  # slow to import
 
         if records := read_metrics(self._path):
             with replacing(self._folder / "curves.png") as partial:
                 plot_curves(records).savefig(partial)
+        self._plotted = time.monotonic()
 
     def _finish(self) -> None:
-        self._later(self._plot)
-        self._later(lambda: self._events.result().close())
-        for pending in self._pending:
-            pending.result()
+        self._plot()
         self.publish()
-
-
-def _open_events(folder: Path, step: int) -> Any:
-    import tfm.viz.curves  # noqa: F401
-    from tfm.training.events import Events
-
-    return Events(folder, step)

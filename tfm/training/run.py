@@ -1,5 +1,6 @@
 """A run folder: its `config.json`, whether a command may go on in it, and the weights that it holds."""
 
+import dataclasses
 import os
 from collections.abc import Callable
 from functools import cached_property
@@ -12,9 +13,10 @@ from tfm.data.tokenizers.protocol import AnyTokenizer, Loader
 from tfm.errors import UserError, first_line
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path, write_whole
-from tfm.training.checkpoints import Checkpoints
+from tfm.training.checkpoints import Checkpoints, Progress
 from tfm.training.checksums import Damaged, read_sealed, sealed
-from tfm.training.config import MAY_CHANGE
+from tfm.training.config import MAY_CHANGE, TrainingConfig
+from tfm.training.records import METRICS, read_validations
 
 FORMAT_VERSION = 2  # which added checksums, and checkpoints in parts
 MOST_READS = 100  # of a checkpoint that its run replaces each time
@@ -69,6 +71,20 @@ class Run:
         """Those of the run to resume, or None for a fresh start."""
         return self.settings() if self.checkpoints.steps() else None
 
+    def progress(self) -> Progress:
+        """That of the latest checkpoint. If the best that it knew is gone, the best of those that are left."""
+        progress, steps = self.checkpoints.progress(), self.checkpoints.steps()
+        if progress.best_step is None or progress.best_step in steps:
+            return progress
+        config, left = TrainingConfig(steps=1, best_metric=self.settings()["training"]["best_metric"]), Progress()
+        for step, metrics in read_validations(self.folder / METRICS).items():
+            if step in steps:
+                left.step = step
+                left.note_scores(metrics, config)
+        return dataclasses.replace(
+            progress, best_step=left.best_step, best_score=left.best_score, best_loss=left.best_loss
+        )
+
     def require_same(self, earlier: Settings, settings: Settings) -> None:
         """Refuses to resume with other inputs, which are known by their digests, or with other flags."""
         inputs = [name for name, new in settings["inputs"].items() if earlier["inputs"][name] != new]
@@ -120,7 +136,7 @@ class Run:
         raise UserError(f"{self.folder} replaces its checkpoints faster than they can be read; try when it has stopped")
 
     def _read_params(self, shapes: Params, checkpoint: Checkpoint) -> Params:
-        progress = self.checkpoints.progress()
+        progress = self.progress()
         part = "average" if self.settings()["training"]["average"] else "params"
         step = {"best": progress.best_step or progress.step, "latest": progress.step}.get(str(checkpoint), checkpoint)
         if not isinstance(step, int) or step not in self.checkpoints.steps():
