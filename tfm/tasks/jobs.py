@@ -15,7 +15,6 @@ from tfm.tasks.resuming import resume
 from tfm.tasks.setup import Setup
 from tfm.training.budget import total_steps
 from tfm.training.config import TrainingConfig
-from tfm.training.locks import Lock
 from tfm.training.loop import Trainer
 from tfm.training.own_parts import require_optimizer
 from tfm.training.planning import Plan, first_plan, fitting_plan
@@ -65,8 +64,8 @@ class Job(Generic[AnyTask]):
         steps = total_steps(self.training, self.steps_per_epoch)
         return {"steps": steps, "attention": self.setup.attention} | plan.summary()
 
-    def fit(self, started: float, lock: Lock) -> None:
-        setup, run = self.setup, self.setup.run
+    def fit(self, started: float) -> None:
+        setup, run, lock = self.setup, self.setup.run, self.setup.request.lock
         self._record_optimizer()
         if setup.part_digests:
             self.settings["digests"] = setup.part_digests

@@ -40,7 +40,7 @@ def launch(prepare: Callable[[Request], Job], request: Request, started: float, 
             run.require_usable(request.cache)
             return held.enter_context(locks.exclusive(run.folder))
 
-        lock = cluster.together(claim)
+        request = request._replace(lock=cluster.together(claim))
         locks.require_shared(run.folder)
         run.checkpoints.set_aside_damaged()
         job = locks.leader_first(run.folder, lambda: prepare(request))
@@ -50,7 +50,7 @@ def launch(prepare: Callable[[Request], Job], request: Request, started: float, 
         if prepare_only:
             console.say(f"the data is ready in {request.cache or run.cache}")
         else:
-            job.fit(started, lock)
+            job.fit(started)
     return Run(run.folder)
 
 

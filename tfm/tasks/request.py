@@ -9,6 +9,7 @@ from tfm.runtime.paths import PathLike
 from tfm.runtime.target import Target
 from tfm.training.config import TrainingConfig
 from tfm.training.hooks import Hooks
+from tfm.training.locks import Lock
 from tfm.training.run import Checkpoint, Run, Settings
 
 AnyConfig = TypeVar("AnyConfig", bound=Any)
@@ -46,6 +47,7 @@ class Request(NamedTuple):
     checkpoint: Checkpoint | None = None  # of the model to start from
     hooks: Hooks = Hooks()
     repeated: Repeated | None = None
+    lock: Lock = Lock()  # on `out`
 
     @property
     def run(self) -> Run:
