@@ -12,7 +12,8 @@ require("sklearn", "sklearn", "tfm.sklearn")
 
 from sklearn.base import BaseEstimator, TransformerMixin  # noqa: E402
 
-from tfm.inference.pretrained import Pooling, Pretrained  # noqa: E402
+from tfm.inference.pretrained import Pretrained  # noqa: E402
+from tfm.inference.vectors import Long, Pooling, VectorConfig  # noqa: E402
 from tfm.loading import load_backbone  # noqa: E402
 from tfm.runtime.paths import PathLike  # noqa: E402
 
@@ -29,8 +30,15 @@ class Embedder(TransformerMixin, BaseEstimator):
         layers: Sequence[int] | int = (-1,),
         pooling: Pooling | None = None,
         batch_size: int = 32,
+        normalize: bool | None = None,
+        long: Long | None = None,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        dimensions: int | None = None,
     ) -> None:
         self.model, self.layers, self.pooling, self.batch_size = model, layers, pooling, batch_size
+        self.normalize, self.long, self.dimensions = normalize, long, dimensions
+        self.prompt, self.prompt_name = prompt, prompt_name
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
         """Opens the model, and learns nothing. A pickle of the fitted transformer holds the weights."""
@@ -45,7 +53,8 @@ class Embedder(TransformerMixin, BaseEstimator):
         if texts.ndim != 1:
             raise UserError("Embedder takes one column of texts; give each column its own, in a ColumnTransformer")
         layers = np.atleast_1d(self.layers).tolist()
-        return self.encoder_.embed(texts.tolist(), layers=layers, pooling=self.pooling, batch_size=self.batch_size)
+        options = {name: getattr(self, name) for name in VectorConfig.names()}
+        return self.encoder_.embed(texts.tolist(), layers=layers, **options)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         return np.array([f"embedder{n}" for n in range(self.transform([]).shape[1])], object)

@@ -70,7 +70,7 @@ def test_states_agree_at_any_size_and_with_padding_on_either_side(options, tmp_p
 @pytest.mark.parametrize("name", [*(pytest.param(name, marks=SLOWEST) for name in ENCODERS), "sentences"])
 def test_the_first_output_is_what_embed_gives(name, tmp_path):
     model = tfm.load(FOLDER / name)
-    texts = [model._problem.prepared(text) if name == "sentences" else text for text in TEXTS[:2]]
+    texts = [f"red {text}" if name == "sentences" else text for text in TEXTS[:2]]
     assert_close(served(model, tmp_path / "out")(tokens_of(model, texts))[0], model.embed(TEXTS[:2]), 1e-4)
 
 
@@ -103,6 +103,7 @@ def test_weights_too_large_for_one_file_go_beside_it(tmp_path, monkeypatch):
     model = random_encoder("bert")
     found, _ = served(model, tmp_path / "out")(tokens_of(model, ["oak elm"]))
     assert (tmp_path / "out/model.onnx_data").stat().st_size > 4 * 16 * len(model.tokenizer)
+    assert (tmp_path / "out/model.onnx_data").stat().st_mode == (tmp_path / "out/tokenizer.json").stat().st_mode
     assert_close(found, model.embed(["oak elm"]), 1e-4)
     with pytest.raises(tfm.UserError, match="an export for ONNX Runtime"):
         tfm.load(tmp_path / "out")

@@ -44,7 +44,7 @@ def test_samples_follow_the_seed_and_the_line_and_not_the_batch(gpt, command):
     assert len({*found, *gpt.generate(prompts, seed=2, temperature=2)}) == 8
     _, out, err = command("generate", gpt.folder, "--seed", 1, "--temperature", 2, "--json", stdin="\n".join(prompts))
     assert [json.loads(line)["text"] for line in out.split("\n")[:-1]] == found
-    assert "1 line longer than the 32 tokens" in err
+    assert "is longer than the 32 tokens" in err
 
 
 def test_a_text_goes_on_past_the_models_length(gpt):

@@ -59,7 +59,7 @@ def test_bert_masks_each_token_in_turn_in_a_window_around_it(encoder, capsys):
             logits = forward(encoder.params, tfm.Tokens.pad([[tokenizer.cls_id, *window, tokenizer.sep_id]], 32))
             total += log_softmax(np.float64(logits[0, 1 + index - start]))[id]
         assert found == expected(total, len(ids))
-    assert "1 line longer than the 32 tokens" in capsys.readouterr().err
+    assert "is longer than the 32 tokens" in capsys.readouterr().err
 
 
 def test_gpt_scores_every_token_once_with_half_a_window_or_more_before_it(gpt):

@@ -77,7 +77,7 @@ def test_nearest_words_and_analogies(royals, command):
 def test_a_text_is_the_mean_of_its_known_words(royals, capsys):
     found = royals.embed(["King, of the u.s. !", "duke", "", "man " * 600 + "king " * 200])
     assert_close(found, np.array([[0.5, 0.5, 0.5], [0, 0, 0], [0, 0, 0], [0.25, 1, 0.075]]))
-    assert "1 line with no word that has a vector" in capsys.readouterr().err
+    assert "has no word with a vector, so it gets zeros (1 line in all)" in capsys.readouterr().err
     assert royals.embed_words([["duke", "queen"]])[0].tolist() == [[0, 0, 0], [1, -1, 0]]
 
 

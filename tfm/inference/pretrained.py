@@ -1,21 +1,21 @@
 """What every pretrained model can do: embed texts and words."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Literal, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from tfm.config import as_boolean
 from tfm.data.datasets.windows import Window, WindowBatch, capacity, centred_windows
 from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split, TextColumns
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format, Quoting
 from tfm.data.readers.minimal_pairs import read_minimal_pairs
-from tfm.data.readers.model_input import as_lines
+from tfm.data.readers.model_input import Lines, as_lines, as_texts
+from tfm.data.tokenizers.pipeline import MASK
+from tfm.data.tokenizers.protocol import Encoding
 from tfm.data.tokenizers.words import encode_sentences
 from tfm.errors import UserError
 from tfm.inference.attention import stack_attention
@@ -24,17 +24,16 @@ from tfm.inference.minimal_pairs import judge
 from tfm.inference.model import Model
 from tfm.inference.predictions import require_writable
 from tfm.inference.scoring import Score, score_windows
+from tfm.inference.vectors import Long, Pooling, VectorConfig
 from tfm.kernels.choice import for_inference
 from tfm.layers.config import TransformerConfig
 from tfm.layers.pooling import gather, segment_means
-from tfm.metrics.retrieval import unit_rows
-from tfm.runtime.console import counted, warn
+from tfm.metrics.retrieval import Vectors
+from tfm.runtime.console import warn
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike
 from tfm.runtime.target import Target
 from tfm.viz.attention import Attention
-
-Pooling = Literal["cls", "mean"]
 
 
 class Pretrained(Model):
@@ -47,36 +46,59 @@ class Pretrained(Model):
         layers: Sequence[int] = (-1,),
         pooling: Pooling | None = None,
         batch_size: int = 32,
-        normalize: bool = False,
+        normalize: bool | None = None,
+        long: Long | None = None,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        dimensions: int | None = None,
     ) -> Float[np.ndarray, "lines features"]:
         """A vector for each line, from the given layers end to end. Layer 0 is the embeddings, and -1 the last.
 
-        With no `pooling`, a model of sentence embeddings uses its own, and any other the mean, which counts special
-        tokens such as [CLS] and [SEP]. A line that is too long gets the mean over its windows, by their lengths.
+        By default a model of sentence embeddings does as its modules say, and cuts a line that is too long. Any other
+        takes the mean, which counts special tokens such as [CLS] and [SEP], over all of a line's windows.
         """
-        if pooling not in (None, "cls", "mean"):
-            raise UserError(f"--pooling must be cls or mean, not {pooling!r}")
-        normalize = as_boolean("normalize", normalize)
-        vectors = self._embed(_texts(as_lines(lines)), self._layers(layers), pooling, batch_size, self._length)
-        return unit_rows(vectors) if normalize else vectors
+        config = VectorConfig(
+            pooling=pooling,
+            batch_size=batch_size,
+            normalize=normalize,
+            long=long,
+            prompt=prompt,
+            prompt_name=prompt_name,
+            dimensions=dimensions,
+        )
+        return self._embed(as_texts(lines), self._layers(layers), config)
 
-    def _embed(
-        self, lines: list[str], layers: tuple[int, ...], pooling: Pooling | None, batch_size: int, length: int
-    ) -> Float[np.ndarray, "lines features"]:
-        if pooling == "cls" and not isinstance(self.module.config, TransformerConfig):
+    def _embed(self, lines: Lines[str], layers: tuple[int, ...], config: VectorConfig) -> Vectors:
+        if config.prompt_name is not None:
+            raise UserError(f"{self.folder} has no prompts to pick by name; give the text itself with --prompt")
+        return config.finished(self._pooled(lines, layers, config, self._length))
+
+    def _pooled(
+        self, lines: Lines[str], layers: tuple[int, ...], config: VectorConfig, length: int, skipped: int = 0
+    ) -> Vectors:
+        """The pooling leaves out the first `skipped` tokens of each line, which are its prompt's."""
+        mean = config.pooling != "cls"
+        if not mean and not isinstance(self.module.config, TransformerConfig):
             warn(f"no token stands for a text in {self._noun}, so the mean is taken")
-            pooling = "mean"
-        encoded = self._encode(lines, "each is embedded in windows, whose vectors are averaged", length)
+            mean = True
         size = capacity(self.tokenizer, length)
+        if config.prompt and len(self.tokenizer.encode(config.prompt)) >= size:
+            raise UserError(f"the prompt fills the {length} tokens that this model takes; give a shorter one")
+        if_long = "its end is not read" if config.long == "cut" else "the vectors of its windows are averaged"
+        encoded = self._encode(lines.replaced((config.prompt or "") + line for line in lines), if_long, length)
+        self._warn_of_unknown(lines, encoded)
         windows, owners, shares = [], [], []
         for line, ids in enumerate(encoded):
-            for start, end in _even_parts(len(ids), size):
-                windows.append(Window.of_summaries([self.tokenizer.add_special_tokens(ids[start:end])]))
+            parts = config.parts(ids, size)
+            for number, part in enumerate(parts):
+                segment = self.tokenizer.add_special_tokens(part)
+                first = 0 if number else min(skipped, len(segment.ids) - 1)
+                windows.append(Window([segment], [first if mean or first else segment.summary]))
                 owners.append(line)
-                shares.append((end - start) / len(ids) if ids else 1.0)
+                shares.append(len(part) / len(ids) if len(parts) > 1 else 1.0)
         vectors = np.zeros((len(encoded), len(layers) * self.module.config.width), np.float32)
-        states = partial(_states.start, self._fast, layers, pooling != "cls")
-        found = run_windows(states, self.params, windows, batch_size)
+        states = partial(_states.start, self._fast, layers, mean)
+        found = run_windows(states, self.params, windows, config.batch_size)
         for owner, share, (vector,) in zip(owners, shares, found, strict=True):
             vectors[owner] += share * vector
         return vectors
@@ -96,6 +118,7 @@ class Pretrained(Model):
         if any(isinstance(words, str) or not all(isinstance(word, str) for word in words) for words in sentences):
             raise UserError("give each sentence as a list of words, such as text.split()")
         encoded = encode_sentences(self.tokenizer, sentences)
+        self._warn_of_unknown(sentences, [words.ids for words in encoded])
         indices = [words.firsts if pooling == "first" else list(range(len(words.ids))) for words in encoded]
         windows = [
             centred_windows(self.tokenizer, w.ids, at, self._length) for w, at in zip(encoded, indices, strict=True)
@@ -176,11 +199,26 @@ class Pretrained(Model):
         return layers
 
     def _encode(self, lines: list[str], if_long: str, length: int | None = None) -> list[list[Any]]:
-        length = length or self._length
-        encoded, size = self._encode_quietly(lines), capacity(self.tokenizer, length)
-        if long := sum(len(ids) > size for ids in encoded):
-            warn(f"{counted(long, 'line')} longer than the {length} tokens that this model takes: {if_long}")
+        lines, length = as_texts(lines), length or self._length
+        encoded = self.tokenizer.encode_all(lines)
+        _warn_of_long(lines, encoded, capacity(self.tokenizer, length), length, if_long)
         return encoded
+
+    def _warn_of_unknown(self, lines: Lines[Any], encoded: Sequence[Sequence[Any]] | None = None) -> None:
+        """Of lines that the vocabulary mostly cannot spell. Each is a text, or a pair of texts, or a list of words.
+
+        Given the tokens of each, only the lines that have an unknown one are read again.
+        """
+        unknown = self.tokenizer.unknown_id
+        texts = {
+            index: (line if isinstance(line, str) else " ".join(line)).replace(MASK, " ")
+            for index, line in enumerate(lines)
+            if encoded is None or unknown in encoded[index]
+        }
+        found = zip(texts, self.tokenizer.encode_corpus(list(texts.values())), strict=True)
+        affected = {index for index, encoding in found if _is_mostly(unknown, encoding)}
+        fault = "is mostly unknown to this model's vocabulary, so its result says little about it"
+        lines.warn((index in affected for index in range(len(lines))), fault)
 
     def _score_lines(
         self,
@@ -191,40 +229,42 @@ class Pretrained(Model):
         batch_size: int,
     ) -> list[Score]:
         """A window holds `size` tokens of text. Equal lines are scored once, so that they tie exactly."""
-        encoded = [tuple(found.ids) for found in self.tokenizer.encode_corpus(_texts(as_lines(lines)))]
-        if long := sum(len(ids) > size for ids in encoded):
-            warn(
-                f"{counted(long, 'line')} longer than the {self._length} tokens that this model takes: "
-                "each token is scored on the text near it"
-            )
+        lines = as_texts(lines)
+        encoded = [tuple(found.ids) for found in self.tokenizer.encode_corpus(lines)]
+        _warn_of_long(lines, encoded, size, self._length, "each token is scored on the text near it")
+        self._warn_of_unknown(lines, encoded)
         distinct = list(dict.fromkeys(encoded))
         scores = score_windows(function, self.params, [windows(list(ids)) for ids in distinct], batch_size)
         found = dict(zip(distinct, scores, strict=True))
         return [dict(found[ids]) for ids in encoded]
 
-    def _encode_quietly(self, lines: list[str]) -> list[list[Any]]:
-        return self.tokenizer.encode_all(_texts(lines))
+
+def _warn_of_long(lines: Lines[str], encoded: Sequence[Sequence[Any]], size: int, length: int, result: str) -> None:
+    """A window of `length` tokens holds `size` of text."""
+    fault = f"is longer than the {length} tokens that this model takes, so {result}"
+    lines.warn((len(ids) > size for ids in encoded), fault)
 
 
-def _texts(lines: list[Any]) -> list[str]:
-    for number, line in enumerate(lines, 1):
-        if not isinstance(line, str):
-            raise UserError(f"line {number} is not text: {line!r:.60}")
-    return lines
+def _is_mostly(token: Any, encoding: Encoding) -> bool:
+    """By tokens or by characters, since one unknown token may stand for a whole sentence that has no spaces."""
+    is_token = [id == token for id in encoding.ids]
+    sizes = [end - start for start, end in encoding.offsets]
+    return 2 * sum(is_token) > len(is_token) or 2 * np.dot(is_token, sizes) > sum(sizes)
 
 
-def _even_parts(count: int, most: int) -> list[tuple[int, int]]:
-    parts = max(1, math.ceil(count / most))
-    ends = [n * (count // parts) + min(n, count % parts) for n in range(parts + 1)]
-    return list(zip(ends, ends[1:], strict=False))
+def from_indices(segments: Int[Any, "batch length"], indices: Int[Any, "batch indices"]) -> Int[Array, "batch length"]:
+    """The segment ids, with the tokens before a segment's index as padding, so that a mean leaves out a prompt."""
+    is_same = gather(segments, indices)[..., None] == segments[:, None]
+    is_before = jnp.arange(segments.shape[1]) < indices[..., None]
+    return jnp.where(jnp.any(is_same & is_before, axis=1), 0, segments)
 
 
 @partial(ByRows, fixed=3)
 def _states(module: Any, layers: tuple[int, ...], mean: bool, params: Params, batch: WindowBatch) -> Array:
-    """At each place, or the `mean` of the segment that it is in."""
+    """The state at each index, or the `mean` of those from there to the end of its segment."""
     every, segments = module.layer_states(params, batch.tokens), batch.tokens.segment_ids
     states = jnp.concatenate([every[layer] for layer in layers], axis=-1)
     if not mean:
         return gather(states, batch.indices)
     counted = module.counted(batch.tokens) if hasattr(module, "counted") else True
-    return segment_means(states, segments * counted, gather(segments, batch.indices))
+    return segment_means(states, from_indices(segments, batch.indices) * counted, gather(segments, batch.indices))

@@ -1,43 +1,47 @@
 """A BERT that was trained for sentence embeddings, here or in sentence-transformers."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from tfm.data.readers.examples import Example
+from tfm.data.readers.model_input import Lines
 from tfm.errors import UserError
 from tfm.inference.network import make_network
 from tfm.inference.predictor import Predictor
-from tfm.inference.pretrained import Pooling
 from tfm.inference.problems.embed import Retrieval
 from tfm.inference.problems.problem import Prediction
+from tfm.inference.vectors import VectorConfig
 from tfm.interop.heads import PublishedHead
-from tfm.runtime.console import warn
+from tfm.metrics.retrieval import Vectors
 
 
 class SentenceEncoder(Predictor):
-    """Its head is its pooling, and any Dense layers after that."""
+    """Its head is its modules: a pooling, any Dense layers, and perhaps a scaling to length 1."""
 
     _problem: Retrieval
 
-    def _embed(
-        self, lines: list[str], layers: tuple[int, ...], pooling: Pooling | None, batch_size: int, length: int
-    ) -> Float[np.ndarray, "lines features"]:
-        return self._through_modules(lines, layers, pooling, batch_size, min(length, self._problem.length))
+    def _embed(self, lines: Lines[str], layers: tuple[int, ...], config: VectorConfig) -> Vectors:
+        return self._through_modules(lines, layers, config, self._problem.length)
 
     def _through_modules(
-        self, lines: list[str], layers: tuple[int, ...], pooling: Pooling | None, batch_size: int, length: int
-    ) -> Float[np.ndarray, "lines features"]:
+        self, lines: Lines[str], layers: tuple[int, ...], config: VectorConfig, length: int
+    ) -> Vectors:
         problem, metadata = self._problem, self._problem.metadata
-        lines = list(map(problem.prepared, lines))
-        if pooling:
-            return super()._embed(lines, layers, pooling, batch_size, length)
+        prompt = problem.prompt(config.prompt_name) if config.prompt is None else config.prompt
+        config = replace(config, prompt=problem.cased(prompt), prompt_name=None, long=config.long or "cut")
+        lines = lines.replaced(map(problem.cased, lines))
+        if config.pooling:
+            return config.finished(self._pooled(lines, layers, config, length))
         self._require_modules()
         if metadata["layers"] and layers not in ((-1,), (self.module.config.layers,)):
             raise UserError("this model's Dense layer reads only the last layer; give --pooling to embed without it")
-        vectors = super()._embed(lines, layers, metadata["pooling"], batch_size, length)
-        return np.array(make_network(self.module, problem).head.apply({"params": self._head_params}, vectors))
+        normalize = metadata["normalize"] if config.normalize is None else config.normalize
+        config = replace(config, pooling=metadata["pooling"], normalize=normalize)
+        pooled = self._pooled(lines, layers, config, length, problem.skipped(prompt))
+        head = make_network(self.module, problem).head
+        return config.finished(np.array(head.apply({"params": self._head_params}, pooled)))
 
     def logits(self, *arguments: Any, **options: Any) -> Any:
         self._require_modules()
@@ -49,13 +53,19 @@ class SentenceEncoder(Predictor):
 
     def _run(self, problem: Any, examples: list[Example], batch_size: int) -> list[Prediction]:
         """With the vectors that `embed` gives, each made once."""
-        texts = list(dict.fromkeys(text for example in examples for text in example.texts[:2]))
-        vectors = dict(zip(texts, self._through_modules(texts, (-1,), None, batch_size, problem.length), strict=True))
-        return [{"vectors": [vectors[text] for text in example.texts[:2]]} for example in examples]
+        sides = []
+        for side, prompt in enumerate(problem.search_prompts):
+            places: dict[str, str] = {}
+            for example in examples:
+                places.setdefault(example.texts[side], example.where())
+            texts, config = Lines(places, list(places.values())), VectorConfig(prompt=prompt, batch_size=batch_size)
+            vectors = dict(zip(texts, self._through_modules(texts, (-1,), config, problem.length), strict=True))
+            sides.append([vectors[example.texts[side]] for example in examples])
+        return [{"vectors": pair} for pair in zip(*sides, strict=True)]
 
-    def _head(self) -> PublishedHead | None:
-        metadata = self._problem.metadata
-        if "refusal" in metadata:
-            warn(f"{metadata['refusal']}, so the export is of the encoder alone")
-            return None
-        return PublishedHead("vector", self._head_params, metadata | {"length": self._problem.length}, {})
+    def _head(self) -> PublishedHead:
+        problem = self._problem
+        if refusal := problem.metadata.get("refusal"):
+            raise UserError(f"{refusal}, so an export would give other vectors; export it with sentence-transformers")
+        options = {"prompt_length": problem.skipped(problem.prompt())}
+        return PublishedHead("vector", self._head_params, problem.metadata | {"length": problem.length}, options)

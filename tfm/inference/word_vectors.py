@@ -11,6 +11,7 @@ from jaxtyping import Float
 from tfm.data.readers.documents import Paths, expand
 from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.files import Format, Quoting, is_path
+from tfm.data.readers.model_input import as_texts
 from tfm.data.readers.records import is_in_memory
 from tfm.data.readers.word_tests import is_analogies, read_analogies, read_similarities
 from tfm.data.tokenizers.lexicon import Lexicon, are_chinese, are_joined
@@ -20,7 +21,7 @@ from tfm.interop import word2vec
 from tfm.metrics.correlations import correlations
 from tfm.metrics.retrieval import unit_rows
 from tfm.models.word_vectors import Vectors, VectorsConfig
-from tfm.runtime.console import counted, warn
+from tfm.runtime.console import counted, quoted, warn
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path, for_users
 from tfm.training.run import Checkpoint, Run
@@ -117,9 +118,12 @@ class WordVectors(Pretrained):
             scores |= correlations(np.array([pair.label for pair in known_pairs]), np.sum(a * b, axis=1))
         if known:
             scores["accuracy"] = self._accuracy(np.array([[self._row(word) for word in e.texts] for e in known]))
-        if skipped := len(pairs) + len(analogies) - len(known_pairs) - len(known):
-            warn(f"{counted(skipped, 'example')} with a word that has no vector: not scored")
-        return scores | {"examples": len(known_pairs) + len(known), "skipped": skipped}
+        if skipped := [e for e in pairs + analogies if not all(word in self for word in e.texts)]:
+            warn(
+                f"{skipped[0].where()} has a word with no vector, so it is not scored "
+                f"({counted(len(skipped), 'example')} in all): {quoted(' '.join(skipped[0].texts))}"
+            )
+        return scores | {"examples": len(known_pairs) + len(known), "skipped": len(skipped)}
 
     def export(self, out: PathLike, *, format: Literal["word2vec"] = "word2vec") -> None:
         """Writes the text file that gensim's `KeyedVectors.load_word2vec_format` reads."""
@@ -127,9 +131,12 @@ class WordVectors(Pretrained):
         word2vec.write(as_path(out), self.tokenizer.words, self.vectors)
 
     def _encode(self, lines: list[str], if_long: str, length: int | None = None) -> list[list[Any]]:
-        encoded = self._encode_quietly(lines)  # the mean of the windows is the mean of the line
-        if empty := sum(bool(line.strip()) and not ids for line, ids in zip(lines, encoded, strict=True)):
-            warn(f"{counted(empty, 'line')} with no word that has a vector: each gets zeros")
+        """No line is too long, since the mean of the windows is the mean of the line."""
+        lines = as_texts(lines)
+        encoded = self.tokenizer.encode_all(lines)
+        pairs = list(zip(lines, encoded, strict=True))
+        lines.warn((line.strip() and not ids for line, ids in pairs), "has no word with a vector, so it gets zeros")
+        self._warn_of_unknown(lines.replaced(line if ids else "" for line, ids in pairs))
         return encoded
 
     @cached_property

@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+from tokenizers import Tokenizer, normalizers
 
+from tfm.data.readers.text import read_json
+from tfm.data.tokenizers import pipeline, tokenizer_config
 from tfm.errors import UserError
-from tfm.interop import huggingface
+from tfm.interop import huggingface, sentence_transformers
 from tfm.interop.limits import own_parts
 from tfm.runtime import extras
 from tfm.runtime.console import say
@@ -28,12 +31,27 @@ def write(out: Path, model: huggingface.Published, overrides: Mapping[str, Any])
     metadata = head.metadata if head else {}
     with new_folder(out, last=MODEL) as folder:
         write_model(pathlib.Path(folder / MODEL), config, jax.device_get(model.params["params"]), head)
-        model.tokenizer.save(
-            folder, **options | {"model_max_length": min(model.length, metadata.get("length") or model.length)}
-        )
+        options["model_max_length"] = min(model.length, metadata.get("length") or model.length)
+        if metadata.get("lowercase"):
+            _save_lowering(model.tokenizer, folder, options)
+        else:
+            model.tokenizer.save(folder, **options)
+        if head and head.kind == "vector":
+            sentence_transformers.write_model_config(folder, metadata)
         if "labels" in metadata:
             (folder / LABELS).write_bytes((json.dumps(metadata["labels"], ensure_ascii=False) + "\n").encode())
-    if metadata.get("lowercase"):
-        say("this model reads lower case, and its tokenizer does not see to that: lower each text first")
-    if prompt := metadata.get("prompts", {}).get(metadata.get("default_prompt")):
-        say(f"the tokenizer does not add this model's prompt: start each text with {prompt!r}")
+    if any(metadata.get("prompts", {}).values()):
+        default = metadata["prompts"].get(metadata["default_prompt"])
+        which = f"{default!r} or another of the prompts" if default else "one of the prompts"
+        say(f"start each text with {which} in {out / sentence_transformers.MODEL_CONFIG}")
+
+
+def _save_lowering(tokenizer: Any, folder: Path, options: Mapping[str, Any]) -> None:
+    """With a first step that lowers the case. Only transformers' generic class keeps the steps of the file."""
+    generic = {"tokenizer_class": tokenizer_config.GENERIC[0]}
+    tokenizer.save(folder, **options, **generic)
+    file, config = folder / pipeline.FILE, folder / tokenizer_config.FILES[0]
+    saved = Tokenizer.from_file(str(file))
+    saved.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [saved.normalizer])])
+    saved.save(str(file))
+    config.write_text(json.dumps(read_json(config) | generic, indent=2) + "\n")

@@ -53,11 +53,18 @@ class _Encoder:
         return self._norm(x, params["encoder"]["norm"]) if config.norm == "pre" else x
 
     def vectors(self, states: Value, head: PublishedHead | None) -> Outputs:
-        x, size = self._pool(states, head.metadata["pooling"] if head else "mean"), self.config.width
+        graph, size = self.graph, self.config.width
+        metadata = head.metadata if head else {}
+        skipped: Value | int = 0
+        if head and not metadata.get("include_prompt", True):
+            skipped = graph.integer_input("prompt_length", (), default=head.options["prompt_length"])
+        x = self._pool(states, metadata.get("pooling", "mean"), skipped)
         if head:
-            for n, (features, activation, _) in enumerate(head.metadata["layers"]):
+            for n, (features, activation, _) in enumerate(metadata["layers"]):
                 x = self._activate(activation, self._linear(x, head.params[f"layer_{n}"]))
                 size = features
+        if metadata.get("normalize"):
+            x = graph.Div(x, graph.Max(graph.ReduceL2(x, axes=[-1]), 1e-12))
         return {"embeddings": (x, ("batch", size)), "last_hidden_state": (states, (*ROWS, self.config.width))}
 
     def logits(self, states: Value, head: PublishedHead) -> Outputs:
@@ -155,9 +162,12 @@ class _Encoder:
         swapped = graph.MatMul(x, np.eye(len(features))[partners])  # a Gather would copy one number at a time
         return graph.Add(graph.Mul(x, cos), graph.Mul(swapped, sin))
 
-    def _pool(self, states: Value, pooling: str) -> Value:
+    def _pool(self, states: Value, pooling: str, skipped: Value | int = 0) -> Value:
+        """Of the tokens after the first `skipped`."""
         graph = self.graph
-        members = graph.Unsqueeze(graph.as_float(self.mask if pooling == "mean" else graph.Equal(self.counts, 1)), [1])
+        counts = graph.Sub(self.counts, skipped)
+        is_member = graph.Greater(counts, 0) if pooling == "mean" else graph.Equal(counts, 1)
+        members = graph.Unsqueeze(graph.as_float(is_member), [1])
         shares = graph.Div(members, graph.Max(graph.ReduceSum(members, [2]), 1.0))
         return graph.Squeeze(graph.MatMul(shares, states), [1])
 

@@ -1,5 +1,6 @@
 """An ONNX graph, built by calling its operators as functions."""
 
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from pathlib import Path
@@ -41,7 +42,9 @@ class Graph:
         self._bytes += array.nbytes
         return name
 
-    def integer_input(self, name: str, shape: Shape) -> Value:
+    def integer_input(self, name: str, shape: Shape, default: int | None = None) -> Value:
+        if default is not None:
+            self._model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(default, np.int64), name))
         self._model.graph.input.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.INT64, shape))
         return name
 
@@ -52,4 +55,7 @@ class Graph:
         for name, (value, shape) in outputs.items():
             self._model.graph.node.append(onnx.helper.make_node("Identity", [value], [name], name))
             self._model.graph.output.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
-        onnx.save(self._model, path, save_as_external_data=self._bytes > LARGEST_FILE, location=f"{path.name}_data")
+        weights = path.with_name(f"{path.name}_data")
+        onnx.save(self._model, path, save_as_external_data=self._bytes > LARGEST_FILE, location=weights.name)
+        if weights.exists():
+            shutil.copymode(path, weights)  # onnx makes it for its owner alone

@@ -7,12 +7,12 @@ import pytest
 from scipy.special import logsumexp
 
 import tfm
-from tests.published import FOLDER
+from tests import published
+from tests.published import FOLDER, edit
 from tests.toy import TOPICS, assert_close, flags, random_encoder, records
 from tests.training.processes import finish, start
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.matches import read_matches
-from tfm.inference.pretrained import Pretrained
 from tfm.metrics.retrieval import search
 
 INSECTS, TREES, COLOURS, WEATHER = map(str.split, TOPICS)
@@ -147,11 +147,36 @@ def test_a_table_that_may_hold_other_things_is_refused(tmp_path, text, message):
 
 
 @pytest.mark.slow
-def test_evaluating_at_a_greater_length_reads_more_at_once(encoder, monkeypatch):
-    model, lengths = tfm.finetune("embed", encoder, PAIRS, PAIRS, steps=1, length=8, **EXACT), []
-    monkeypatch.setattr(
-        Pretrained, "_embed", lambda _, lines, *rest: lengths.append(rest[-1]) or np.ones((len(lines), 16))
-    )
-    model.embed(["ant"])
-    model.evaluate(PAIRS, length=24)
-    assert lengths == [8, 24]
+def test_evaluating_at_a_greater_length_reads_more_at_once(encoder, tmp_path):
+    model = tfm.finetune("embed", encoder, PAIRS, PAIRS, steps=1, length=8, **EXACT)
+    pair = [TOPICS[0] + " oak elm ash", "red"]
+    for length, query in (None, TOPICS[0] + " oak"), (24, pair[0]):
+        model.evaluate([pair], length=length, predictions=tmp_path / f"{length}.jsonl")
+        expected = np.dot(*model._backbone.embed([query, "red"], normalize=True))
+        assert json.loads((tmp_path / f"{length}.jsonl").read_text())["score"] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "similarity"),
+    [
+        ("dot", np.inner),
+        pytest.param("euclidean", lambda a, b: -np.linalg.norm(a - b, axis=1), marks=pytest.mark.slow),
+        pytest.param("manhattan", lambda a, b: -np.abs(a - b).sum(axis=1), marks=pytest.mark.slow),
+    ],
+)
+def test_training_follows_the_models_prompts_and_similarity(name, similarity, tmp_path):
+    folder = published.copy("sentences", tmp_path)
+    edit(folder / "1_Pooling/config.json", pooling_mode="mean")
+    prompts = {"query": "red ", "passage": "one cat "}
+    edit(folder / "config_sentence_transformers.json", prompts=prompts, similarity_fn_name=name)
+    start, rows = tfm.load(folder), PAIRS[::6]
+    model = tfm.finetune("embed", start, rows, rows, steps=1, learning_rate=1e-9, batch_size=64, **EXACT)
+    queries = start.embed([f"red {query}" for query, _ in rows], prompt="")
+    passages = start.embed([f"one cat {passage}" for _, passage in rows], prompt="")
+    logits = np.array([similarity(query, passages) for query in queries])
+    loss = np.mean(logsumexp(logits, axis=1) - np.diag(logits))
+    trained, validated = records(model.folder)
+    assert [trained["loss"], validated["valid_loss"]] == pytest.approx([loss, loss], rel=1e-5)
+    model.export(tmp_path / "out")
+    saved = json.loads((tmp_path / "out/config_sentence_transformers.json").read_text())
+    assert (saved["prompts"], saved["similarity_fn_name"]) == (prompts, name)

@@ -9,7 +9,7 @@ from tfm.data.readers.headers import table_of_texts
 from tfm.data.readers.label_lists import is_list
 from tfm.data.readers.tables import ExtraCells, Row, Table, column_numbers, describe_columns
 from tfm.errors import UserError
-from tfm.runtime.console import counted, say, warn
+from tfm.runtime.console import counted, quoted, say, warn
 
 # The names of each of the three columns.
 _ROLES = tuple(
@@ -37,7 +37,10 @@ def read_matches(data: Any, asked: Columns) -> list[Example]:
     if halves := [example for example in examples if not all(map(str.strip, example.texts[:2]))]:
         if not whole:
             raise UserError(f"{halves[0].where()} and every row after it lack a text; check --text-columns")
-        warn(f"{halves[0].where()} lacks one of its two texts, and is skipped ({counted(len(halves), 'row')} in all)")
+        warn(
+            f"{halves[0].where()} lacks one of its two texts, and is skipped "
+            f"({counted(len(halves), 'row')} in all): {quoted(halves[0].texts[:2])}"
+        )
     return [e._replace(texts=tuple(text for text in e.texts if text.strip())) for e in whole]
 
 
