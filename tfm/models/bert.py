@@ -49,6 +49,7 @@ MODERN: dict[str, Any] = {
 @dataclass(frozen=True, kw_only=True)
 class BertConfig(TransformerConfig):
     types: int = option(2, "Type embeddings, which tell text A from text B.", least=0)
+    type_ids: bool = internal(True)  # whether its tokenizer gives them; a published one may give none
     summary: Literal["cls", "mean"] = internal("cls")  # the state that a head for whole texts reads
     transform_in_heads: bool = internal(False)  # whether each task's head starts as masked LM's does
     # Of transformers' types that compute the same, the one that an export keeps to.
@@ -63,6 +64,10 @@ class BertConfig(TransformerConfig):
         "modern": MODERN
         | {"width": 768, "layers": 22, "heads": 12, "ffn_width": 1152, "vocab_size": 50_368, "max_length": 1024},
     }
+
+    @property
+    def reads_type_ids(self) -> bool:
+        return self.types > 1 and self.type_ids
 
 
 class MaskedLMHead(nn.Module):
@@ -124,9 +129,9 @@ class Bert(nn.Module):
     ) -> Float[Array, "batch indices width"]:
         """The same states at `indices` alone, which is all that training reads: the masked tokens, or [CLS].
 
-        A model with one type embedding reads a pair as one text.
+        A model that reads no type ids takes a pair as one text.
         """
-        x = self._embed(tokens, type_ids if self.config.types > 1 else None, seeds)
+        x = self._embed(tokens, type_ids if self.config.reads_type_ids else None, seeds)
         return self.operations.states_at(self.encoder, x, tokens, seeds, indices)
 
     def _embed(self, tokens: Tokens, type_ids: TypeIds | None, seeds: Seeds | None) -> States:

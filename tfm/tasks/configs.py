@@ -32,7 +32,7 @@ def merged_configs(
     free: Mapping[str, Any] = {}
     if stored:
         model, training, options = stored
-        free = {name: getattr(model, name) for name in ("dropout", "max_length") if name in model.names()}
+        free = {name: getattr(model, name) for name in ("dropout", "type_ids", "max_length") if name in model.names()}
     if start:
         model = _continued_config(start.module.config, given, free)
     training = training.updated(given)
@@ -52,7 +52,7 @@ def _continued_config(config: AnyConfig, given: Mapping[str, Any], stored: Mappi
             reason = "; its positions are learned, so" if name == "max_length" and not may_grow else ";"
             raise UserError(f"--init has {flag(name)} {old}, not {new}{reason} leave it out")
     longer = may_grow and stored.get("max_length", 0) > config.max_length
-    return config.updated({name: value for name, value in stored.items() if name == "dropout" or longer})
+    return config.updated({name: value for name, value in stored.items() if name != "max_length" or longer})
 
 
 def refuse_unknown_fields(repeated: Repeated, like: Preset) -> None:
