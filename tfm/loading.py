@@ -7,7 +7,7 @@ from os import PathLike as FileName
 from typing import Any
 
 from tfm.errors import UserError
-from tfm.families import BACKBONES, BY_TASK, resolve
+from tfm.families import BACKBONES, BY_TASK, Family, resolve
 from tfm.inference.model import Model
 from tfm.inference.overrides import Overrides, as_overrides
 from tfm.layers.attention import Attend
@@ -19,6 +19,7 @@ from tfm.runtime.paths import PathLike, as_path, files_in, for_users, is_remote,
 from tfm.training.own_parts import require_overrides
 from tfm.training.run import Checkpoint, Run, as_checkpoint
 from tfm.training.saved import read_saved
+from tfm.training.stored_fields import PRETRAINING_OPTIONS
 
 
 def load(
@@ -69,15 +70,29 @@ def load_backbone(model: Any) -> Any:
     return loaded
 
 
+def require_known(run: Run) -> Family:
+    """Refuses a run of a later release. Gives its family, or if it is fine-tuned that of its backbone."""
+    settings = run.settings()
+    options: tuple[str, ...] = PRETRAINING_OPTIONS
+    family = BY_TASK.get(settings.get("backbone") or settings["task"])
+    if "backbone" in settings:
+        from tfm.inference.problems.kinds import PROBLEMS
+
+        problem = PROBLEMS.get(settings["task"])
+        options = tuple(problem.Options.names()) if problem else ()
+    if not family or not options:
+        raise UserError(f"{run.folder} holds a {settings['task']} run, which this tfm does not know; upgrade tfm")
+    run.require_known(resolve(family.config).names(), options)
+    return family
+
+
 def _from_run(run: Run, overrides: Overrides, checkpoint: Checkpoint, dtype: Precision) -> Model:
     settings = run.settings()
-    overrides = {kind: part for kind, part in overrides.items() if kind in settings["parts"]}
-    require_overrides(run.folder, settings["parts"], overrides)
     if settings["task"] == "fit":
         raise UserError(f"{run.folder} holds the parameters of tfm.fit, and no model; the same call gives them again")
-    # A fine-tuning run names the task that pretrained its backbone.
-    if not (family := BY_TASK.get(settings.get("backbone") or settings["task"])):
-        raise UserError(f"{run.folder} holds a {settings['task']} run, which this tfm does not know; upgrade tfm")
+    family = require_known(run)
+    overrides = {kind: part for kind, part in overrides.items() if kind in settings["parts"]}
+    require_overrides(run.folder, settings["parts"], overrides)
     kind = resolve(family.model)
     module = resolve(family.module)(resolve(family.config)(**settings["model"]), dtype, **overrides)
     tokenizer = run.tokenizer(resolve(family.tokenizer))

@@ -10,7 +10,7 @@ from tfm.errors import UserError
 from tfm.families import BACKBONES, TRANSLATOR, Family, family_of, resolve
 from tfm.inference.model import Model
 from tfm.layers.config import TransformerConfig
-from tfm.loading import load_backbone, open_model
+from tfm.loading import load_backbone, open_model, require_known
 from tfm.runtime.cluster import ClusterConfig
 from tfm.runtime.paths import PathLike
 from tfm.tasks.jobs import Job
@@ -51,6 +51,9 @@ def prepare_finetuning(
     from tfm.tasks.finetune.runs import prepare  # slow to import
 
     start = load_backbone(_opened(model, request))
+    if request.run.earlier_settings():  # its facts are used before its `Setup` is made
+        request.run.require_task(kind)
+        require_known(request.run)
     basis = request.repeated.settings if request.repeated else request.run.earlier_settings()
     if basis and columns.ignored is None:
         columns = columns._replace(ignored=basis.get("facts", {}).get("ignored"))

@@ -85,7 +85,6 @@ def test_a_damaged_checkpoint_is_set_aside_only_if_another_is_whole(tmp_path, ca
 
 
 @pytest.mark.slow
-@pytest.mark.slowest
 def test_a_run_resumes_from_its_best_checkpoint_when_the_latest_is_damaged(tmp_path, capsys):
     options = QUICK | {"pairs": toy_pairs(200), "schedule": "inverse-sqrt"}
     tfm.train(**options, steps=2, out=tmp_path / "run")

@@ -58,7 +58,6 @@ def test_every_layout_gives_the_losses_and_scores_of_one_device(commands, tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.slowest
 def test_sigterm_to_one_process_stops_both_and_they_agree_on_the_minutes(commands, tmp_path):
     arguments = [*commands["translate"], "--log-every", 20, "--pmap"]
     del arguments[arguments.index("--steps") : arguments.index("--steps") + 2]
@@ -76,7 +75,6 @@ def test_sigterm_to_one_process_stops_both_and_they_agree_on_the_minutes(command
 
 @pytest.mark.slow
 @pytest.mark.parametrize("killed", [0, 1])
-@pytest.mark.slowest
 def test_a_lost_process_gets_one_line_and_the_run_resumes_in_another_layout(commands, tmp_path, killed):
     arguments = [*commands["translate"], "--checkpoint-every", 5]
     pair = start_pair([*arguments, "--fsdp", "--steps", 100_000], [tmp_path] * 2)
@@ -102,7 +100,6 @@ def test_hosts_that_do_not_share_a_folder_say_so(commands, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.slowest
 def test_a_run_that_is_killed_again_and_again_ends_at_the_same_weights(commands, tmp_path):
     found = trial(commands["translate"][1:3], tmp_path, kills=3, steps=40, device_counts=[2])
     assert (found["relative_difference"], found["each_step_logged_once"]) == (0, True)

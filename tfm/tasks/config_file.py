@@ -9,9 +9,9 @@ from tfm.data.readers.text import read_lines
 from tfm.errors import UserError
 from tfm.runtime.console import warn
 from tfm.runtime.paths import PathLike, as_path
-from tfm.tasks.origin import TRAINING_FILES
 from tfm.tasks.request import Repeated
 from tfm.training.run import Run
+from tfm.training.stored_fields import SECTIONS, TRAINING_FILES
 
 # Each row has several ways to say one thing. A flag of one way replaces the file's flags of the others.
 RIVALS = (
@@ -23,8 +23,6 @@ RIVALS = (
 )
 SWITCHES = ("prepare_only", "dry_run", "classic")
 TEXT_FLAGS = ("out", "cache", "preset", "init", "model", "tokenizer", "tfds", "on")
-SECTIONS = ("format_version", "task", "preset", "model", "training", "options", "parts", "hooks", "weights", "inputs")
-DERIVED_SECTIONS = ("origin", "limits", "languages", "backbone", "facts", "changed_at", "digests", "diverged")
 
 
 def with_config(path: PathLike, task: str, given: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
@@ -71,7 +69,7 @@ def _of_run(path: PathLike, task: str, replaced: set[str], known: Collection[str
     if not run.exists() or run.settings().get("saved"):
         raise UserError(f"{path} is not the config.json of a training run; give that, or a TOML file of flags")
     settings = run.require_task(task)
-    refuse_unknown_names(settings, (*SECTIONS, *DERIVED_SECTIONS), f"{path} has an unknown key:")
+    refuse_unknown_names(settings, SECTIONS, f"{path} has an unknown key:")
     if settings["training"]["minutes"] and "minutes" not in replaced:
         warn(f"{path} has a budget of --minutes, so this run will take another number of steps")
     if steps := settings.get("changed_at"):

@@ -17,9 +17,8 @@ from tfm.runtime.paths import PathLike, as_path, is_remote
 from tfm.tasks.request import Repeated, Request
 from tfm.training.checksums import crc_of
 from tfm.training.run import Settings
+from tfm.training.stored_fields import FILE_FLAGS
 
-TRAINING_FILES = ("source", "target", "pairs", "text", "train")
-FILE_FLAGS = (*TRAINING_FILES, "valid_source", "valid_target", "valid_pairs", "valid_text", "valid", "tokenizer")
 LIBRARIES = ("tfm", "jax", "jaxlib", "flax", "optax", "numpy", "grain", "sentencepiece", "tokenizers")
 _SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/(\w+)")  # a download from the Hub
 

@@ -59,6 +59,7 @@ class Setup(Generic[AnyConfig, Options]):
         self.earlier = self.run.earlier_settings()
         if self.earlier:
             self.run.require_task(task)
+            self.run.require_known(presets["tiny"].model.names(), presets["tiny"].options.names())
             require_overrides(self.run.folder, self.earlier["parts"], request.overrides)
         basis = request.repeated.settings if request.repeated else self.earlier
         self._require_hooks()

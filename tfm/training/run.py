@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from tfm.data.tokenizers.protocol import AnyTokenizer, Loader
 from tfm.errors import UserError, first_line
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path, write_whole
+from tfm.training import stored_fields
 from tfm.training.checkpoints import Checkpoints, Progress
 from tfm.training.checksums import Damaged, read_sealed, sealed
 from tfm.training.config import MAY_CHANGE, TrainingConfig
@@ -52,6 +53,10 @@ class Run:
         if settings["task"] != task:
             raise UserError(f"{self.folder} holds a {settings['task']} run, and this command needs a {task} run")
         return settings
+
+    def require_known(self, model: Collection[str], options: Collection[str]) -> None:
+        """Refuses a field of a later release. The arguments are the fields of this task's configs."""
+        stored_fields.require_known(self.settings(), self._config, model, options)
 
     def require_usable(self, cache: PathLike | None) -> None:
         """Refuses a folder that holds anything but a run."""
