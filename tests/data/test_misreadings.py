@@ -13,7 +13,7 @@ from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format
 from tfm.data.readers.pairs import PairsTable, open_pairs
 from tfm.data.readers.squad import read_squad
-from tfm.data.readers.tables import MOST_FIELDS
+from tfm.data.readers.tables import MOST_FIELDS, Table
 from tfm.data.readers.text import LONGEST_INPUT
 from tfm.data.tokenizers.lexicon import Lexicon
 from tfm.inference.problems.kinds import PROBLEMS
@@ -267,3 +267,17 @@ def test_what_is_no_data_gets_a_message(data):
     for read in lambda: open_pairs(None, None, data, None), lambda: labelled(data, ignored=-1), lambda: Documents(data):
         with pytest.raises(UserError):
             read()
+
+
+def test_keys_that_differ_by_a_space_at_an_end_are_one_column(write):
+    records = [{"text": "One.", "label": "a"}, {" text": "Two.", "label ": "b"}]
+    path = write("a.jsonl", [*records, {"text": "Three.", "label": "a", "label ": None}])
+    assert [tuple(row.cells) for row in Table(path)] == [
+        ("text", "label"),
+        ("One.", "a"),
+        ("Two.", "b"),
+        ("Three.", "a"),
+    ]
+    assert [text for _, text in Documents(path)] == ["One.", "Two.", "Three."]
+    with pytest.raises(UserError, match="line 1, has two fields that are named 'label'"):
+        list(Table([{"label": "a", "label ": "b"}]))

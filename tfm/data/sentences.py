@@ -37,6 +37,10 @@ def cut_sentences(paragraph: str) -> list[str]:
     return _cut(paragraph, _SENTENCE_END)
 
 
+def ends_sentence(text: str) -> bool:
+    return any(match.end() > len(text) for match in _SENTENCE_END.finditer(text + " "))
+
+
 def word_spans(text: str) -> list[tuple[int, int]]:
     """Where each word starts and ends. A punctuation mark, a symbol or a Han character is a word by itself."""
     spans: list[tuple[int, int]] = []

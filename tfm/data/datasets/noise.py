@@ -62,7 +62,7 @@ class _Cleaned:
     def __iter__(self) -> Iterator[Pair]:
         """Empty pairs pass, to be counted."""
         faults = iter(self._faults)
-        return (pair for pair in self._pairs if not all(pair) or next(faults) == SOUND)
+        return (pair for pair in self._pairs if not all(pair) or next(faults, SOUND) == SOUND)
 
 
 def _build(folder: Path, corpus: Bitext) -> None:
@@ -73,6 +73,8 @@ def _build(folder: Path, corpus: Bitext) -> None:
     done = 0
     for pairs in chunked(filter(all, corpus.pairs), 1024):
         part = slice(done, done + len(pairs))
+        if part.stop > total:  # a file has grown, which its reader says at the end of the pass
+            continue
         faults[part] = [COPY if _plain(source) == _plain(target) else SOUND for source, target in pairs]
         ratios[part] = [math.log(_size(source) / _size(target)) for source, target in pairs]
         hashes[part, 0] = np.frombuffer(b"".join(map(_hash, pairs)), ">u8")

@@ -12,8 +12,8 @@ from jaxtyping import Int
 from tfm.data.hashing import short_digest
 from tfm.runtime.paths import Path, as_path, copy_files, file_size, files_in, is_remote, sync_files, user_cache
 
-# Part of every key, so that a store in an older layout is built again rather than misread.
-LAYOUT = 3
+# Part of every key, so that a store in an older layout, or of data that was read otherwise, is built again.
+LAYOUT = 4
 # The size of each file of a store. It is written last.
 MANIFEST = "manifest.json"
 
@@ -45,11 +45,14 @@ def local_cache(cache: Path) -> Path:
 def remembered(cache: Path | None, source: Any, key: list[Any], compute: Callable[[], Any]) -> Any:
     """What `compute` finds out about `source`, as JSON. It is kept if the source is files that have a fingerprint."""
     fingerprint = source.fingerprint() if cache is not None and hasattr(source, "fingerprint") else None
-    if cache is None or fingerprint is None:
+    return kept(None if fingerprint is None else cache, [fingerprint, key], compute)
+
+
+def kept(cache: Path | None, key: list[Any], compute: Callable[[], Any]) -> Any:
+    """What `compute` gives, as JSON, which is kept in the cache if there is one."""
+    if cache is None:
         return compute()
-    folder = cached(
-        cache, "survey", [fingerprint, key], lambda to: (to / "facts.json").write_text(json.dumps(compute()))
-    )
+    folder = cached(cache, "survey", key, lambda to: (to / "facts.json").write_text(json.dumps(compute())))
     return json.loads((folder / "facts.json").read_text())
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
+from tfm.data.readers.class_names import class_names, naming
 from tfm.data.readers.delimited import usual_width
 from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.files import file_kind, is_path
@@ -31,7 +32,7 @@ def read_conll(data: Any, asked: Columns) -> list[Example]:
     if is_path(data) and file_kind(data) == "text" and _is_json(data, asked.format.encoding):
         table = Table(data, asked.format)
     rows = [Row(row.line, _trimmed(row.cells)) for row in table]
-    if examples := _of_lists(table, rows, asked):
+    if examples := _of_lists(data, table, rows, asked):
         return examples
     width, _ = usual_width(row.cells for row in rows if row.cells and not row.cells[0].startswith("#"))
     rows = [Row(row.line, []) if row.cells[:1] == ["-DOCSTART-"] else row for row in _uncommented(rows, width)]
@@ -73,7 +74,15 @@ def read_conll(data: Any, asked: Columns) -> list[Example]:
             examples.append(Example(texts, tags, str(table), [row.line for row in words]))
     if not examples:
         raise UserError(f"{table} has a header and no rows: the data is empty")
-    return examples
+    return _with_class_names(examples, data, header, tag, asked)
+
+
+def _with_class_names(
+    examples: list[Example], data: Any, header: Row | None, tag: int, asked: Columns
+) -> list[Example]:
+    classes = class_names(data, header.cell(tag)) if header else []
+    names = naming(classes, {tag for example in examples for tag in example.label}, asked.known)
+    return [example._replace(label=tuple(names.get(tag, tag) for tag in example.label)) for example in examples]
 
 
 def _is_json(path: Any, encoding: str | None) -> bool:
@@ -81,7 +90,7 @@ def _is_json(path: Any, encoding: str | None) -> bool:
     return is_json(start) and '"' in start[0]
 
 
-def _of_lists(table: Table, rows: list[Row], asked: Columns) -> list[Example]:
+def _of_lists(data: Any, table: Table, rows: list[Row], asked: Columns) -> list[Example]:
     """From a table with a sentence in each row, as a list of words and a list of tags. Otherwise none."""
     rows = [row for row in rows if row.cells]
     first = next((n for n, row in enumerate(rows[:TOP_ROWS]) if any(map(_LIST_OF_TEXTS.fullmatch, row.cells))), None)
@@ -102,7 +111,7 @@ def _of_lists(table: Table, rows: list[Row], asked: Columns) -> list[Example]:
             ) from None
         if words:
             examples.append(Example(tuple(words), tuple(map(str, tags)), str(table), (row.line,)))
-    return examples
+    return _with_class_names(examples, data, header, tag, asked)
 
 
 def _as_list(cell: str) -> list[Any]:

@@ -113,7 +113,8 @@ class Delimited:
             if (marked and "wrapped" in signs) or any(map(_WITH_DOUBLED_MARKS.fullmatch, marked)):
                 warn(
                     f"{self.path}, line {number}, can be read in two ways, and its quotation marks are kept as text; "
-                    "--quoting csv reads them as wrapping a cell, and --quoting none says that they are text"
+                    "--quoting csv reads them as wrapping a cell, and --quoting none says that they are text: "
+                    f"{marked[0][:60]!r}"
                 )
                 break
         return False

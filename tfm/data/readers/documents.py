@@ -1,17 +1,19 @@
 """Documents of raw text: from files, folders and globs, from a table's column, or from Python."""
 
+import copy
 import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 from tfm.data.readers.delimited import SAMPLE_ROWS, usual_width
 from tfm.data.readers.files import (
     USUAL,
     Format,
+    Watch,
     file_kind,
     is_path,
     may_be_text,
@@ -31,6 +33,7 @@ from tfm.data.readers.tables import (
     refuse_extra_cells,
 )
 from tfm.data.readers.text import fingerprint, first_lines, read_lines
+from tfm.data.readers.wrapping import unwrapped
 from tfm.errors import UserError
 from tfm.runtime.console import listed, warn
 from tfm.runtime.paths import PathLike
@@ -63,7 +66,19 @@ def as_texts(texts: Any) -> Any:
     return items if items and all(map(is_in_memory, items)) else Texts(items)
 
 
-class Documents:
+class Prose:
+    """Documents whose lines are joined where they were wrapped at a fixed width."""
+
+    unwraps = True
+
+    def line_by_line(self) -> Self:
+        """The same, with every line a paragraph."""
+        other = copy.copy(self)
+        other.unwraps = False
+        return other
+
+
+class Documents(Prose):
     """Gives (document number, paragraph), any number of times. No document of a text file is ever held whole.
 
     Each path or object that is given is one corpus. A pass leaves the first document of each in `starts`.
@@ -92,6 +107,7 @@ class Documents:
                 self._corpora.append([corpus])
             else:
                 raise UserError(f"{corpus!r:.60} is neither a path nor a table; give documents as texts=[...]")
+        self._watch = Watch(*self.files)
 
     def __str__(self) -> str:
         return listed(self.names, 3)
@@ -103,9 +119,13 @@ class Documents:
     def fingerprint(self) -> list[object] | None:
         if not all(map(is_path, self.given)):
             return None
-        return [fingerprint(self.files), list(map(len, self._corpora)), self._split, self._columns, repr(self._format)]
+        reading = self._split, self._columns, repr(self._format), self.unwraps
+        return [fingerprint(self.files), list(map(len, self._corpora)), *reading]
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
+        return self._watch.over(self._numbered())
+
+    def _numbered(self) -> Iterator[tuple[int, str]]:
         number, begun, starts = 0, False, []
         for corpus in self._corpora:
             starts.append(number)
@@ -123,11 +143,13 @@ class Documents:
         paragraphs: Iterable[str | None]
         split, encoding = self._split, self._format.encoding
         if (texts := self._texts(source)) is not None:
-            paragraphs = chain.from_iterable((*map(str.strip, text.split("\n")), None) for text in texts)
+            paragraphs = chain.from_iterable((*map(str.rstrip, text.split("\n")), None) for text in texts)
         elif any(map(_is_markup, first_lines(source, 5, encoding))):
             paragraphs = chain.from_iterable(map(_unmarked, read_lines(source, encoding)))
         else:
-            paragraphs, split = map(str.strip, read_lines(source, encoding)), split or "blank"
+            paragraphs, split = map(str.rstrip, read_lines(source, encoding)), split or "blank"
+        if self.unwraps and split != "line":
+            paragraphs = unwrapped(paragraphs)
         if split is None:
             return paragraphs
         if split == "line":

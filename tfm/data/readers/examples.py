@@ -32,6 +32,11 @@ class Example(NamedTuple):
     def where(self, word: int = 0) -> str:
         return f"{self.source}, line {self.lines[min(word, len(self.lines) - 1)]},"
 
+    @property
+    def shown(self) -> str:
+        """Its start, for a message."""
+        return repr(" ".join(self.texts)[:60])
+
 
 class Columns(NamedTuple):
     """What the user says of a file: names, or numbers from 0. None leaves it to the reader."""
@@ -41,6 +46,7 @@ class Columns(NamedTuple):
     header: bool | None = None
     ignored: Sequence[str] | None = None  # labels that mark a row as having none
     format: Format = USUAL
+    known: Sequence[str] = ()  # the labels of the model that is to read it, if that has been trained
 
     @classmethod
     def of(
@@ -122,21 +128,45 @@ def digest_examples(examples: Iterable[Example]) -> str:
 
 
 def hold_out(
-    examples: list[Example], most: int, group: Callable[[Example], str], labels: Callable[[Example], Iterable[Hashable]]
+    examples: list[Example],
+    most: int,
+    group: Callable[[Example], str],
+    labels: Callable[[Example], Iterable[Hashable]],
+    ties: Callable[[Example], Iterable[str]] | None = None,
 ) -> tuple[list[Example], list[Example]]:
-    """The examples to train on and to validate on. A `group` stays together, and no label leaves training."""
-    groups: dict[int, list[int]] = {}
-    for number, example in enumerate(examples):
-        groups.setdefault(text_hash(group(example)), []).append(number)
+    """The examples to train on and to validate on. A `group` stays together, and no label leaves training.
+
+    So do groups that share any of their `ties`, unless nothing could then be held out.
+    """
     left = Counter(label for example in examples for label in labels(example))
     wanted = min(most, max(1, len(examples) // HELD_OUT_SHARE, min(ENOUGH, len(examples) // SMALL_FILE_SHARE)))
     held: set[int] = set()
-    for _, members in sorted(groups.items()):
+    for members in _groups(examples, group, ties):
         taken = Counter(label for number in members for label in labels(examples[number]))
         spared = 2 * (len(held) + len(members)) <= len(examples) and all(n < left[label] for label, n in taken.items())
         if spared and len(held) < wanted:
             held.update(members)
             left.subtract(taken)
+    if not held and ties:
+        return hold_out(examples, most, group, labels)
     if not held:
         raise UserError(f"{examples[0].source} has too few examples to hold any out; give more, or --valid")
     return [e for n, e in enumerate(examples) if n not in held], [examples[n] for n in sorted(held)]
+
+
+def _groups(
+    examples: list[Example], group: Callable[[Example], str], ties: Callable[[Example], Iterable[str]] | None
+) -> list[list[int]]:
+    """The numbers of each one's examples, in an order that their texts decide."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import
+
+    keys = [text_hash(group(example)) for example in examples]
+    joined = DisjointSet(keys)
+    firsts: dict[int, int] = {}
+    for key, example in zip(keys, examples, strict=True):
+        for tie in ties(example) if ties else ():
+            joined.merge(key, firsts.setdefault(text_hash(tie), key))
+    groups: dict[int, list[int]] = {}
+    for number, key in enumerate(keys):
+        groups.setdefault(joined[key], []).append(number)
+    return sorted(groups.values(), key=lambda members: keys[members[0]])

@@ -6,14 +6,15 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from tfm.config import Config, option
 from tfm.errors import UserError, first_line
-from tfm.runtime.paths import PathLike, as_path
+from tfm.runtime.paths import PathLike, as_path, is_remote
 
+T = TypeVar("T")
 Kind = Literal["text", "Parquet", "spreadsheet", "zip", "tar"]
 Quoting = Literal["auto", "csv", "none"]
 # The module that opens each kind of compressed stream, by the bytes that it starts with.
@@ -79,6 +80,43 @@ def open_bytes(path: PathLike) -> Iterator[Any]:
 def _faults_of(library: Any) -> list[type[Exception]]:
     owner = getattr(library, "zlib", library)
     return [getattr(owner, name) for name in ("error", "LZMAError", "ZstdError") if hasattr(owner, name)]
+
+
+class Watch:
+    """Notices that files are no longer as they were when it was made.
+
+    Training reads its data several times, and stores what one pass makes under the digest that another found.
+    """
+
+    def __init__(self, *paths: PathLike) -> None:
+        self._stamps = [(path, _stamp(path)) for path in paths]
+
+    def over(self, items: Iterable[T]) -> Iterator[T]:
+        """A pass over what the files hold. A change is the cause of any fault that the pass meets."""
+        self._require_unchanged()
+        try:
+            yield from items
+        except UserError:
+            self._require_unchanged()
+            raise
+        self._require_unchanged()
+
+    def _require_unchanged(self) -> None:
+        for path, stamp in self._stamps:
+            if _stamp(path) != stamp:
+                raise UserError(f"{path} changed while it was being read; run this again when nothing is writing it")
+
+
+def _stamp(path: PathLike) -> tuple[int, float] | None:
+    """Its size, and when it was written."""
+    try:
+        if is_remote(path):
+            remote = as_path(path).stat()
+            return remote.length, remote.mtime
+        local = os.stat(path)
+    except OSError:  # its reader says why
+        return None
+    return local.st_size, local.st_mtime_ns
 
 
 def kind_of(file: Any, path: PathLike) -> Kind:

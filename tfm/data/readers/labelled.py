@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfm.data.readers.class_names import NO_CLASS, class_names, naming, numbers_in, with_names
 from tfm.data.readers.columns import as_number, choose_columns, labelled_header
 from tfm.data.readers.delimited import usual_width
 from tfm.data.readers.examples import Columns, Example, from_python, sources, without_ignored
@@ -17,7 +18,7 @@ from tfm.errors import UserError
 from tfm.runtime.console import counted, say, warn
 
 # Where a training file had its columns, as JSON: `width`, `numbers` and `names`, the label's last.
-# `chosen` says that the user named them all.
+# `chosen` says that the user named them all, and `classes` holds the names of numbered labels, if it gave any.
 Layout = dict[str, Any]
 _TOTAL = re.compile("(grand )?totals?:?|合计|总计", re.IGNORECASE)
 
@@ -61,7 +62,8 @@ def read_labelled(
     """A label is a string, or a float if `numeric`. A file that is laid out as `earlier` is read in the same way.
 
     With `most_texts`, all the columns that are neither the label nor an id are texts, up to that many. With
-    `any_label`, one that is empty or a list is left to the caller.
+    `any_label`, it is a class: a number gets the name that the table has for it, and a label that is empty or a list
+    is left to the caller.
     """
     table = Table(data, asked.format, spaced)
     rows = [row for row in table if not row.blank]
@@ -90,15 +92,38 @@ def read_labelled(
         extra_cells.check(row)
     body = without_ignored(body, lambda row: row.cell(label), asked.ignored, table)
     examples = [_example(table, row, texts, label) for row in body]
+    classes = class_names(data, header.cells[label]) if any_label and header else []
+    examples, classes = _with_class_names(examples, classes, earlier, asked)
     examples = _with_text(examples if any_label else [_with_one_label(example, numeric) for example in examples])
     unnamed = [n for n, name in enumerate(header.cells) if not name and n > max(*texts, label)] if header else []
     if stray := [row for row in body if any(any(row.cells[n : n + 1]) for n in unnamed)]:
-        warn(f"{table}, line {stray[0].line}, has text under no column name, which is not read ({len(stray)} in all)")
+        warn(
+            f"{table}, line {stray[0].line}, has text under no column name, which is not read ({len(stray)} in all): "
+            f"{next(filter(None, map(stray[0].cell, unnamed)))[:60]!r}"
+        )
     numbers = [*texts, label]
     if len(texts) == 2 and (halves := [example for example in examples if not all(example.texts)]):
-        warn(f"{halves[0].where()} has only one text of its pair ({counted(len(halves), 'row')} in all)")
+        warn(
+            f"{halves[0].where()} has only one text of its pair ({counted(len(halves), 'row')} in all): "
+            f"{halves[0].shown}"
+        )
     names = header and [header.cells[n] for n in numbers]
-    return examples, {"width": width, "numbers": numbers, "names": names, "chosen": chosen}
+    layout = {"width": width, "numbers": numbers, "names": names, "chosen": chosen}
+    return examples, layout | ({"classes": classes} if classes else {})
+
+
+def _with_class_names(
+    examples: list[Example], classes: list[str], earlier: Layout | None, asked: Columns
+) -> tuple[list[Example], list[str]]:
+    """And the `classes` if they are used. Numbers with no names of their own have those of the training file."""
+    if not classes and earlier and not any(map(str.isdecimal, earlier.get("classes", ()))):
+        classes = earlier.get("classes", [])
+    numbers = {number for example in examples for number in numbers_in(example.label)} if classes else ()
+    if not (names := naming(classes, numbers, asked.known)):
+        return examples, []
+    examples = [example._replace(label=with_names(example.label, names)) for example in examples]
+    ignored = [label for label in (*(asked.ignored or ()), NO_CLASS) if any(e.label == label for e in examples)]
+    return without_ignored(examples, lambda example: example.label, ignored, examples[0].source), classes
 
 
 def _earlier_names(rows: list[Row], asked: Columns, earlier: Layout | None) -> list[str] | None:

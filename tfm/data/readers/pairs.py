@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence, Sized
-from dataclasses import dataclass
 from itertools import chain, combinations, islice, takewhile, zip_longest
 from typing import Any
 
 from tfm.data.readers.columns import ID_NAME
 from tfm.data.readers.delimited import SAMPLE_ROWS, usual_width
-from tfm.data.readers.files import USUAL, Format, is_path, refuse_text_as_path, require_rereadable
+from tfm.data.readers.files import USUAL, Format, Watch, is_path, refuse_text_as_path, require_rereadable
 from tfm.data.readers.headers import TOP_ROWS, find_header
 from tfm.data.readers.records import are_tables, as_items
 from tfm.data.readers.tables import KEYS_LINE, ExtraCells, Row, Table, column_numbers, describe_columns
@@ -31,15 +30,12 @@ _NO_SENTENCE = re.compile(r"[\d.,+-]*|https?://\S+")
 _STRUCTURE = re.compile(r"""\{["'].*\}|\[["'{].*\]""", re.DOTALL)
 
 
-@dataclass(frozen=True)
 class AlignedFiles:
-    source: PathLike
-    target: PathLike
-    encoding: str | None = None
-
-    def __post_init__(self) -> None:
-        require_rereadable(self.source)
-        require_rereadable(self.target)
+    def __init__(self, source: PathLike, target: PathLike, encoding: str | None = None) -> None:
+        require_rereadable(source)
+        require_rereadable(target)
+        self.source, self.target, self.encoding = source, target, encoding
+        self._watch = Watch(source, target)
 
     def __str__(self) -> str:
         return f"{self.source} and {self.target}"
@@ -48,6 +44,9 @@ class AlignedFiles:
         return [fingerprint([self.source, self.target]), self.encoding]
 
     def __iter__(self) -> Iterator[Pair]:
+        return self._watch.over(self._pairs())
+
+    def _pairs(self) -> Iterator[Pair]:
         sources = targets = 0
         for source, target in zip_longest(
             read_lines(self.source, self.encoding), read_lines(self.target, self.encoding)
@@ -69,6 +68,7 @@ class PairsTable:
     def __init__(
         self, data: Any, columns: Sequence[int | str] | None = None, format: Format = USUAL, flag: str = "--columns"
     ) -> None:
+        self._watch = Watch(data) if is_path(data) else Watch()
         self.table = table = Table(data, format)
         sample = list(islice((row for row in table if not row.blank), SAMPLE_ROWS))
         if not sample:
@@ -117,6 +117,9 @@ class PairsTable:
         return (pair for _, pair in self.numbered())
 
     def numbered(self) -> Iterator[tuple[int, Pair]]:
+        return self._watch.over(self._numbered())
+
+    def _numbered(self) -> Iterator[tuple[int, Pair]]:
         source, target = self.columns
         for row in self.table:
             if row.blank:

@@ -73,15 +73,20 @@ def _is_split(value: Any) -> bool:
 
 def parquet_records(path: PathLike) -> Records:
     """A few rows are in memory at a time, however large a row group is."""
+    with parquet_file(path) as table:
+        batches = table.iter_batches(PARQUET_ROWS, use_threads=False)
+        yield from enumerate((row for batch in batches for row in batch.to_pylist(maps_as_pydicts="strict")), 1)
+
+
+@contextlib.contextmanager
+def parquet_file(path: PathLike) -> Iterator[Any]:
     require("pyarrow", "tables", f"{path}, a Parquet file,")
     import pyarrow
     import pyarrow.parquet
 
     with seekable(path) as file:
         try:
-            table = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-            batches = table.iter_batches(PARQUET_ROWS, use_threads=False)
-            yield from enumerate((row for batch in batches for row in batch.to_pylist(maps_as_pydicts="strict")), 1)
+            yield pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
         except (pyarrow.ArrowException, ValueError, OverflowError, KeyError) as error:
             raise UserError(f"cannot read {path} as Parquet: {first_line(error)}") from None
 
@@ -99,23 +104,33 @@ def seekable(path: PathLike) -> Iterator[Any]:
             yield copy
 
 
+def field_name(key: object) -> str:
+    """Keys that differ only in letter case, or by spaces at their ends, name one field."""
+    return str(key).strip().casefold()
+
+
 def flattened(record: Mapping[Any, Any], where: str, prefix: str = "") -> dict[str, Any]:
-    """By names in lower case. A nested field's name is its path, such as `translation.en`."""
+    """By each `field_name`. A nested field's name is its path, such as `translation.en`."""
     if prefix.count(".") > MOST_NESTING:
         raise UserError(f"{where} is nested more than {MOST_NESTING} deep; flatten it")
     fields: dict[str, Any] = {}
     for key, value in record.items():
-        name = prefix + str(key).casefold()
+        name = prefix + field_name(key)
         inner = flattened(value, where, name + ".") if _has_fields(value) else {name: value}
-        if not fields.keys().isdisjoint(inner):
-            raise UserError(f"{where} has two fields that are named {name!r}, apart from letter case; rename one")
+        for twice in fields.keys() & inner.keys():  # tables that were joined have both keys, and a value under one
+            if as_cell(fields[twice]) and as_cell(inner[twice]):
+                raise UserError(
+                    f"{where} has two fields that are named {name!r}, apart from letter case or spaces; rename one"
+                )
+            if as_cell(fields[twice]):
+                del inner[twice]
         fields |= inner
     return fields
 
 
 def _has_fields(value: Any) -> bool:
     """A dict whose keys differ only in letter case, as counts of words do, is one value."""
-    return isinstance(value, dict) and 0 < len(value) == len({str(key).casefold() for key in value})
+    return isinstance(value, dict) and 0 < len(value) == len(set(map(field_name, value)))
 
 
 def is_binary(value: Any) -> bool:

@@ -78,5 +78,5 @@ class TextSources(NamedTuple):
             say("no text given: using the demo corpus, State of the Union addresses (public domain)")
         training = demo_documents() if self.text is None else Documents(self.text, *reading)
         if valid and (shared := {file.resolve() for file in valid.files} & {file.resolve() for file in training.files}):
-            warn(f"{min(shared)} is in both --text and --valid-text, so validation scores will be too good")
+            warn(f"{min(shared)} is in both --text and --valid-text")
         return training, valid

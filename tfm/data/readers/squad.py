@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tfm.data.readers.examples import Example
 from tfm.data.readers.files import USUAL, Format, file_kind, suffixes
-from tfm.data.readers.records import as_cell
+from tfm.data.readers.records import as_cell, field_name
 from tfm.data.readers.tables import Table, find_records, name_of, refuse_extra_cells
 from tfm.data.readers.text import parse_json, read_json_lines, read_lines
 from tfm.errors import UserError
@@ -41,13 +41,13 @@ def read_squad(data: Any, format: Format = USUAL) -> list[Example]:
         answers = tuple(sorted(located, key=lambda answer: answer.start == NOWHERE))
         examples.append(example._replace(texts=(question, context), label=answers))
         if any(b is not None and a in context and not context.startswith(a, b) for a, b in given):
-            moved.append(example)
+            moved.append(examples[-1])
     if not examples:
         raise UserError(f"{name_of(data)} has no questions: the data is empty")
     if moved:
         warn(
             f"{moved[0].where()} has an answer_start that is not where its answer is "
-            f"({counted(len(moved), 'question')} in all); the nearest place with that text is used"
+            f"({counted(len(moved), 'question')} in all); the nearest place with that text is used: {moved[0].shown}"
         )
     return examples
 
@@ -99,7 +99,7 @@ def _text(answer: Any) -> Any:
 
 
 def _lowered(record: Mapping[Any, Any]) -> Record:
-    return {str(key).lower(): value for key, value in record.items()}
+    return {field_name(key): value for key, value in record.items()}
 
 
 def _records(data: Any, format: Format) -> Iterator[tuple[int, Record]]:

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 from tfm.data.readers.delimited import Delimited
 from tfm.data.readers.files import USUAL, Format, file_kind, is_path
-from tfm.data.readers.records import Records, as_cell, flattened, is_binary, memory_records, parquet_records, seekable
+from tfm.data.readers.records import Records, as_cell, field_name, flattened, is_binary, memory_records, parquet_records
+from tfm.data.readers.spreadsheets import sheet_rows
 from tfm.data.readers.text import fingerprint, is_json, read_json_lines, read_lines
-from tfm.errors import UserError, first_line
+from tfm.errors import UserError
 from tfm.runtime.console import warn
-from tfm.runtime.extras import require
-from tfm.runtime.paths import PathLike
 
 # The line number of the header that the names of records' fields make.
 KEYS_LINE = 0
@@ -48,7 +47,7 @@ class Table:
         if self.records:
             self._rows = partial(self._record_rows, self.records)
         elif file_kind(data) == "spreadsheet":
-            self._rows = _sheet_rows(data).__iter__
+            self._rows = sheet_rows(data).__iter__
         elif (text := Delimited(data, format)).separator or lone_column:
             self._rows = text.__iter__
         elif spaced:
@@ -83,7 +82,7 @@ class Table:
         for line, record in self.records():
             for key, outer in record.items():
                 for name, value in flattened({key: outer}, f"{self}, line {line},").items():
-                    inside[str(key).casefold()][name] = None
+                    inside[field_name(key)][name] = None
                     if name not in filled and as_cell(value):
                         filled.add(name)
                     if is_binary(value):
@@ -126,26 +125,6 @@ def find_records(data: Any, format: Format, json: bool = True) -> Callable[[], R
     return None
 
 
-def _sheet_rows(path: PathLike) -> list[tuple[int, list[str]]]:
-    """Of the first sheet that has any. A spreadsheet keeps 1 as 1.0."""
-    require("python_calamine", "tables", f"{path}, a spreadsheet,")
-    import python_calamine
-
-    with seekable(path) as file:
-        try:
-            book = python_calamine.CalamineWorkbook.from_filelike(file)
-            sheets = [sheet for sheet in map(book.get_sheet_by_name, book.sheet_names) if sheet.start]
-        except python_calamine.CalamineError as error:
-            raise UserError(f"cannot read {path} as a spreadsheet: {first_line(error)}") from None
-    if len(sheets) > 1:
-        warn(f"{path}: only the sheet {sheets[0].name!r} is read; to read one of the others, move it to the front")
-    return [
-        (line, [as_cell(int(x) if isinstance(x, float) and x.is_integer() else x) for x in values])
-        for sheet in sheets[:1]
-        for line, values in enumerate(sheet.to_python(), 1 + (sheet.start or [0])[0])
-    ]
-
-
 def column_numbers(table: object, first: Row, columns: Sequence[int | str], flag: str) -> list[int]:
     """Columns are numbers from 0, or names in the first row, in any letter case."""
     numbers = []
@@ -163,7 +142,7 @@ def column_numbers(table: object, first: Row, columns: Sequence[int | str], flag
 
 def named(names: Sequence[str], wanted: str) -> list[int]:
     """Where it is among names in lower case. The end of a nested field's name will do: `en` for `translation.en`."""
-    wanted = wanted.casefold()
+    wanted = field_name(wanted)
     whole = [number for number, name in enumerate(names) if name == wanted]
     return whole or [number for number, name in enumerate(names) if name.endswith("." + wanted)]
 
@@ -193,5 +172,5 @@ class ExtraCells:
             refuse_extra_cells(self._table, row, self._width, ", or name the columns to read")
         elif not self._warned and any(row.cells[self._width :]):
             found = _too_wide(self._table, row, self._width)
-            warn(f"{found}; in it and in any like it, only the columns that were asked for are read")
+            warn(f"{found}; in it and in any like it, only the columns that were asked for are read: {row.cells!r:.80}")
             self._warned = True

@@ -1,4 +1,4 @@
-"""Tagging schemes. IOB1, IOB2, IOBES, BILOU and BMES all become IOB2."""
+"""Tagging schemes. IOB1, IOB2, IOBES, BILOU and BMES all become IOB2, with their marks before the kind or after it."""
 
 import re
 from collections import Counter
@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 OUTSIDE = "O"
 _MARKED = re.compile(r"([BIESLUM])(?:[-_](.+))?", re.IGNORECASE)
+_SUFFIXED = re.compile(r"(.+)[-_]([BIESLUM])", re.IGNORECASE)
+_OTHER_OUTSIDES = ("-", "_")
 
 
 class Entity(NamedTuple):
@@ -24,6 +26,18 @@ def marks_entities(tags: Iterable[str]) -> bool:
     kinds = set(tags)
     typed = [tag for tag in kinds if is_entity_tag(tag) and len(tag) > 1]
     return 2 * len(typed) >= len(kinds) or {tag.upper() for tag in kinds} == {"B", "I", OUTSIDE}
+
+
+def usual_spellings(tags: Iterable[str]) -> dict[str, str]:
+    """Of tags that mark entities in another way: `B-PER` for `PER-B`, and `O` for `-`."""
+    kinds = set(tags)
+    outside = dict.fromkeys(kinds.intersection(_OTHER_OUTSIDES), OUTSIDE)
+    kinds = {tag for tag in kinds if tag not in outside and tag.upper() != OUTSIDE}
+    if marks_entities(kinds):
+        return outside
+    moved = {tag: f"{match[2].upper()}-{match[1]}" for tag in kinds if (match := _SUFFIXED.fullmatch(tag))}
+    has_roles = any(tag[0] in "BI" for tag in moved.values()) or all(tag[0] in "SU" for tag in moved.values())
+    return moved | outside if 2 * len(moved) > len(kinds) and has_roles else {}
 
 
 def lacks_prefixes(tags: Iterable[str]) -> bool:

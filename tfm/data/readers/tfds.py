@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfm.data.chunks import chunked
+from tfm.data.readers.documents import Prose
 from tfm.data.readers.text import fingerprint
+from tfm.data.readers.wrapping import unwrapped
 from tfm.errors import UserError, first_line
 from tfm.runtime.extras import require
 
@@ -88,12 +90,16 @@ class TfdsPairs(Split):
         return ((source.strip(), target.strip()) for source, target in self.texts())
 
 
-class TfdsDocuments(Split):
+class TfdsDocuments(Split, Prose):
     """A record is a document, and each of its lines a paragraph."""
+
+    def fingerprint(self) -> list[Any]:
+        return [*super().fingerprint(), self.unwraps]
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
         for number, text in enumerate(text for (text,) in self.texts() if text.strip()):
-            yield from ((number, line.strip()) for line in text.split("\n") if line.strip())
+            lines = map(str.rstrip, text.split("\n"))
+            yield from ((number, line.strip()) for line in (unwrapped(lines) if self.unwraps else lines) if line)
 
 
 def open_tfds(name: str, languages: Sequence[str] | None, split: str = "train") -> tuple[Any, Any]:
