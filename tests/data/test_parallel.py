@@ -11,6 +11,7 @@ from tfm.data.datasets import packing
 from tfm.data.datasets.batches import evaluation_batches, training_batches
 from tfm.data.datasets.bitext import PairRows, survey_pairs
 from tfm.data.datasets.store import cached
+from tfm.data.readers.pairs import PairsTable
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 
 PAIRS = toy_pairs(300)
@@ -89,3 +90,12 @@ def test_a_store_is_built_once_and_never_kept_half_built(tmp_path):
     folder = cached(tmp_path, "store", 1, lambda folder: (folder / "whole").touch())
     assert cached(tmp_path, "store", 1, failing) == folder
     assert {path.name for path in tmp_path.glob("*/*")} == {"whole", "manifest.json"}
+
+
+def test_the_first_pair_that_is_skipped_is_shown_with_its_line(tmp_path, capsys):
+    (tmp_path / "a.tsv").write_text(f"cat\t猫\ndog\t狗\nfish\t\n{'cat ' * 40}\t鱼\n", encoding="utf-8")
+    corpus = survey_pairs(PairsTable(tmp_path / "a.tsv"), 10)
+    PairRows(corpus, TOKENIZER, 32, tmp_path).report("training", corpus.empty)
+    empty, long = capsys.readouterr().err.splitlines()[-2:]
+    assert "a.tsv, line 3: 'fish' -> ''" in empty
+    assert "a.tsv, line 4: 'cat cat" in long

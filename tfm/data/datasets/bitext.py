@@ -4,7 +4,7 @@ import hashlib
 import heapq
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,8 +14,8 @@ from jaxtyping import Int, UInt32
 from tfm.data.chunks import chunked_by_size
 from tfm.data.datasets.batches import EMPTY_ROW
 from tfm.data.datasets.packing import write_plan
-from tfm.data.datasets.store import Sequences, SequenceWriter, cached, remembered
-from tfm.data.readers.pairs import Pair, corpora_of
+from tfm.data.datasets.store import Sequences, SequenceWriter, cached, kept, remembered
+from tfm.data.readers.pairs import AlignedFiles, Pair, PairsTable, corpora_of, located
 from tfm.data.readers.text import LONGEST_INPUT, text_hash
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.errors import UserError
@@ -46,6 +46,15 @@ class Bitext:
 
     def keeps(self, pair: Pair) -> bool:
         return all(pair) and not (self.held_out_below and text_hash(pair[0]) < self.held_out_below)
+
+    def first(self, is_meant: Callable[[Pair], bool]) -> str:
+        """The end of a warning: the first such pair, and its line if the pairs are a file's own."""
+        are_files = all(isinstance(part, AlignedFiles | PairsTable) for part in corpora_of(self.pairs))
+        for name, line, pair in located(self.pairs):
+            if is_meant(pair):
+                place = f"{name}, line {line}: " if are_files else ""
+                return f"; the first is {place}{pair[0][:60]!r} -> {pair[1][:60]!r}"
+        return ""
 
 
 def survey_pairs(pairs: Iterable[Pair], sample_size: int, hold_out: bool = False, cache: Path | None = None) -> Bitext:
@@ -87,6 +96,21 @@ def _sample(pairs: Iterable[Pair], sample_size: int, hold_out: bool) -> tuple[st
     return digest.hexdigest()[:20], sizes, empty, [lowest[key] for key in keys], keys[-1] + 1
 
 
+def warn_of_overlap(corpus: Bitext, valid: Bitext, cache: Path | None = None) -> None:
+    """If a source of the `valid` pairs, which the user gave, is one of the `corpus` to train on."""
+
+    def shared_sources() -> list[int]:
+        sources = {text_hash(source) for source, _ in valid}
+        return sorted(sources.intersection(text_hash(source) for source, _ in corpus))
+
+    if shared := set(kept(cache, ["overlap", corpus.digest, valid.digest], shared_sources)):
+        count = sum(text_hash(source) in shared for source, _ in valid)
+        warn(
+            f"{count:,} of the {counted(sum(valid.sizes), 'validation pair')} have a source that is also trained on, "
+            f"so scores will be too good{valid.first(lambda pair: all(pair) and text_hash(pair[0]) in shared)}"
+        )
+
+
 class PairBatch(NamedTuple):
     source: Tokens
     target: Tokens  # what the decoder reads: <s>, then the sentence
@@ -117,6 +141,9 @@ class PairRows:
         self.source_length, self.row_tokens = self.statistics["row_lengths"]
         self.tokens = len(self.targets.values)
         self._start_id = tokenizer.start_id
+        self._first_empty = corpus.first(lambda pair: not all(pair)) if corpus.empty else ""
+        first_long = self.statistics["first_long"]
+        self._first_long = corpus.first(lambda pair: _hash(pair) == first_long) if first_long else ""
 
     def __len__(self) -> int:
         return len(self.plan)
@@ -138,10 +165,11 @@ class PairRows:
         if unknown > MOST_UNKNOWN:
             warn(f"{name}: the vocabulary cannot spell this text; start from a model of its languages")
         if empty:
-            warn(f"{name}: skipped {counted(empty, 'empty pair')} (no text on one side or both)")
+            warn(f"{name}: skipped {counted(empty, 'empty pair')} (no text on one side or both){self._first_empty}")
         if too_long := self.statistics["too_long"]:
             warn(
                 f"{name}: skipped {counted(too_long, 'pair')} too long for --max-length {self.statistics['max_length']}"
+                f"{self._first_long}"
             )
 
 
@@ -149,16 +177,21 @@ def _build(
     folder: Path, corpus: Bitext, tokenizer: TranslatorTokenizer, max_length: int, apart: bool, prefix: Sequence[int]
 ) -> None:
     too_long, longest, counts = 0, [0, 0], np.zeros(len(tokenizer), np.int64)
+    first_long = None
     written, starts = 0, []
     with SequenceWriter(folder / "source") as sources, SequenceWriter(folder / "target") as targets:
         for part in corpora_of(corpus.pairs) if apart else [corpus.pairs]:
             starts.append(written)
             for chunk in chunked_by_size(filter(corpus.keeps, part), _characters, CHUNK_CHARACTERS):
-                kept = _encoded(chunk, tokenizer, max_length, prefix)
-                too_long += len(chunk) - len(kept)
-                written += len(kept)
-                for side, writer in enumerate((sources, targets) if kept else ()):
-                    sequences = [[*pair[side], tokenizer.end_id] for pair in kept]
+                fitting = _encoded(chunk, tokenizer, max_length, prefix)
+                if not too_long and len(fitting) < len(chunk):
+                    first_long = next(
+                        _hash(pair) for pair in chunk if not _encoded([pair], tokenizer, max_length, prefix)
+                    )
+                too_long += len(chunk) - len(fitting)
+                written += len(fitting)
+                for side, writer in enumerate((sources, targets) if fitting else ()):
+                    sequences = [[*pair[side], tokenizer.end_id] for pair in fitting]
                     writer.extend(sequences)
                     longest[side] = max(longest[side], *map(len, sequences))
                     counts += np.bincount(np.concatenate(sequences), minlength=len(counts))
@@ -176,10 +209,15 @@ def _build(
         "longest": longest,
         "max_length": max_length,
         "too_long": too_long,
+        "first_long": first_long,
         "unknown": int(counts[tokenizer.ids_of("unknown")].sum()),
         "bytes": int(counts[tokenizer.ids_of("byte")].sum()),
     }
     (folder / "facts.json").write_text(json.dumps(statistics))
+
+
+def _hash(pair: Pair) -> int:
+    return text_hash("\0".join(pair))
 
 
 def _characters(pair: Pair) -> int:

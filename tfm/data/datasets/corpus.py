@@ -1,7 +1,7 @@
 """The token store of raw text, which every kind of pretraining reads."""
 
 import json
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -51,7 +51,10 @@ class Corpus:
         found = ", ".join(counted(self.statistics[noun + "s"], noun) for noun in ("document", "sentence"))
         say(f"{name}: {found}, {counted(len(self.tokens), 'token')}, {unknown:.2%} unknown")
         if unknown > tolerated:
-            warn(f"{name}: the vocabulary does not suit this text, or its words lack spaces between them")
+            warn(
+                f"{name}: the vocabulary does not suit this text, or its words lack spaces between them"
+                f"{self.statistics['example']}"
+            )
 
 
 class _Chunk(NamedTuple):
@@ -115,4 +118,15 @@ def _build(folder: Path, text: Text, tokenizer: BackboneTokenizer) -> None:
         append(f"{unit}.starts", np.array([total + MARKERS * count], "<i8"))
     np.save(folder / "counts.npy", counts)
     unknown = np.ravel(tokenizer.unknown_id)[0]
-    (folder / "facts.json").write_text(json.dumps(units | {"unknown": int(counts[unknown]) if unknown >= 0 else 0}))
+    facts = {"unknown": int(counts[unknown]) if unknown >= 0 else 0, "example": _first_unknown(text, tokenizer)}
+    (folder / "facts.json").write_text(json.dumps(units | facts))
+
+
+def _first_unknown(text: Text, tokenizer: BackboneTokenizer) -> str:
+    """The end of a warning: a sentence near the start that has the unknown token."""
+    unknown = np.ravel(tokenizer.unknown_id)[0]
+    for document, sentences, _ in islice(text, 10):
+        for sentence, encoding in zip(sentences, tokenizer.encode_corpus(sentences), strict=True):
+            if any(np.ravel(id)[0] == unknown for id in encoding.ids):
+                return f", as in document {document + 1:,}: {sentence[:60]!r}"
+    return ""

@@ -5,21 +5,25 @@ import hashlib
 import os
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from tfm.data.chunks import chunked_by_size
-from tfm.data.datasets.store import local_cache, remembered
+from tfm.data.datasets.repeats import Excerpts
+from tfm.data.datasets.store import kept, local_cache, remembered
 from tfm.data.readers.documents import Documents, Paragraphs
 from tfm.data.sentences import cut_sentences
 from tfm.data.spool import Spool
 from tfm.errors import UserError
+from tfm.runtime.console import counted, say, warn
 from tfm.runtime.paths import Path
 from tfm.runtime.workers import on_all_cores
 
 # A long document is handled in passages of about this many characters, so that part of it can be held out.
 PASSAGE = 4000
 HELD_OUT_SHARE, HELD_OUT_CHARACTERS = 20, 200_000
+# Shares of a corpus that may be left out because they repeat the held-out text: as a rule, and at the very most.
+USUAL_REPEATS, MOST_REPEATS = 0.1, 0.5
 CHUNK_CHARACTERS = 2**19  # that a core works on at once
 
 
@@ -31,6 +35,10 @@ class Passage(NamedTuple):
     @property
     def spaced(self) -> list[str]:
         return [gap + sentence for gap, sentence in zip(self.gaps, self.sentences, strict=True)]
+
+    def without(self, places: set[int]) -> "Passage":
+        left = [place for place in range(len(self.sentences)) if place not in places]
+        return Passage(self.document, [self.sentences[n] for n in left], [self.gaps[n] for n in left])
 
 
 def in_chunks(passages: Iterable[Passage]) -> Iterator[list[Passage]]:
@@ -60,7 +68,10 @@ class Passages:
 
 @dataclasses.dataclass(frozen=True)
 class Text:
-    """Surveyed documents. With a `stride`, every Nth passage alone if `held_out`, and all the others if not."""
+    """Surveyed documents. With a `stride`, every Nth passage alone if `held_out`, and all the others if not.
+
+    With `drops_repeats`, those others lose the sentences that repeat the held-out ones.
+    """
 
     source: Passages
     digest: str  # of the sentences alone
@@ -71,10 +82,16 @@ class Text:
     starts: list[int]  # the first document of each corpus
     stride: int = 0
     held_out: bool = False
+    drops_repeats: bool = False
 
     def __iter__(self) -> Iterator[Passage]:
+        held = self._held_out() if self.drops_repeats else None
         for number, passage in enumerate(self.source, 1):
-            if not self.stride or (number % self.stride == 0) == self.held_out:
+            if self.stride and (number % self.stride == 0) != self.held_out:
+                continue
+            if held and (repeats := held.repeats_in(passage.sentences)):
+                passage = passage.without(repeats)
+            if passage.sentences:
                 yield passage
 
     @property
@@ -83,16 +100,66 @@ class Text:
 
     @property
     def key(self) -> list[object]:
-        return [self.exact_digest, self.stride, self.held_out]
+        return [self.exact_digest, self.stride, self.held_out, self.drops_repeats]
 
-    def split(self) -> tuple["Text", "Text"]:
+    def split(self, cache: Path | None = None, drop_repeats: bool = True) -> tuple["Text", "Text"]:
         """The part to train on, and the part to validate on."""
         if self.passages < 2:
             raise UserError(
                 f"there is too little text in {self.paragraphs} to hold any out; give more, or --valid-text"
             )
         stride = min(max(HELD_OUT_SHARE, self.characters // HELD_OUT_CHARACTERS), self.passages)
-        return dataclasses.replace(self, stride=stride), dataclasses.replace(self, stride=stride, held_out=True)
+        training = dataclasses.replace(self, stride=stride)
+        if drop_repeats:
+            training = training._without_repeats(cache)
+        return training, dataclasses.replace(self, stride=training.stride, held_out=True)
+
+    def warn_of_overlap(self, valid: "Text", cache: Path | None = None) -> None:
+        """If this text, which is to be trained on, has any of the `valid` one."""
+        shared, total, first = kept(cache, ["overlap", self.key, valid.key], lambda: self._overlap(valid))
+        if shared:
+            warn(
+                f"{shared:,} of the {counted(total, 'validation sentence')} are also trained on, so scores will be too "
+                f"good; the first is in document {first[0] + 1:,} of {valid.paragraphs}: {first[1]!r}"
+            )
+
+    def _overlap(self, valid: "Text") -> tuple[int, int, tuple[int, str] | None]:
+        excerpts = Excerpts(passage.sentences for passage in valid)
+        excerpts.keep_those_in(passage.sentences for passage in self)
+        shared, total, first = 0, 0, None
+        for document, sentences, _ in valid:
+            if repeats := excerpts.repeats_in(sentences):
+                first = first or (document, sentences[min(repeats)][:60])
+            shared += len(repeats)
+            total += len(sentences)
+        return shared, total, first
+
+    def _held_out(self) -> Excerpts:
+        return Excerpts(passage.sentences for passage in islice(self.source, self.stride - 1, None, self.stride))
+
+    def _without_repeats(self, cache: Path | None) -> "Text":
+        """Of a corpus with many copies of each text, less is held out. Of one that is little else, the copies stay."""
+        text = self
+        while True:
+            sentences, characters = kept(cache, ["repeats", text.key], text._count_repeats)
+            if characters <= USUAL_REPEATS * self.characters or text.stride == self.passages:
+                break
+            text = dataclasses.replace(text, stride=min(2 * text.stride, self.passages))
+        if characters > MOST_REPEATS * self.characters:
+            self.warn_of_overlap(dataclasses.replace(self, held_out=True), cache)
+            return self
+        if sentences:
+            say(f"left {counted(sentences, 'sentence')} out of training, as repeats of the held-out text")
+        return dataclasses.replace(text, drops_repeats=bool(sentences))
+
+    def _count_repeats(self) -> tuple[int, int]:
+        """Their sentences and their characters."""
+        held, sentences, characters = self._held_out(), 0, 0
+        for passage in self:
+            repeats = held.repeats_in(passage.sentences)
+            sentences += len(repeats)
+            characters += sum(len(passage.sentences[place]) for place in repeats)
+        return sentences, characters
 
 
 def survey(paragraphs: Paragraphs, cache: Path | None = None) -> Text:

@@ -1,6 +1,6 @@
 """From raw text to a job that pretrains a GPT or an ELMo."""
 
-from tfm.data.datasets.passages import Text, survey
+from tfm.data.datasets.passages import Text
 from tfm.data.readers.documents import Paragraphs
 from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.data.tokenizers.lexicon import CharacterEncoder
@@ -15,7 +15,7 @@ from tfm.tasks.language_model.presets import ELMO_PRESETS, GPT_PRESETS, PUBLISHE
 from tfm.tasks.language_model.task import BidirectionalTask, NextTokenTask
 from tfm.tasks.request import Request
 from tfm.tasks.setup import Setup
-from tfm.tasks.texts import corpora, word_corpora
+from tfm.tasks.texts import corpora, surveyed, word_corpora
 
 
 def prepare_gpt(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request) -> Job[NextTokenTask]:
@@ -27,7 +27,7 @@ def prepare_gpt(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, req
     def train(text: Text, size: int, may_grow: bool) -> BytePairs:
         return BytePairs.train(("".join(passage.spaced) for passage in text), size, may_grow)
 
-    text = survey(paragraphs, setup.cache)
+    text = surveyed(setup, paragraphs, setup.cache)
     tokenizer, settings, corpus, valid = corpora(setup, BytePairs, text, valid_paragraphs, train, length)
     warn_if_not_exportable(huggingface.obstacles(setup.model, request.overrides), "transformers")
     rows = (

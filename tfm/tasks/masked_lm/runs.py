@@ -4,7 +4,7 @@ import numpy as np
 
 from tfm.data.datasets.batches import evaluation_batches
 from tfm.data.datasets.masking import MaskedRows
-from tfm.data.datasets.passages import Text, survey
+from tfm.data.datasets.passages import Text
 from tfm.data.datasets.spans import Examples
 from tfm.data.readers.documents import Paragraphs
 from tfm.data.sentences import LONGEST_MEAN_WORD
@@ -22,7 +22,7 @@ from tfm.tasks.masked_lm.presets import PRESETS, PUBLISHED, PretrainingConfig
 from tfm.tasks.masked_lm.task import MaskedLMTask
 from tfm.tasks.request import Request
 from tfm.tasks.setup import Setup
-from tfm.tasks.texts import corpora
+from tfm.tasks.texts import corpora, surveyed
 
 LONG_ROW = 1024  # on which ModernBERT did most of its training
 
@@ -34,7 +34,7 @@ def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request
     if setup.training.best_metric.startswith("nsp") and not options.nsp:
         raise UserError(f"--best-metric {setup.training.best_metric} cannot go with --no-nsp")
 
-    text = survey(paragraphs, setup.cache)
+    text = surveyed(setup, paragraphs, setup.cache)
     if options.nsp and text.documents < 2:
         raise UserError(
             f"{paragraphs} reads as one document, and NSP needs several; "
