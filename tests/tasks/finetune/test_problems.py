@@ -14,6 +14,7 @@ from tfm.data.datasets.windows import WindowRows
 from tfm.data.readers.examples import Columns
 from tfm.data.tokenizers.wordpiece import SPECIAL, WordPiece
 from tfm.inference.problems.classify import Classification
+from tfm.inference.problems.kinds import PROBLEMS
 from tfm.inference.problems.qa import Answering
 from tfm.inference.problems.tag import Tagging
 from tfm.metrics.classes import class_scores
@@ -132,3 +133,13 @@ def test_the_scores_of_the_reviewed_answers_average_to_the_reported_one():
     predictions = [{"answer": answer, "score": 1.0} for answer in ("grey cat", "红色")]
     reviewed = [review["f1"] for review in problem.reviews(examples, predictions)]
     assert np.mean(reviewed) == pytest.approx(problem.score(examples, predictions)["f1"])
+
+
+@pytest.mark.parametrize(
+    "line", [float("nan"), None, 7, b"", np.array(1.0), ("a", float("nan")), "a\t\ud800"], ids=ascii
+)
+@pytest.mark.parametrize("kind", ["classify", "regress", "tag", "choose", "qa"])
+def test_a_line_that_is_no_text_is_refused_by_its_number(kind, line):
+    problem = PROBLEMS[kind].with_options({"labels": ["a", "b"]}, {}, TOKENIZER, 16)
+    with pytest.raises(UserError, match="line 3, is not a text"):
+        problem.parse(line, 3)

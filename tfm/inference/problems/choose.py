@@ -14,7 +14,7 @@ from tfm.data.datasets.windows import Window, WindowBatch
 from tfm.data.readers.examples import Columns, Example, spelling
 from tfm.data.readers.labelled import read_all
 from tfm.errors import UserError
-from tfm.inference.problems.problem import Data, Logits, Metadata, Prediction, Problem, Reading, compared
+from tfm.inference.problems.problem import Data, Logits, Metadata, Prediction, Problem, Reading, compared, texts_of
 from tfm.inference.problems.texts import as_segments
 from tfm.layers.attention import MASKED
 from tfm.runtime.console import counted, say, warn
@@ -65,9 +65,9 @@ class Choosing(Problem):
         return example.texts[0] or " ".join(example.texts)
 
     def parse(self, given: Any, number: int) -> Example:
-        example, texts = Example((), lines=(number,)), given.split("\t") if isinstance(given, str) else list(given)
-        if not all(isinstance(text, str) for text in texts):
-            raise UserError(f"{example.where()} is not a context and its choices")
+        example, texts = Example((), lines=(number,)), texts_of(given, number)
+        if isinstance(given, str):
+            texts = given.split("\t")
         return _checked(example._replace(texts=tuple(texts))) if "".join(texts).strip() else example
 
     def encode(self, examples: list[Example]) -> list[Reading]:

@@ -61,6 +61,11 @@ class Classification(TextProblem):
     def metrics(self) -> tuple[str, ...]:
         return ("f1", "accuracy") if self.options.class_weights else ("accuracy", "f1")
 
+    @property
+    def known_labels(self) -> Sequence[str]:
+        numbers = [] if "texts" in self.metadata else map(str, range(self.outputs))  # see `_naming`
+        return [*self.labels.names, *numbers]
+
     @staticmethod
     def as_label(given: Any) -> str:
         """A missing label is empty, and several are a list in JSON."""

@@ -80,7 +80,13 @@ class Problem(ABC):
 
     def examples(self, data: Data, columns: Columns) -> list[Example]:
         """To score on. Labels that training ignored are ignored here too."""
-        return _short(self.read(data, columns._replace(ignored=columns.ignored or self.metadata.get("ignored"))))
+        ignored = columns.ignored or self.metadata.get("ignored")
+        return _short(self.read(data, columns._replace(ignored=ignored, known=self.known_labels)))
+
+    @property
+    def known_labels(self) -> Sequence[str]:
+        """Those that a file to score on may have."""
+        return self.metadata.get("labels", ())
 
     @classmethod
     @abstractmethod
@@ -159,6 +165,16 @@ class Problem(ABC):
 
     def classes(self, example: Example) -> Iterable[Hashable]:
         return ()
+
+
+def texts_of(given: Any, number: int) -> list[str]:
+    """Of line `number` of the input to `predict`, which is one text or several."""
+    try:
+        texts: list[Any] = [given] if isinstance(given, str | bytes) else list(given)
+        "".join(texts).encode()  # fails on what is no string, and on half of a surrogate pair
+    except (TypeError, UnicodeError):
+        raise UserError(f"the input, line {number}, is not a text or a list of texts: {given!r:.60}") from None
+    return texts
 
 
 def compared(expected: Any, predicted: Any, score: float | None) -> dict[str, Any]:

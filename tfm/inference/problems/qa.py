@@ -18,7 +18,16 @@ from tfm.data.readers.files import USUAL
 from tfm.data.readers.squad import NOWHERE, locate, read_squad, require_span
 from tfm.data.sentences import is_chinese, is_unspaced
 from tfm.errors import UserError
-from tfm.inference.problems.problem import Data, FinetuningConfig, Logits, Metadata, Prediction, Problem, Reading
+from tfm.inference.problems.problem import (
+    Data,
+    FinetuningConfig,
+    Logits,
+    Metadata,
+    Prediction,
+    Problem,
+    Reading,
+    texts_of,
+)
 from tfm.layers.attention import MASKED
 from tfm.metrics.answers import answer_scores
 from tfm.runtime.console import counted, warn
@@ -73,7 +82,7 @@ class Answering(Problem):
         if not self.abstains and (unanswerable := [example for example in examples if not example.label]):
             warn(
                 f"{unanswerable[0].where()} has no answer ({counted(len(unanswerable), 'question')} in all), "
-                "and this model always gives one; --abstain lets it give none"
+                f"and this model always gives one; --abstain lets it give none: {unanswerable[0].shown}"
             )
         return examples
 
@@ -81,10 +90,10 @@ class Answering(Problem):
         return example.texts[1]
 
     def parse(self, given: Any, number: int) -> Example:
-        texts = given.split("\t", 1) if isinstance(given, str) else list(given)
-        if isinstance(given, str) and not given.strip():
-            texts = ["", ""]
-        if len(texts) != 2 or not all(isinstance(text, str) for text in texts):
+        texts = texts_of(given, number)
+        if isinstance(given, str):
+            texts = given.split("\t", 1) if given.strip() else ["", ""]
+        if len(texts) != 2:
             raise UserError(f"the input, line {number}, is not a question and its context, with a tab between them")
         return Example(tuple(texts), lines=(number,))
 
@@ -116,7 +125,7 @@ class Answering(Problem):
             ),
         ):
             if some:
-                warn(f"{some[0].where()} {fault} ({counted(len(some), 'question')} in all)")
+                warn(f"{some[0].where()} {fault} ({counted(len(some), 'question')} in all): {some[0].shown}")
         return readings
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:

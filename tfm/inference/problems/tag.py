@@ -11,12 +11,21 @@ from tfm.data.datasets.windows import centred_windows
 from tfm.data.readers.conll import read_conll
 from tfm.data.readers.examples import Columns, Example, from_python, sources
 from tfm.data.readers.records import as_cell
-from tfm.data.readers.tags import OUTSIDE, entities, iob2, is_entity_tag, lacks_prefixes, marks_entities, with_prefixes
-from tfm.data.sentences import word_spans
+from tfm.data.readers.tags import (
+    OUTSIDE,
+    entities,
+    iob2,
+    is_entity_tag,
+    lacks_prefixes,
+    marks_entities,
+    usual_spellings,
+    with_prefixes,
+)
+from tfm.data.splitting import Splitter, learn_splitting
 from tfm.data.tokenizers.words import Words, encode_sentences
 from tfm.errors import UserError
 from tfm.inference.problems.labels import Labels, respelled
-from tfm.inference.problems.problem import Data, Metadata, Prediction, Problem, Reading, compared
+from tfm.inference.problems.problem import Data, Metadata, Prediction, Problem, Reading, compared, texts_of
 from tfm.metrics.classes import class_scores
 from tfm.metrics.entities import entity_scores
 from tfm.runtime.console import counted, listed, say, warn
@@ -33,6 +42,7 @@ class Tagging(Problem):
     """A word's tag is read at its first token; or at its last, by a model that does not see ahead.
 
     Training also teaches the parts of a word that raw text would split off, since `predict` will ask about them.
+    `splitting` in the metadata says how. A published head has no `columns` there, and may spell its tags in any way.
     """
 
     name = "tag"
@@ -41,9 +51,16 @@ class Tagging(Problem):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         names = self.metadata["labels"]
-        self.has_entities = marks_entities(names)
+        tags = names if "columns" in self.metadata else _with_usual_marks(names)
+        self.has_entities = marks_entities(tags)
         self.labels = Labels(names)
-        self._kinds = Labels([entity.kind for name in names for entity in entities([name])])
+        self._usual = dict(zip(names, tags, strict=True))
+        self._kinds = Labels([entity.kind for tag in tags for entity in entities([tag])])
+        self._splitter = Splitter(**self.metadata.get("splitting", {}))
+
+    @property
+    def known_labels(self) -> Sequence[str]:
+        return list(self._usual.values()) if self.has_entities else self.labels.names
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -70,7 +87,8 @@ class Tagging(Problem):
             say(f"entities: {', '.join(kinds)}")
         else:
             say(f"{counted(len(labels), 'plain tag')}: {listed(labels, 20)}")
-        return examples, {"labels": labels, "columns": columns[:3]}
+        splitting = learn_splitting(example.texts for example in examples)
+        return examples, {"labels": labels, "columns": columns[:3]} | ({"splitting": splitting} if splitting else {})
 
     def read(self, data: Data, columns: Columns) -> list[Example]:
         earlier = Columns(*self.metadata.get("columns", ()))
@@ -84,16 +102,13 @@ class Tagging(Problem):
         return set(example.label)
 
     def parse(self, given: Any, number: int) -> Example:
+        texts = texts_of(given, number)
+        text = " ".join(texts)
         if isinstance(given, str):
-            text, spans = given, word_spans(given)
-        elif all(isinstance(word, str) for word in given):
-            ends = np.cumsum([len(word) + 1 for word in given], dtype=int) - 1
-            text, spans = (
-                " ".join(given),
-                [(int(end) - len(word), int(end)) for word, end in zip(given, ends, strict=True)],
-            )
+            spans = self._splitter.spans(text)
         else:
-            raise UserError(f"the input, line {number}, is neither a text nor a list of words")
+            ends = np.cumsum([len(word) + 1 for word in texts], dtype=int) - 1
+            spans = [(int(end) - len(word), int(end)) for word, end in zip(texts, ends, strict=True)]
         words = tuple(Word(text[start:end]) for start, end in spans)
         for word, (start, _) in zip(words, spans, strict=True):
             word.text, word.start = text, start
@@ -113,7 +128,7 @@ class Tagging(Problem):
         probabilities = softmax(np.concatenate(logits)[reading.notes], axis=-1)
         words, tags = example.texts, [self.labels.names[number] for number in probabilities.argmax(axis=-1)]
         found = []
-        for kind, first, end in entities(tags) if self.has_entities else ():
+        for kind, first, end in entities(self._in_iob2(tags)) if self.has_entities else ():
             a, b = words[first], words[end - 1]
             if isinstance(a, Word) and isinstance(b, Word):
                 start, stop, score = a.start, b.start + len(b), float(probabilities[first:end].max(axis=-1).mean())
@@ -127,15 +142,19 @@ class Tagging(Problem):
 
     def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
         """A sentence's score is that of its least certain tag."""
-        tags = iob2(prediction["tags"]) if self.has_entities else prediction["tags"]
+        tags = self._in_iob2(prediction["tags"])
         return compared(list(example.label), list(tags), min(prediction["_scores"])) | {"scores": prediction["_scores"]}
 
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
         true = [example.label for example in examples]
-        predicted = [iob2(p["tags"]) if self.has_entities else p["tags"] for p in predictions]
+        predicted = [self._in_iob2(prediction["tags"]) for prediction in predictions]
         true_tags, predicted_tags = ([tag for tags in side for tag in tags] for side in (true, predicted))
         scores = class_scores(true_tags, predicted_tags, self.labels.names) | {"words": len(true_tags)}
         return scores | entity_scores(true, predicted) if self.has_entities else scores
+
+    def _in_iob2(self, tags: Sequence[str]) -> Sequence[str]:
+        """The head's own labels, if they mark entities."""
+        return iob2([self._usual[tag] for tag in tags]) if self.has_entities else tags
 
     def _known(self, example: Example) -> Example:
         tags = list(example.label)
@@ -168,7 +187,22 @@ def _sentences(data: Data, columns: Columns) -> list[Example]:
     form, examples = "a list of words and a list of as many tags", []
     for source, is_table in sources(data):
         examples += read_conll(source, columns) if is_table else from_python(source, tagged, form)
-    return examples
+    tags = {tag for example in examples for tag in example.label}
+    usual = usual_spellings(tags) if len(tags) > 1 or columns.known else {}
+    if any(tag in columns.known or f"B-{tag}" in columns.known for tag in usual):
+        return examples  # the model has learned them as they are spelled
+    return [example._replace(label=tuple(usual.get(tag, tag) for tag in example.label)) for example in examples]
+
+
+def _with_usual_marks(names: Sequence[str]) -> Sequence[str]:
+    """A published head's labels. Beside an `O`, those with no marks are kinds of entity."""
+    usual = usual_spellings(names)
+    tags = [OUTSIDE if name.upper() == OUTSIDE else usual.get(name, name) for name in names]
+    if marks_entities(tags):
+        return tags
+    if OUTSIDE not in tags:
+        return names
+    return [tag for (tag,) in with_prefixes([[tag] for tag in tags])]
 
 
 def _with_prefixes(examples: list[Example]) -> list[Example]:

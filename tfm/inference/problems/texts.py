@@ -13,7 +13,7 @@ from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.labelled import read_all
 from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
-from tfm.inference.problems.problem import Data, FinetuningConfig, Logits, Metadata, Problem, Reading
+from tfm.inference.problems.problem import Data, FinetuningConfig, Logits, Metadata, Problem, Reading, texts_of
 from tfm.runtime.console import counted, warn
 
 
@@ -63,9 +63,9 @@ class TextProblem(Problem):
 
     def parse(self, given: Any, number: int) -> Example:
         wanted, example = self.metadata.get("texts"), Example((), lines=(number,))
-        texts = ([given] if wanted == 1 else given.split("\t")) if isinstance(given, str) else list(given)
-        if not all(isinstance(text, str) for text in texts):
-            raise UserError(f"{example.where()} is not a text or a pair of texts")
+        texts = texts_of(given, number)
+        if isinstance(given, str) and wanted != 1:
+            texts = given.split("\t")
         if not "".join(texts).strip():
             return example
         if len(texts) != (wanted or min(2, len(texts))):
@@ -116,7 +116,7 @@ def as_segments(
     if cut:
         warn(
             f"{cut[0].where()} is longer than {length} tokens, so its end is not read "
-            f"({counted(len(cut), 'example')} in all)"
+            f"({counted(len(cut), 'example')} in all): {cut[0].shown}"
         )
     return found
 

@@ -1,26 +1,25 @@
 """From labelled examples and a pretrained model to a job."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
-
-import jax
-from flax.traverse_util import flatten_dict
 
 from tfm.data.datasets.windows import WindowRows
 from tfm.data.readers.examples import Columns, Example, digest_examples, hold_out
+from tfm.data.readers.text import text_hash
 from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
-from tfm.inference.network import Encoded, make_network, with_head
+from tfm.inference.network import Encoded, make_network
 from tfm.inference.predictor import Predictor
 from tfm.inference.problems.kinds import problem_named
-from tfm.inference.problems.problem import Data, Problem
+from tfm.inference.problems.problem import Data, Problem, Reading
 from tfm.inference.problems.regress import Regression
 from tfm.kernels.choice import for_inference
-from tfm.models.bert import HEADS, Bert
-from tfm.models.heads import HEAD, TABLE
+from tfm.models.bert import Bert
+from tfm.models.heads import TABLE
 from tfm.runtime.console import counted, say, warn
-from tfm.runtime.devices import Params
 from tfm.tasks.finetune import presets
+from tfm.tasks.finetune.first_weights import first_params
 from tfm.tasks.finetune.task import FinetuningTask
 from tfm.tasks.jobs import Job
 from tfm.tasks.request import Preset, Request
@@ -45,8 +44,9 @@ def prepare(
     start = request.start._for_finetuning()
     config, given = start.module.config, dict(request.options)
     earlier = request.run.earlier_settings() and request.run.require_task(name)
-    if earlier and columns.ignored is None:
-        columns = columns._replace(ignored=earlier["facts"].get("ignored"))
+    if earlier:
+        ignored = earlier["facts"].get("ignored") if columns.ignored is None else columns.ignored
+        columns = columns._replace(ignored=ignored, known=earlier["facts"].get("labels", ()))
     # With another --preset, a run goes on, or is repeated, under that recipe.
     basis = request.repeated.settings if request.repeated else earlier
     resumed = basis if basis and request.preset in (None, basis["preset"]) else None
@@ -71,13 +71,14 @@ def prepare(
     request = request._replace(preset=preset, options=given, start=start)
     setup = Setup(name, request, recipes, ("loss", *problem.metrics), continues=False)
 
-    examples, valid_examples = split(problem, examples, valid, columns)
-    windows = [window for reading in problem.encode(examples) for window in reading.windows]
+    examples, valid_examples = split(problem, examples, valid, columns, earlier)
+    readings = problem.encode(examples)
+    windows = [window for reading in readings for window in reading.windows]
     encoded = Encoded.of(valid_examples, problem.encode(valid_examples))
     if not windows or not encoded.rows:
         raise UserError(f"there is no text in {(valid_examples if windows else examples)[0].source}")
     rows = WindowRows(windows, setup.cache)
-    _report(examples, rows, start.tokenizer.unknown_id)
+    _report(examples, readings, rows, start.tokenizer.unknown_id)
 
     digest = digest_examples(examples)
     if resumed:
@@ -92,7 +93,7 @@ def prepare(
     scorer = make_network(for_inference(plain, setup.target, length), problem)
     whole_table = bool(request.hooks.optimizer) or not is_chosen("/".join(TABLE), setup.training.trainable)
     task = FinetuningTask(problem, network, scorer, rows, encoded, whole_table)
-    params = None if options.from_scratch else _first_params(setup, task)
+    params = None if options.from_scratch else first_params(setup, task, examples)
     return Job(setup, task, settings, params, start.tokenizer.save)
 
 
@@ -160,26 +161,50 @@ def _defaults(defaults: Mapping[str, Any], kind: type[Problem], given: dict[str,
 
 
 def split(
-    problem: Problem, examples: list[Example], valid: Data | None, columns: Columns
+    problem: Problem, examples: list[Example], valid: Data | None, columns: Columns, earlier: Settings | None = None
 ) -> tuple[list[Example], list[Example]]:
-    """The examples to train on and to validate on."""
+    """The examples to train on and to validate on. A run that resumes keeps those that it had `earlier`."""
     if valid is None:
-        examples, held = hold_out(examples, problem.options.valid_size, problem.group, problem.classes)
+        parted = partial(hold_out, examples, problem.options.valid_size, problem.group, problem.classes)
+        examples, held = parted(partial(_ties, problem))
+        if earlier and digest_examples(held) != earlier["inputs"]["validation data"]:
+            examples, held = parted()
         say(f"held out {counted(len(held), 'example')} to validate on; --valid gives others")
-        return examples, held
-    held, seen = problem.examples(valid, columns), {example.texts for example in examples}
-    if 2 * (shared := sum(example.texts in seen for example in held)) > len(held):
-        warn(f"{shared:,} of the {len(held):,} validation examples are also trained on, so scores will be too good")
+    else:
+        held = problem.examples(valid, columns)
+    seen = {text_hash(_content(problem, example)) for example in examples}
+    if shared := [example for example in held if text_hash(_content(problem, example)) in seen]:
+        warn(
+            f"{len(shared):,} of the {len(held):,} validation examples are also trained on, so scores will be too "
+            f"good; the first is {shared[0].where()} {shared[0].shown}"
+        )
     return examples, held
 
 
-def _report(examples: list[Example], rows: WindowRows, unknown_id: Any) -> None:
-    segments = [segment for window in rows.windows for segment in window.segments]
-    unknown = sum(_count_unknown(segment, unknown_id) for segment in segments) / rows.tokens
+def _content(problem: Problem, example: Example) -> str:
+    """A pair is the same either way round."""
+    return "".join(example.texts) if problem.head == "token" else "\0".join(sorted(example.texts, key=text_hash))
+
+
+def _ties(problem: Problem, example: Example) -> Sequence[str]:
+    """Examples that share one of these are held out together: the same pair, or either text of a match."""
+    return example.texts[:2] if problem.head == "vector" else [_content(problem, example)]
+
+
+def _report(examples: list[Example], readings: list[Reading], rows: WindowRows, unknown_id: Any) -> None:
+    counts = [
+        sum(_count_unknown(segment, unknown_id) for window in reading.windows for segment in window.segments)
+        for reading in readings
+    ]
+    unknown = sum(counts) / rows.tokens
     windows = f" in {len(rows.windows):,} windows" if len(rows.windows) != len(examples) else ""
     say(f"training: {counted(len(examples), 'example')}{windows}, {rows.tokens:,} tokens, {unknown:.2%} unknown")
     if unknown > 0.05:
-        warn("the model's vocabulary does not suit this text; start from a model of its language")
+        first = next(example for example, count in zip(examples, counts, strict=True) if count)
+        warn(
+            "the model's vocabulary does not suit this text; start from a model of its language. "
+            f"The first unknown token is in {first.where()} {first.shown}"
+        )
 
 
 def _count_unknown(segment: Segment, unknown_id: Any) -> int:
@@ -187,27 +212,3 @@ def _count_unknown(segment: Segment, unknown_id: Any) -> int:
     inner = segment.ids[1:-1]
     separators = [segment.ids[start - 1] for start in segment.starts if 1 < start < len(segment.ids)]
     return inner.count(unknown_id) - separators.count(unknown_id)
-
-
-def _first_params(setup: Setup, task: FinetuningTask) -> Params:
-    """The backbone's weights, and a head: the one that it has for these labels, or else a fresh one."""
-    start, problem, network = setup.start, task.problem, task.network
-    given = start.params["params"]
-    body: Params = setup.first_params(network.backbone.init_body, spare=(*HEADS, HEAD))
-    if isinstance(start, Predictor) and _same_head(start._problem, problem):
-        if problem.head != "vector":
-            say("the model has a head for these labels already, so training goes on from it")
-        return with_head(body, start._head_params)
-    head = problem.first_head(jax.jit(network.init_head)(jax.random.key(setup.training.seed)), task.train.windows)
-    if getattr(network.head, "activation", None) == "tanh" and "pooler" in given:
-        head["hidden"] = given["pooler"]
-    elif "norm" in head and "masked_lm" in given:
-        head |= {"hidden": given["masked_lm"]["transform"], "norm": given["masked_lm"]["norm"]}
-    setup.warn_if_untrained(list(flatten_dict({HEAD: head}, sep="/")))
-    return with_head(body, head)
-
-
-def _same_head(old: Problem, new: Problem) -> bool:
-    """A regression's is not, since it has learned another file's mean and deviation."""
-    alike = all(old.metadata.get(name) == new.metadata.get(name) for name in ("labels", "multi_label", "layers"))
-    return old.name == new.name != "regress" and alike

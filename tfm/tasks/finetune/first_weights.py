@@ -1,0 +1,80 @@
+"""The weights that fine-tuning starts from: the backbone's, and a head that is kept or else drawn."""
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict
+
+from tfm.data.readers.examples import Example, spelling
+from tfm.inference.network import Encoded, make_network, with_head
+from tfm.inference.predictor import Predictor
+from tfm.inference.problems.problem import Problem
+from tfm.inference.problems.regress import Regression
+from tfm.kernels.choice import for_inference
+from tfm.models.bert import HEADS
+from tfm.models.heads import HEAD
+from tfm.runtime.console import listed, muted, say
+from tfm.runtime.devices import Params
+from tfm.runtime.target import Target
+from tfm.tasks.finetune.task import FinetuningTask
+from tfm.tasks.setup import Setup
+
+SCALING_SAMPLE = 256  # examples on which a kept head's outputs are measured
+
+
+def first_params(setup: Setup, task: FinetuningTask, examples: list[Example]) -> Params:
+    start, problem, network = setup.start, task.problem, task.network
+    given = start.params["params"]
+    body: Params = setup.first_params(network.backbone.init_body, spare=(*HEADS, HEAD))
+    if isinstance(start, Predictor):
+        with muted(bool(setup.earlier)):  # a run that resumes has a head of its own
+            kept = _kept_head(start._problem, problem, given.get(HEAD, {}))
+        if kept is not None and isinstance(problem, Regression) and not setup.earlier:
+            kept = _standardised(kept, start, problem, examples)
+        if kept is not None:
+            return with_head(body, kept)
+    head = problem.first_head(jax.jit(network.init_head)(jax.random.key(setup.training.seed)), task.train.windows)
+    if getattr(network.head, "activation", None) == "tanh" and "pooler" in given:
+        head["hidden"] = given["pooler"]
+    elif "norm" in head and "masked_lm" in given:
+        head |= {"hidden": given["masked_lm"]["transform"], "norm": given["masked_lm"]["norm"]}
+    setup.warn_if_untrained(list(flatten_dict({HEAD: head}, sep="/")))
+    return with_head(body, head)
+
+
+def _kept_head(old: Problem, new: Problem, head: Params) -> Params | None:
+    """If its outputs suit the new problem: the same labels in any order, or one score for a text, or a span."""
+    had, wanted = (problem.metadata.get("labels", []) for problem in (old, new))
+    order = _places(wanted, had)
+    alike = all(old.metadata.get(name) == new.metadata.get(name) for name in ("multi_label", "layers"))
+    if old.head != new.head or not alike or order is None:
+        if head:
+            labels = f" ({listed(had, 6)})" if had else ""
+            say(f"the model's head for {old.name}{labels} does not suit these examples, so a new one takes its place")
+        return None
+    if new.head != "vector":
+        say("the model has a head for these labels already, so training goes on from it")
+    return head | {"output": jax.tree.map(lambda x: np.asarray(x)[..., order], head["output"])} if order else head
+
+
+def _places(wanted: list[str], had: list[str]) -> list[int] | None:
+    """Where each label is among those that a head has, if they are the same apart from their order and `spelling`."""
+    for key in str, spelling:
+        places = {key(label): place for place, label in enumerate(had)}
+        if len(wanted) == len(had) and set(map(key, wanted)) == set(places):
+            return [places[key(label)] for label in wanted]
+    return None
+
+
+def _standardised(head: Params, start: Predictor, problem: Regression, examples: list[Example]) -> Params:
+    """With its scores moved to the labels' mean and deviation. It ranks the examples as it did."""
+    sample = examples[:: len(examples) // SCALING_SAMPLE + 1]
+    with muted(True):  # their faults have been reported
+        encoded = Encoded.of(sample, problem.encode(sample))
+    network = make_network(for_inference(start.module, Target.here(), problem.limit), problem)
+    predictions = encoded.predict(problem, network, start.params, problem.options.batch_size)
+    scores = np.array([problem.target(prediction["score"]) for prediction in predictions])
+    labels = np.array([problem.target(example.label) for example in sample])
+    scale = float((labels.std() or 1) / scores.std()) if scores.std() > 1e-4 else 1.0
+    shift = float(labels.mean() - scale * scores.mean())
+    output = head["output"]
+    return head | {"output": {"kernel": output["kernel"] * scale, "bias": output["bias"] * scale + shift}}
