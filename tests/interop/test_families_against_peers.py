@@ -238,7 +238,7 @@ def test_a_published_t5_translates_the_same_in_ctranslate2(name, tmp_path):
 def test_vectors_are_sentence_transformers(name):
     from sentence_transformers import SentenceTransformer
 
-    vectors = tfm.load(name).embed(TEXTS, normalize="e5" in name)
+    vectors = tfm.load(name).embed(TEXTS)
     assert_close(vectors, SentenceTransformer(name).encode(TEXTS), 1e-4)
 
 

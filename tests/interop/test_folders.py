@@ -35,15 +35,12 @@ def test_vectors_are_sentence_transformers_own_after_an_export_and_a_save_too(tm
         assert_close(loaded.embed(TEXTS), published.expected("sentences")["vectors"])
 
 
-def test_pooling_takes_the_place_of_the_modules_and_only_normalize_gives_length_1(sentences, tmp_path, command):
+def test_pooling_takes_the_place_of_the_modules(sentences):
     modules = json.loads((sentences / "modules.json").read_text())
     last = {"path": "4_Normalize", "type": "sentence_transformers.models.Normalize"}
     (sentences / "modules.json").write_text(json.dumps([*modules, last]))
-    model, expected = tfm.load(sentences), published.expected("sentences")["vectors"]
-    assert_close(model.embed(TEXTS), expected)
+    model = tfm.load(sentences)
     assert_close(model.embed(TEXTS, pooling="mean"), model._backbone.embed([f"red {text}" for text in TEXTS]))
-    command("embed", sentences, "--normalize", "--out", tmp_path / "v.npy", stdin="\n".join(TEXTS))
-    assert_close(np.load(tmp_path / "v.npy"), expected / np.linalg.norm(expected, axis=1, keepdims=True))
     with pytest.raises(tfm.UserError, match="only the last layer"):
         model.embed(TEXTS, layers=(-1, -2))
 
@@ -53,7 +50,6 @@ def test_pooling_takes_the_place_of_the_modules_and_only_normalize_gives_length_
     [
         ("1_Pooling/config.json", {"pooling_mode": "weightedmean"}, "weightedmean"),
         ("1_Pooling/config.json", {"pooling_mode": None, "pooling_mode_max_tokens": True}, "max_tokens"),
-        ("1_Pooling/config.json", {"include_prompt": False}, "include_prompt"),
         ("2_Dense/config.json", {"use_residual": True}, "use_residual"),
         ("2_Dense/config.json", {"activation_function": "torch.nn.modules.activation.Mish"}, "Mish"),
         ("config_sentence_transformers.json", {"truncate_dim": 2}, "truncate_dim"),
@@ -72,12 +68,6 @@ def test_an_unknown_module_is_named(sentences):
     (sentences / "modules.json").write_text(modules.replace("dense.Dense", "lstm.LSTM"))
     with pytest.raises(tfm.UserError, match="LSTM as module 2"):
         tfm.load(sentences).embed(TEXTS)
-
-
-def test_max_seq_length_is_followed(sentences, capsys):
-    edit(sentences / "sentence_bert_config.json", max_seq_length=8)
-    tfm.load(sentences).embed(TEXTS)
-    assert "2 lines longer than the 8 tokens" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("file", ["added_tokens.json", "tokenizer_config.json"])

@@ -85,9 +85,9 @@ def read(folder: Path) -> Published:
         prefix = saved.get("prefix") or (None if needs_prefix else "")
     elif isinstance(layout, bert.BertLayout):
         tokenizer = ForEncoders.load(folder, tokenizer_class)
-        head = read_head(layout, saved, config, tensors) or sentence_transformers.read_modules(
-            folder, config.width, length
-        )
+        if not (head := read_head(layout, saved, config, tensors)):
+            length = min(max(length, sentence_transformers.read_length(folder) or 0), config.max_length)
+            head = sentence_transformers.read_modules(folder, config.width, length)
     else:
         tokenizer = BytePairs.load(folder)
     vocabularies.require_whole(folder, len(tokenizer), config.vocab_size)
