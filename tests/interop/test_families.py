@@ -203,6 +203,7 @@ def test_no_block_is_left_unread(tmp_path, name, change):
         ("roberta", "config.json", {"max_position_embeddings": 20}, "position_embeddings.weight .* has the shape"),
         ("t5", "config.json", {"tie_word_embeddings": False}, "lacks the tensor lm_head.weight"),
         ("modernbert", "config.json", {"rope_parameters": {"full_attention": None}}, "cannot be used"),
+        ("gpt2", "modules.json", {}, "modules.json for a GPT-2"),
         ("gpt2", "tokenizer_config.json", {"add_prefix_space": True}, "add_prefix_space"),
         ("sentences", "sentence_bert_config.json", {"max_seq_length": "128"}, "max_seq_length"),
         ("sentences", "config_sentence_transformers.json", {"default_prompt_name": "absent"}, "default_prompt_name"),

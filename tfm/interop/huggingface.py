@@ -88,6 +88,11 @@ def read(folder: Path) -> Published:
         if not (head := read_head(layout, saved, config, tensors)):
             length = min(max(length, sentence_transformers.read_length(folder) or 0), config.max_length)
             head = sentence_transformers.read_modules(folder, config.width, length)
+    elif (folder / sentence_transformers.MODULES).exists():
+        raise UserError(
+            f"{folder} has a {sentence_transformers.MODULES} for a GPT-2, which tfm does not support; "
+            "to use the model without its modules, remove that file from a copy of the folder"
+        )
     else:
         tokenizer = BytePairs.load(folder)
     vocabularies.require_whole(folder, len(tokenizer), config.vocab_size)
