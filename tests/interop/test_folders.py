@@ -4,7 +4,6 @@ import json
 
 import flax.serialization
 import jax.numpy as jnp
-import numpy as np
 import pytest
 from flax.traverse_util import unflatten_dict
 from safetensors.numpy import load_file, save_file
