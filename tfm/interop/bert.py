@@ -9,6 +9,7 @@ from flax.traverse_util import flatten_dict
 
 from tfm.interop.layout import Fields, Layout, Names, Unsupported, in_blocks, tensor_name
 from tfm.interop.weights import Tensors
+from tfm.layers.config import TransformerConfig
 from tfm.layers.positions import sinusoids
 from tfm.models.bert import HEADS, Bert, BertConfig, init_bert
 from tfm.runtime.devices import Params
@@ -89,6 +90,10 @@ class BertLayout(Layout):
         paths = [path for path in flatten_dict(shapes, sep="/") if self.shows_its_head(path)]
         found = {path.partition("/")[0] for path in paths if self.spelling(tensor_name(names, path)[0]) in tensors}
         return {part: shape for part, shape in shapes.items() if part in found or part not in HEADS}
+
+    def obstacles(self, config: TransformerConfig) -> list[str]:
+        """An export's tokenizer says whether there are type ids."""
+        return super().obstacles(config.updated({"type_ids": True}))
 
     def shows_its_head(self, path: str) -> bool:
         return True

@@ -85,6 +85,9 @@ def read(folder: Path) -> Published:
         prefix = saved.get("prefix") or (None if needs_prefix else "")
     elif isinstance(layout, bert.BertLayout):
         tokenizer = ForEncoders.load(folder, tokenizer_class)
+        if config.types > 1:
+            options = tokenizer_config.read_tokenizer_config(folder) | {"tokenizer_class": tokenizer_class}
+            config = config.updated({"type_ids": tokenizer_config.gives_type_ids(options)})
         if not (head := read_head(layout, saved, config, tensors)):
             length = min(max(length, sentence_transformers.read_length(folder) or 0), config.max_length)
             head = sentence_transformers.read_modules(folder, config.width, length)
@@ -156,7 +159,7 @@ def write(out: Path, model: Published, overrides: Mapping[str, Any]) -> None:
 
 
 def encoder_tokenizer_options(model: Published) -> Fields:
-    type_ids = ["token_type_ids"] if model.config.types > 1 else []
+    type_ids = ["token_type_ids"] if model.config.reads_type_ids else []
     options: Fields = {"model_input_names": ["input_ids", *type_ids, "attention_mask"]}
     if model.head and model.head.kind == "token":  # each word was read after a space
         options["add_prefix_space"] = True

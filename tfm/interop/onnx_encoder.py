@@ -33,7 +33,7 @@ class _Encoder:
         self.config, self.graph = config, Graph()
         graph = self.graph
         self.ids, self.mask = (graph.integer_input(name, ROWS) for name in ("input_ids", "attention_mask"))
-        self.type_ids = graph.integer_input("token_type_ids", ROWS) if config.types > 1 else None
+        self.type_ids = graph.integer_input("token_type_ids", ROWS) if config.reads_type_ids else None
         # Only real tokens count, so the padding may be on either side.
         self.counts = graph.Mul(graph.CumSum(self.mask, 1), self.mask)
         self.positions = graph.Sub(self.counts, self.mask)

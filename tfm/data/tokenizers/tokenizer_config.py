@@ -47,7 +47,7 @@ def added_tokens(config: dict[str, Any]) -> set[str]:
 
 
 def gives_type_ids(config: dict[str, Any]) -> bool:
-    if config.get("model_input_names") is not None:
+    if isinstance(config.get("model_input_names"), list):
         return "token_type_ids" in config["model_input_names"]
     return config["tokenizer_class"].partition("Tokenizer")[0] in WITH_TYPE_IDS
 
