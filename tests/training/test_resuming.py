@@ -98,6 +98,15 @@ def test_a_loss_is_known_by_the_arrays_that_it_closes_over_even_under_jit(tmp_pa
         fit(tmp_path, towards(2), steps=1, valid=None)
 
 
+@pytest.mark.parametrize("kind", [np.array, list])
+def test_one_changed_example_among_thousands_is_refused(tmp_path, kind):
+    examples = kind(np.ones(5000, np.float32))
+    tfm.fit(distance, {"x": 0.0}, examples, out=tmp_path, steps=1)
+    examples[7] += 1
+    with pytest.raises(tfm.UserError, match="was trained with different examples"):
+        tfm.fit(distance, {"x": 0.0}, examples, out=tmp_path, steps=1)
+
+
 def test_a_loss_that_other_libraries_trace_otherwise_is_taken_to_be_the_same(finished, capsys):
     settings = Run(finished).settings()
     settings["origin"]["versions"]["flax"], settings["digests"]["loss"] = "0.1", "other"

@@ -12,7 +12,8 @@ from jaxtyping import Array, Float, UInt32
 
 from tfm.config import Config, option
 from tfm.data.datasets.batches import evaluation_batches
-from tfm.data.datasets.own_examples import OwnBatch, OwnRows
+from tfm.data.datasets.own_examples import DIGEST_SAMPLE, OwnBatch, OwnRows
+from tfm.data.hashing import short_digest
 from tfm.errors import UserError
 from tfm.runtime.console import listed
 from tfm.runtime.devices import Params, parameter_path
@@ -140,9 +141,23 @@ def prepare(loss: Loss, params: Params, examples: Any, valid: Any, request: Requ
     if integers := [parameter_path(keys) for keys, x in leaves if not jnp.issubdtype(x.dtype, jnp.inexact)]:
         setup.notes.append(f"only floats are trained, which leaves out {listed(integers, 6)}")
     setup.training = setup.training.updated({"batch_tokens": setup.options.batch_size})
-    settings = setup.settings(None, rows.digest(), valid_rows.digest() if valid_rows else "")
+    wholes = _digest_whole(examples, rows), valid_rows and _digest_whole(valid, valid_rows)
+    whole = {"examples": short_digest(repr(wholes))} if any(wholes) else {}
+    settings = setup.settings(None, rows.digest(), valid_rows.digest() if valid_rows else "", **whole)
     settings["digests"] = {"loss": loss_digest, FIRST_PARAMETERS: digest_params(task.params)}
     return Job(setup, task, settings, task.params, lambda folder: None)
+
+
+def _digest_whole(examples: Any, rows: OwnRows) -> str | None:
+    """Of examples that are in memory, and so many that the rows' own digest is of a sample."""
+    if len(rows) <= DIGEST_SAMPLE or isinstance(examples, np.memmap):
+        return None
+    if isinstance(examples, np.ndarray | jax.Array) and examples.dtype != object:
+        return digest_params(examples)
+    if isinstance(examples, list | tuple):
+        batches = evaluation_batches(rows, DIGEST_SAMPLE, 1)
+        return short_digest("".join(digest_params(batch.examples) for batch in batches))
+    return None
 
 
 def as_arrays(params: Params) -> Params:

@@ -131,7 +131,9 @@ class Setup(Generic[AnyConfig, Options]):
         self.model = dataclasses.replace(self.model, vocab_size=size)
         return tokenizer
 
-    def settings(self, tokenizer: Tokenizer | None, training_digest: str, validation_digest: str) -> Settings:
+    def settings(
+        self, tokenizer: Tokenizer | None, training_digest: str, validation_digest: str, **more_digests: str
+    ) -> Settings:
         """What `config.json` will hold. Refuses to go on in a run that was made with anything else."""
         sizes = {"vocab_size": self._asked_size} if tokenizer else {}
         hooks = self.request.hooks._asdict()
@@ -149,6 +151,7 @@ class Setup(Generic[AnyConfig, Options]):
                 "validation data": validation_digest,
                 "tokenizer": tokenizer and tokenizer.digest,
                 "--init": self.start and digest_params(self.start.params),
+                **more_digests,
             },
             "origin": self.origin,
         }

@@ -92,7 +92,7 @@ class Run:
 
     def require_same(self, earlier: Settings, settings: Settings) -> None:
         """Refuses to resume with other inputs, which are known by their digests, or with other flags."""
-        inputs = [name for name, new in settings["inputs"].items() if earlier["inputs"][name] != new]
+        inputs = [name for name, new in settings["inputs"].items() if earlier["inputs"].get(name, new) != new]
         if "--init" in inputs:  # all of that model's sizes would differ too
             raise UserError(f"{self.folder} did not start from this model; give a new --out, or resume it as it began")
         differences = [f"different {' and '.join(inputs)}"] if inputs else []

@@ -22,7 +22,7 @@ FIELDS = {
     "parts": ("attend", "block"),
     "hooks": ("optimizer", "schedule", "update"),
     "digests": ("loss", "first parameters", "attend", "block"),
-    "inputs": ("training data", "validation data", "tokenizer", "--init"),
+    "inputs": ("training data", "validation data", "tokenizer", "--init", "examples"),
     "origin": ("data", "in_memory", "files", "start", "fixed_vocabulary", "versions"),
     "origin.data": (*FILE_FLAGS, *READING_FLAGS),
     "origin.start": ("model", "revision", "checkpoint"),
