@@ -12,7 +12,7 @@ from tests.toy import QUICK, SMALL, SMALL_KINDS, flags, toy_documents, toy_pairs
 from tfm.cli.main import parse
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "README.zh.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "README.zh.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 NOT_RUN = ("results.md", "scaling.md")  # they need the public data sets, or a cluster
 SCRIPTS = {"python train.py": "tfm train", "python pretrain_bert.py": "tfm pretrain bert"}
 SIZES = SMALL_KINDS | {"bert": SMALL | {"max_length": 64}, "gpt": SMALL_KINDS["gpt"] | {"max_length": 64}}

@@ -120,7 +120,7 @@ def _published(name: PathLike, revision: str | None, dtype: Precision) -> Model:
     from tfm.inference.problems.kinds import problem_of
     from tfm.interop import hub, huggingface
 
-    folder = hub.find(name, revision)
+    folder = hub.find(name, revision, check=huggingface.require_supported)
     with on_disk(folder, hub.needed(files_in(folder)) if is_remote(folder) else None) as local:
         found = huggingface.read(local)
     family, head = BY_TASK[found.task], found.head

@@ -163,7 +163,7 @@ def test_records_with_too_many_fields_are_refused(write):
 def test_a_text_past_the_limit_is_refused_before_it_is_tokenised(command, translator):
     long = "a " * (LONGEST_INPUT // 2) + "b"
     status, _, err = command("translate", translator.folder, stdin=f"cat.\n{long}\n")
-    assert (status, "line 2, has 1,000,001 characters" in err) == (1, True)
+    assert (status, "line 2, has over 1,000,000 characters" in err) == (1, True)
     for read in lambda: translator.translate([long]), lambda: examples_of("classify", [(long, "a"), ("b", "b")]):
         with pytest.raises(UserError, match="1,000,000 are the most"):
             read()

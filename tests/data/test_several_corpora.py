@@ -118,19 +118,17 @@ def test_a_run_keeps_its_weights_and_its_cleaning_when_it_resumes(command, tmp_p
     assert json.loads((tmp_path / "run/config.json").read_text())["weights"] == [1, 4]
 
 
-@pytest.mark.parametrize("as_validation", [False, True])
-def test_tables_with_their_languages_in_opposite_orders_are_refused_unless_the_columns_are_named(
-    tmp_path, as_validation
-):
+def test_tables_with_their_languages_in_opposite_orders_are_refused_unless_the_columns_are_named(tmp_path):
     one, other = tmp_path / "one.csv", tmp_path / "other.csv"
     one.write_text("en,de\nA dog.,Ein Hund.\n")
     other.write_text("DE,EN\nEine Katze.,A cat.\n")
-    training, valid = ([one], other) if as_validation else ([one, other], None)
-    sources = PairSources(None, None, training, None, None, None, valid, None, None)
+    sources = PairSources(None, None, [one, other], None, None, None, None, None, None)
     with pytest.raises(tfm.UserError, match="from 'en' to 'de', and .*other.csv the other way"):
         sources.open()
-    training, valid = sources._replace(columns=["en", "de"]).open()
-    assert [*training, *(valid or ())] == [("A dog.", "Ein Hund."), ("A cat.", "Eine Katze.")]
+    training, _ = sources._replace(columns=["en", "de"]).open()
+    assert [source for source, _ in training] == ["A dog.", "A cat."]
+    _, valid = sources._replace(pairs=one, valid_pairs=other).open()
+    assert list(valid) == [("A cat.", "Eine Katze.")]
 
 
 def test_one_table_is_one_corpus_whatever_its_header(tmp_path):

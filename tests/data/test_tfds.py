@@ -71,11 +71,11 @@ def test_a_translator_trains_and_is_scored_on_splits(command, tmp_path):
     assert json.loads(command("evaluate", tmp_path, *data[:2], "--split", "test", "--beam", 1)[1])["examples"] == 7
 
 
-def test_a_validation_table_that_goes_the_other_way_is_refused(command, tmp_path):
+def test_a_validation_table_that_goes_the_other_way_is_read_by_its_header(command, tmp_path):
     (tmp_path / "valid.csv").write_text("zh,en\n红猫。,red cat.\n", encoding="utf-8")
     data = ["--tfds", "toy_translate", "--languages", "en", "zh", "--valid-pairs", tmp_path / "valid.csv"]
     status, _, said = command("train", *data, "--out", tmp_path / "run", "--prepare-only")
-    assert (status, "valid.csv the other way" in said) == (1, True), said
+    assert (status, "the source is 'en', and the target 'zh'" in said) == (0, True), said
 
 
 def test_each_record_is_a_document(command, tmp_path):

@@ -15,7 +15,7 @@ import pytest
 import tfm
 from tests import published
 from tests.published import FOLDER, edit
-from tfm.interop import hub, huggingface
+from tfm.interop import hub
 from tfm.runtime.paths import files_in
 
 NAME, SILENCE = "someone/model", "silence"
@@ -160,7 +160,7 @@ def test_a_family_that_we_lack_is_refused_before_its_weights_are_fetched(server,
     server.folder = published.copy("sentences", tmp_path)
     edit(server.folder / "config.json", model_type="mamba")
     with pytest.raises(tfm.UserError, match="describes a mamba model"):
-        hub.find(NAME, None, huggingface.require_supported)
+        tfm.load(NAME)
     assert not any("safetensors" in path for path in server.asked)
 
 

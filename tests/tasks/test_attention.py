@@ -105,7 +105,7 @@ def test_the_command_writes_each_format(translator, command, tmp_path):
 def test_the_command_checks_its_file_before_it_loads_a_model(command, tmp_path, out):
     status, _, err = command("attention", tmp_path / "no model", "text", "--out", tmp_path / out)
     assert (status, len(err.splitlines())) == (1, 1)
-    assert "give a .html, .png or .svg file in a folder that exists" in err
+    assert "must be a .html, .png or .svg file in a folder that exists" in err
 
 
 def test_pretraining_examples_give_back_the_text_and_say_truly_whether_b_follows(encoder, tmp_path):

@@ -22,6 +22,17 @@ def test_lines_of_unknown_tokens_are_counted_and_the_first_is_shown(encoder, cap
     assert capsys.readouterr().err == f"warning: a.txt, line 13 {UNKNOWN} (3 lines in all): 'ขอบคุณมาก!!'\n"
 
 
+def test_so_are_those_to_fill_and_those_to_label(encoder, capsys, tmp_path, command):
+    encoder.fill_mask(["oak [MASK]", "🌲 🌲 [MASK]"])
+    assert f"line 2 {UNKNOWN} (1 line in all)" in capsys.readouterr().err
+    examples = [(f"{word} " * n, word) for word in ("oak", "rain") for n in range(1, 9)]
+    tfm.finetune("classify", encoder, examples, steps=1, out=tmp_path / "run")
+    (tmp_path / "a.txt").write_text("oak\nrain\n")
+    (tmp_path / "b.txt").write_text("oak\nขอบคุณมาก\n", encoding="utf-8")
+    status, _, said = command("predict", tmp_path / "run", "--input", tmp_path / "a.txt", "--input", tmp_path / "b.txt")
+    assert (status, said) == (0, f"warning: {tmp_path}/b.txt, line 2, {UNKNOWN} (1 line in all): 'ขอบคุณมาก'\n")
+
+
 def test_a_prompt_does_not_hide_them(encoder, capsys):
     encoder.embed(["oak", "🌧"], prompt="oak elm pine ")
     assert f"line 2 {UNKNOWN} (1 line in all)" in capsys.readouterr().err

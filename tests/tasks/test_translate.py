@@ -50,7 +50,7 @@ def test_a_line_longer_than_the_model_takes_is_split_and_joined_with_a_warning(t
     assert translator.translate([" ".join(sources)]) == ["".join(translator.translate(sources))]
     assert capsys.readouterr().err == ""
     ((found,),) = translator.search([" ".join(sources).replace(".", ",")])
-    assert len(found.tokens) > 32
+    assert found.tokens.count("</s>") > 1
     assert "line 1 passes the 32 tokens" in capsys.readouterr().err
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import http.server
+import io
 import os
 import random
 import shutil
@@ -116,7 +117,8 @@ def test_a_run_loads_while_it_replaces_its_checkpoints(tmp_path, monkeypatch):
 )
 def test_an_output_is_replaced_whole_or_not_at_all(command, tmp_path, monkeypatch, arguments, name, writer):
     def half(*given):
-        next(path for path in given if isinstance(path, os.PathLike)).write_text("half")
+        file = next(x for x in given if isinstance(x, os.PathLike | io.IOBase))
+        file.write(b"half") if isinstance(file, io.IOBase) else file.write_text("half")
         raise OSError(28, "No space left on device")
 
     random_encoder(tmp_path, layers=1).export(tmp_path / "model")

@@ -79,7 +79,7 @@ def add_model(parser: argparse.ArgumentParser, runs_it: bool = True) -> None:
     parser.add_argument("--checkpoint", default="best", metavar="STEP", help="Of a run: best, latest or a step. [best]")
     parser.set_defaults(dtype=None)
     if runs_it:
-        parser.add_argument("--dtype", choices=("float32", "bfloat16"), help="By the hardware if not set.")
+        parser.add_argument("--dtype", choices=("float32", "bfloat16"), help="Of matrix products. [float32]")
 
 
 def load_model(arguments: argparse.Namespace, method: str) -> Any:

@@ -27,7 +27,6 @@ from tfm.inference.searcher import SearchConfig
 from tfm.inference.translator import Translator
 from tfm.inference.word_vectors import WordVectors
 from tfm.runtime.console import json_line, warn
-from tfm.training.run import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,7 +71,7 @@ def run(a: argparse.Namespace) -> None:
     if isinstance(model, Translator):
         options = taken(*pairs, "predictions")
         if options.pop("tfds"):
-            languages = options.pop("languages") or Run(a.model).settings().get("languages", ())
+            languages = options.pop("languages") or model._limits.languages or ()
             a.data, _ = open_tfds(a.tfds, languages, a.split or "test")
         scores = model.evaluate(pairs=a.data, **options)
     elif isinstance(model, Predictor):

@@ -50,6 +50,7 @@ class Encoder(Pretrained):
             raise UserError(f"--top-k must be from 1 to {len(self.tokenizer)}, not {top_k}")
         lines = as_lines(lines)
         encoded = self._encode(lines, "each mask sees only the text around it")
+        self._warn_of_unknown(lines, encoded)
         windows = [self._mask_windows(lines, index, ids) for index, ids in enumerate(encoded)]
         guess = partial(_guess.start, self._fast, len(self.tokenizer), top_k)
         found = iter(run_windows(guess, self.params, [window for some in windows for window in some], batch_size))

@@ -13,7 +13,7 @@ from tfm.config import flag
 from tfm.data.datasets.windows import WindowBatch
 from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.files import Format, Quoting
-from tfm.data.readers.model_input import as_lines
+from tfm.data.readers.model_input import Lines, as_lines
 from tfm.errors import UserError
 from tfm.inference.batching import require_no_nan
 from tfm.inference.encoder import Encoder
@@ -54,7 +54,11 @@ class Predictor(Encoder):
         self, lines: Iterable[str | Sequence[str]], *, batch_size: int = 32, **options: Any
     ) -> list[Prediction]:
         """What `tfm predict` gives for each line. A pair may be a tuple, and a sentence to tag a list of words."""
-        return self._predict_from(1, as_lines(lines), batch_size, options)
+        problem, lines = self._adjusted(options), as_lines(lines)
+        examples = [problem.parse(line, lines.place(index)) for index, line in enumerate(lines)]
+        self._warn_of_unknown(lines)
+        found = self._run(problem, examples, batch_size)
+        return [{key: value for key, value in record.items() if not key.startswith("_")} for record in found]
 
     def evaluate(  # type: ignore[override]
         self,
@@ -78,6 +82,7 @@ class Predictor(Encoder):
         require_writable(predictions, data)
         problem, format = self._adjusted(options), Format(encoding=encoding, separator=separator, quoting=quoting)
         examples = problem.examples(data, Columns.of(text_columns, label_column, header, ignore_label, format))
+        self._warn_of_unknown(Lines((e.texts for e in examples), [e.where() for e in examples]))
         found = self._run(problem, [example._replace(label=None) for example in examples], batch_size)
         write_predictions(predictions, problem.reviews(examples, found))
         return problem.score(examples, found) | {"examples": len(examples)}
@@ -126,11 +131,6 @@ class Predictor(Encoder):
 
     def _encode(self, lines: list[str], if_long: str, length: int | None = None) -> list[list[Any]]:
         return self._body._encode(lines, if_long, length)
-
-    def _predict_from(self, first: int, lines: list[Any], batch_size: int, options: dict[str, Any]) -> list[Prediction]:
-        problem = self._adjusted(options)
-        found = self._run(problem, [problem.parse(line, n) for n, line in enumerate(lines, first)], batch_size)
-        return [{key: value for key, value in record.items() if not key.startswith("_")} for record in found]
 
     def _run(self, problem: Problem, examples: list[Example], batch_size: int) -> list[Prediction]:
         encoded = Encoded.of(examples, problem.encode(examples))

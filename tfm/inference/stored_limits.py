@@ -1,5 +1,6 @@
 """What a translator's folder says of its training pairs. An older one says less, and its other files tell the rest."""
 
+from tfm.data.readers.languages import languages_in_names
 from tfm.data.segments import are_sentence_pairs
 from tfm.inference.searcher import Limits
 from tfm.training.run import Run
@@ -16,6 +17,8 @@ def stored_limits(run: Run) -> Limits:
     if limits.languages is None:
         data = (settings.get("origin") or {}).get("data", {})
         names = settings.get("languages") or data.get("languages") or data.get("columns")
+        if not names and data.get("source"):
+            names = languages_in_names(data["source"][0], data["target"][0])
         if names and not any(str(name).isdecimal() for name in names):
             limits = limits._replace(languages=names)
     return limits

@@ -10,6 +10,7 @@ import numpy as np
 from tfm.data.datasets.shortlist import Shortlist
 from tfm.data.readers.documents import Paths
 from tfm.data.readers.files import Format, Quoting
+from tfm.data.readers.languages import languages_in_prefix
 from tfm.data.readers.model_input import Lines, as_lines, as_texts
 from tfm.data.readers.pairs import located, open_pairs
 from tfm.data.tokenizers.pipeline import T5Pipeline
@@ -168,7 +169,8 @@ class Translator(Model):
         if (columns or languages) and pairs is None:
             raise UserError("--columns and --languages pick from a table of pairs; give it as --data")
         format = Format(encoding=encoding, separator=separator, quoting=quoting)
-        opened = open_pairs(source, target, pairs, columns, languages, format)
+        expected = languages_in_prefix(prefix or self._limits.prefix) or self._limits.languages
+        opened = open_pairs(source, target, pairs, columns, languages, format, expected=expected)
         if opened is None:
             raise UserError("give --source and --target, or --data, to evaluate on")
         given = list(located(opened))

@@ -91,7 +91,7 @@ def test_an_entity_past_the_length_limit_is_tagged_and_scored():
 
 def test_a_tagger_taught_on_words_finds_their_characters_in_unspaced_text():
     problem, _, (taught,) = made(Tagging, [(["在", "北京", "."], ["O", "B-LOC", "O"])])
-    example = problem.parse(" 在北京.", 1)
+    example = problem.parse(" 在北京.", "line 1")
     (entity,) = problem.decide(example, problem.encode([example])[0], perfect(problem, taught))["entities"]
     assert (entity["text"], entity["label"], entity["start"], entity["end"]) == ("北京", "LOC", 2, 4)
 
@@ -141,5 +141,5 @@ def test_the_scores_of_the_reviewed_answers_average_to_the_reported_one():
 @pytest.mark.parametrize("kind", ["classify", "regress", "tag", "choose", "qa"])
 def test_a_line_that_is_no_text_is_refused_by_its_number(kind, line):
     problem = PROBLEMS[kind].with_options({"labels": ["a", "b"]}, {}, TOKENIZER, 16)
-    with pytest.raises(UserError, match="line 3, is not a text"):
-        problem.parse(line, 3)
+    with pytest.raises(UserError, match="line 3 is not a text"):
+        problem.parse(line, "line 3")

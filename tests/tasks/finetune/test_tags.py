@@ -19,7 +19,7 @@ def tagger(metadata):
 
 def answer(problem, tags):
     """Its prediction for the `WORDS`, if its head gives these tags."""
-    example = problem.parse(" ".join(WORDS), 1)
+    example = problem.parse(" ".join(WORDS), "line 1")
     logits = 9.0 * np.eye(problem.outputs)[[problem.labels.numbers[tag] for tag in tags]]
     return problem.decide(example, problem.encode([example])[0], [logits])
 
@@ -91,6 +91,6 @@ def test_published_parts_of_speech_are_no_entities():
 def test_raw_text_is_split_as_the_training_file_was(taught, raw, words):
     taught = taught.split("|")
     _, metadata = Tagging.training_examples([(taught, ["B-PER"] + ["O"] * (len(taught) - 1))], Columns())
-    found = tagger(metadata).parse(raw, 1).texts
+    found = tagger(metadata).parse(raw, "line 1").texts
     assert "|".join(found) == words
     assert all(raw[word.start :].startswith(word) for word in found)

@@ -29,7 +29,14 @@ class Example(NamedTuple):
     source: str = "the input"
     lines: Sequence[int] = (1,)  # of the example, or of each of its words
 
+    @classmethod
+    def at(cls, place: str, texts: Iterable[str] = ()) -> "Example":
+        """A model's input, whose `place` is in words already."""
+        return cls(tuple(texts), source=place, lines=())
+
     def where(self, word: int = 0) -> str:
+        if not self.lines:
+            return self.source
         return f"{self.source}, line {self.lines[min(word, len(self.lines) - 1)]},"
 
     @property

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import PurePath
 
 _NAMES = """
     en eng english 英文 英语, zh zho cmn cn chinese 中文 汉语, de deu ger german deutsch, fr fra fre french français,
@@ -9,6 +10,7 @@ _NAMES = """
     ar ara arabic, ro ron romanian, nl nld dutch
 """
 _CODES = {name: names.split()[0] for names in _NAMES.split(",") for name in names.split()}
+_TASK = re.compile(r"translate (?:from )?(\w+) (?:in)?to (\w+)", re.IGNORECASE)
 
 
 def language_of(name: str) -> str:
@@ -17,6 +19,25 @@ def language_of(name: str) -> str:
     known = {_CODES[word] for word in re.split(r"[\W_]+", name)[:1] if word in _CODES}
     known = known or {_CODES[word] for word in re.split(r"[\W_]+", name) if word in _CODES}
     return known.pop() if len(known) == 1 else name
+
+
+def are_other_languages(names: Sequence[str], languages: Sequence[str]) -> bool:
+    """Whether all are known as languages, and the `names` are not those `languages`."""
+    found, wanted = ([language_of(name) for name in pair] for pair in (names, languages))
+    return found != wanted and all(code in _CODES for code in (*found, *wanted))
+
+
+def languages_in_names(source: object, target: object) -> list[str] | None:
+    """The one part in which the names of two files differ, as `train.en` and `train.de` do."""
+    sides = (re.split(r"[._-]", PurePath(str(file)).name) for file in (source, target))
+    differing = [[one, other] for one, other in zip(*sides, strict=False) if one != other]
+    return differing[0] if len(differing) == 1 else None
+
+
+def languages_in_prefix(prefix: str | None) -> list[str] | None:
+    """Of a T5's task, such as "translate English to German:"."""
+    found = _TASK.search(prefix or "")
+    return list(found.groups()) if found else None
 
 
 def columns_of(languages: Sequence[str], header: Sequence[str]) -> list[str] | None:

@@ -9,6 +9,7 @@ from tfm.data.readers.columns import ID_NAME
 from tfm.data.readers.delimited import SAMPLE_ROWS, usual_width
 from tfm.data.readers.files import USUAL, Format, Watch, is_path, refuse_text_as_path, require_rereadable
 from tfm.data.readers.headers import TOP_ROWS, find_header
+from tfm.data.readers.languages import are_other_languages, columns_of, language_of, languages_in_names
 from tfm.data.readers.records import are_tables, as_items
 from tfm.data.readers.tables import KEYS_LINE, ExtraCells, Row, Table, column_numbers, describe_columns
 from tfm.data.readers.text import fingerprint, read_lines
@@ -35,6 +36,7 @@ class AlignedFiles:
         require_rereadable(source)
         require_rereadable(target)
         self.source, self.target, self.encoding = source, target, encoding
+        self.languages = languages_in_names(source, target)
         self._watch = Watch(source, target)
 
     def __str__(self) -> str:
@@ -63,10 +65,15 @@ class AlignedFiles:
 
 
 class PairsTable:
-    """`flag` is the one that gave the `columns`."""
+    """`flag` is the one that gave the `columns`. Without them, a header may name the `expected` languages."""
 
     def __init__(
-        self, data: Any, columns: Sequence[int | str] | None = None, format: Format = USUAL, flag: str = "--columns"
+        self,
+        data: Any,
+        columns: Sequence[int | str] | None = None,
+        format: Format = USUAL,
+        flag: str = "--columns",
+        expected: Sequence[str] | None = None,
     ) -> None:
         self._watch = Watch(data) if is_path(data) else Watch()
         self.table = table = Table(data, format)
@@ -76,6 +83,8 @@ class PairsTable:
         titles = list(takewhile(_is_title, sample[: min(TOP_ROWS, len(sample) - 1)]))
         sample = sample[len(titles) :]
         first = sample[0]
+        if expected and not columns:
+            columns = _columns_of_languages(table, first, expected)
         self.width, _ = usual_width(row.cells for row in sample)
         self._extra_cells = ExtraCells(table, self.width, allowed=bool(columns))
         if not columns:
@@ -96,13 +105,13 @@ class PairsTable:
             say(f"{table}: skipped {counted(len(titles), 'line')} above the header")
         if not columns:
             self._check_default_columns(sample)
-        self.direction: list[str] = []  # the names of the source and the target, if the table alone chose them
+        self.languages: list[str] | None = None  # the header's names of the source and the target
+        self.chose_direction = has_header and not columns
         if has_header:
             if not columns and first.cells[1].lower().startswith(("source", "src", "原文", "源文")):
                 self.columns.reverse()
             source, target = (first.cells[column] for column in self.columns)
-            if not columns:
-                self.direction = [source.casefold(), target.casefold()]
+            self.languages = [source, target]
             found = f"line {first.line} is read as a header; " if first.line != KEYS_LINE else ""
             say(f"{table}: {found}the source is {source!r}, and the target {target!r}")
 
@@ -163,6 +172,16 @@ def _is_title(row: Row) -> bool:
     return row.line != KEYS_LINE and sum(map(bool, row.cells)) == 1
 
 
+def _columns_of_languages(table: Table, first: Row, languages: Sequence[str]) -> list[str] | None:
+    found = columns_of(languages, first.cells)
+    if not found and len(first.cells) > 1 and are_other_languages(first.cells[:2], languages):
+        raise UserError(
+            f"{table} has the columns {listed(first.cells, 30)}, and this model translates {' to '.join(languages)}; "
+            "name the source's and the target's with --columns"
+        )
+    return found
+
+
 def _refuse_languages(table: Table, first: Row) -> None:
     """Nested fields stand in no order that says which way to translate."""
     nested = [name.rpartition(".")[2] for name in first.cells if "." in name]
@@ -215,17 +234,21 @@ def corpora_of(pairs: Iterable[Pair]) -> Sequence[Iterable[Pair]]:
     return pairs.parts if isinstance(pairs, SeveralCorpora) else [pairs]
 
 
-def require_one_direction(*corpora: Iterable[Pair] | None) -> None:
-    """Refuses corpora that name the same two languages in opposite orders."""
-    parts: list[Any] = [part for pairs in corpora if pairs is not None for part in corpora_of(pairs)]
-    named = [part for part in parts if getattr(part, "direction", None)]
-    for one, other in combinations(named, 2):
-        if one.direction != other.direction and one.direction == other.direction[::-1]:
-            source, target = one.direction
+def _require_one_direction(tables: Sequence[Any]) -> None:
+    """Refuses tables that name the same two languages in opposite orders."""
+    for one, other in combinations([table for table in tables if table.chose_direction], 2):
+        source, target = map(language_of, one.languages)
+        if source != target and [target, source] == list(map(language_of, other.languages)):
             raise UserError(
                 f"{one} would be read from {source!r} to {target!r}, and {other} the other way; "
                 "name the source's column and the target's with --columns"
             )
+
+
+def languages_of(pairs: Iterable[Pair]) -> list[str] | None:
+    """Of the sources and of the targets, if the corpora name them and agree."""
+    named = [names for part in corpora_of(pairs) if (names := getattr(part, "languages", None))]
+    return named[0] if len({tuple(map(language_of, names)) for names in named}) == 1 else None
 
 
 def located(pairs: Iterable[Pair]) -> Iterator[tuple[str, int, Pair]]:
@@ -244,8 +267,9 @@ def open_pairs(
     languages: Sequence[str] | None = None,
     format: Format = USUAL,
     prefix: str = "--",
+    expected: Sequence[str] | None = None,
 ) -> Iterable[Pair] | None:
-    """The pairs that the data flags name, or None if none is given."""
+    """The pairs that the data flags name, or None if none is given. `expected` are the languages of a model."""
     remedy = f"give {prefix[2:].replace('-', '_')}pairs=[(source, target), ...] in Python"
     if pairs is not None and (source is not None or target is not None):
         raise UserError(f"give either {prefix}pairs, or {prefix}source and {prefix}target")
@@ -263,8 +287,8 @@ def open_pairs(
         for table in tables:
             refuse_text_as_path(table, remedy)
         flag = "--languages" if languages else "--columns"
-        parts = [PairsTable(table, columns or languages, format, flag) for table in tables]
-        require_one_direction(*parts)
+        parts = [PairsTable(table, columns or languages, format, flag, expected) for table in tables]
+        _require_one_direction(parts)
     elif source is not None and target is not None:
         sources, targets = as_items(source), as_items(target)
         for path in *sources, *targets:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tfm.data.readers.demo import demo_documents, demo_pairs
 from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split, TextColumns
 from tfm.data.readers.files import USUAL, Format
-from tfm.data.readers.pairs import Pair, open_pairs, require_one_direction
+from tfm.data.readers.pairs import Pair, languages_of, open_pairs
 from tfm.data.readers.tfds import open_tfds
 from tfm.errors import UserError
 from tfm.runtime.console import say, warn
@@ -47,8 +47,8 @@ class PairSources(NamedTuple):
         if training is None:
             training = demo_pairs()
             say("no data given: using the demo corpus, English to Chinese (Tatoeba contributors, CC BY 2.0)")
-        given = open_pairs(self.valid_source, self.valid_target, self.valid_pairs, *reading, prefix="--valid-")
-        require_one_direction(training, given)
+        valid_flags = self.valid_source, self.valid_target, self.valid_pairs
+        given = open_pairs(*valid_flags, *reading, prefix="--valid-", expected=languages_of(training))
         return training, valid if given is None else given
 
 

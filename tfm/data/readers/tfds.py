@@ -83,8 +83,8 @@ class Split:
 
 class TfdsPairs(Split):
     @property
-    def direction(self) -> list[str]:
-        return [field.casefold() for field in self.fields]
+    def languages(self) -> list[str]:
+        return self.fields
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         return ((source.strip(), target.strip()) for source, target in self.texts())

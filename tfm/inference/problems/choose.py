@@ -64,8 +64,8 @@ class Choosing(Problem):
     def group(self, example: Example) -> str:
         return example.texts[0] or " ".join(example.texts)
 
-    def parse(self, given: Any, number: int) -> Example:
-        example, texts = Example((), lines=(number,)), texts_of(given, number)
+    def parse(self, given: Any, place: str) -> Example:
+        example, texts = Example.at(place), texts_of(given, place)
         if isinstance(given, str):
             texts = given.split("\t")
         return _checked(example._replace(texts=tuple(texts))) if "".join(texts).strip() else example

@@ -129,7 +129,7 @@ class Retrieval(Problem):
     def read(self, data: Data, columns: Columns) -> list[Example]:
         return read_matches(data, columns._replace(text=columns.text or self.metadata.get("columns")))
 
-    def parse(self, given: Any, number: int) -> Example:
+    def parse(self, given: Any, place: str) -> Example:
         raise UserError("this model gives vectors and no labels, so predict does not apply; use embed")
 
     def encode(self, examples: list[Example]) -> list[Reading]:

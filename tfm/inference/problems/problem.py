@@ -97,8 +97,8 @@ class Problem(ABC):
         """Examples to score on, with their labels spelled as in training."""
 
     @abstractmethod
-    def parse(self, given: Any, number: int) -> Example:
-        """Line `number` of the input to `predict`."""
+    def parse(self, given: Any, place: str) -> Example:
+        """A line of the input to `predict`."""
 
     @abstractmethod
     def encode(self, examples: list[Example]) -> list[Reading]:
@@ -167,13 +167,13 @@ class Problem(ABC):
         return ()
 
 
-def texts_of(given: Any, number: int) -> list[str]:
-    """Of line `number` of the input to `predict`, which is one text or several."""
+def texts_of(given: Any, place: str) -> list[str]:
+    """Of a line of the input to `predict`, which is one text or several."""
     try:
         texts: list[Any] = [given] if isinstance(given, str | bytes) else list(given)
         "".join(texts).encode()  # fails on what is no string, and on half of a surrogate pair
     except (TypeError, UnicodeError):
-        raise UserError(f"the input, line {number}, is not a text or a list of texts: {given!r:.60}") from None
+        raise UserError(f"{place} is not a text or a list of texts: {given!r:.60}") from None
     return texts
 
 

@@ -89,13 +89,13 @@ class Answering(Problem):
     def group(self, example: Example) -> str:
         return example.texts[1]
 
-    def parse(self, given: Any, number: int) -> Example:
-        texts = texts_of(given, number)
+    def parse(self, given: Any, place: str) -> Example:
+        texts = texts_of(given, place)
         if isinstance(given, str):
             texts = given.split("\t", 1) if given.strip() else ["", ""]
         if len(texts) != 2:
-            raise UserError(f"the input, line {number}, is not a question and its context, with a tab between them")
-        return Example(tuple(texts), lines=(number,))
+            raise UserError(f"{place} is not a question and its context, with a tab between them")
+        return Example.at(place, texts)
 
     def encode(self, examples: list[Example]) -> list[Reading]:
         distinct = list(dict.fromkeys(example.texts[1] for example in examples))

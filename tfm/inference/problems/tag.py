@@ -101,8 +101,8 @@ class Tagging(Problem):
     def classes(self, example: Example) -> Iterable[str]:
         return set(example.label)
 
-    def parse(self, given: Any, number: int) -> Example:
-        texts = texts_of(given, number)
+    def parse(self, given: Any, place: str) -> Example:
+        texts = texts_of(given, place)
         text = " ".join(texts)
         if isinstance(given, str):
             spans = self._splitter.spans(text)
@@ -112,7 +112,7 @@ class Tagging(Problem):
         words = tuple(Word(text[start:end]) for start, end in spans)
         for word, (start, _) in zip(words, spans, strict=True):
             word.text, word.start = text, start
-        return Example(words, lines=(number,))
+        return Example.at(place, words)
 
     def encode(self, examples: list[Example]) -> list[Reading]:
         readings = []

@@ -61,9 +61,9 @@ class TextProblem(Problem):
                 )
         return examples, {"texts": wanted, "layout": layout}
 
-    def parse(self, given: Any, number: int) -> Example:
-        wanted, example = self.metadata.get("texts"), Example((), lines=(number,))
-        texts = texts_of(given, number)
+    def parse(self, given: Any, place: str) -> Example:
+        wanted, example = self.metadata.get("texts"), Example.at(place)
+        texts = texts_of(given, place)
         if isinstance(given, str) and wanted != 1:
             texts = given.split("\t")
         if not "".join(texts).strip():

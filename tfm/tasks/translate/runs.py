@@ -7,8 +7,7 @@ from functools import partial
 from tfm.data.datasets.bitext import PairRows, survey_pairs
 from tfm.data.datasets.noise import Noise
 from tfm.data.datasets.shortlist import Shortlist
-from tfm.data.readers.pairs import Pair
-from tfm.data.readers.tfds import TfdsPairs
+from tfm.data.readers.pairs import Pair, languages_of
 from tfm.data.segments import are_sentence_pairs
 from tfm.data.tokenizers.kinds import ForTranslators
 from tfm.data.tokenizers.sentence_piece import SentencePiece
@@ -66,12 +65,11 @@ def prepare(pairs: Iterable[Pair], valid_pairs: Iterable[Pair] | None, request: 
         2 * len(opening),  # the least that `prefix_ids` takes
         setup.start._limits.longest_source if setup.start else min(NEVER_SPLIT, max_length),
     )
-    limits = Limits(longest, rows.tokens / len(rows.sources.values), prefix, are_sentence_pairs(corpus.sample))
+    ratio = rows.tokens / len(rows.sources.values)
+    limits = Limits(longest, ratio, prefix, are_sentence_pairs(corpus.sample), languages_of(pairs))
     if setup.earlier:
         limits = stored_limits(setup.run)
     settings["limits"] = limits._asdict()
-    if isinstance(pairs, TfdsPairs):
-        settings["languages"] = pairs.fields
     plain = Seq2Seq(setup.model, default_precision(training=False), **request.overrides)
     translator = Translator(plain, None, tokenizer, limits, setup.run.folder, setup.preset)
     module = Seq2Seq(**setup.module_arguments(rows.row_tokens))
