@@ -10,7 +10,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraint
 PYTEST := pytest --numprocesses 2 --dist loadfile
 QUICK := -m 'not slow and not peers and not accelerator'
 
-.PHONY: install demo test test-slow test-newest test-all check bench race notebooks test-gpu bench-gpu gpu-report
+.PHONY: install demo test test-slow test-oldest test-newest test-all check bench race notebooks test-gpu bench-gpu gpu-report
 
 install: .venv/installed
 
@@ -50,13 +50,20 @@ test: install
 test-slow: install
 	$(BIN)/$(PYTEST) -m 'slow and not slowest'
 
+# The readers of the Hub and of Parquet, with the oldest releases that pyproject.toml allows put before the pinned ones.
+test-oldest: install
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/oldest \
+		$$(grep -oE '(huggingface_hub|pyarrow)>=[0-9.]+' pyproject.toml | tr '>' '=')
+	PYTHONPATH=.venv/oldest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest $(QUICK) \
+		-k 'hub or parquet' tests/interop/test_hub.py tests/data/test_formats.py
+
 # With no pins, so that it meets the libraries that a new user gets today.
 test-newest:
 	test -x .venv/newest/bin/python || $(NEWEST_PYTHON) -m venv .venv/newest
 	.venv/newest/bin/python -m pip install --quiet --no-compile --upgrade --upgrade-strategy eager --editable '.[$(EXTRAS)]'
 	.venv/newest/bin/$(PYTEST) $(QUICK)
 
-test-all: .venv/peers .venv/cuda/installed test-newest
+test-all: .venv/peers .venv/cuda/installed test-oldest test-newest
 	$(BIN)/$(PYTEST) -m 'not accelerator'
 
 check: install
