@@ -55,7 +55,7 @@ test-oldest: install
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/oldest \
 		$$(grep -oE '(huggingface_hub|pyarrow)>=[0-9.]+' pyproject.toml | tr '>' '=')
 	PYTHONPATH=.venv/oldest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest $(QUICK) \
-		-k 'hub or parquet' tests/interop/test_hub.py tests/data/test_formats.py
+		-k 'hub or parquet' tests/interop/huggingface/test_hub.py tests/data/test_formats.py
 
 # With no pins, so that it meets the libraries that a new user gets today.
 test-newest:

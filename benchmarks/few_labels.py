@@ -11,9 +11,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import tfm
-from tfm.data.readers.conll import read_conll
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.labelled import read_labelled
+from tfm.tasks.tag.conll import read_conll
 
 EXAMPLES = 300
 

@@ -12,11 +12,11 @@ import transformers
 from scipy.stats import spearmanr
 from seqscore.scoring import score_label_sequences
 
-from tfm.data.readers.conll import read_conll
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.labelled import read_labelled
-from tfm.data.readers.squad import read_squad
 from tfm.metrics.answers import answer_scores
+from tfm.tasks.qa.squad import read_squad
+from tfm.tasks.tag.conll import read_conll
 
 EPOCHS, BATCH, RATE, IGNORED = 4, 32, 3e-4, -100
 

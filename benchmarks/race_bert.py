@@ -33,8 +33,8 @@ def run(trial: Trial, data: Path, scratch: Path, clock: Clock) -> None:
         return
 
     from tfm.data.readers.documents import Documents
-    from tfm.tasks.masked_lm.runs import prepare
-    from tfm.tasks.request import Request
+    from tfm.runs.request import Request
+    from tfm.tasks.masked_lm.prepare import prepare
 
     request = Request(scratch / "run", options=OPTIONS)
     train_peer(trial, prepare(Documents(training), Documents(valid), request), clock)

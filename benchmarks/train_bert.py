@@ -11,10 +11,10 @@ import numpy as np
 from benchmarks.turns import our_turn, torch_setups, torch_turn
 from tfm.data.datasets.batches import evaluation_batches
 from tfm.data.readers.documents import Documents
-from tfm.interop.bert import BertLayout
+from tfm.interop.huggingface.bert import BertLayout
 from tfm.models.bert import CLASSIC
-from tfm.tasks.masked_lm.runs import prepare
-from tfm.tasks.request import Request
+from tfm.runs.request import Request
+from tfm.tasks.masked_lm.prepare import prepare
 from tfm.tokens import Tokens
 
 peers = torch_setups

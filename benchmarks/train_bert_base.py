@@ -13,8 +13,8 @@ from benchmarks.turns import our_turn, torch_turn
 from tfm.data.datasets.masking import PAPER_RATE
 from tfm.data.readers.documents import Documents
 from tfm.models.bert import BertConfig
-from tfm.tasks.masked_lm.runs import prepare
-from tfm.tasks.request import Request
+from tfm.runs.request import Request
+from tfm.tasks.masked_lm.prepare import prepare
 
 peers = on_gpu.peers
 START_TOGETHER = True

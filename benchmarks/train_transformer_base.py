@@ -11,9 +11,9 @@ from benchmarks import made_up, on_gpu
 from benchmarks.train_translation import torch_model
 from benchmarks.turns import our_turn, torch_turn
 from tfm.data.readers.pairs import open_pairs
-from tfm.tasks.request import Request
+from tfm.runs.request import Request
+from tfm.tasks.translate.prepare import prepare
 from tfm.tasks.translate.presets import PRESETS
-from tfm.tasks.translate.runs import prepare
 
 peers = on_gpu.peers
 START_TOGETHER = True

@@ -10,8 +10,8 @@ import numpy as np
 from benchmarks.turns import our_turn, torch_setups, torch_turn
 from tfm.data.readers.pairs import AlignedFiles
 from tfm.layers.positions import sinusoids
-from tfm.tasks.request import Request
-from tfm.tasks.translate.runs import prepare
+from tfm.runs.request import Request
+from tfm.tasks.translate.prepare import prepare
 from tfm.tokens import Tokens
 
 peers = torch_setups

@@ -7,20 +7,20 @@ if TYPE_CHECKING:
     from tfm import plots
     from tfm.api import finetune, fit, pretrain, probe, train
     from tfm.errors import UserError
-    from tfm.inference.encoder import Encoder
-    from tfm.inference.language_models import Generator
-    from tfm.inference.predictor import Predictor
-    from tfm.inference.pretrained import Pretrained
-    from tfm.inference.translations import Translation
-    from tfm.inference.translator import Translator
-    from tfm.inference.word_vectors import WordVectors
     from tfm.layers.attention import Mask, attend
     from tfm.layers.block import Block
     from tfm.loading import load
     from tfm.models.bert import Bert, BertConfig
     from tfm.models.gpt import Gpt, GptConfig
     from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig
-    from tfm.tasks.probe import LayerScores
+    from tfm.tasks.finetune.model import Predictor
+    from tfm.tasks.language_model.model import Generator
+    from tfm.tasks.masked_lm.model import Encoder
+    from tfm.tasks.pretraining.model import Pretrained
+    from tfm.tasks.probe.layers import LayerScores
+    from tfm.tasks.translate.model import Translator
+    from tfm.tasks.translate.translations import Translation
+    from tfm.tasks.word_vectors.model import WordVectors
     from tfm.tokens import Tokens
     from tfm.viz.attention import Attention
 
@@ -59,20 +59,20 @@ __all__ = [
 _HOMES = {
     "api": ("finetune", "fit", "pretrain", "probe", "train"),
     "errors": ("UserError",),
-    "inference.encoder": ("Encoder",),
-    "inference.language_models": ("Generator",),
-    "inference.predictor": ("Predictor",),
-    "inference.pretrained": ("Pretrained",),
-    "inference.translations": ("Translation",),
-    "inference.translator": ("Translator",),
-    "inference.word_vectors": ("WordVectors",),
+    "tasks.masked_lm.model": ("Encoder",),
+    "tasks.language_model.model": ("Generator",),
+    "tasks.finetune.model": ("Predictor",),
+    "tasks.pretraining.model": ("Pretrained",),
+    "tasks.translate.translations": ("Translation",),
+    "tasks.translate.model": ("Translator",),
+    "tasks.word_vectors.model": ("WordVectors",),
     "layers.attention": ("Mask", "attend"),
     "layers.block": ("Block",),
     "loading": ("load",),
     "models.bert": ("Bert", "BertConfig"),
     "models.gpt": ("Gpt", "GptConfig"),
     "models.seq2seq": ("Seq2Seq", "Seq2SeqConfig"),
-    "tasks.probe": ("LayerScores",),
+    "tasks.probe.layers": ("LayerScores",),
     "tokens": ("Tokens",),
     "viz.attention": ("Attention",),
 }

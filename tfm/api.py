@@ -22,24 +22,24 @@ from tfm.data.readers.sources import Pairs, PairSources, TextSources
 from tfm.errors import UserError
 from tfm.families import TRANSLATOR
 from tfm.inference.model import Model
-from tfm.inference.overrides import as_overrides
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.loading import load, load_backbone
 from tfm.preparing import Data, prepare, prepare_finetuning, prepare_pretraining, task_and_configs
+from tfm.runs.config_file import with_config
+from tfm.runs.folder import as_checkpoint
+from tfm.runs.launch import launch
+from tfm.runs.overrides import as_overrides
+from tfm.runs.request import Request
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike
-from tfm.tasks import own_loss
-from tfm.tasks.config_file import with_config
-from tfm.tasks.launch import launch
-from tfm.tasks.own_loss import Loss
-from tfm.tasks.request import Request
-from tfm.training.run import as_checkpoint
+from tfm.tasks.fit import task as own_loss
+from tfm.tasks.fit.task import Loss
 
 if TYPE_CHECKING:
-    from tfm.inference.predictor import Predictor
-    from tfm.inference.translator import Translator
-    from tfm.tasks.probe import LayerScores
+    from tfm.tasks.finetune.model import Predictor
+    from tfm.tasks.probe.layers import LayerScores
+    from tfm.tasks.translate.model import Translator
 
 Call = TypeVar("Call", bound=Callable[..., Any])
 
@@ -215,7 +215,7 @@ def probe(
     seed: int = 0,
 ) -> "LayerScores":
     """Fits a linear model on each layer's states, and scores it. Of each file, a sample of `examples` is used."""
-    from tfm.tasks.probe import score_layers  # slow to import
+    from tfm.tasks.probe.layers import score_layers  # slow to import
 
     format = Format(encoding=encoding, separator=separator, quoting=quoting)
     columns = Columns.of(text_columns, label_column, header, ignore_label, format)

@@ -9,17 +9,17 @@ from typing import Any
 from tfm.errors import UserError
 from tfm.families import BACKBONES, BY_TASK, Family, resolve
 from tfm.inference.model import Model
-from tfm.inference.overrides import Overrides, as_overrides
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.models.heads import HEAD
+from tfm.runs.folder import Checkpoint, Run, as_checkpoint
+from tfm.runs.overrides import Overrides, as_overrides
+from tfm.runs.own_parts import require_overrides
+from tfm.runs.saved import read_saved
+from tfm.runs.stored_fields import PRETRAINING_OPTIONS
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import Precision, default_precision
 from tfm.runtime.paths import PathLike, as_path, files_in, for_users, is_remote, on_disk
-from tfm.training.own_parts import require_overrides
-from tfm.training.run import Checkpoint, Run, as_checkpoint
-from tfm.training.saved import read_saved
-from tfm.training.stored_fields import PRETRAINING_OPTIONS
 
 
 def load(
@@ -76,7 +76,7 @@ def require_known(run: Run) -> Family:
     options: tuple[str, ...] = PRETRAINING_OPTIONS
     family = BY_TASK.get(settings.get("backbone") or settings["task"])
     if "backbone" in settings:
-        from tfm.inference.problems.kinds import PROBLEMS
+        from tfm.tasks.problems import PROBLEMS
 
         problem = PROBLEMS.get(settings["task"])
         options = tuple(problem.Options.names()) if problem else ()
@@ -108,7 +108,7 @@ def _from_run(run: Run, overrides: Overrides, checkpoint: Checkpoint, dtype: Pre
         return with_params(saved or kind._stored_params(module, run, checkpoint))
 
     from tfm.inference.network import make_network
-    from tfm.inference.problems.kinds import PROBLEMS
+    from tfm.tasks.problems import PROBLEMS
 
     problem = PROBLEMS[settings["task"]].with_options(settings["facts"], settings["options"], tokenizer, limits)
     params = (saved or run.params(make_network(module, problem).init, checkpoint))["params"]
@@ -117,12 +117,13 @@ def _from_run(run: Run, overrides: Overrides, checkpoint: Checkpoint, dtype: Pre
 
 
 def _published(name: PathLike, revision: str | None, dtype: Precision) -> Model:
-    from tfm.inference.problems.kinds import problem_of
-    from tfm.interop import hub, huggingface
+    from tfm.interop.huggingface import hub
+    from tfm.interop.huggingface.folders import read_published, require_supported
+    from tfm.tasks.problems import problem_of
 
-    folder = hub.find(name, revision, check=huggingface.require_supported)
+    folder = hub.find(name, revision, check=require_supported)
     with on_disk(folder, hub.needed(files_in(folder)) if is_remote(folder) else None) as local:
-        found = huggingface.read(local)
+        found = read_published(local)
     family, head = BY_TASK[found.task], found.head
     kind, module = resolve(family.model), resolve(family.module)(found.config, dtype)
     model = kind(module, found.params, found.tokenizer, kind._published_limits(found), for_users(folder), "published")
@@ -133,7 +134,7 @@ def _published(name: PathLike, revision: str | None, dtype: Precision) -> Model:
 
 
 def _with_head(backbone: Any, problem: Any, head: Params) -> Model:
-    from tfm.inference.predictor import Predictor
-    from tfm.inference.sentence_encoder import SentenceEncoder
+    from tfm.tasks.embed.model import SentenceEncoder
+    from tfm.tasks.finetune.model import Predictor
 
     return (SentenceEncoder if problem.head == "vector" else Predictor)(backbone, problem, head)

@@ -12,14 +12,14 @@ from matplotlib.figure import Figure
 from tfm.data.readers.files import is_path
 from tfm.errors import UserError
 from tfm.inference.attention import padded
-from tfm.inference.searcher import SearchConfig
-from tfm.inference.translator import Translator
 from tfm.layers.attention import Mask
 from tfm.layers.config import TransformerConfig
 from tfm.layers.positions import alibi, relative_bias, rotate, sinusoids
+from tfm.runs.comparing import short_names
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path
-from tfm.tasks.comparing import short_names
+from tfm.tasks.translate.model import Translator
+from tfm.tasks.translate.searcher import SearchConfig
 from tfm.training.reporting import METRICS, read_metrics
 from tfm.viz.attention import Attention
 from tfm.viz.curves import plot_curves, plot_runs

@@ -11,10 +11,10 @@ from tfm.families import BACKBONES, TRANSLATOR, Family, family_of, resolve
 from tfm.inference.model import Model
 from tfm.layers.config import TransformerConfig
 from tfm.loading import load_backbone, open_model, require_known
+from tfm.runs.jobs import Job
+from tfm.runs.request import Request
 from tfm.runtime.cluster import ClusterConfig
 from tfm.runtime.paths import PathLike
-from tfm.tasks.jobs import Job
-from tfm.tasks.request import Request
 from tfm.training.config import TrainingConfig
 
 Data = PathLike | Iterable[Any]
@@ -48,7 +48,7 @@ def prepare_pretraining(kind: str, data: TextSources, classic: bool, request: Re
 def prepare_finetuning(
     kind: str, model: PathLike | Model, train: Data, valid: Data | None, columns: Columns, request: Request
 ) -> Job:
-    from tfm.tasks.finetune.runs import prepare  # slow to import
+    from tfm.tasks.finetune.prepare import prepare  # slow to import
 
     start = load_backbone(_opened(model, request))
     if request.run.earlier_settings():  # its facts are used before its `Setup` is made
@@ -76,7 +76,7 @@ def _opened(model: PathLike | Model, request: Request) -> Model:
 def task_and_configs(kind: str | None, finetuning: bool) -> tuple[str, list[Any]]:
     """The name that a run of this kind has, and the configs whose fields are its options."""
     if finetuning:
-        from tfm.inference.problems.kinds import problem_named  # slow to import
+        from tfm.tasks.problems import problem_named  # slow to import
 
         return str(kind), [TransformerConfig, TrainingConfig, problem_named(str(kind)).Options, ClusterConfig]
     family = TRANSLATOR if kind is None else _backbone(kind)

@@ -12,10 +12,10 @@ require("sklearn", "sklearn", "tfm.sklearn")
 
 from sklearn.base import BaseEstimator, TransformerMixin  # noqa: E402
 
-from tfm.inference.pretrained import Pretrained  # noqa: E402
 from tfm.inference.vectors import Long, Pooling, VectorConfig  # noqa: E402
 from tfm.loading import load_backbone  # noqa: E402
 from tfm.runtime.paths import PathLike  # noqa: E402
+from tfm.tasks.pretraining.model import Pretrained  # noqa: E402
 
 __all__ = ["Embedder"]
 

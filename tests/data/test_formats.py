@@ -22,7 +22,7 @@ from tfm.data.readers.files import Format
 from tfm.data.readers.labelled import read_labelled
 from tfm.data.readers.pairs import open_pairs
 from tfm.data.readers.tables import Table
-from tfm.inference.problems.kinds import PROBLEMS
+from tfm.tasks.problems import PROBLEMS
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -12,14 +12,14 @@ from tfm.data.readers.documents import Documents
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format
 from tfm.data.readers.pairs import PairsTable, open_pairs
-from tfm.data.readers.squad import read_squad
 from tfm.data.readers.tables import MOST_FIELDS, Table
 from tfm.data.readers.text import LONGEST_INPUT
 from tfm.data.tokenizers.lexicon import Lexicon
-from tfm.inference.problems.kinds import PROBLEMS
 from tfm.metrics.classes import class_scores
 from tfm.metrics.translation import score
 from tfm.runtime.paths import as_path
+from tfm.tasks.problems import PROBLEMS
+from tfm.tasks.qa.squad import read_squad
 
 
 @pytest.fixture

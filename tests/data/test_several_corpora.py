@@ -18,8 +18,8 @@ from tfm.data.readers.documents import Texts
 from tfm.data.readers.pairs import SeveralCorpora
 from tfm.data.readers.sources import PairSources, TextSources
 from tfm.families import TRANSLATOR
+from tfm.runs.request import Request
 from tfm.runtime.paths import as_path
-from tfm.tasks.request import Request
 
 
 class Numbers:

@@ -11,8 +11,8 @@ import pytest
 import tfm
 from tests.toy import random_params, toy_pairs
 from tfm.data.tokenizers.byte_pairs import BytePairs
-from tfm.inference.searcher import WIDEST_POOLED_BEAM
 from tfm.runtime.process import use_each_core
+from tfm.tasks.translate.searcher import WIDEST_POOLED_BEAM
 
 SEARCHES = {
     "greedy": {"beam": 1},

@@ -5,7 +5,8 @@ from scipy.special import log_softmax
 
 from tests.toy import random_model, toy_pairs
 from tfm.decoding.pool import BLOCK, likeliest
-from tfm.inference.searcher import SPARE_STEPS, Limits, SearchConfig, Searcher
+from tfm.tasks.translate.limits import Limits
+from tfm.tasks.translate.searcher import SPARE_STEPS, SearchConfig, Searcher
 
 
 def written(found):
@@ -75,7 +76,7 @@ def test_a_large_models_shortcuts_change_no_result(translator, monkeypatch):
         return [one.ids[0, : one.lengths[0]].tolist() for one in found], [one.scores[0] for one in found]
 
     ids, scores = search()
-    monkeypatch.setattr("tfm.inference.searcher.LARGE", 0)
+    monkeypatch.setattr("tfm.tasks.translate.searcher.LARGE", 0)
     monkeypatch.setattr("tfm.kernels.few_rows.FEWEST_WEIGHTS", 0)
     monkeypatch.setattr("tfm.kernels.few_rows.MOST_ROWS", 128)
     assert search() == (ids, pytest.approx(scores, abs=1e-4))

@@ -8,7 +8,7 @@ import tfm
 from tests.toy import WORDS, random_model, toy_pairs
 from tfm.data.datasets.shortlist import FILE, NONE, Shortlist
 from tfm.data.datasets.store import Sequences, SequenceWriter
-from tfm.inference.searcher import Limits
+from tfm.tasks.translate.limits import Limits
 
 LINES = [source for source, _ in toy_pairs(6, seed=2)]
 

@@ -5,7 +5,7 @@ from scipy.special import log_softmax
 import tfm
 from tests.toy import QUICK, flags, random_model, toy_pairs
 from tfm.data.datasets.shortlist import NONE, Shortlist
-from tfm.inference.searcher import Limits
+from tfm.tasks.translate.limits import Limits
 from tfm.tasks.translate.presets import PRESETS
 
 LAYOUT = ("positions", "norm", "activation", "norm_epsilon")

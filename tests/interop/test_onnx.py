@@ -12,8 +12,8 @@ import tfm
 from tests.published import ENCODERS, FOLDER, TEXTS
 from tests.toy import assert_close, random_encoder, random_params
 from tfm.inference.network import make_network
-from tfm.inference.problems.kinds import PROBLEMS
 from tfm.models.bert import MODERN
+from tfm.tasks.problems import PROBLEMS
 
 SLOWEST = [pytest.mark.slow, pytest.mark.slowest]
 
@@ -99,7 +99,7 @@ def test_a_heads_logits_agree(options, kind, metadata, tmp_path):
 
 
 def test_weights_too_large_for_one_file_go_beside_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("tfm.interop.onnx_graph.LARGEST_FILE", 0)
+    monkeypatch.setattr("tfm.interop.onnx.graph.LARGEST_FILE", 0)
     model = random_encoder("bert")
     found, _ = served(model, tmp_path / "out")(tokens_of(model, ["oak elm"]))
     assert (tmp_path / "out/model.onnx_data").stat().st_size > 4 * 16 * len(model.tokenizer)

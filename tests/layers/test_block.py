@@ -11,10 +11,10 @@ import tfm
 from tests.toy import QUICK, assert_close, random_model, random_params, records, toy_pairs
 from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.inference.own_block import can_cache
-from tfm.inference.sampler import SamplingConfig, continuations
-from tfm.inference.searcher import Limits
 from tfm.layers.auxiliary import auxiliary_sums
 from tfm.layers.block import Context
+from tfm.tasks.language_model.sampler import SamplingConfig, continuations
+from tfm.tasks.translate.limits import Limits
 
 X = np.random.default_rng(1).normal(size=(1, 5, 8)).astype(np.float32)
 TOKENS = tfm.Tokens.pad([[1] * 5])

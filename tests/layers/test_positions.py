@@ -5,7 +5,7 @@ import pytest
 
 from tests.toy import assert_close
 from tfm.layers.positions import alibi, rotate, sinusoids
-from tfm.tasks.first_heads import neighbour_biases
+from tfm.tasks.pretraining.first_heads import neighbour_biases
 
 
 def test_sinusoids_are_the_papers_formula_far_along_too():

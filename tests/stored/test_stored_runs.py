@@ -12,8 +12,8 @@ from tests.toy import assert_close, assert_same, records, toy_documents, toy_pai
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.sources import PairSources, TextSources
 from tfm.families import BY_TASK, resolve
-from tfm.training.run import Run
-from tfm.training.stored_fields import FIELDS, PRETRAINING_OPTIONS
+from tfm.runs.folder import Run
+from tfm.runs.stored_fields import FIELDS, PRETRAINING_OPTIONS
 
 OPTIONS = {"width": 8, "layers": 1, "heads": 2, "ffn_width": 8, "vocab_size": 310, "max_length": 32}
 OPTIONS |= {"batch_tokens": 384, "dtype": "float32", "valid_size": 20}

@@ -2,9 +2,9 @@ import pytest
 
 from tfm.training import budget as budget_module
 from tfm.training.budget import Budget
-from tfm.training.checkpoints import Progress
 from tfm.training.config import TrainingConfig
 from tfm.training.optimizers import learning_rate
+from tfm.training.progress import Progress
 
 
 @pytest.mark.parametrize("spent", [0, 100])

@@ -17,8 +17,8 @@ import tfm
 from tests.toy import QUICK, SMALL, assert_same, flags, records, toy_documents, toy_pairs, write_documents
 from tests.training.processes import finish, start
 from tfm.data.datasets.batches import evaluation_batches
-from tfm.tasks.request import Request
-from tfm.tasks.translate.runs import prepare
+from tfm.runs.request import Request
+from tfm.tasks.translate.prepare import prepare
 from tfm.tasks.translate.task import TranslationTask
 from tfm.training import loop
 

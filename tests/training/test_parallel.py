@@ -13,10 +13,10 @@ from benchmarks.kills import last_saved, trial
 from tests.toy import QUICK, flags, records, toy_documents, toy_pairs, write_documents
 from tests.training.processes import finish, start, start_pair
 from tfm.data.datasets.batches import evaluation_batches
+from tfm.runs.request import Request
 from tfm.runtime import cluster
 from tfm.runtime.target import Target
-from tfm.tasks.masked_lm import runs as masked_lm
-from tfm.tasks.request import Request
+from tfm.tasks.masked_lm import prepare as masked_lm
 from tfm.tasks.translate import runs as translate
 from tfm.training.step import Stepper
 
@@ -110,8 +110,8 @@ import jax, numpy as np, sys
 from tests.toy import QUICK, assert_close, toy_pairs
 from tfm.data.datasets.batches import training_batches
 from tfm.runtime.target import Target
-from tfm.tasks.request import Request
-from tfm.tasks.translate.runs import prepare
+from tfm.runs.request import Request
+from tfm.tasks.translate.prepare import prepare
 
 def updated(**options):
     request = Request(sys.argv[1], options=QUICK | options, target=Target.everywhere(hosts=2))
@@ -140,8 +140,8 @@ def test_under_fsdp_each_of_eight_devices_holds_a_sixth_at_most(tmp_path):
 import jax
 from tests.toy import toy_pairs
 from tfm.data.datasets.batches import training_batches
-from tfm.tasks.request import Request
-from tfm.tasks.translate.runs import prepare
+from tfm.runs.request import Request
+from tfm.tasks.translate.prepare import prepare
 from tfm.training.step import Stepper
 
 job = prepare(toy_pairs(200), None, Request({str(tmp_path)!r}, options={QUICK} | {{"fsdp": True}}))

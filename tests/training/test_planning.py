@@ -6,10 +6,10 @@ import pytest
 
 import tfm
 from tests.toy import QUICK, flags, records, toy_pairs
+from tfm.runs import jobs
+from tfm.runs.request import Request
 from tfm.runtime import target
-from tfm.tasks import jobs
-from tfm.tasks.request import Request
-from tfm.tasks.translate.runs import prepare
+from tfm.tasks.translate.prepare import prepare
 from tfm.training.planning import USABLE, Plan, first_plan, fitting_plan
 from tfm.training.programs import count_collectives, fusion_bytes
 

@@ -6,9 +6,9 @@ import pytest
 
 from tests.toy import QUICK, assert_close, toy_pairs
 from tfm.data.datasets.batches import EMPTY_ROW
+from tfm.runs.request import Request
 from tfm.runtime.target import ROWS
-from tfm.tasks.request import Request
-from tfm.tasks.translate.runs import prepare
+from tfm.tasks.translate.prepare import prepare
 from tfm.training import sharding
 from tfm.training.step import Stepper
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from tfm.cli.arguments import require_plot_file
 from tfm.families import BY_TASK, resolve
-from tfm.inference.problems.kinds import PROBLEMS
+from tfm.runs.comparing import best_scores, differing_settings, short_names
+from tfm.runs.folder import Run, Settings
 from tfm.runtime.console import display_width, printable, say
 from tfm.runtime.paths import replacing
-from tfm.tasks.comparing import best_scores, differing_settings, short_names
-from tfm.training.run import Run, Settings
+from tfm.tasks.problems import PROBLEMS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -22,11 +22,11 @@ from tfm.config import flag
 from tfm.data.readers.files import Format
 from tfm.data.readers.tfds import open_tfds
 from tfm.errors import UserError
-from tfm.inference.predictor import Predictor
-from tfm.inference.searcher import SearchConfig
-from tfm.inference.translator import Translator
-from tfm.inference.word_vectors import WordVectors
 from tfm.runtime.console import json_line, warn
+from tfm.tasks.finetune.model import Predictor
+from tfm.tasks.translate.model import Translator
+from tfm.tasks.translate.searcher import SearchConfig
+from tfm.tasks.word_vectors.model import WordVectors
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

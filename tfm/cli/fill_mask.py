@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from tfm.cli.arguments import add_batch_size, add_model, load_model
 from tfm.cli.lines import add_input, answer_lines
-from tfm.data.readers.model_input import Lines
 from tfm.data.tokenizers.pipeline import MASK
+from tfm.inference.lines import Lines
 from tfm.runtime.console import json_line, printable
 
 

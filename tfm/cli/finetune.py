@@ -6,11 +6,11 @@ from functools import partial
 from tfm.cli.arguments import add_config, add_labelled, columns, given
 from tfm.cli.training import add_run, configured, run_job
 from tfm.errors import UserError
-from tfm.inference.problems.kinds import PROBLEMS
 from tfm.layers.config import TransformerConfig
 from tfm.preparing import prepare_finetuning
+from tfm.runs.request import Request
 from tfm.tasks.finetune.presets import DROPOUT, RECIPES
-from tfm.tasks.request import Request
+from tfm.tasks.problems import PROBLEMS
 from tfm.training.config import TrainingConfig
 
 SUMMARIES = {

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from tfm.cli.arguments import add_config, add_model, given, load_model
 from tfm.cli.lines import add_input, answer_lines
-from tfm.data.readers.model_input import Lines
-from tfm.inference.sampler import SamplingConfig
+from tfm.inference.lines import Lines
 from tfm.runtime.console import json_line, printable
+from tfm.tasks.language_model.sampler import SamplingConfig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,9 +11,9 @@ from tfm.cli.arguments import add_repeatable, data_format
 from tfm.cli.stream import Stream
 from tfm.data.chunks import chunked_by_size
 from tfm.data.readers.files import suffixes
-from tfm.data.readers.model_input import Lines
 from tfm.data.readers.text import LONGEST_INPUT, decode_lines, open_text
 from tfm.errors import UserError
+from tfm.inference.lines import Lines
 from tfm.runtime.console import json_line, muted, say, warn
 
 # Lines held at once: enough to sort into even batches, and memory does not grow with the input.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tfm.cli.arguments import add_model, load_model
 from tfm.cli.lines import add_input, answer_lines
-from tfm.data.readers.model_input import Lines
+from tfm.inference.lines import Lines
 from tfm.runtime.console import json_line, printable, warn
 
 

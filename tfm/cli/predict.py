@@ -7,10 +7,10 @@ from typing import Any
 from tfm.cli.arguments import add_batch_size, add_config, add_model, load_model
 from tfm.cli.lines import add_input, answer_lines
 from tfm.config import Config
-from tfm.data.readers.model_input import Lines
-from tfm.inference.problems.classify import ClassifyingConfig
-from tfm.inference.problems.qa import Answering, AnsweringConfig
+from tfm.inference.lines import Lines
 from tfm.runtime.console import json_line
+from tfm.tasks.classify.problem import ClassifyingConfig
+from tfm.tasks.qa.problem import Answering, AnsweringConfig
 
 _ADJUSTABLE: dict[str, tuple[type[Config], tuple[str, ...]]] = {
     "windows (as in training if not set; all but --length are for qa)": (AnsweringConfig, Answering.adjustable),

@@ -10,7 +10,7 @@ from tfm.data.readers.files import Format
 from tfm.runtime.console import json_line, say
 from tfm.runtime.paths import replacing
 from tfm.runtime.process import keep_compiled_programs
-from tfm.tasks.probe import PROBED
+from tfm.tasks.probe.layers import PROBED
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

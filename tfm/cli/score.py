@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from tfm.cli.arguments import add_batch_size, add_model, add_prefix, load_model
 from tfm.cli.lines import add_input, answer_lines
-from tfm.data.readers.model_input import Lines
 from tfm.errors import UserError
-from tfm.inference.translator import Translator
+from tfm.inference.lines import Lines
 from tfm.runtime.console import json_line
+from tfm.tasks.translate.model import Translator
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,14 +9,14 @@ from typing import Any
 from tfm.cli.arguments import add_config, given
 from tfm.data.readers.files import Format
 from tfm.errors import UserError
+from tfm.runs.config_file import SWITCHES, with_config
+from tfm.runs.jobs import Job
+from tfm.runs.launch import dry_run, launch
+from tfm.runs.request import Preset, Request
 from tfm.runtime.absent import CARDS
 from tfm.runtime.cluster import ClusterConfig, joining_arguments
 from tfm.runtime.lost_process import lost_process_explained
 from tfm.runtime.process import use_each_core
-from tfm.tasks.config_file import SWITCHES, with_config
-from tfm.tasks.jobs import Job
-from tfm.tasks.launch import dry_run, launch
-from tfm.tasks.request import Preset, Request
 
 
 def add_run(parser: argparse.ArgumentParser, out: str) -> argparse._ArgumentGroup:

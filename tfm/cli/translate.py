@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from tfm.cli.arguments import add_config, add_model, add_prefix, add_segment, given, load_model
 from tfm.cli.lines import add_input, answer_lines
-from tfm.data.readers.model_input import Lines
-from tfm.inference.searcher import SearchConfig
+from tfm.inference.lines import Lines
 from tfm.runtime.console import json_line
+from tfm.tasks.translate.searcher import SearchConfig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 
 from tfm.errors import UserError
-from tfm.inference.overrides import Overrides, overrides_of
-from tfm.inference.parameters import completed, require_alike, require_finite
 from tfm.layers.config import TransformerConfig
+from tfm.runs.folder import Checkpoint, Run, Settings
+from tfm.runs.overrides import Overrides, overrides_of
+from tfm.runs.own_parts import name_overrides
+from tfm.runs.parameters import completed, require_alike, require_finite
+from tfm.runs.saved import write_saved
 from tfm.runtime.console import say
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path
-from tfm.training.own_parts import name_overrides
-from tfm.training.run import Checkpoint, Run, Settings
-from tfm.training.saved import write_saved
 
 
 class Model:

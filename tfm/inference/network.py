@@ -10,12 +10,12 @@ from jaxtyping import Array
 from tfm.data.datasets.windows import WindowBatch, WindowRows
 from tfm.data.readers.examples import Example
 from tfm.inference.batching import ByRows, run_rows
-from tfm.inference.problems.problem import Logits, Prediction, Problem, Reading
 from tfm.layers.auxiliary import LOSSES, auxiliary_sums
 from tfm.layers.dropout import Seeds
 from tfm.layers.pooling import gather, segment_means
 from tfm.models.heads import HEAD, Backbone, Head, Projection, make_head
 from tfm.runtime.devices import Params
+from tfm.tasks.finetune.problem import Logits, Prediction, Problem, Reading
 from tfm.tokens import Tokens
 from tfm.training.evaluation import Sums
 

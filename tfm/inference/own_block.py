@@ -13,9 +13,9 @@ from tfm.errors import UserError, first_line
 from tfm.layers.block import Block
 from tfm.models.gpt import Gpt
 from tfm.models.seq2seq import Seq2Seq
+from tfm.runs.own_parts import name_of
 from tfm.runtime.console import say
 from tfm.tokens import Tokens
-from tfm.training.own_parts import name_of
 
 TRIAL = Tokens.pad([[1, 2, 3]])
 TOLERANCE = 0.01  # of the largest logit

@@ -3,8 +3,8 @@
 import math
 import time
 
-from tfm.training.checkpoints import Progress
 from tfm.training.config import TrainingConfig
+from tfm.training.progress import Progress
 
 # Under --minutes, the steps taken before their speed is trusted, and the least that a run takes.
 FIRST_STEPS = 5

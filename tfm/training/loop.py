@@ -12,21 +12,21 @@ import numpy as np
 from tfm.data.datasets.batches import training_batches
 from tfm.data.datasets.mixture import Mixture
 from tfm.errors import UserError
+from tfm.runs.folder import Run
+from tfm.runs.locks import Lock
 from tfm.runtime import cluster
 from tfm.runtime.console import counted, say
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import peak_flops, peak_memory
 from tfm.runtime.workers import usable_cores
 from tfm.training.budget import Budget
-from tfm.training.checkpoints import Progress
 from tfm.training.description import describe_run
 from tfm.training.hooks import Hooks
-from tfm.training.locks import Lock
 from tfm.training.optimizers import learning_rate
 from tfm.training.profiling import Profiler
+from tfm.training.progress import Progress
 from tfm.training.records import Record, total_loss, validation_record
 from tfm.training.reporting import Interval, Reporter, Silent
-from tfm.training.run import Run
 from tfm.training.sharding import State
 from tfm.training.signals import deferred_signals
 from tfm.training.step import Results, Stepper, final_params, steps_per_epoch

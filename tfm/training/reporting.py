@@ -13,11 +13,11 @@ import numpy as np
 import rich.console
 import rich.progress
 
+from tfm.runs.locks import Lock
 from tfm.runtime.console import say
 from tfm.runtime.paths import Path, copy_files, is_remote, replacing, scratch_folder, write_whole
 from tfm.training.budget import UNKNOWN
 from tfm.training.events import Events
-from tfm.training.locks import Lock
 from tfm.training.records import METRICS, Record, read_metrics, validation_record
 
 SECONDS_BETWEEN_PLOTS = 60

@@ -1,5 +1,6 @@
 """Ways to spread a step over devices. Each runs the same per-device function, which sums with `total`."""
 
+import dataclasses
 import itertools
 import math
 from collections import defaultdict
@@ -14,13 +15,20 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from tfm.data.datasets.batches import Batch
 from tfm.runtime.devices import Params, over_rows
 from tfm.runtime.target import ROWS, Target
-from tfm.training.orbax_layout import Pieces
 
 State = dict[str, Any]  # step, params, optimizer, and average if the weights are averaged
 # (params, one device's rows) -> what the update needs, the same on every device
 Gradients = Callable[[Params, Batch], Any]
 # (state, what that gave, rate) -> (new state, metrics)
 Apply = Callable[[State, Any, jax.Array], tuple[State, Any]]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Pieces:
+    """Some of an array, by where each piece starts."""
+
+    arrays: dict[tuple[int, ...], np.ndarray]
 
 
 class DataParallel:

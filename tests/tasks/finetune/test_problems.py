@@ -13,11 +13,11 @@ from tfm import UserError
 from tfm.data.datasets.windows import WindowRows
 from tfm.data.readers.examples import Columns
 from tfm.data.tokenizers.wordpiece import SPECIAL, WordPiece
-from tfm.inference.problems.classify import Classification
-from tfm.inference.problems.kinds import PROBLEMS
-from tfm.inference.problems.qa import Answering
-from tfm.inference.problems.tag import Tagging
 from tfm.metrics.classes import class_scores
+from tfm.tasks.classify.problem import Classification
+from tfm.tasks.problems import PROBLEMS
+from tfm.tasks.qa.problem import Answering
+from tfm.tasks.tag.problem import Tagging
 
 TOKENIZER = WordPiece([*SPECIAL, *"abcei北京在@.", "##b", "##e"], lowercase=True)
 

@@ -62,7 +62,7 @@ def test_a_tiny_bert_of_our_own_takes_a_higher_rate_on_a_small_file(encoder, cla
             tfm.finetune("classify", model, LABELLED, **options)
         return stopped.value.value
 
-    monkeypatch.setattr("tfm.tasks.jobs.Job.fit", stop)
+    monkeypatch.setattr("tfm.runs.jobs.Job.fit", stop)
     ours = random_encoder(tmp_path)
     assert rate(ours) == 1e-3
     assert rate(encoder) == rate(classifier) == rate(ours, from_scratch=True) == 3e-4

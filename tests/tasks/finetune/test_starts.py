@@ -8,10 +8,10 @@ from tests.tasks.finetune.test_problems import TOKENIZER
 from tests.toy import TOPICS, assert_same, random_encoder, random_params
 from tfm.data.readers.examples import Columns, digest_examples, hold_out
 from tfm.inference.network import make_network
-from tfm.inference.problems.kinds import PROBLEMS
 from tfm.preparing import prepare_finetuning
-from tfm.tasks.finetune.runs import split
-from tfm.tasks.request import Request
+from tfm.runs.request import Request
+from tfm.tasks.finetune.prepare import split
+from tfm.tasks.problems import PROBLEMS
 
 PAIRS = [(f"{a} {b}", b) for a in TOPICS[0].split() for b in TOPICS[1].split()]
 

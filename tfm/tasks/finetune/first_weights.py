@@ -6,17 +6,17 @@ from flax.traverse_util import flatten_dict
 
 from tfm.data.readers.examples import Example, spelling
 from tfm.inference.network import Encoded, make_network, with_head
-from tfm.inference.predictor import Predictor
-from tfm.inference.problems.problem import Problem
-from tfm.inference.problems.regress import Regression
 from tfm.kernels.choice import for_inference
 from tfm.models.bert import HEADS
 from tfm.models.heads import HEAD
+from tfm.runs.setup import Setup
 from tfm.runtime.console import listed, muted, say
 from tfm.runtime.devices import Params
 from tfm.runtime.target import Target
+from tfm.tasks.finetune.model import Predictor
+from tfm.tasks.finetune.problem import Problem
 from tfm.tasks.finetune.task import FinetuningTask
-from tfm.tasks.setup import Setup
+from tfm.tasks.regress.problem import Regression
 
 SCALING_SAMPLE = 256  # examples on which a kept head's outputs are measured
 

@@ -11,13 +11,13 @@ from jaxtyping import Array
 
 from tfm.data.datasets.windows import WindowBatch, WindowRows
 from tfm.inference.network import Encoded, Network, with_head
-from tfm.inference.problems.problem import Problem
 from tfm.layers.auxiliary import auxiliary_weights
 from tfm.layers.config import TransformerConfig
 from tfm.models.flops import stack_flops
 from tfm.models.heads import HEAD, TABLE
 from tfm.runtime import cluster
 from tfm.runtime.devices import Params
+from tfm.tasks.finetune.problem import Problem
 from tfm.training.evaluation import Sums
 from tfm.training.task import Measure, Task
 

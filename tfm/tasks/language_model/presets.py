@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from tfm.config import Config, option
 from tfm.models.elmo import ElmoConfig
 from tfm.models.gpt import GptConfig
-from tfm.tasks.request import Preset
-from tfm.tasks.texts import WordsConfig
+from tfm.runs.request import Preset
+from tfm.tasks.pretraining.texts import WordsConfig
 from tfm.training.config import TrainingConfig
 
 

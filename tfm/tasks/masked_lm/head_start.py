@@ -9,7 +9,7 @@ import numpy as np
 from tfm.data.datasets.counted_vectors import TokenVectors
 from tfm.models.bert import BertConfig
 from tfm.runtime.devices import Params
-from tfm.tasks.first_heads import aim_at_like_tokens, has_stock, neighbour_heads, still_features
+from tfm.tasks.pretraining.first_heads import aim_at_like_tokens, has_stock, neighbour_heads, still_features
 
 LENGTH, NOISE = 0.57, 0.3  # of a token's first vector, and the random share that is added to it
 MATCH_SCORE = 6  # of a token with a copy of itself

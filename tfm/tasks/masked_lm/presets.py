@@ -5,8 +5,8 @@ import dataclasses
 from tfm.config import Config, option
 from tfm.data.datasets.masking import PAPER_RATE
 from tfm.models.bert import BertConfig
-from tfm.tasks.request import Preset
-from tfm.tasks.scaling import WARMUP_SHARE, batch_for, carried_rate
+from tfm.runs.request import Preset
+from tfm.tasks.pretraining.scaling import WARMUP_SHARE, batch_for, carried_rate
 from tfm.training.config import TrainingConfig
 
 

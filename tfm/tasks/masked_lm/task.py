@@ -8,12 +8,12 @@ from jaxtyping import Array
 
 from tfm.data.datasets.counted_vectors import counted_vectors
 from tfm.data.datasets.masking import MaskedBatch, MaskedRows
-from tfm.inference.objectives import bert_scores, bert_sums, bert_weights
 from tfm.models.bert import Bert, init_bert, trained_heads
 from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.runtime.devices import Params
-from tfm.tasks.first_heads import aim_at_neighbours, can_aim_at_neighbours, sublayers
 from tfm.tasks.masked_lm.head_start import with_head_start
+from tfm.tasks.masked_lm.loss import bert_scores, bert_sums, bert_weights
+from tfm.tasks.pretraining.first_heads import aim_at_neighbours, can_aim_at_neighbours, sublayers
 from tfm.training.evaluation import Sums
 from tfm.training.task import Measure, Task
 

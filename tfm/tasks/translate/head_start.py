@@ -9,7 +9,7 @@ import numpy as np
 from tfm.data.datasets.counted_vectors import TokenVectors
 from tfm.models.seq2seq import Seq2SeqConfig
 from tfm.runtime.devices import Params
-from tfm.tasks.first_heads import aim_at_like_tokens, aim_at_neighbours, can_aim_at_neighbours, sublayers
+from tfm.tasks.pretraining.first_heads import aim_at_like_tokens, aim_at_neighbours, can_aim_at_neighbours, sublayers
 
 LENGTH = 0.7  # of a piece's first vector
 QUIET = 0.3  # what is left of the random weights, which would drown the rest

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from tfm.config import Config, option
 from tfm.models.seq2seq import Seq2SeqConfig
-from tfm.tasks.request import Preset
-from tfm.tasks.scaling import carried_rate
+from tfm.runs.request import Preset
+from tfm.tasks.pretraining.scaling import carried_rate
 from tfm.training.config import TrainingConfig
 
 TINY_RATE = 1e-2

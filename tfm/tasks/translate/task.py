@@ -9,7 +9,6 @@ from jaxtyping import Array
 from tfm.data.datasets.bitext import PairBatch, PairRows
 from tfm.data.datasets.counted_vectors import bilingual_vectors
 from tfm.data.readers.pairs import Pair
-from tfm.inference.translator import Translator
 from tfm.layers.auxiliary import AUXILIARY, LOSSES, auxiliary_sums, auxiliary_weights
 from tfm.layers.dropout import Seeds, dropout
 from tfm.metrics.translation import score
@@ -18,6 +17,7 @@ from tfm.models.seq2seq import Seq2Seq, init_seq2seq
 from tfm.runtime import cluster
 from tfm.runtime.devices import Params
 from tfm.tasks.translate.head_start import with_head_start
+from tfm.tasks.translate.model import Translator
 from tfm.tasks.translate.presets import TranslationConfig
 from tfm.tokens import Tokens
 from tfm.training.evaluation import Sums

@@ -11,7 +11,7 @@ from tfm.config import option
 from tfm.data.datasets.cooccurrence import ROW_WORDS, CellBatch, CellRows, ContextBatch, ContextRows
 from tfm.models.word_vectors import VectorsConfig, cbow_loss, glove_logs, glove_loss, skip_gram_loss
 from tfm.runtime.devices import Params
-from tfm.tasks.texts import WordsConfig
+from tfm.tasks.pretraining.texts import WordsConfig
 from tfm.training.evaluation import Sums
 from tfm.training.task import Measure, Task
 

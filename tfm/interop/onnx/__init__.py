@@ -1,0 +1,1 @@
+"""The export of an encoder to ONNX."""

@@ -1,0 +1,194 @@
+"""A BERT and its head in ONNX's operators. Each step is that of the same name in `layers/` and `models/`."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+
+from tfm.interop.huggingface.heads import PublishedHead
+from tfm.interop.onnx.graph import Graph, Shape, Value
+from tfm.layers.attention import MASKED
+from tfm.layers.config import TransformerConfig
+from tfm.layers.positions import alibi, relative_bias, sinusoids
+from tfm.models.bert import Bert, BertConfig
+from tfm.models.heads import make_head
+from tfm.runtime.devices import Params
+
+ROWS = ("batch", "length")
+Outputs = dict[str, tuple[Value, Shape]]
+
+
+def write_model(path: Path, config: BertConfig, params: Params, head: PublishedHead | None) -> None:
+    encoder = _Encoder(config)
+    states = encoder.states(params)
+    outputs = encoder.logits(states, head) if head and head.kind != "vector" else encoder.vectors(states, head)
+    encoder.graph.save(path, outputs)
+
+
+class _Encoder:
+    def __init__(self, config: BertConfig) -> None:
+        self.config, self.graph = config, Graph()
+        graph = self.graph
+        self.ids, self.mask = (graph.integer_input(name, ROWS) for name in ("input_ids", "attention_mask"))
+        self.type_ids = graph.integer_input("token_type_ids", ROWS) if config.reads_type_ids else None
+        # Only real tokens count, so the padding may be on either side.
+        self.counts = graph.Mul(graph.CumSum(self.mask, 1), self.mask)
+        self.positions = graph.Sub(self.counts, self.mask)
+
+    def states(self, params: Params) -> Value:
+        config = self.config
+        x = self._embed(params)
+        score_bias = self._score_bias(params["encoder"])
+        blocks = [config.of_block(n) for n in range(config.layers)]
+        # Blocks of one kind share these.
+        biases = {size: self._within(size, score_bias) for size in dict.fromkeys(one.local_window for one in blocks)}
+        turns = {base: self._turns(base) for base in dict.fromkeys(one.rope_base for one in blocks)}
+        for n, block in enumerate(blocks):
+            x = self._block(
+                x, params["encoder"][f"layer_{n}"], block, biases[block.local_window], turns[block.rope_base]
+            )
+        return self._norm(x, params["encoder"]["norm"]) if config.norm == "pre" else x
+
+    def vectors(self, states: Value, head: PublishedHead | None) -> Outputs:
+        graph, size = self.graph, self.config.width
+        metadata = head.metadata if head else {}
+        skipped: Value | int = 0
+        if head and not metadata.get("include_prompt", True):
+            skipped = graph.integer_input("prompt_length", (), default=head.options["prompt_length"])
+        x = self._pool(states, metadata.get("pooling", "mean"), skipped)
+        if head:
+            for n, (features, activation, _) in enumerate(metadata["layers"]):
+                x = self._activate(activation, self._linear(x, head.params[f"layer_{n}"]))
+                size = features
+        if metadata.get("normalize"):
+            x = graph.Div(x, graph.Max(graph.ReduceL2(x, axes=[-1]), 1e-12))
+        return {"embeddings": (x, ("batch", size)), "last_hidden_state": (states, (*ROWS, self.config.width))}
+
+    def logits(self, states: Value, head: PublishedHead) -> Outputs:
+        params, outputs = head.params, len(head.params["output"]["bias"])
+        x = self._pool(states, self.config.summary) if head.kind == "text" else states
+        if activation := make_head(Bert(self.config), head.kind, outputs).activation:
+            x = self._activate(activation, self._linear(x, params["hidden"]))
+        if "norm" in params:
+            x = self._norm(x, params["norm"])
+        shape = ("batch", outputs) if head.kind == "text" else (*ROWS, outputs)
+        return {"logits": (self._linear(x, params["output"]), shape)}
+
+    def _embed(self, params: Params) -> Value:
+        config, graph = self.config, self.graph
+        x = graph.Gather(params["embedding"]["table"], self.ids)
+        if config.positions == "learned":
+            x = graph.Add(x, graph.Gather(params["embedding"]["positions"], self.positions))
+        elif config.positions == "sinusoidal":
+            waves = sinusoids(config.max_length, config.width, interleaved=config.interleaved)
+            x = graph.Add(x, graph.Gather(waves, self.positions))
+        if config.types:
+            x = graph.Add(x, graph.Gather(params["types"], self.type_ids) if self.type_ids else params["types"][0])
+        return self._norm(x, params["embedding_norm"])
+
+    def _block(self, x: Value, params: Params, config: TransformerConfig, bias: Value, turns: list[Value]) -> Value:
+        sublayers: dict[str, Callable[..., Value]] = {
+            "self_attention": partial(self._attention, bias=bias, turns=turns),
+            "feed_forward": self._feed_forward,
+        }
+        for name, sublayer in sublayers.items():
+            norms_first = config.norm == "pre" and (config.first_norm or name != "self_attention")
+            y = self._norm(x, params[f"norm_{name}"]) if norms_first else x
+            x = self.graph.Add(x, sublayer(y, params[name]))
+            if config.norm == "post":
+                x = self._norm(x, params[f"norm_{name}"])
+        return x
+
+    def _attention(self, x: Value, params: Params, bias: Value, turns: list[Value]) -> Value:
+        config, graph = self.config, self.graph
+        by_heads = [0, 0, config.heads, config.head_width]  # 0 keeps an axis
+        q, k, v = (graph.Reshape(self._linear(x, params[name]), by_heads) for name in ("query", "key", "value"))
+        if turns:
+            q, k = self._rotate(q, *turns), self._rotate(k, *turns)
+        scores = graph.MatMul(graph.Transpose(q, perm=[0, 2, 1, 3]), graph.Transpose(k, perm=[0, 2, 3, 1]))
+        if config.scale_scores:
+            scores = graph.Div(scores, math.sqrt(config.head_width))
+        heads = graph.MatMul(graph.Softmax(graph.Add(scores, bias)), graph.Transpose(v, perm=[0, 2, 1, 3]))
+        joined = graph.Reshape(graph.Transpose(heads, perm=[0, 2, 1, 3]), [0, 0, config.heads * config.head_width])
+        return self._linear(joined, params["output"])
+
+    def _feed_forward(self, x: Value, params: Params) -> Value:
+        hidden, activate = self._linear(x, params["expand"]), partial(self._activate, self.config.nonlinearity)
+        hidden = (
+            self.graph.Mul(activate(self._linear(x, params["gate"])), hidden) if self.config.gated else activate(hidden)
+        )
+        return self._linear(hidden, params["contract"])
+
+    def _score_bias(self, params: Params) -> Value:
+        """What is added to every block's scores: it hides the padding, and has any bias by distance."""
+        config, graph = self.config, self.graph
+        bias = graph.Unsqueeze(graph.Mul(graph.as_float(graph.Sub(1, self.mask)), MASKED), [1, 2])
+        if not config.biases_scores:
+            return bias
+        query, keys = jnp.full((1, 1), config.max_length - 1), jnp.arange(2 * config.max_length - 1)[None]
+        if config.positions == "alibi":
+            by_distance = alibi(query, keys, config.heads)
+        else:
+            by_distance = relative_bias(params["relative_bias"], query, keys, False, config.bucket_distance)
+        found = graph.Gather(by_distance[0, :, 0].T, graph.Add(self._distances(), config.max_length - 1))
+        return graph.Add(bias, graph.Transpose(found, perm=[0, 3, 1, 2]))
+
+    def _within(self, window: int | None, bias: Value) -> Value:
+        if window is None:
+            return bias
+        graph = self.graph
+        return graph.Where(graph.Unsqueeze(graph.Greater(graph.Abs(self._distances()), window), [1]), MASKED, bias)
+
+    def _distances(self) -> Value:
+        """From each query to each key."""
+        return self.graph.Sub(self.graph.Unsqueeze(self.positions, [1]), self.graph.Unsqueeze(self.positions, [2]))
+
+    def _turns(self, base: float) -> list[Value]:
+        """RoPE's cosines and signed sines, for each feature of each token."""
+        config = self.config
+        if config.positions != "rope":
+            return []
+        waves = sinusoids(config.max_length, config.head_width, base)
+        sin, cos = waves[:, 0::2], waves[:, 1::2]
+        tables = (np.stack(pair, axis=-1 if config.interleaved else -2) for pair in ((cos, cos), (-sin, sin)))
+        return [self.graph.Gather(table.reshape(config.max_length, 1, -1), self.positions) for table in tables]
+
+    def _rotate(self, x: Value, cos: Value, sin: Value) -> Value:
+        graph, features = self.graph, np.arange(self.config.head_width)
+        partners = features ^ 1 if self.config.interleaved else np.roll(features, len(features) // 2)
+        swapped = graph.MatMul(x, np.eye(len(features))[partners])  # a Gather would copy one number at a time
+        return graph.Add(graph.Mul(x, cos), graph.Mul(swapped, sin))
+
+    def _pool(self, states: Value, pooling: str, skipped: Value | int = 0) -> Value:
+        """Of the tokens after the first `skipped`."""
+        graph = self.graph
+        counts = graph.Sub(self.counts, skipped)
+        is_member = graph.Greater(counts, 0) if pooling == "mean" else graph.Equal(counts, 1)
+        members = graph.Unsqueeze(graph.as_float(is_member), [1])
+        shares = graph.Div(members, graph.Max(graph.ReduceSum(members, [2]), 1.0))
+        return graph.Squeeze(graph.MatMul(shares, states), [1])
+
+    def _linear(self, x: Value, params: Params) -> Value:
+        y = self.graph.MatMul(x, params["kernel"])
+        return self.graph.Add(y, params["bias"]) if "bias" in params else y
+
+    def _norm(self, x: Value, params: Params) -> Value:
+        graph, scale, epsilon = self.graph, params["scale"], self.config.norm_epsilon
+        if self.config.norm_kind == "layer":
+            return graph.LayerNormalization(x, scale, params.get("bias", np.zeros_like(scale)), epsilon=epsilon)
+        mean_square = graph.ReduceMean(graph.Pow(x, 2.0), axes=[-1])
+        return graph.Mul(graph.Div(x, graph.Sqrt(graph.Add(mean_square, epsilon))), scale)
+
+    def _activate(self, name: str | None, x: Value) -> Value:
+        graph = self.graph
+        if name == "gelu":
+            return graph.Mul(graph.Mul(x, graph.Add(graph.Erf(graph.Div(x, math.sqrt(2))), 1.0)), 0.5)
+        if name == "gelu_new":
+            inner = graph.Mul(graph.Add(x, graph.Mul(graph.Pow(x, 3.0), 0.044715)), math.sqrt(2 / math.pi))
+            return graph.Mul(graph.Mul(x, graph.Add(graph.Tanh(inner), 1.0)), 0.5)
+        if name == "silu":
+            return graph.Mul(x, graph.Sigmoid(x))
+        return {"relu": graph.Relu, "tanh": graph.Tanh}[name](x) if name else x

@@ -1,0 +1,58 @@
+"""A BERT as a folder for ONNX Runtime, with the tokenizer files that transformers reads."""
+
+import json
+import pathlib
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from tokenizers import Tokenizer, normalizers
+
+from tfm.data.readers.text import read_json
+from tfm.data.tokenizers import pipeline, tokenizer_config
+from tfm.errors import UserError
+from tfm.interop.huggingface import sentence_transformers
+from tfm.interop.huggingface.folders import Published, encoder_tokenizer_options
+from tfm.interop.limits import own_parts
+from tfm.runtime import extras
+from tfm.runtime.console import say
+from tfm.runtime.paths import Path, new_folder
+
+MODEL, LABELS = "model.onnx", "labels.json"
+
+
+def write_onnx(out: Path, model: Published, overrides: Mapping[str, Any]) -> None:
+    if overrides:
+        raise UserError(f"the export to ONNX cannot express a model with {' and '.join(own_parts(overrides))}")
+    extras.require("onnx", "onnx", "--format onnx")
+    from tfm.interop.onnx.encoder import write_model
+
+    config: Any = model.config
+    head, options = model.head, encoder_tokenizer_options(model)
+    metadata = head.metadata if head else {}
+    with new_folder(out, last=MODEL) as folder:
+        write_model(pathlib.Path(folder / MODEL), config, jax.device_get(model.params["params"]), head)
+        options["model_max_length"] = min(model.length, metadata.get("length") or model.length)
+        if metadata.get("lowercase"):
+            _save_lowering(model.tokenizer, folder, options)
+        else:
+            model.tokenizer.save(folder, **options)
+        if head and head.kind == "vector":
+            sentence_transformers.write_model_config(folder, metadata)
+        if "labels" in metadata:
+            (folder / LABELS).write_bytes((json.dumps(metadata["labels"], ensure_ascii=False) + "\n").encode())
+    if any(metadata.get("prompts", {}).values()):
+        default = metadata["prompts"].get(metadata["default_prompt"])
+        which = f"{default!r} or another of the prompts" if default else "one of the prompts"
+        say(f"start each text with {which} in {out / sentence_transformers.MODEL_CONFIG}")
+
+
+def _save_lowering(tokenizer: Any, folder: Path, options: Mapping[str, Any]) -> None:
+    """With a first step that lowers the case. Only transformers' generic class keeps the steps of the file."""
+    generic = {"tokenizer_class": tokenizer_config.GENERIC[0]}
+    tokenizer.save(folder, **options, **generic)
+    file, config = folder / pipeline.FILE, folder / tokenizer_config.FILES[0]
+    saved = Tokenizer.from_file(str(file))
+    saved.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [saved.normalizer])])
+    saved.save(str(file))
+    config.write_text(json.dumps(read_json(config) | generic, indent=2) + "\n")

@@ -1,0 +1,101 @@
+"""`--config`: flags from a TOML file, or all the settings of an earlier run from its config.json."""
+
+import tomllib
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from tfm.config import as_boolean, flag, refuse_unknown_names
+from tfm.data.readers.text import read_lines
+from tfm.errors import UserError
+from tfm.runtime.console import warn
+from tfm.runtime.paths import PathLike, as_path
+from tfm.runs.request import Repeated
+from tfm.runs.folder import Run
+from tfm.runs.stored_fields import SECTIONS, TRAINING_FILES
+
+# Each row has several ways to say one thing. A flag of one way replaces the file's flags of the others.
+RIVALS = (
+    (("steps",), ("epochs",), ("minutes",)),
+    (("source", "target"), ("pairs",), ("text",), ("texts",), ("tfds",)),
+    (("valid_source", "valid_target"), ("valid_pairs",), ("valid_text",), ("valid_texts",)),
+    (("columns",), ("languages",)),
+    (("fsdp",), ("pmap",)),
+)
+SWITCHES = ("prepare_only", "dry_run", "classic")
+TEXT_FLAGS = ("out", "cache", "preset", "init", "model", "tokenizer", "tfds", "on")
+
+
+def with_config(path: PathLike, task: str, given: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """The flags that were `given`, over the file's. For a run's file, `config` among them is the `Repeated` run."""
+    replaced = {*given} | {name for ways in RIVALS for name in _rivals(ways, given)}
+    if "init" in given:  # it brings its own
+        replaced.add("tokenizer")
+    file = as_path(path) / "config.json" if as_path(path).is_dir() else as_path(path)
+    is_run = file.suffix.lower() == ".json"
+    flags = _of_run(file, task, replaced, known) if is_run else _of_toml(file, known)
+    return {name: value for name, value in flags.items() if name not in replaced} | dict(given)
+
+
+def _rivals(ways: tuple[tuple[str, ...], ...], given: Collection[str]) -> list[str]:
+    others = [way for way in ways if not any(name in given for name in way)]
+    return [name for way in others for name in way] if len(others) < len(ways) else []
+
+
+def _of_toml(path: PathLike, known: Collection[str]) -> dict[str, Any]:
+    try:
+        table = tomllib.loads("\n".join(read_lines(path)))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UserError(f"{path} is not valid TOML: {error}") from None
+    flags: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.lower().removeprefix("--").replace("-", "_")
+        if name.startswith("no_") and isinstance(value, bool):
+            name, value = name.removeprefix("no_"), not value
+        name = "model" if name == "init" and "model" in known else name
+        if isinstance(value, dict):
+            raise UserError(f"{path} has the table [{key}]; write each flag at the top, as name = value")
+        refuse_unknown_names([name], known, f"{path} has a key that is no flag of this command:")
+        if name in flags:
+            raise UserError(f"{path} sets {flag(name)} twice; remove one")
+        if name in TEXT_FLAGS and not isinstance(value, str):
+            raise UserError(f"{path} has {key} = {value!r}; write it as a string, in quotation marks")
+        flags[name] = as_boolean(name, value) if name in SWITCHES else value
+    return flags
+
+
+def _of_run(path: PathLike, task: str, replaced: set[str], known: Collection[str]) -> dict[str, Any]:
+    """The flags that name its inputs. The rest of its settings take the place of a preset."""
+    run = Run(as_path(path).parent, as_path(path).name)
+    if not run.exists() or run.settings().get("saved"):
+        raise UserError(f"{path} is not the config.json of a training run; give that, or a TOML file of flags")
+    settings = run.require_task(task)
+    refuse_unknown_names(settings, SECTIONS, f"{path} has an unknown key:")
+    if settings["training"]["minutes"] and "minutes" not in replaced:
+        warn(f"{path} has a budget of --minutes, so this run will take another number of steps")
+    if steps := settings.get("changed_at"):
+        warn(f"the run of {path} changed its schedule or precision at step {steps[0]}, and this one will not")
+
+    origin = settings.get("origin")
+    start_flag = "model" if "model" in known else "init"
+    needed = origin["in_memory"] if origin else []
+    if not origin and replaced.isdisjoint(TRAINING_FILES):  # as in a run of format 1
+        needed = ["data"]
+    if settings["inputs"]["--init"] and not (origin and origin["start"]):
+        needed = [*needed, start_flag]
+    if lacking := [name for name in needed if name not in replaced]:
+        raise UserError(f"{path} has no path for its {lacking[0]}; give that again beside --config")
+    flags = {"weights": settings["weights"]} if settings.get("weights") and not replaced & {*TRAINING_FILES} else {}
+    if origin:
+        refuse_unknown_names(origin["data"], known, f"{path} has an unknown key:")
+        flags |= origin["data"]
+        if "tokenizer" in flags:
+            (flags["tokenizer"],) = flags["tokenizer"]
+        start = None if start_flag in replaced else origin["start"]
+        if start:
+            flags[start_flag] = start["model"]
+        if start and start["checkpoint"] is not None:
+            flags["checkpoint"] = start["checkpoint"]
+        files = {name: found for name, found in origin["files"].items() if name not in replaced}
+        start = None if "checkpoint" in replaced else start
+        settings = settings | {"origin": origin | {"files": files, "start": start}}
+    return flags | {"config": Repeated(path, settings)}

@@ -1,0 +1,1 @@
+"""Classification, with one label or several."""

@@ -1,0 +1,130 @@
+"""What classification and regression share: a table of texts or pairs, and one output for each."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+
+from tfm.config import option
+from tfm.data.datasets.windows import Window, capacity
+from tfm.data.readers.examples import Columns, Example
+from tfm.data.readers.labelled import read_all
+from tfm.data.tokenizers.protocol import Segment
+from tfm.errors import UserError
+from tfm.runtime.console import counted, warn
+from tfm.tasks.finetune.problem import Data, FinetuningConfig, Logits, Metadata, Problem, Reading, texts_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextConfig(FinetuningConfig):
+    both_orders: bool = option(
+        False, "Read a pair both ways round, as a similarity should be. On for regress with GPT."
+    )
+
+
+class TextProblem(Problem):
+    """`texts` in the metadata is 1, or 2 for pairs. A published head does not say, and takes either."""
+
+    head = "text"
+    Options = TextConfig
+    numeric: ClassVar[bool] = False
+
+    @staticmethod
+    @abstractmethod
+    def as_label(given: Any) -> Any:
+        """Of a label given in Python. Raises `ValueError` if it is none."""
+
+    @abstractmethod
+    def target(self, label: Any) -> Any: ...
+
+    @classmethod
+    def read_table(cls, data: Data, columns: Columns, metadata: Metadata) -> tuple[list[Example], Metadata]:
+        form = "a text, or a pair of texts, followed by its label"
+        examples, layout = read_all(
+            data,
+            columns,
+            metadata.get("layout"),
+            lambda *row: (row[:-1], cls.as_label(row[-1])),
+            form,
+            numeric=cls.numeric,
+            labels=metadata.get("labels", ()),
+            any_label=not cls.numeric,
+        )
+        wanted = metadata.get("texts") or min(2, len(examples[0].texts))
+        for example in examples:
+            if len(example.texts) != wanted:
+                raise UserError(
+                    f"{example.where()} has {counted(len(example.texts), 'text')} where {wanted} "
+                    f"{'is' if wanted == 1 else 'are'} needed; --text-columns picks them"
+                )
+        return examples, {"texts": wanted, "layout": layout}
+
+    def parse(self, given: Any, place: str) -> Example:
+        wanted, example = self.metadata.get("texts"), Example.at(place)
+        texts = texts_of(given, place)
+        if isinstance(given, str) and wanted != 1:
+            texts = given.split("\t")
+        if not "".join(texts).strip():
+            return example
+        if len(texts) != (wanted or min(2, len(texts))):
+            form = "one text" if wanted == 1 else "a pair of texts, with one tab between them"
+            raise UserError(f"{example.where()} has {counted(len(texts), 'text')}; this model takes {form}")
+        return example._replace(texts=tuple(texts))
+
+    def encode(self, examples: list[Example]) -> list[Reading]:
+        orders = [[example.texts, example.texts[::-1]][: self.orders] if example.texts else [] for example in examples]
+        readings = []
+        for example, segments in zip(examples, as_segments(self, examples, orders), strict=True):
+            targets = [] if example.label is None else [self.target(example.label)] * len(segments)
+            readings.append(Reading([Window.of_summaries(segments, targets)] if segments else []))
+        return readings
+
+    @property
+    def orders(self) -> int:
+        return 2 if self.options.both_orders and self.metadata.get("texts") == 2 else 1
+
+    @property
+    def reads_once(self) -> bool:
+        return self.orders == 1
+
+    def combined(self, logits: Logits) -> Logits:
+        """Each order of a pair gets the mean of the two (Radford et al. 2018, section 3.3)."""
+        means = logits.reshape(len(logits), -1, self.orders, logits.shape[-1]).mean(axis=2)
+        return jnp.repeat(means, self.orders, axis=1)
+
+
+def as_segments(
+    problem: Problem, examples: list[Example], inputs: Sequence[Sequence[Sequence[str]]], as_typed: bool = False
+) -> list[list[Segment]]:
+    """`inputs` holds, for each example, the texts of each of its segments.
+
+    If `as_typed`, the name of a special token in a text is that token.
+    """
+    tokenizer, length = problem.tokenizer, problem.length
+    distinct = list(dict.fromkeys(text for segments in inputs for texts in segments for text in texts))
+    tokens = tokenizer.encode_all(distinct) if as_typed else [found.ids for found in tokenizer.encode_corpus(distinct)]
+    ids = dict(zip(distinct, tokens, strict=True))
+    capacities = {count: capacity(tokenizer, length, count) for count in (1, 2)}
+    found, cut = [], []
+    for example, segments in zip(examples, inputs, strict=True):
+        encoded = [[ids[text] for text in texts] for texts in segments]
+        if any(sum(map(len, texts)) > capacities[len(texts)] for texts in encoded):
+            cut.append(example)
+        found.append([tokenizer.add_special_tokens(*_shortened(texts, capacities[len(texts)])) for texts in encoded])
+    if cut:
+        warn(
+            f"{cut[0].where()} is longer than {length} tokens, so its end is not read "
+            f"({counted(len(cut), 'example')} in all): {cut[0].shown}"
+        )
+    return found
+
+
+def _shortened(texts: list[list[int]], size: int) -> list[list[int]]:
+    """Of a pair, the longer loses tokens first."""
+    if len(texts) == 1:
+        return [texts[0][:size]]
+    first, second = texts
+    kept = max(size - len(second), (size + (len(first) > len(second))) // 2)
+    return [first[:kept], second[: size - len(first[:kept])]]

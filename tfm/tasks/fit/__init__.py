@@ -1,0 +1,1 @@
+"""A user's own loss, which `tfm.fit` trains."""

@@ -1,0 +1,111 @@
+"""From raw text to a job that pretrains a BERT."""
+
+import numpy as np
+
+from tfm.data.datasets.batches import evaluation_batches
+from tfm.data.datasets.masking import MaskedRows
+from tfm.data.datasets.passages import Text
+from tfm.data.datasets.spans import Examples
+from tfm.data.readers.documents import Paragraphs
+from tfm.data.sentences import LONGEST_MEAN_WORD
+from tfm.data.tokenizers.kinds import ForEncoders
+from tfm.data.tokenizers.protocol import EncoderTokenizer
+from tfm.data.tokenizers.wordpiece import WordPiece
+from tfm.errors import UserError
+from tfm.interop.huggingface.folders import obstacles
+from tfm.interop.limits import warn_if_not_exportable
+from tfm.models.bert import HEADS, Bert, BertConfig
+from tfm.runs.jobs import Job
+from tfm.runs.request import Request
+from tfm.runs.setup import Setup
+from tfm.runtime.console import counted, say, warn
+from tfm.tasks.masked_lm.loss import BERT_METRICS
+from tfm.tasks.masked_lm.presets import PRESETS, PUBLISHED, PretrainingConfig
+from tfm.tasks.masked_lm.task import MaskedLMTask
+from tfm.tasks.pretraining.texts import corpora, surveyed
+
+LONG_ROW = 1024  # on which ModernBERT did most of its training
+
+
+def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request) -> Job[MaskedLMTask]:
+    setup = Setup("masked_lm", _suited_to_the_start(request), PRESETS, BERT_METRICS, PUBLISHED)
+    options = setup.options
+    length = _row_length(setup.model, options)
+    if setup.training.best_metric.startswith("nsp") and not options.nsp:
+        raise UserError(f"--best-metric {setup.training.best_metric} cannot go with --no-nsp")
+
+    text = surveyed(setup, paragraphs, setup.cache)
+    if options.nsp and text.documents < 2:
+        raise UserError(
+            f"{paragraphs} reads as one document, and NSP needs several; "
+            "say where documents end with --documents, or train with --no-nsp"
+        )
+
+    def train(text: Text, size: int, may_grow: bool) -> WordPiece:
+        return WordPiece.train((" ".join(passage.sentences) for passage in text), options.lowercase, size, may_grow)
+
+    tokenizer, settings, corpus, valid_corpus = corpora(
+        setup, ForEncoders, text, valid_paragraphs, train, length, ("lowercase",), exact=False
+    )
+    examples = Examples(corpus, length, options.nsp, corpus.first_documents if setup.weights else [0])
+    valid = Examples(valid_corpus, length, options.nsp)
+    _check_objectives(examples, options, tokenizer)
+    warn_if_not_exportable(obstacles(setup.model, request.overrides), "transformers")
+
+    rows = MaskedRows(examples, tokenizer, options.mask_rate, options.whole_word)
+    valid_rows = MaskedRows(valid, tokenizer, most=options.valid_size)
+    _check_validation(valid_rows, setup.training.best_metric)
+    task = MaskedLMTask(Bert(**setup.module_arguments(length)), rows, valid_rows, options.nsp, options.head_start)
+    params = setup.first_params(task.init, spare=HEADS)
+    return Job(setup, task, settings, params, tokenizer.save, setup.mixture(examples.first_rows))
+
+
+def _suited_to_the_start(request: Request) -> Request:
+    """DistilBERT, RoBERTa and ModernBERT cannot tell text A from text B, and a published model has its own length."""
+    if not request.start:
+        return request
+    config = request.start.module.config
+    if config.types < 2 and "nsp" not in request.options:
+        say("--init has no type embeddings for a pair, so it trains without NSP")
+        request = request.with_defaults(nsp=False)
+    length = request.start._length if request.start._preset == "published" else config.max_length
+    length = min(length, LONG_ROW) if config.local_window else length
+    if request.takes_defaults and length < config.max_length and not request.options.keys() & {"length", "max_length"}:
+        say(f"training on rows of {length:,} tokens; --length gives others")
+        request = request.with_defaults(length=length)
+    return request
+
+
+def _row_length(model: BertConfig, options: PretrainingConfig) -> int:
+    length = options.length or model.max_length
+    if not 8 <= length <= model.max_length:
+        raise UserError(f"--length must be from 8 to --max-length {model.max_length}, not {length}")
+    if options.nsp and model.types < 2:
+        raise UserError(f"NSP needs --types 2, not {model.types}; or train with --no-nsp")
+    return length
+
+
+def _check_objectives(examples: Examples, options: PretrainingConfig, tokenizer: EncoderTokenizer) -> None:
+    corpus, statistics = examples.corpus, examples.corpus.statistics
+    share = examples.paired / len(examples.spans)
+    remedy = "if documents are longer than they were read, use --documents; otherwise train with --no-nsp"
+    if options.nsp and (share < 0.05 or statistics["documents"] < 2):
+        found = f"{counted(statistics['sentences'], 'sentence')} in {counted(statistics['documents'], 'document')}"
+        raise UserError(f"{found} make too few pairs of sentences for NSP: {remedy}")
+    if options.nsp and share < 0.5:
+        warn(f"only {share:.0%} of the examples have two sentences for NSP: {remedy}")
+    if not options.whole_word:
+        return
+    sample = np.s_[:: len(corpus.tokens) // 1_000_000 + 1]
+    han = tokenizer.han[corpus.tokens[sample]]
+    if han.mean() > 0.05 and han.sum() > LONGEST_MEAN_WORD * np.sum(han & ~corpus.joined[sample]):
+        raise UserError(
+            "--whole-word needs words, and this Chinese text has no spaces between them; "
+            "put them in with a segmenter such as jieba, or leave out --whole-word"
+        )
+
+
+def _check_validation(rows: MaskedRows, metric: str) -> None:
+    batch = next(evaluation_batches(rows, min(len(rows), 32), 1))
+    if not (batch.pairs if metric.startswith("nsp") else batch.masks).valid.any():
+        raise UserError(f"the validation text is too short to measure {metric}; give more in --valid-text")

@@ -1,0 +1,1 @@
+"""Probing: what each layer of a frozen model knows."""

@@ -1,0 +1,66 @@
+"""A number for a text or a pair, such as how similar the two are."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from tfm.data.datasets.windows import Window, WindowBatch
+from tfm.data.readers.examples import Columns, Example
+from tfm.errors import UserError
+from tfm.metrics.correlations import correlations
+from tfm.tasks.finetune.problem import Data, Logits, Metadata, Prediction, Reading
+from tfm.tasks.finetune.texts import TextProblem
+
+
+class Regression(TextProblem):
+    """The head learns labels of mean 0 and deviation 1, so that one recipe suits prices and scores alike."""
+
+    name = "regress"
+    metrics = ("spearman", "pearson")
+    outputs = 1
+    numeric = True
+
+    @staticmethod
+    def as_label(given: Any) -> float:
+        if not math.isfinite(float(given)):
+            raise ValueError
+        return float(given)
+
+    @classmethod
+    def read_training(cls, data: Data, columns: Columns, options: Any) -> tuple[list[Example], Metadata]:
+        examples, metadata = cls.read_table(data, columns, {})
+        labels = np.array([example.label for example in examples])
+        if not np.ptp(labels):
+            raise UserError(
+                f"{examples[0].where()} and every row after it have the label {labels[0]:g}; check --label-column"
+            )
+        return examples, metadata | {"mean": float(labels.mean()), "deviation": float(labels.std())}
+
+    def read(self, data: Data, columns: Columns) -> list[Example]:
+        return self.read_table(data, columns, self.metadata)[0]
+
+    def target(self, label: float) -> float:
+        return (label - self.metadata.get("mean", 0)) / self.metadata.get("deviation", 1)
+
+    def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
+        return jnp.sum(jnp.square(self.combined(logits)[..., 0] - batch.targets) * batch.valid)
+
+    def first_bias(self, windows: Sequence[Window]) -> np.ndarray:
+        return np.zeros(self.outputs, np.float32)
+
+    def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
+        if not logits:
+            return {"score": None}
+        return {"score": float(np.mean(logits)) * self.metadata.get("deviation", 1) + self.metadata.get("mean", 0)}
+
+    def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
+        number = prediction["score"]
+        return {"expected": example.label, "predicted": number, "score": number, "error": number - example.label}
+
+    def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
+        true, predicted = np.array([[e.label for e in examples], [p["score"] for p in predictions]])
+        return correlations(true, predicted) | {"rmse": float(np.sqrt(np.mean(np.square(true - predicted))))}

@@ -1,0 +1,1 @@
+"""Tagging: entities, and plain tags such as parts of speech."""
