@@ -1,7 +1,5 @@
 """Damaged files, full disks, and a Hub that does not give a model."""
 
-import asyncio
-import contextlib
 import http.server
 import io
 import os
@@ -18,7 +16,6 @@ from tests.stored.test_stored_runs import unpacked
 from tests.toy import QUICK, assert_same, flags, random_encoder, toy_pairs
 from tests.training.processes import finish, free_port, start
 from tfm.runtime.paths import as_path, user_cache
-from tfm.runs import orbax_layout
 from tfm.runs.checkpoints import Checkpoints
 from tfm.training.progress import Progress
 from tfm.runs.folder import Run
@@ -148,14 +145,6 @@ def test_a_save_that_finds_no_room_gets_one_line(tmp_path):
     *_, validation, error = said.splitlines()
     assert (validation.startswith("validation at step 1"), "File too large" in error) == (True, True), said
     assert not (tmp_path / "run/checkpoints/1").exists()
-
-
-def test_a_failed_write_that_is_collected_after_its_save_is_not_logged(caplog):
-    orbax_layout._ignore_late_writes()
-    with contextlib.closing(asyncio.new_event_loop()) as loop:
-        for message in 'Error writing "checkpoints/1.orbax-checkpoint-tmp/a"', "a fault of the user's own":
-            loop.create_future().set_exception(ValueError(message))
-    assert [str(record.exc_info[1]) for record in caplog.records] == ["a fault of the user's own"]
 
 
 def test_a_user_without_a_home_has_a_cache(monkeypatch):

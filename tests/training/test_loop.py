@@ -8,8 +8,8 @@ import signal
 import sys
 
 import jax
-import orbax.checkpoint as ocp
 import pytest
+import safetensors.numpy
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import masked_crc32c
 
@@ -164,8 +164,7 @@ def test_a_folder_that_does_not_fit_its_config_never_gives_fresh_weights(finishe
 
 
 def test_a_damaged_checkpoint_is_an_error(finished):
-    # Which of these files holds the weights, and which the optimizer's state, varies from save to save.
-    for path in finished.glob("checkpoints/*/ocdbt.process_0/d/*"):
+    for path in finished.glob("checkpoints/*/state.safetensors"):
         path.write_bytes(b"")
     with pytest.raises(tfm.UserError, match="damaged"):
         tfm.load(finished)
@@ -175,16 +174,15 @@ def test_a_damaged_checkpoint_is_an_error(finished):
 def test_a_save_that_fails_in_the_background_stops_the_run_and_the_same_command_goes_on(
     unbroken, tmp_path, monkeypatch
 ):
-    save = ocp.Checkpointer.save
+    save = safetensors.numpy.save_file
 
-    def until_the_disk_is_full(self, path, *arguments, **options):
-        if path.name.startswith("8."):
-            path.mkdir()
+    def until_the_disk_is_full(arrays, path):
+        if path.parent.name.startswith("8."):
             raise OSError(errno.ENOSPC, "No space left on device")
-        save(self, path, *arguments, **options)
+        save(arrays, path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(ocp.Checkpointer, "save", until_the_disk_is_full)
+        patch.setattr(safetensors.numpy, "save_file", until_the_disk_is_full)
         with pytest.raises(tfm.UserError, match="cannot save .*8: No space left"):
             train(tmp_path)
     assert_same(train(tmp_path, profile=True).params, unbroken.params)

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import re
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -12,17 +11,17 @@ import jax
 
 from tfm.config import refuse_later_fields
 from tfm.errors import UserError, first_line
+from tfm.runs import checkpoint_files
+from tfm.runs.checkpoint_files import Region
+from tfm.runs.checksums import Damaged
 from tfm.runtime import cluster
 from tfm.runtime.console import warn
 from tfm.runtime.paths import Path, copy_files, is_remote
-from tfm.runs import orbax_layout
-from tfm.runs.checksums import Damaged
 from tfm.training.progress import Progress
-from tfm.training.config import TrainingConfig
-from tfm.runs.orbax_layout import Region
-from tfm.training.records import Record, total_loss
 
 DAMAGED, DIVERGED = ".damaged", ".diverged"
+
+
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder if is_remote(folder) else folder.resolve()
@@ -30,18 +29,18 @@ class Checkpoints:
         self._saving: Future[None] | None = None
 
     def steps(self) -> list[int]:
-        return sorted(int(path.name) for path in self._entries() if orbax_layout.is_whole(path))
+        return sorted(int(path.name) for path in self._entries() if checkpoint_files.is_whole(path))
 
     def progress(self) -> Progress:
         """That of the latest."""
         if not (steps := self.steps()):
             return Progress()
-        stored = orbax_layout.read_metadata(self._path(steps[-1]))
+        stored = checkpoint_files.read_progress(self._path(steps[-1]))
         refuse_later_fields(stored, vars(Progress()), self._path(steps[-1]))
         return Progress(**stored)
 
     def verify(self, step: int) -> None:
-        orbax_layout.verify(self._path(step))
+        checkpoint_files.verify(self._path(step))
 
     def set_aside_damaged(self) -> None:
         """So that a run resumes from its latest whole checkpoint. All processes call this, before any saves."""
@@ -69,7 +68,6 @@ class Checkpoints:
 
         With several processes, each gives its `Pieces`, and the first must `tidy` once all have waited.
         """
-        orbax_layout.import_writer()
         writer = ThreadPoolExecutor(1)
         self._saving = writer.submit(self._write, state, dataclasses.replace(progress))
         writer.shutdown(wait=False)
@@ -86,15 +84,15 @@ class Checkpoints:
     def tidy(self) -> None:
         """Keeps the latest ones and the best, and removes what a killed save left. No save may be under way."""
         for path in self._entries():
-            orbax_layout.commit(path)
+            checkpoint_files.commit(path)
         kept = [str(step) for step in (*self.steps()[-self.keep :], self.progress().best_step)]
         for path in self._entries():
-            if path.name not in kept and (orbax_layout.is_whole(path) or orbax_layout.is_unfinished(path)):
-                orbax_layout.remove(path)
+            if path.name not in kept and (checkpoint_files.is_whole(path) or checkpoint_files.is_unfinished(path)):
+                checkpoint_files.remove(path)
 
     def restore(self, step: int, shapes: dict[str, Any], region: Region = lambda shape: ()) -> dict[str, Any]:
         """The parts of the state that `shapes` names, on the host. Of each array, its shape's `region` is read."""
-        return orbax_layout.read(self._path(step), shapes, region)
+        return checkpoint_files.read(self._path(step), shapes, region)
 
     def _path(self, step: int) -> Path:
         return self.folder / str(step)
@@ -105,8 +103,8 @@ class Checkpoints:
     def _fault(self, step: int) -> str:
         """In this process's share of the checkpoint."""
         try:
-            if not orbax_layout.verify(self._path(step), cluster.own_share):
-                orbax_layout.read_through(self._path(step))
+            if not checkpoint_files.verify(self._path(step), cluster.own_share):
+                checkpoint_files.read_through(self._path(step))
         except Damaged as error:
             return f"{error.path} is damaged ({error.fault})"
         return ""
@@ -127,16 +125,16 @@ class Checkpoints:
         tidy = self.tidy if jax.process_count() == 1 else lambda: None
         try:
             tidy()
-            orbax_layout.write(path, state, dataclasses.asdict(progress))
+            checkpoint_files.write(path, state, dataclasses.asdict(progress))
             tidy()
         except Exception as error:
-            # A full disk should not stay full. If Orbax is still writing there, the next save removes the rest.
+            # A full disk should not stay full.
             with contextlib.suppress(OSError, UserError):
                 tidy()
             raise UserError(f"cannot save {path}: {_cause(error)}; mend that, and run the same command") from None
 
 
 def _cause(error: BaseException) -> str:
-    """TensorStore buries it in a long message."""
+    """safetensors buries it in a longer message."""
     found = re.search(r"No space left on device|Disk quota exceeded|File too large", str(error))
     return found[0] if found else first_line(error)

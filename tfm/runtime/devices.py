@@ -1,14 +1,24 @@
 """Functions over several devices, each of which takes a share of the rows."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tfm.runtime.target import ROWS, Target
 
 Params = Any  # a pytree of arrays
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Pieces:
+    """Some of an array, by where each piece starts."""
+
+    arrays: dict[tuple[int, ...], np.ndarray]
 
 
 def parameter_path(keys: tuple[Any, ...]) -> str:

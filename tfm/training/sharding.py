@@ -1,6 +1,5 @@
 """Ways to spread a step over devices. Each runs the same per-device function, which sums with `total`."""
 
-import dataclasses
 import itertools
 import math
 from collections import defaultdict
@@ -13,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tfm.data.datasets.batches import Batch
-from tfm.runtime.devices import Params, over_rows
+from tfm.runtime.devices import Params, Pieces, over_rows
 from tfm.runtime.target import ROWS, Target
 
 State = dict[str, Any]  # step, params, optimizer, and average if the weights are averaged
@@ -21,14 +20,6 @@ State = dict[str, Any]  # step, params, optimizer, and average if the weights ar
 Gradients = Callable[[Params, Batch], Any]
 # (state, what that gave, rate) -> (new state, metrics)
 Apply = Callable[[State, Any, jax.Array], tuple[State, Any]]
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass
-class Pieces:
-    """Some of an array, by where each piece starts."""
-
-    arrays: dict[tuple[int, ...], np.ndarray]
 
 
 class DataParallel:
