@@ -52,13 +52,13 @@ class FullySharded(DataParallel):
             lambda x: jax.lax.psum(x, across_hosts if _is_shard(x) else self.axes), tree, is_leaf=_is_shard
         )
 
-    def _mesh(self) -> Mesh:
+    def make_mesh(self) -> Mesh:
         return Mesh(self.target.mesh.devices.reshape(self.target.hosts, -1), (HOSTS, ROWS))
 
-    def _spread(self, gradients: Gradients) -> Gradients:
+    def spread(self, gradients: Gradients) -> Gradients:
         def spec(path: Any, x: jax.ShapeDtypeStruct) -> PartitionSpec:
             in_block = re.search(r"/layer_\d+/", jax.tree_util.keystr(path, simple=True, separator="/"))
-            return self._sharding(x.shape).spec if in_block and x.ndim > 1 else PartitionSpec()
+            return self.sharding_of(x.shape).spec if in_block and x.ndim > 1 else PartitionSpec()
 
         def on_device(params: Params, batch: Batch) -> Any:
             boxed = jax.tree.map(lambda x, by: Shard(x, by.index(ROWS)) if ROWS in by else x, params, specs)

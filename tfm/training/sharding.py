@@ -30,13 +30,13 @@ class DataParallel:
 
     def __init__(self, gradients: Gradients, apply: Apply, shapes: State, target: Target) -> None:
         self.target, self.shapes = target, shapes
-        self.mesh = self._mesh()
+        self.mesh = self.make_mesh()
         self.axes = self.mesh.axis_names
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
         self.by_row = NamedSharding(self.mesh, PartitionSpec(self.axes))
-        self.shardings = jax.tree.map(lambda x: self._sharding(x.shape), shapes)
+        self.shardings = jax.tree.map(lambda x: self.sharding_of(x.shape), shapes)
         # Under shard_map a fused kernel sees one device's rows, and devices exchange only what we tell them to.
-        spread = self._spread(gradients)
+        spread = self.spread(gradients)
         self.step = target.jit(
             lambda state, batch, rate: apply(state, spread(state["params"], batch), rate),
             in_shardings=(self.shardings, self.by_row, self.replicated),
@@ -66,7 +66,7 @@ class DataParallel:
 
     def region(self, shape: tuple[int, ...]) -> tuple[slice, ...]:
         """What this process's devices hold of an array of the state."""
-        indices = self._sharding(shape).addressable_devices_indices_map(shape).values()
+        indices = self.sharding_of(shape).addressable_devices_indices_map(shape).values()
         sides = zip(shape, zip(*map(tuple, indices), strict=True), strict=True)  # type: ignore[arg-type]
         return tuple(slice(min(s.start or 0 for s in side), max(s.stop or size for s in side)) for size, side in sides)
 
@@ -84,11 +84,11 @@ class DataParallel:
 
         def pieces(x: jax.Array, whole: jax.ShapeDtypeStruct) -> Pieces:
             holders, turn = defaultdict(list), next(turns)
-            for device, index in self._sharding(whole.shape).devices_indices_map(whole.shape).items():
+            for device, index in self.sharding_of(whole.shape).devices_indices_map(whole.shape).items():
                 holders[tuple(side.start or 0 for side in index)].append(device)
             writers = {devices[turn % len(devices)]: start for start, devices in holders.items()}
             own = [shard for shard in x.addressable_shards if shard.device in writers]
-            shape = self._sharding(whole.shape).shard_shape(whole.shape)
+            shape = self.sharding_of(whole.shape).shard_shape(whole.shape)
             return Pieces({writers[shard.device]: np.array(shard.data).reshape(shape) for shard in own})
 
         return jax.tree.map(pieces, state, self.shapes)
@@ -99,17 +99,17 @@ class DataParallel:
             lambda x: np.array(x if x.is_fully_addressable or x.is_fully_replicated else self._whole(x)), tree
         )
 
-    def _mesh(self) -> Mesh:
+    def make_mesh(self) -> Mesh:
         return self.target.mesh
 
-    def _sharding(self, shape: tuple[int, ...]) -> NamedSharding:
+    def sharding_of(self, shape: tuple[int, ...]) -> NamedSharding:
         """Along the first side that divides by the devices, if any does. A later one is transposed to be gathered."""
         sides = [side for side, size in enumerate(shape) if size % self.mesh.shape[ROWS] == 0]
         if math.prod(shape) < self.min_sharded_size or not sides:
             return self.replicated
         return NamedSharding(self.mesh, PartitionSpec(*[None] * sides[0], ROWS))
 
-    def _spread(self, gradients: Gradients) -> Gradients:
+    def spread(self, gradients: Gradients) -> Gradients:
         return over_rows(gradients, self.mesh, summed=True)
 
 
