@@ -1,7 +1,8 @@
 """When one of a command's processes dies, the others say so in one line.
 
-JAX ends them from C++, with pages of stack frames and no way to step in. So this file also runs as a small process of
-its own, through which their native error output passes.
+JAX ends them from C++, with stack frames that do not say what to do, and `jax.distributed` has no way to step in. So
+this file also runs as a small process of its own, through which their native error output passes. A thread would be
+ended with the rest, before it could write.
 """
 
 import contextlib

@@ -1,4 +1,9 @@
-"""A BERT and its head in ONNX's operators. Each step is that of the same name in `layers/` and `models/`."""
+"""A BERT and its head in ONNX's operators. Each step is that of the same name in `layers/` and `models/`.
+
+jax2onnx 0.20 would spare this second encoder, but it cannot trace a mask of free length. With that worked around, ONNX
+Runtime took 15 ms on its graph of all-MiniLM-L6-v2 and 8 ms on this one for a text of 16 tokens, and 178 ms against
+152 for 32 texts of 32 tokens, on two cores.
+"""
 
 import math
 from collections.abc import Callable
