@@ -51,6 +51,7 @@ class BertConfig(TransformerConfig):
     types: int = option(2, "Type embeddings, which tell text A from text B.", least=0)
     type_ids: bool = internal(True)  # whether its tokenizer gives them; a published one may give none
     summary: Literal["cls", "mean"] = internal("cls")  # the state that a head for whole texts reads
+    summary_activation: str | None = internal(None)  # in that head, if a published family has its own
     transform_in_heads: bool = internal(False)  # whether each task's head starts as masked LM's does
     # Of transformers' types that compute the same, the one that an export keeps to.
     published_as: Literal["roberta", "xlm-roberta", "camembert"] | None = internal(None)
@@ -169,10 +170,12 @@ class Bert(nn.Module):
 
     @property
     def summary_activation(self) -> str:
-        """That of the classifier in the transformers class for this model."""
-        if self.config.positions == "rope":  # RoFormer, or ModernBERT
+        """The config's. By default, the one with which a classifier that is trained here can be exported."""
+        if self.config.summary_activation:
+            return self.config.summary_activation
+        if self.config.positions == "rope":
             return self.config.nonlinearity
-        return "tanh" if self.config.types else "relu"  # BERT and RoBERTa, or DistilBERT
+        return "tanh" if self.config.types else "relu"
 
     @nn.nowrap
     def init_body(self, key: Array) -> dict[str, Any]:

@@ -5,9 +5,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import tfm
-from tests.published import FOLDER, edit
+from tests.published import FOLDER, copy, edit
 from tests.toy import assert_same, random_encoder
 from tfm.interop.huggingface import folders
+from tfm.interop.huggingface.bert import BertLayout
 from tfm.models.bert import HEADS
 
 
@@ -101,3 +102,18 @@ def test_a_model_is_refused_by_its_config_alone(tmp_path, change):
     edit(tmp_path / "config.json", **change)
     with pytest.raises(tfm.UserError, match=next(iter(change.values()))):
         folders.require_supported(tmp_path)
+
+
+def test_a_new_family_is_one_layout_and_may_have_its_own_activation_in_a_classifier(tmp_path, monkeypatch):
+    class Relative(BertLayout):
+        model_type = "relative"
+        summary_activation = "silu"
+
+    monkeypatch.setitem(folders.LAYOUTS, "relative", Relative())
+    folder = copy("bert", tmp_path)
+    assert tfm.load(folder).module.summary_activation == "tanh"
+    edit(folder / "config.json", model_type="relative")
+    model = tfm.load(folder)
+    assert model.module.summary_activation == "silu"
+    model.export(tmp_path / "out")
+    assert folders.require_supported(tmp_path / "out")[0].model_type == "relative"

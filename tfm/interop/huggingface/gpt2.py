@@ -4,10 +4,14 @@ from typing import Any
 
 import jax
 
-from tfm.interop.huggingface.layout import Fields, Layout, Names, in_blocks
+from tfm.data.tokenizers.byte_pairs import BytePairs
+from tfm.errors import UserError
+from tfm.interop.huggingface.layout import Fields, Layout, Names, Published, in_blocks
+from tfm.interop.huggingface.sentence_transformers import MODULES
 from tfm.interop.huggingface.weights import Tensors
 from tfm.models.gpt import Gpt, GptConfig
 from tfm.runtime.devices import Params
+from tfm.runtime.paths import Path
 
 _BLOCK = {
     "self_attention/query": "attn.c_attn",
@@ -62,6 +66,14 @@ class Gpt2Layout(Layout):
 
     def architecture(self, params: Params) -> str:
         return "GPT2LMHeadModel"
+
+    def completed(self, model: Published, folder: Path, tokenizer_class: str, tensors: Tensors) -> Published:
+        if (folder / MODULES).exists():
+            raise UserError(
+                f"{folder} has a {MODULES} for a GPT-2, which tfm does not support; "
+                "to use the model without its modules, remove that file from a copy of the folder"
+            )
+        return model._replace(tokenizer=BytePairs.load(folder))
 
     def our_fields(self, saved: Fields) -> Fields:
         return super().our_fields({"n_inner": 4 * saved["n_embd"]} | saved)

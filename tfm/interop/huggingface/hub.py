@@ -11,11 +11,11 @@ from tfm.data.readers.text import read_json
 from tfm.data.tokenizers import kinds
 from tfm.errors import UserError, first_line
 from tfm.interop.huggingface import weights
+from tfm.interop.huggingface.layout import CONFIG, GENERATION_CONFIG
 from tfm.interop.huggingface.sentence_transformers import MODULES, is_read, may_have_modules
 from tfm.runtime.console import say
 from tfm.runtime.paths import Path, PathLike, as_path
 
-CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 # Seconds: to wait for a model's list of files, with and without an earlier download to use in its place.
 SHORT_TIMEOUT, TIMEOUT = 3, 10
 # Seconds before each further try, unless the Hub asks for longer.

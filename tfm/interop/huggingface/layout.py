@@ -1,23 +1,30 @@
-"""How transformers stores one family of models: a table of config fields, and a table of tensor names."""
+"""How transformers stores one family of models: a table of config fields, and a table of tensor names.
+
+A family subclasses `EncoderLayout`, `TranslatorLayout` or `Layout` itself, and overrides what it does otherwise.
+"""
 
 import dataclasses
+import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from tfm.errors import UserError
+from tfm.interop.huggingface.heads import PublishedHead
 from tfm.interop.huggingface.weights import Tensors
 from tfm.interop.limits import differences
 from tfm.layers.config import TransformerConfig
 from tfm.runtime.devices import Params
+from tfm.runtime.paths import Path
 
 Fields = dict[str, Any]  # of a config
 Names = Mapping[str, str]
+CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 TABLE = "embedding/table"
 LARGEST_SIZE = 2**24  # of any dimension or distance; far larger ones overflow as a model is traced
 ACTIVATIONS = {
@@ -34,9 +41,18 @@ class Unsupported(Exception):
     """The name of a field in their config, whose value we would compute wrongly."""
 
 
+class Published(NamedTuple):
+    task: str
+    config: Any
+    params: Params
+    tokenizer: Any
+    length: int  # the most tokens that it takes
+    head: PublishedHead | None = None
+    prefix: str | None = ""  # of a translator's sources; None if it needs one and does not say which
+
+
 class Layout:
     model_type: ClassVar[str]
-    stem: ClassVar[str]  # of the names of its classes
     task: ClassVar[str]  # that trains such a model, as `families.py` has it
     config: ClassVar[type[TransformerConfig]]
     tokenizer_class: ClassVar[str]  # if its folder names none
@@ -68,6 +84,14 @@ class Layout:
         """The class for a model with these parameters, and no task's head."""
         raise NotImplementedError
 
+    def completed(self, model: Published, folder: Path, tokenizer_class: str, tensors: Tensors) -> Published:
+        """The model with its tokenizer, and whatever else its folder holds beside the body's weights."""
+        raise NotImplementedError
+
+    def fitted(self, config: Any, saved: Fields, tensors: Tensors) -> Any:
+        """The config, with what only the tensors show."""
+        return config
+
     def our_fields(self, saved: Fields) -> Fields:
         """From their config, with its defaults filled in."""
         ours = {name: saved[theirs] for name, theirs in self.fields.items()}
@@ -88,9 +112,23 @@ class Layout:
     def their_tensor(self, path: str, x: np.ndarray, fields: Fields) -> np.ndarray:
         return x.T if path.endswith("kernel") and self.outputs_first else x
 
-    def more_tensors(self, config: Any, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """That they store, and that are no parameters of ours."""
+    def kept_params(self, model: Published) -> Params:
+        """Those that an export holds under `names`."""
+        return model.params["params"]
+
+    def more_fields(self, model: Published) -> Fields:
+        """Of an export's config, which follow from the tokenizer or the head."""
         return {}
+
+    def more_tensors(self, model: Published, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """What they store beside the `tensors` of the kept parameters."""
+        return {}
+
+    def tokenizer_options(self, model: Published) -> Fields:
+        return {"model_max_length": model.length}
+
+    def write_more_files(self, folder: Path, model: Published) -> None:
+        """Beside the config, the weights and the tokenizer."""
 
     def with_defaults(self, saved: Fields) -> Fields:
         return self.defaults | {name: value for name, value in saved.items() if value is not None}
@@ -172,6 +210,10 @@ class Layout:
             parts[name][part], paths[name] = x, path
         joined = {name: np.concatenate([some[n] for n in sorted(some)], axis=-1) for name, some in parts.items()}
         return {name: np.ascontiguousarray(self.their_tensor(paths[name], x, fields)) for name, x in joined.items()}
+
+
+def write_json(file: Path, content: Any) -> None:
+    file.write_text(json.dumps(content, indent=2) + "\n")
 
 
 def in_blocks(stack: str, prefix: str, names: Names) -> dict[str, str]:

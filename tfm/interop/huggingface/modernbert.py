@@ -3,7 +3,7 @@
 from typing import Any
 
 from tfm.data.tokenizers.tokenizer_config import GENERIC
-from tfm.interop.huggingface.bert import BertLayout
+from tfm.interop.huggingface.encoders import EncoderLayout
 from tfm.interop.huggingface.layout import LARGEST_SIZE, Fields, Names, Unsupported, in_blocks, require_only
 from tfm.models.bert import MODERN
 
@@ -22,7 +22,7 @@ _BIASES = ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias")
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 
 
-class ModernBertLayout(BertLayout):
+class ModernBertLayout(EncoderLayout):
     model_type = "modernbert"
     stem = "ModernBert"
     tokenizer_class = GENERIC[0]
@@ -64,6 +64,7 @@ class ModernBertLayout(BertLayout):
         "masked_lm/norm": "head.norm",
         "masked_lm/bias": "decoder.bias",
     }
+    summary_activation = None
 
     def names(self, config: Any) -> Names:
         outside = {

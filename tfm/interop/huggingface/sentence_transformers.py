@@ -10,7 +10,7 @@ import safetensors.numpy
 from tfm.data.readers.text import read_json
 from tfm.errors import UserError
 from tfm.interop.huggingface.heads import SUFFIXES, PublishedHead
-from tfm.interop.huggingface.layout import Fields, Unsupported, require_only, unsupported
+from tfm.interop.huggingface.layout import Fields, Unsupported, require_only, unsupported, write_json
 from tfm.interop.huggingface.weights import WEIGHTS, Tensors
 from tfm.runtime.paths import Path
 
@@ -194,13 +194,8 @@ def _require(file: Path, saved: Fields, only: Fields) -> None:
 
 def write_modules(folder: Path, head: PublishedHead, width: int) -> None:
     """In the older form, which every version of sentence-transformers reads."""
-    metadata, modules = (
-        head.metadata,
-        [{"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}],
-    )
-
-    def write(name: str, content: Any) -> None:
-        (folder / name).write_text(json.dumps(content, indent=2) + "\n")
+    metadata = head.metadata
+    modules = [{"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}]
 
     def add(kind: str, config: Fields) -> Path:
         number = len(modules)
@@ -209,7 +204,7 @@ def write_modules(folder: Path, head: PublishedHead, width: int) -> None:
             {"idx": number, "name": str(number), "path": path, "type": f"sentence_transformers.models.{kind}"}
         )
         (folder / path).mkdir()
-        write(f"{path}/config.json", config)
+        write_json(folder / path / "config.json", config)
         return folder / path
 
     pooling = {name: ours == metadata["pooling"] for name, ours in _POOLINGS.items()}
@@ -228,13 +223,13 @@ def write_modules(folder: Path, head: PublishedHead, width: int) -> None:
         width = features
     if metadata["normalize"]:
         add("Normalize", {})
-    write(MODULES, modules)
-    write(ENCODER_CONFIGS[0], {"max_seq_length": metadata["length"], "do_lower_case": metadata["lowercase"]})
+    write_json(folder / MODULES, modules)
+    encoder = {"max_seq_length": metadata["length"], "do_lower_case": metadata["lowercase"]}
+    write_json(folder / ENCODER_CONFIGS[0], encoder)
     write_model_config(folder, metadata)
 
 
 def write_model_config(folder: Path, metadata: Fields) -> None:
     """The prompts, and the way to compare vectors."""
     prompts = {"prompts": metadata["prompts"], "default_prompt_name": metadata["default_prompt"]}
-    config = prompts | {"similarity_fn_name": metadata["similarity"]}
-    (folder / MODEL_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+    write_json(folder / MODEL_CONFIG, prompts | {"similarity_fn_name": metadata["similarity"]})

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfm.interop.huggingface.layout import Fields, Names, in_blocks, require_only
+from tfm.interop.huggingface.layout import Fields, Names, Published, in_blocks, require_only
 from tfm.interop.huggingface.translators import OUTPUT, TranslatorLayout
 
 _TABLE = "shared.weight"
@@ -70,6 +70,10 @@ class T5Layout(TranslatorLayout):
     def architecture(self, params: Any) -> str:
         return "T5ForConditionalGeneration"
 
+    def prefix(self, saved: Fields) -> str | None:
+        """One that was trained on several tasks must be told which."""
+        return saved.get("prefix") or (None if saved.get("task_specific_params") else "")
+
     def our_fields(self, saved: Fields) -> Fields:
         # Before transformers 5, a config said nothing of the logits' scale: they had it if the tables were one.
         implied = {
@@ -85,5 +89,5 @@ class T5Layout(TranslatorLayout):
         sizes = {"num_decoder_layers": config.decoder_depth, "d_kv": config.head_width}
         return super().their_fields(config, pad_id) | sizes | {"tie_word_embeddings": config.scale_logits}
 
-    def more_tensors(self, config: Any, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {OUTPUT: tensors[_TABLE]} if config.tied_output and not config.scale_logits else {}
+    def more_tensors(self, model: Published, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {OUTPUT: tensors[_TABLE]} if model.config.tied_output and not model.config.scale_logits else {}

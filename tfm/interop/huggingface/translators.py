@@ -5,12 +5,24 @@ from typing import Any
 import jax
 import numpy as np
 
+from tfm.data.readers.text import read_json
+from tfm.data.tokenizers.kinds import ForTranslators
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
-from tfm.interop.huggingface.layout import TABLE, Fields, Layout, unsupported
+from tfm.interop.huggingface.layout import (
+    CONFIG,
+    GENERATION_CONFIG,
+    TABLE,
+    Fields,
+    Layout,
+    Published,
+    unsupported,
+    write_json,
+)
 from tfm.interop.huggingface.weights import Tensors
 from tfm.layers.config import TransformerConfig
 from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig, init_seq2seq
 from tfm.runtime.devices import Params
+from tfm.runtime.paths import Path
 
 OUTPUT = "lm_head.weight"
 # Rules of their search that ours lacks, with the values that turn them off.
@@ -36,25 +48,44 @@ class TranslatorLayout(Layout):
     def shapes(self, config: Any, tensors: Tensors) -> Params:
         return jax.eval_shape(lambda: init_seq2seq(Seq2Seq(config), jax.random.key(0)))["params"]
 
-    def ties_output(self, saved: Fields, config: Seq2SeqConfig, tensors: Tensors) -> bool:
+    def fitted(self, config: Any, saved: Fields, tensors: Tensors) -> Any:
         """A config may say that two tables are one when they are not, and transformers then goes by the tensors."""
         if OUTPUT not in tensors:
-            return saved.get("tie_word_embeddings") is not False
+            return config.updated({"tied_output": saved.get("tie_word_embeddings") is not False})
         others = map(self.spelling, (self.names(config)[TABLE], *self.tied))
-        return np.array_equal(tensors[OUTPUT], tensors.take(*others))
+        return config.updated({"tied_output": np.array_equal(tensors[OUTPUT], tensors.take(*others))})
+
+    def completed(self, model: Published, folder: Path, tokenizer_class: str, tensors: Tensors) -> Published:
+        tokenizer = ForTranslators.load(folder, tokenizer_class)
+        file = folder / GENERATION_CONFIG if (folder / GENERATION_CONFIG).exists() else folder / CONFIG
+        _require_our_search(read_json(file), tokenizer, file)
+        return model._replace(tokenizer=tokenizer, prefix=self.prefix(read_json(folder / CONFIG)))
+
+    def prefix(self, saved: Fields) -> str | None:
+        return saved.get("prefix") or ""
 
     def obstacles(self, config: TransformerConfig) -> list[str]:
         return super().obstacles(config.updated({"tied_output": True}))
 
+    def more_fields(self, model: Published) -> Fields:
+        fields = _first_and_last(model.tokenizer) | {"forced_eos_token_id": model.tokenizer.end_id}
+        return fields | ({"prefix": model.prefix} if model.prefix else {})
 
-def require_our_search(saved: Fields, tokenizer: TranslatorTokenizer, where: object) -> None:
+    def write_more_files(self, folder: Path, model: Published) -> None:
+        pad_id = model.tokenizer.pad_id
+        search = {"pad_token_id": pad_id, "bad_words_ids": [[pad_id]], "max_length": model.length}
+        write_json(folder / GENERATION_CONFIG, _first_and_last(model.tokenizer) | search)
+
+
+def _first_and_last(tokenizer: TranslatorTokenizer) -> Fields:
+    return {"decoder_start_token_id": tokenizer.start_id, "eos_token_id": tokenizer.end_id}
+
+
+def _require_our_search(saved: Fields, tokenizer: TranslatorTokenizer, where: object) -> None:
     """`saved` is a config.json or a generation_config.json. The user chooses the beam and length penalty."""
-    start, end = tokenizer.start_id, tokenizer.end_id
-    ours = {
-        "decoder_start_token_id": start,
-        "eos_token_id": end,
-        "forced_eos_token_id": end,
-        "bad_words_ids": [[start]],
+    ours = _first_and_last(tokenizer) | {
+        "forced_eos_token_id": tokenizer.end_id,
+        "bad_words_ids": [[tokenizer.start_id]],
     }
     for name, value in (_NO_RULES | ours).items():
         if saved.get(name) not in (None, value, [value]):

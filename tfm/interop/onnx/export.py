@@ -12,7 +12,8 @@ from tfm.data.readers.text import read_json
 from tfm.data.tokenizers import pipeline, tokenizer_config
 from tfm.errors import UserError
 from tfm.interop.huggingface import sentence_transformers
-from tfm.interop.huggingface.folders import Published, encoder_tokenizer_options
+from tfm.interop.huggingface.encoders import EncoderLayout
+from tfm.interop.huggingface.layout import Published, write_json
 from tfm.interop.limits import own_parts
 from tfm.runtime import extras
 from tfm.runtime.console import say
@@ -28,7 +29,7 @@ def write_onnx(out: Path, model: Published, overrides: Mapping[str, Any]) -> Non
     from tfm.interop.onnx.encoder import write_model
 
     config: Any = model.config
-    head, options = model.head, encoder_tokenizer_options(model)
+    head, options = model.head, EncoderLayout.tokenizer_options(model)
     metadata = head.metadata if head else {}
     with new_folder(out, last=MODEL) as folder:
         write_model(pathlib.Path(folder / MODEL), config, jax.device_get(model.params["params"]), head)
@@ -55,4 +56,4 @@ def _save_lowering(tokenizer: Any, folder: Path, options: Mapping[str, Any]) -> 
     saved = Tokenizer.from_file(str(file))
     saved.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [saved.normalizer])])
     saved.save(str(file))
-    config.write_text(json.dumps(read_json(config) | generic, indent=2) + "\n")
+    write_json(config, read_json(config) | generic)
