@@ -13,7 +13,8 @@ import math
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ ARRAYS, PROGRESS = "state.safetensors", "progress.json"
 # A bucket cannot rename a folder, so there a checkpoint is whole when it has this file.
 WHOLE = "commit_success.txt"
 PART = "process-"
+READERS = 4  # threads
 Shape = tuple[int, ...]
 Region = Callable[[Shape], tuple[slice, ...]]
 
@@ -103,14 +105,13 @@ def read_progress(path: Path) -> dict[str, Any]:
 
 def read(path: Path, shapes: dict[str, Any], region: Region) -> dict[str, Any]:
     wanted = _named(shapes)
-    with _opened(path) as pieces:
-        found = {
-            name: _joined(pieces[name], x, region) for name, x in wanted.items() if _make_up(pieces[name], x.shape)
-        }
+    with _opened(path, wanted) as pieces, ThreadPoolExecutor(READERS) as readers:
+        fitting = [name for name, x in wanted.items() if _make_up(pieces[name], x.shape)]
+        arrays = list(readers.map(lambda name: _joined(pieces[name], wanted[name], region), fitting))
     for name, x in wanted.items():
-        if name not in found:
+        if name not in fitting:
             raise UserError(f"{path} belongs to another model: it has no {name.replace('.', '/')} of shape {x.shape}")
-    return jax.tree.unflatten(jax.tree.structure(shapes), list(found.values()))
+    return jax.tree.unflatten(jax.tree.structure(shapes), arrays)
 
 
 def verify(path: Path, share: Callable[[Sequence[Path]], Sequence[Path]] = list) -> bool:
@@ -171,17 +172,16 @@ def _whole_parts(folder: Path) -> list[Path]:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[dict[str, list[_Piece]]]:
-    """The pieces of each array, by its name."""
+def _opened(path: Path, names: Container[str] | None = None) -> Iterator[dict[str, list[_Piece]]]:
+    """The pieces of each array, by its name. Those that are not among `names` may be left out."""
     pieces = defaultdict(list)
     with on_disk(path) as folder, _reading(path), contextlib.ExitStack() as files:
         for part in _whole_parts(folder):
-            stored = old_checkpoints.open_arrays(part) if old_checkpoints.is_old(part) else _open_arrays(part, files)
+            is_old = old_checkpoints.is_old(part)
+            stored = old_checkpoints.open_arrays(part, names) if is_old else _open_arrays(part, files)
             for key, shape, reader in stored:
                 name, *start = key.split("@")
                 pieces[name].append(_Piece(tuple(map(int, start)) or (0,) * len(shape), shape, reader))
-        if not pieces:
-            raise ValueError("it holds no arrays")
         yield pieces
 
 

@@ -1,6 +1,6 @@
 """Checkpoints of formats 1 and 2, which are in Orbax's layout. TensorStore, on which Orbax is built, reads them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import partial
 from typing import Any
 
@@ -23,13 +23,18 @@ def read_progress(file: Path) -> dict[str, Any]:
     return read_json(file)["custom_metadata"]
 
 
-def open_arrays(part: Path) -> Iterator[tuple[str, tuple[int, ...], Callable[[], np.ndarray]]]:
-    """The key and shape of each, and a function that reads it."""
+def open_arrays(
+    part: Path, names: Container[str] | None
+) -> Iterator[tuple[str, tuple[int, ...], Callable[[], np.ndarray]]]:
+    """The key and shape of each piece of these arrays, or of all, and a function that reads it."""
     import tensorstore
 
     store = tensorstore.KvStore.open({"driver": "ocdbt", "base": {"driver": "file", "path": f"{part}/"}}).result()
     keys = {key.decode().partition("/")[0] for key in store.list().result()}
-    opening = {key: tensorstore.open(_ARRAY, kvstore=store / f"{key}/") for key in keys}
+    if not keys:
+        raise ValueError("it holds no arrays")
+    wanted = [key for key in keys if names is None or key.partition("@")[0] in names]
+    opening = {key: tensorstore.open(_ARRAY, kvstore=store / f"{key}/") for key in wanted}
     for key, array in opening.items():
         yield key, array.result().shape, partial(_read, array.result())
 
