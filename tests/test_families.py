@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from tests.toy import random_encoder
-from tfm.families import BY_TASK, resolve
+from tfm.families import BY_TASK, resolve, schema_of
 
 
 @pytest.mark.parametrize("family", BY_TASK.values(), ids=BY_TASK)
@@ -12,8 +12,9 @@ def test_each_row_names_things_that_exist_and_belong_together(family):
     assert all(resolve(name) for name in (family.module, family.tokenizer, family.model, family.prepare))
     assert not family.classic or resolve(family.classic)
     presets = resolve(family.presets)
-    assert {type(preset.model) for preset in presets.values()} == {resolve(family.config)}
-    assert set(family.unused) - {"weights"} <= {name for config in presets["tiny"] for name in config.names()}
+    assert {tuple(map(type, preset.configs)) for preset in presets.values()} == {schema_of(family.task)[:3]}
+    assert resolve(family.model).trained_by in (family.task, "word2vec")
+    assert set(family.unused) - {"weights"} <= {name for config in presets["tiny"].configs for name in config.names()}
 
 
 @pytest.mark.slow
@@ -26,6 +27,7 @@ before = dict(jax.config.values), dict(os.environ)
 import tfm
 tfm.load({str(tmp_path)!r})
 assert (dict(jax.config.values), dict(os.environ)) == before
-assert not [name for name in sys.modules if name.startswith(("tfm.tasks", "tfm.training.loop"))]
+training = [name for name in sys.modules if name.endswith((".prepare", ".task", "training.loop", "training.step"))]
+assert not [name for name in training if name.startswith("tfm.")]
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -22,6 +22,10 @@ SUBCOMMANDS = """
     attention compare embed evaluate export fill-mask finetune generate nearest predict pretrain probe score train
     translate
 """
+# What the package's own files ask of a model. They are no promise to users.
+INTERNAL = """
+    assemble draw_params evaluate_text for_finetuning from_file noun read_params rows_of spec trained_by with_network
+"""
 CALLS = re.findall(r"^\| (`.*?`) \| ", REFERENCE, re.MULTILINE)
 SIGNATURES = [found for cell in CALLS for found in re.findall(r"`([\w.]+)(\(.*?\))`", cell)]
 
@@ -37,7 +41,11 @@ def test_the_reference_has_each_name_and_each_method_of_a_trained_model(name):
     assert re.search(rf"`{name}\b", REFERENCE)
     thing = getattr(tfm, name)
     if inspect.isclass(thing) and issubclass(thing, tfm.Pretrained | tfm.Translator | tfm.Attention | tfm.LayerScores):
-        assert all(f"`{name}.{member}" in REFERENCE for member in vars(thing) if not member.startswith("_"))
+        assert all(
+            f"`{name}.{member}" in REFERENCE
+            for member in vars(thing)
+            if not member.startswith("_") and member not in INTERNAL.split()
+        )
 
 
 @pytest.mark.parametrize(("name", "written"), SIGNATURES, ids=[name for name, _ in SIGNATURES])

@@ -7,8 +7,18 @@ import jax
 import numpy as np
 
 import tfm
+from tfm.commands import command_for
 from tfm.data.tokenizers.wordpiece import WordPiece
+from tfm.families import problem_named
+from tfm.inference.headed import Headed
+from tfm.inference.model import Provenance
 from tfm.models.bert import CLASSIC, HEADS, init_bert
+from tfm.running import job_of
+from tfm.runs.checksums import read_sealed, sealed
+from tfm.runs.spec import TextLimits
+from tfm.runtime.paths import as_path
+from tfm.runtime.target import Target
+from tfm.tasks.finetune.model import predictor_of
 
 WORDS = {"red": "红", "blue": "蓝", "cat": "猫", "dog": "狗", "sees": "看", "big": "大", "fish": "鱼", "one": "一"}
 SMALL = {"width": 32, "layers": 1, "heads": 2, "ffn_width": 64, "vocab_size": 310, "max_length": 32}
@@ -27,6 +37,19 @@ def flags(options):
 
 def records(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def settings(folder):
+    return read_sealed(as_path(folder) / "config.json")
+
+
+def write_settings(folder, settings):
+    (as_path(folder) / "config.json").write_text(sealed(settings))
+
+
+def job_for(task, out, target=None, **flags):
+    """The job of a training command, before its first step."""
+    return job_of(command_for(task, flags | {"out": out}), target or Target.everywhere())
 
 
 def random_params(init):
@@ -81,7 +104,15 @@ def random_encoder(folder, heads=HEADS, **options):
     sizes = {"vocab_size": len(tokenizer), "width": 16, "layers": 2, "heads": 2, "ffn_width": 24, "max_length": 32}
     module = tfm.Bert(tfm.BertConfig(**sizes | CLASSIC | options))
     params = random_params(lambda key: init_bert(module, key, heads))
-    return tfm.Encoder(module, params, tokenizer, 32, folder, "tiny")
+    return tfm.Encoder.assemble(tokenizer, module, params, TextLimits(32), Provenance(folder))
+
+
+def problem_of(kind, metadata, tokenizer, length):
+    return problem_named(kind).of(metadata, problem_named(kind).Options(), tokenizer, length)
+
+
+def with_random_head(encoder, problem, draw=random_params):
+    return predictor_of(encoder, problem, draw(Headed.of(encoder.module, problem.head_shape).init_head))
 
 
 SMALL_KINDS = {

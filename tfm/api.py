@@ -1,39 +1,30 @@
-"""The functions that train. Each takes the same steps, which the commands share:
+"""The functions that train. Each makes a `Command` of its arguments, runs it, and loads the result.
 
-1. read the data, and open the model to start from, if any;
-2. the task's `prepare` tokenises, stores and packs the data, and gives a `Job`;
-3. `launch` runs it: a batch, a step, and now and then a checkpoint;
-4. the run folder is loaded as any other.
+`running.py` has the steps in between.
 """
 
-import inspect
-import time
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 
-from tfm.config import as_boolean
-from tfm.data.readers.documents import Paths, Split, TextColumns, as_texts
-from tfm.data.readers.examples import Columns
-from tfm.data.readers.files import Format, Quoting
-from tfm.data.readers.sources import Pairs, PairSources, TextSources
+from tfm.commands import SHELL_FLAGS, command_for, command_of, labelled_sources
+from tfm.config import flag
+from tfm.data.readers.documents import Paths, Split, TextColumns
+from tfm.data.readers.files import Quoting
+from tfm.data.readers.sources import Pairs
 from tfm.errors import UserError
-from tfm.families import TRANSLATOR
+from tfm.families import FIT, TRANSLATOR, backbone_named, problem_named, schema_of
 from tfm.inference.model import Model
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
-from tfm.loading import load, load_backbone
-from tfm.preparing import Data, prepare, prepare_finetuning, prepare_pretraining, task_and_configs
-from tfm.runs.config_file import with_config
+from tfm.loading import load, load_pretrained
+from tfm.running import run_command
 from tfm.runs.folder import as_checkpoint
-from tfm.runs.launch import launch
-from tfm.runs.overrides import as_overrides
-from tfm.runs.request import Request
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike
-from tfm.tasks.fit import task as own_loss
+from tfm.tasks.fit.prepare import OwnSources, as_arrays
+from tfm.tasks.fit.presets import BATCH_SIZE
 from tfm.tasks.fit.task import Loss
 
 if TYPE_CHECKING:
@@ -41,27 +32,9 @@ if TYPE_CHECKING:
     from tfm.tasks.probe.layers import LayerScores
     from tfm.tasks.translate.model import Translator
 
-Call = TypeVar("Call", bound=Callable[..., Any])
+Data = PathLike | Iterable[Any]
 
 
-def _configurable(function: Call) -> Call:
-    """Lets a training call take `config=FILE`, whose flags become the arguments that are not given."""
-
-    @wraps(function)
-    def call(*arguments: Any, config: PathLike | None = None, **keywords: Any) -> Any:
-        if config is None:
-            return function(*arguments, **keywords)
-        signature = inspect.signature(function)
-        given = signature.bind_partial(*arguments, **keywords).arguments
-        given |= given.pop("options", {})
-        task, configs = task_and_configs(given.get("kind"), "model" in signature.parameters)
-        known = [*signature.parameters, "checkpoint", *(name for kind in configs for name in kind.names())]
-        return function(**with_config(config, task, {k: v for k, v in given.items() if v is not None}, known))
-
-    return cast(Call, call)
-
-
-@_configurable
 def train(
     source: Paths | None = None,
     target: Paths | None = None,
@@ -91,15 +64,9 @@ def train(
     `pairs` may also be a table in memory, or pairs of strings. With no `out`, the run starts fresh in a new temporary
     folder. `attend` and `block` take the place of the stock attention function and block.
     """
-    started = time.monotonic()
-    format = Format(encoding=encoding, separator=separator, quoting=quoting)
-    data = PairSources(source, target, pairs, columns, valid_source, valid_target, valid_pairs, tfds, languages, format)
-    request = Request(out, preset, init, tokenizer, cache, options, as_overrides(attend, block), weights=weights)
-    run = launch(partial(prepare, TRANSLATOR, data), request, started)
-    return load(run.folder, **request.overrides)
+    return _trained(TRANSLATOR.task, locals())
 
 
-@_configurable
 def pretrain(
     kind: Literal["bert", "gpt", "elmo", "word2vec", "glove"],
     text: Data | None = None,
@@ -129,20 +96,13 @@ def pretrain(
     `text` is files or a table in memory, and `texts` the documents themselves. `out`, `attend` and `block` work as in
     `tfm.train`.
     """
-    started = time.monotonic()
-    format = Format(encoding=encoding, separator=separator, quoting=quoting)
-    text, valid_text = _either("text", text, texts), _either("valid_text", valid_text, valid_texts)
-    data = TextSources(text, valid_text, documents, tfds, text_columns, format)
-    request = Request(out, preset, init, tokenizer, cache, options, as_overrides(attend, block), weights=weights)
-    run = launch(partial(prepare_pretraining, kind, data, as_boolean("classic", classic)), request, started)
-    return load(run.folder, **request.overrides)
+    return _trained(backbone_named(kind).task, locals())
 
 
-@_configurable
 def finetune(
     kind: Literal["classify", "regress", "tag", "qa", "choose", "embed"],
-    model: PathLike | Model,
-    train: Data,
+    model: PathLike | Model | None = None,
+    train: Data | None = None,
     valid: Data | None = None,
     *,
     text_columns: Sequence[int | str] | None = None,
@@ -163,15 +123,9 @@ def finetune(
 
     `train` and `valid` may also be tables in memory, or tuples: (text, label), (text, text, label), (words, tags),
     (question, context, answer), (context, choice, choice, ..., label) or (text, its match). `out`, `attend` and
-    `block` work as in `tfm.train`.
+    `block` work as in `tfm.train`. `model` and `train` may be left out only if `config` names them.
     """
-    started = time.monotonic()
-    overrides = (model._overrides if isinstance(model, Model) else {}) | as_overrides(attend, block)
-    request = Request(out, preset, cache=cache, options=options, overrides=overrides)
-    format = Format(encoding=encoding, separator=separator, quoting=quoting)
-    columns = Columns.of(text_columns, label_column, header, ignore_label, format)
-    run = launch(partial(prepare_finetuning, kind, model, train, valid, columns), request, started)
-    return load(run.folder, **overrides)
+    return _trained(problem_named(kind).name, locals())
 
 
 def fit(
@@ -181,7 +135,7 @@ def fit(
     valid: Any = None,
     *,
     out: PathLike | None = None,
-    batch_size: int = own_loss.BATCH_SIZE,
+    batch_size: int = BATCH_SIZE,
     **options: Any,
 ) -> Params:
     """Trains `params` to lower any pure loss, and returns the best on `valid`, or else the last.
@@ -189,13 +143,13 @@ def fit(
     `loss(params, batch, seeds)` gives `{name: (sums, weights)}`, each with one number a row. A name that ends in `loss`
     is trained, and any other is reported. The options are the training flags of the commands.
     """
-    started = time.monotonic()
+    if options.pop("config", None) is not None:
+        raise UserError("config does not apply to tfm.fit; pass its options as keywords")
     checkpoint = as_checkpoint(options.pop("checkpoint", "best"))
-    if batch_size is not own_loss.BATCH_SIZE:
+    if batch_size is not BATCH_SIZE:
         options["batch_size"] = batch_size
-    request = Request(out, options=options)
-    run = launch(partial(own_loss.prepare, loss, params, examples, valid), request, started)
-    return jax.device_put(run.params(lambda _: own_loss.as_arrays(params), checkpoint))
+    run = run_command(command_of(FIT, OwnSources(loss, params, examples, valid), options, out=out))
+    return jax.device_put(run.params(run.run_spec(FIT, schema_of), checkpoint, lambda _: as_arrays(params)))
 
 
 def probe(
@@ -215,14 +169,18 @@ def probe(
     seed: int = 0,
 ) -> "LayerScores":
     """Fits a linear model on each layer's states, and scores it. Of each file, a sample of `examples` is used."""
+    data = labelled_sources(dict(locals()))
     from tfm.tasks.probe.layers import score_layers  # slow to import
 
-    format = Format(encoding=encoding, separator=separator, quoting=quoting)
-    columns = Columns.of(text_columns, label_column, header, ignore_label, format)
-    return score_layers(kind, load_backbone(model), train, valid, columns, examples, seed)
+    return score_layers(problem_named(kind), load_pretrained(model), data, examples, seed)
 
 
-def _either(name: str, paths: Any, texts: Iterable[str] | None) -> Any:
-    if paths is not None and texts is not None:
-        raise UserError(f"give either {name} or {name}s")
-    return paths if texts is None else as_texts(texts)
+def _trained(task: str, arguments: dict[str, Any]) -> Any:
+    """From all the `arguments` of a training function. One that has its default counts as not given."""
+    unset = {"quoting": "auto", "classic": False}
+    named = {name: value for name, value in arguments.items() if name not in ("kind", "options") and value is not None}
+    given = {name: value for name, value in named.items() if name not in unset or value != unset[name]}
+    command = command_for(task, given | arguments["options"])
+    if for_the_shell := [name for name in SHELL_FLAGS if getattr(command, name)]:
+        raise UserError(f"{flag(for_the_shell[0])} is a flag of the tfm command, and no option in Python")
+    return load(run_command(command).folder, **command.overrides)

@@ -3,20 +3,24 @@
 It stands apart from `api.py`, and imports a kind's code where it is needed, so that a translator starts quickly.
 """
 
+from dataclasses import replace
+from functools import partial
 from os import PathLike as FileName
 from typing import Any
 
 from tfm.errors import UserError
-from tfm.families import BACKBONES, BY_TASK, Family, resolve
-from tfm.inference.model import Model
+from tfm.families import BACKBONES, BY_TASK, FIT, problem_named, resolve, schema_of
+from tfm.inference.headed import Headed, head_of, with_head
+from tfm.inference.model import Model, Provenance
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
-from tfm.models.heads import HEAD
+from tfm.layers.config import TransformerConfig
 from tfm.runs.folder import Checkpoint, Run, as_checkpoint
-from tfm.runs.overrides import Overrides, as_overrides
-from tfm.runs.own_parts import require_overrides
+from tfm.runs.own_parts import Overrides, as_overrides, overrides_of, require_overrides
+from tfm.runs.parameters import completed
 from tfm.runs.saved import read_saved
-from tfm.runs.stored_fields import PRETRAINING_OPTIONS
+from tfm.runs.spec import RunSpec
+from tfm.runtime.console import say
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import Precision, default_precision
 from tfm.runtime.paths import PathLike, as_path, files_in, for_users, is_remote, on_disk
@@ -37,7 +41,7 @@ def load(
     the parameters that they add start fresh.
     """
     overrides = as_overrides(attend, block)
-    return open_model(model, checkpoint, dtype, overrides, revision)._with_overrides(overrides)
+    return with_overrides(open_model(model, checkpoint, dtype, overrides, revision), overrides)
 
 
 def open_model(
@@ -51,90 +55,95 @@ def open_model(
         raise UserError(f"the model must be a folder, a file or a name on the Hub, not a {type(model).__name__}")
     dtype = dtype or default_precision(training=False)
     run = Run(model)
-    if isinstance(checkpoint, int) and (not run.exists() or run.settings().get("saved")):
+    if isinstance(checkpoint, int) and (not run.exists() or run.is_saved_model()):
         raise UserError(f"{model} is not the folder of a training run, so it has no checkpoint of step {checkpoint}")
     if revision is not None and as_path(model).exists():
         raise UserError(f"revision picks from a model on the Hub, and {model} is on this machine; leave it out")
     if run.exists():
         return _from_run(run, overrides, checkpoint, dtype)
     if as_path(model).exists() and not as_path(model).is_dir():
-        return resolve(BACKBONES["word2vec"].model)._from_file(model)
+        return resolve(BACKBONES["word2vec"].model).from_file(model)
     return _published(model, revision, dtype)
 
 
-def load_backbone(model: Any) -> Any:
+def load_pretrained(model: Any) -> Any:
     """A pretrained model, with its head if it has one."""
     loaded = model if isinstance(model, Model) else load(model)
-    if not hasattr(loaded, "_backbone"):
-        raise UserError(f"{loaded.folder} holds {loaded._noun}, and this command needs a pretrained model")
+    if not hasattr(loaded, "embed"):
+        raise UserError(f"{loaded.folder} holds {loaded.noun}, and this command needs a pretrained model")
     return loaded
 
 
-def require_known(run: Run) -> Family:
-    """Refuses a run of a later release. Gives its family, or if it is fine-tuned that of its backbone."""
-    settings = run.settings()
-    options: tuple[str, ...] = PRETRAINING_OPTIONS
-    family = BY_TASK.get(settings.get("backbone") or settings["task"])
-    if "backbone" in settings:
-        from tfm.tasks.problems import PROBLEMS
+def backbone_of(model: Model) -> Any:
+    """Without any fine-tuned head."""
+    return getattr(model, "backbone", model)
 
-        problem = PROBLEMS.get(settings["task"])
-        options = tuple(problem.Options.names()) if problem else ()
-    if not family or not options:
-        raise UserError(f"{run.folder} holds a {settings['task']} run, which this tfm does not know; upgrade tfm")
-    run.require_known(resolve(family.config).names(), options)
-    return family
+
+def with_overrides(model: Model, overrides: Overrides) -> Model:
+    """The parameters that they add start fresh."""
+    new = {kind: part for kind, part in overrides.items() if kind not in overrides_of(model.module)}
+    if not new:
+        return model
+    if not isinstance(model.module.config, TransformerConfig):
+        raise UserError(f"{model.folder} holds {model.noun}, which has no blocks; leave out attend and block")
+    say(f"{model.folder} was trained with the stock {' and '.join(new)}, and now runs with yours")
+    module = model.module.clone(**new)
+
+    def init(key: Any) -> Params:
+        return {"params": model.params["params"] | model.draw_params(module, key)["params"]}
+
+    params, _ = completed(model.params, init)
+    return model.with_network(replace(model.network, module=module, params=params))
 
 
 def _from_run(run: Run, overrides: Overrides, checkpoint: Checkpoint, dtype: Precision) -> Model:
-    settings = run.settings()
-    if settings["task"] == "fit":
+    spec = run.spec(schema_of)
+    if spec.task == FIT:
         raise UserError(f"{run.folder} holds the parameters of tfm.fit, and no model; the same call gives them again")
-    family = require_known(run)
-    overrides = {kind: part for kind, part in overrides.items() if kind in settings["parts"]}
-    require_overrides(run.folder, settings["parts"], overrides)
+    overrides = {kind: part for kind, part in overrides.items() if kind in spec.parts}
+    require_overrides(run.folder, spec.parts, overrides)
+
+    family = BY_TASK[spec.backbone or spec.task]
     kind = resolve(family.model)
-    module = resolve(family.module)(resolve(family.config)(**settings["model"]), dtype, **overrides)
-    tokenizer = run.tokenizer(resolve(family.tokenizer))
-    limits = kind._stored_limits(run)
+    module = resolve(family.module)(spec.model, dtype, **overrides)
+    tokenizer = run.tokenizer(resolve(family.tokenizer), spec)
+    problem = spec.backbone and problem_named(spec.task).of(
+        dict(spec.facts), spec.options, tokenizer, spec.limits.length
+    )
+    if not isinstance(spec, RunSpec):
+        params = read_saved(run)
+    elif problem:
+        params = run.params(spec, checkpoint, Headed.of(module, problem.head_shape).init)
+    else:
+        params = kind.read_params(module, spec, partial(run.params, spec, checkpoint))
 
-    def with_params(params: Params) -> Any:
-        return kind(
-            module, params, tokenizer, limits, for_users(run.folder), settings["preset"], **kind._stored_extras(run)
-        )
-
-    saved = read_saved(run) if settings.get("saved") else None
-    if "backbone" not in settings:
-        return with_params(saved or kind._stored_params(module, run, checkpoint))
-
-    from tfm.inference.network import make_network
-    from tfm.tasks.problems import PROBLEMS
-
-    problem = PROBLEMS[settings["task"]].with_options(settings["facts"], settings["options"], tokenizer, limits)
-    params = (saved or run.params(make_network(module, problem).init, checkpoint))["params"]
-    head = params.pop(HEAD, {})
-    return _with_head(with_params({"params": params}), problem, head)
+    provenance = Provenance(for_users(run.folder), spec.preset, spec.options)
+    model = kind.assemble(tokenizer, module, with_head(params, {}), spec.limits, provenance)
+    return _with_problem(model, problem, head_of(params)) if problem else model
 
 
 def _published(name: PathLike, revision: str | None, dtype: Precision) -> Model:
     from tfm.interop.huggingface import hub
     from tfm.interop.huggingface.folders import read_published, require_supported
-    from tfm.tasks.problems import problem_of
 
     folder = hub.find(name, revision, check=require_supported)
     with on_disk(folder, hub.needed(files_in(folder)) if is_remote(folder) else None) as local:
         found = read_published(local)
     family, head = BY_TASK[found.task], found.head
-    kind, module = resolve(family.model), resolve(family.module)(found.config, dtype)
-    model = kind(module, found.params, found.tokenizer, kind._published_limits(found), for_users(folder), "published")
+    module = resolve(family.module)(found.config, dtype)
+    limits = resolve(family.limits).of_published(found.length, found.prefix)
+    provenance = Provenance(for_users(folder), "published")
+    model = resolve(family.model).assemble(found.tokenizer, module, found.params, limits, provenance)
     if not head:
         return model
-    problem = problem_of(head).with_options(head.metadata, head.options, found.tokenizer, found.length)
-    return _with_head(model, problem, head.params)
+
+    of_texts = "classify" if "labels" in head.metadata else "regress"
+    kind = problem_named({"text": of_texts, "token": "tag", "span": "qa", "vector": "embed"}[head.kind])
+    problem = kind.of(head.metadata, kind.Options.from_stored(head.options), found.tokenizer, found.length)
+    return _with_problem(model, problem, head.params)
 
 
-def _with_head(backbone: Any, problem: Any, head: Params) -> Model:
-    from tfm.tasks.embed.model import SentenceEncoder
-    from tfm.tasks.finetune.model import Predictor
+def _with_problem(backbone: Any, problem: Any, head: Params) -> Model:
+    from tfm.tasks.finetune.model import predictor_of
 
-    return (SentenceEncoder if problem.head == "vector" else Predictor)(backbone, problem, head)
+    return predictor_of(backbone, problem, head)

@@ -18,6 +18,7 @@ from tfm.layers.positions import alibi, relative_bias, rotate, sinusoids
 from tfm.runs.comparing import short_names
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path
+from tfm.tasks.translate.inspecting import explore, source_ids, target_ids
 from tfm.tasks.translate.model import Translator
 from tfm.tasks.translate.searcher import SearchConfig
 from tfm.training.reporting import METRICS, read_metrics
@@ -103,7 +104,8 @@ def next_tokens(
     The target is the translator's own translation if not given. `params` take the place of its weights in the
     distribution: `translator.module.init(...)` gives those of a model that has not been trained.
     """
-    source, written = _require_translator(translator)._ids(text, target)
+    source = source_ids(_require_translator(translator).segmenter, text)
+    written = target_ids(translator.network, source, target)
     if len(written) > MOST_STEPS:
         raise UserError(f"the target has {len(written)} tokens, and this plot takes {MOST_STEPS}; shorten the text")
     module, read = translator.module, [translator.tokenizer.start_id, *written[:-1]]
@@ -116,13 +118,13 @@ def next_tokens(
 def beam_tree(translator: Translator, text: str, *, beam: int = 4, length_penalty: float = 1.0) -> Figure:
     """Every hypothesis that `translator.translate` keeps at each step, with these options."""
     config = SearchConfig(beam=beam, length_penalty=length_penalty)
-    source = _require_translator(translator)._source_ids(text)
+    source = source_ids(_require_translator(translator).segmenter, text)
     if beam > MOST_BEAM or len(source) > MOST_STEPS:
         raise UserError(
             f"a beam of {beam} over {len(source)} tokens is too large to draw; "
             f"keep to a beam of {MOST_BEAM} and {MOST_STEPS} tokens"
         )
-    log_probs, best = translator._explore(source, config)
+    log_probs, best = explore(translator.network, source, config)
     return plot_tree(log_probs, best, translator.tokenizer.end_id, translator.tokenizer.pieces)
 
 

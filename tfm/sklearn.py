@@ -13,7 +13,7 @@ require("sklearn", "sklearn", "tfm.sklearn")
 from sklearn.base import BaseEstimator, TransformerMixin  # noqa: E402
 
 from tfm.inference.vectors import Long, Pooling, VectorConfig  # noqa: E402
-from tfm.loading import load_backbone  # noqa: E402
+from tfm.loading import load_pretrained  # noqa: E402
 from tfm.runtime.paths import PathLike  # noqa: E402
 from tfm.tasks.pretraining.model import Pretrained  # noqa: E402
 
@@ -42,7 +42,7 @@ class Embedder(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
         """Opens the model, and learns nothing. A pickle of the fitted transformer holds the weights."""
-        self.encoder_: Pretrained = load_backbone(self.model)
+        self.encoder_: Pretrained = load_pretrained(self.model)
         return self
 
     def transform(self, X: Any) -> np.ndarray:

@@ -22,7 +22,7 @@ from tfm.data.readers.files import Format
 from tfm.data.readers.labelled import read_labelled
 from tfm.data.readers.pairs import open_pairs
 from tfm.data.readers.tables import Table
-from tfm.tasks.problems import PROBLEMS
+from tfm.families import problem_named
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -130,7 +130,7 @@ def test_tags_and_answers_come_from_tables_too(tmp_path, kind, columns, label):
         pandas.read_parquet(tmp_path / "a.parquet"),
         tmp_path / "a.jsonl",
     ):
-        (example,), _ = PROBLEMS[kind].training_examples(data, Columns())
+        (example,), _ = problem_named(kind).training_examples(data, Columns())
         assert example.label == label
 
 
@@ -139,7 +139,7 @@ def test_tags_and_answers_come_from_tables_too(tmp_path, kind, columns, label):
     [
         (lambda: Documents(["The cat sat down.", "猫坐下了。"]), r"texts=\["),
         (lambda: open_pairs(["I like cats."], ["我喜欢猫。"], None, None), r"pairs=\["),
-        (lambda: PROBLEMS["classify"].training_examples(["I like cats."], Columns()), r"\(text, label\)"),
+        (lambda: problem_named("classify").training_examples(["I like cats."], Columns()), r"\(text, label\)"),
     ],
 )
 def test_sentences_where_paths_belong_get_the_right_keyword(read, keyword):

@@ -15,10 +15,10 @@ from tfm.data.readers.pairs import PairsTable, open_pairs
 from tfm.data.readers.tables import MOST_FIELDS, Table
 from tfm.data.readers.text import LONGEST_INPUT
 from tfm.data.tokenizers.lexicon import Lexicon
+from tfm.families import problem_named
 from tfm.metrics.classes import class_scores
 from tfm.metrics.translation import score
 from tfm.runtime.paths import as_path
-from tfm.tasks.problems import PROBLEMS
 from tfm.tasks.qa.squad import read_squad
 
 
@@ -33,7 +33,7 @@ def write(tmp_path):
 
 
 def examples_of(kind, data, *columns, **options):
-    return PROBLEMS[kind].training_examples(data, Columns.of(*(*columns, None, None, None)[:3], **options))
+    return problem_named(kind).training_examples(data, Columns.of(*(*columns, None, None, None)[:3], **options))
 
 
 def test_a_spreadsheets_first_quotation_mark_may_come_late(write):
@@ -101,7 +101,7 @@ def test_rows_without_a_label_can_be_ignored(write, capsys):
     examples, metadata = examples_of("classify", path, ignored=-1)
     assert (len(examples), metadata["labels"]) == (28, ["0", "1", "2"])
     assert "skipped 2 rows" in capsys.readouterr().err
-    problem = PROBLEMS["classify"](metadata, PROBLEMS["classify"].Options(), None, 32)
+    problem = problem_named("classify")(metadata, problem_named("classify").Options(), None, 32)
     assert len(problem.examples(path, Columns())) == 28
     two = write("b.jsonl", [{"text": f"row {n}", "label": -1 if n % 5 == 0 else 1} for n in range(30)])
     assert examples_of("classify", two)[1]["labels"] == ["-1", "1"]
@@ -112,7 +112,7 @@ def test_tags_without_prefixes_are_entities(write):
     path = write("a.conll", ["Ada\tPER", "Stone\tPER", "is\tO", "now\tO", "in\tO", "Lisbon\tLOC", ""] * 2)
     examples, metadata = examples_of("tag", path)
     assert examples[0].label == ("B-PER", "I-PER", "O", "O", "O", "B-LOC")
-    problem = PROBLEMS["tag"](metadata, PROBLEMS["tag"].Options(), None, 32)
+    problem = problem_named("tag")(metadata, problem_named("tag").Options(), None, 32)
     scores = problem.score(problem.examples(path, Columns()), [{"tags": ["B-PER", "I-PER", *"OOOO"]}] * 2)
     assert (problem.metrics[0], scores["f1"]) == ("f1", pytest.approx(200 / 3))
 
@@ -122,7 +122,7 @@ def test_a_reference_that_is_no_span_is_scored_and_not_trained_on(write):
     path = write("a.jsonl", [{"question": "When?", "context": "Built in 1930.", "answers": answers}])
     (example,), metadata = examples_of("qa", path)
     assert example.label[0] == ("1930", 9)
-    problem = PROBLEMS["qa"](metadata, PROBLEMS["qa"].Options(length=32), None, 32)
+    problem = problem_named("qa")(metadata, problem_named("qa").Options(length=32), None, 32)
     assert problem.score([example], [{"answer": "nineteen thirty"}])["exact_match"] == 100
 
 
@@ -210,7 +210,7 @@ def test_a_target_may_be_json_unless_an_id_is_its_source(write):
 def test_bare_roles_are_not_kinds_of_entity():
     examples, metadata = examples_of("tag", [(list("abcdefgh"), list("BIEOOSOO"))])
     assert examples[0].label == ("B-entity", "I-entity", "I-entity", "O", "O", "B-entity", "O", "O")
-    problem = PROBLEMS["tag"](metadata, PROBLEMS["tag"].Options(), None, 32)
+    problem = problem_named("tag")(metadata, problem_named("tag").Options(), None, 32)
     assert problem.examples([(list("abc"), list("BBO"))], Columns())[0].label == ("B-entity", "B-entity", "O")
 
 

@@ -8,17 +8,15 @@ import numpy as np
 import pytest
 
 import tfm
-from tests.toy import QUICK, SMALL, SMALL_KINDS, TOPICS, assert_same, flags, records, toy_documents, toy_pairs
-from tfm import preparing
+from tests.toy import QUICK, SMALL, SMALL_KINDS, TOPICS, assert_same, flags, job_for, records, toy_documents, toy_pairs
 from tfm.data.datasets import noise
 from tfm.data.datasets.batches import training_batches
 from tfm.data.datasets.bitext import survey_pairs
 from tfm.data.datasets.mixture import Mixture
 from tfm.data.readers.documents import Texts
 from tfm.data.readers.pairs import SeveralCorpora
-from tfm.data.readers.sources import PairSources, TextSources
-from tfm.families import TRANSLATOR
-from tfm.runs.request import Request
+from tfm.data.readers.sources import PairSources
+from tfm.families import BACKBONES, resolve
 from tfm.runtime.paths import as_path
 
 
@@ -53,21 +51,20 @@ def test_a_small_corpus_of_pairs_gets_its_share(tmp_path):
     large, small = (
         [{"en": a.replace(".", end), "zh": b} for a, b in toy_pairs(n)] for n, end in ((900, "."), (90, "!"))
     )
-    data = PairSources(None, None, [large, small], None, None, None, None, None, None)
-    job = preparing.prepare(TRANSLATOR, data, Request(tmp_path, options=QUICK, weights=[1, 3]))
+    job = job_for("translate", tmp_path, pairs=[large, small], weights=[1, 3], **QUICK)
     for batch in first_batches(job):
-        texts = [job.task.translator.tokenizer.decode(row) for row in batch.source.ids]
+        texts = [job.task.segmenter.tokenizer.decode(row) for row in batch.source.ids]
         assert Counter(("." in text, "!" in text) for text in texts) == {(True, False): 5, (False, True): 15}
 
 
 @pytest.mark.parametrize("kind", ["bert", "gpt", "elmo", "word2vec"])
 def test_a_small_corpus_of_text_gets_its_share(tmp_path, kind):
     documents = [" ".join(sentences) for sentences in toy_documents(800)]
-    data = TextSources([Texts(documents[::4]), Texts(documents[1:200:4])], None, None, None)
+    text = [Texts(documents[::4]), Texts(documents[1:200:4])]
     options = SMALL | {"nsp": False} if kind == "bert" else SMALL_KINDS[kind]
-    job = preparing.prepare_pretraining(kind, data, False, Request(tmp_path, options=options, weights=[1, 3]))
+    job = job_for(BACKBONES[kind].task, tmp_path, text=text, weights=[1, 3], **options)
     job.save_files(as_path(tmp_path))
-    tokenizer = tfm.families.resolve(tfm.families.BACKBONES[kind].tokenizer).load(tmp_path)
+    tokenizer = resolve(BACKBONES[kind].tokenizer).load(tmp_path)
     trees = [np.ravel(token)[0] for token in tokenizer.encode(" " + TOPICS[1])]
     ids = np.concatenate([getattr(batch, "tokens", batch).ids for batch in first_batches(job)])
     ids = ids[..., 0] if ids.ndim > 2 else ids

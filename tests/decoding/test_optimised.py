@@ -11,6 +11,8 @@ import pytest
 import tfm
 from tests.toy import random_params, toy_pairs
 from tfm.data.tokenizers.byte_pairs import BytePairs
+from tfm.inference.model import Provenance
+from tfm.runs.spec import TextLimits
 from tfm.runtime.process import use_each_core
 from tfm.tasks.translate.searcher import WIDEST_POOLED_BEAM
 
@@ -35,7 +37,9 @@ def answers(translator, gpt):
 def test_each_kind_of_search_finds_the_same_with_them(translator, tmp_path):
     tokenizer = BytePairs.train([source for source, _ in toy_pairs(50)], 300)
     module = tfm.Gpt(tfm.GptConfig(vocab_size=len(tokenizer), width=16, layers=1, heads=2, ffn_width=8, max_length=32))
-    tfm.Generator(module, random_params(module.init_body), tokenizer, 32, tmp_path, "tiny").save(tmp_path / "gpt")
+    tfm.Generator.assemble(
+        tokenizer, module, random_params(module.init_body), TextLimits(32), Provenance(tmp_path)
+    ).save(tmp_path / "gpt")
     folders = [translator.folder, tmp_path / "gpt"]
     environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
     command = [sys.executable, "-m", "tests.decoding.test_optimised", *folders]

@@ -5,6 +5,7 @@ from scipy.special import log_softmax
 
 from tests.toy import random_model, toy_pairs
 from tfm.decoding.pool import BLOCK, likeliest
+from tfm.tasks.translate.inspecting import source_ids
 from tfm.tasks.translate.limits import Limits
 from tfm.tasks.translate.searcher import SPARE_STEPS, SearchConfig, Searcher
 
@@ -52,11 +53,11 @@ def test_a_pool_finds_what_the_plain_search_does(translator, options, search):
 
 @pytest.mark.slow
 def test_a_pool_of_sentences_that_end_early_finds_what_the_plain_search_does(translator):
-    plain = Searcher(translator.module, translator.tokenizer, translator._limits)
+    plain = Searcher(translator.module, translator.tokenizer, translator.network.limits)
     plain.pooled = False
-    sources = [translator._source_ids(source) for source, _ in toy_pairs(60, seed=3)]
+    sources = [source_ids(translator.segmenter, source) for source, _ in toy_pairs(60, seed=3)]
     config = SearchConfig(batch_size=3, n_best=2)
-    found, expected = (one(translator.params, sources, config) for one in (translator._searcher, plain))
+    found, expected = (one(translator.params, sources, config) for one in (translator.network.searcher, plain))
     assert all(one.finished[0] for one in expected)
     assert list(map(written, found)) == list(map(written, expected))
 
@@ -70,7 +71,7 @@ def test_a_large_models_shortcuts_change_no_result(translator, monkeypatch):
     assert 0 < sum(len(source) <= 16 for source in sources) < sum(len(source) > 16 for source in sources)
 
     def search():
-        found = Searcher(translator.module, translator.tokenizer, translator._limits)(
+        found = Searcher(translator.module, translator.tokenizer, translator.network.limits)(
             translator.params, sources, SearchConfig(beam=2)
         )
         return [one.ids[0, : one.lengths[0]].tolist() for one in found], [one.scores[0] for one in found]

@@ -8,7 +8,10 @@ import tfm
 from tests.toy import WORDS, random_model, toy_pairs
 from tfm.data.datasets.shortlist import FILE, NONE, Shortlist
 from tfm.data.datasets.store import Sequences, SequenceWriter
+from tfm.inference.model import Provenance
+from tfm.tasks.translate.inspecting import source_ids
 from tfm.tasks.translate.limits import Limits
+from tfm.tasks.translate.network import SearchNetwork
 
 LINES = [source for source, _ in toy_pairs(6, seed=2)]
 
@@ -32,10 +35,15 @@ def test_each_sentence_has_a_softmax_over_its_own_candidates(translator, pooled)
     tokenizer, rng = translator.tokenizer, np.random.default_rng(0)
     module, params = random_model(vocab_size=len(tokenizer), max_length=32, output_bias=True, scale_logits=True)
     table = Shortlist(np.int32([tokenizer.end_id, tokenizer.start_id]), rng.integers(0, 300, (len(tokenizer), 2)))
-    model = tfm.Translator(module, params, tokenizer, Limits(32, 1.0), "untrained", "tiny", table)
-    model._searcher.pooled = pooled
+    model = tfm.Translator(
+        tokenizer, SearchNetwork(module, params, Limits(32, 1.0), tokenizer, table), Provenance("untrained")
+    )
+    model.network.searcher.pooled = pooled
     for line, (found,) in zip(LINES[:3], model.search(LINES[:3], beam=2, shortlist=True), strict=True):
-        source, by_piece = model._source_ids(line), dict(zip(tokenizer.pieces(range(310)), range(310), strict=True))
+        source, by_piece = (
+            source_ids(model.segmenter, line),
+            dict(zip(tokenizer.pieces(range(310)), range(310), strict=True)),
+        )
         allowed = sorted(
             {*table.common, *source, *table.likely[source].flat} - {*np.flatnonzero(tokenizer.never_written())}
         )
@@ -49,7 +57,7 @@ def test_each_sentence_has_a_softmax_over_its_own_candidates(translator, pooled)
 
 def test_a_run_stores_one_that_stays_with_its_model(translator, tmp_path, command):
     (cat,) = translator.tokenizer.encode(WORDS["cat"])[-1:]
-    assert cat in translator._searcher.shortlist.common
+    assert cat in translator.network.searcher.shortlist.common
     translator.with_params(translator.params).save(tmp_path / "saved")
     options = "--shortlist", "--stop", "first"
     _, out, _ = command("translate", tmp_path / "saved", *options, stdin="\n".join(LINES))

@@ -5,9 +5,7 @@ import safetensors.numpy
 
 import tfm
 from tests import published
-from tests.toy import random_encoder
-from tfm.inference.network import make_network
-from tfm.tasks.problems import PROBLEMS
+from tests.toy import problem_of, random_encoder, with_random_head
 
 
 @pytest.mark.parametrize(("name", "value"), [("roberta", np.nan), ("t5", np.inf)])
@@ -24,8 +22,8 @@ def test_a_model_with_one_weight_that_is_not_finite_is_refused(command, tmp_path
 def test_finite_weights_that_overflow_give_no_answer(tmp_path):
     encoder = random_encoder(tmp_path)
     encoder = encoder.with_params(jax.tree.map(lambda x: x * 1e30, encoder.params))
-    problem = PROBLEMS["classify"].with_options({"labels": ["a", "b"], "texts": 1}, {}, encoder.tokenizer, 32)
-    predictor = tfm.Predictor(encoder, problem, make_network(encoder.module, problem).init_head(jax.random.key(0)))
+    problem = problem_of("classify", {"labels": ["a", "b"], "texts": 1}, encoder.tokenizer, 32)
+    predictor = with_random_head(encoder, problem, lambda init: init(jax.random.key(0)))
     for answer in encoder.embed, predictor.predict:
         with pytest.raises(tfm.UserError, match="computes NaN"):
             answer(["oak elm"])

@@ -6,10 +6,7 @@ import pytest
 
 import tfm
 from tests.stored.test_stored_runs import FORERUNNERS, unpacked
-from tests.toy import assert_close, assert_same, random_encoder, toy_documents, write_documents
-from tfm import preparing
-from tfm.data.readers.sources import TextSources
-from tfm.runs.request import Request
+from tests.toy import assert_close, assert_same, job_for, random_encoder, toy_documents, write_documents
 
 
 def outputs(model):
@@ -63,11 +60,11 @@ def test_a_head_as_a_pure_function_gives_what_predict_gives(tmp_path):
 @pytest.mark.parametrize("positions", ["rope", "learned"])
 def test_max_length_grows_unless_positions_are_learned(tmp_path, positions):
     random_encoder(tmp_path, positions=positions).save(tmp_path / "start")
-    text = TextSources(write_documents(tmp_path / "text", toy_documents(100)), None, None, None)
-    request = Request(tmp_path / "run", init=tmp_path / "start", options={"max_length": 48})
+    text = write_documents(tmp_path / "text", toy_documents(100))
+    flags = {"text": text, "init": tmp_path / "start", "max_length": 48}
     if positions == "learned":
         with pytest.raises(tfm.UserError, match="--max-length 32, not 48; its positions are learned"):
-            preparing.prepare_pretraining("bert", text, False, request)
+            job_for("masked_lm", tmp_path / "run", **flags)
     else:
-        settings = preparing.prepare_pretraining("bert", text, False, request).settings
-        assert (settings["model"]["max_length"], settings["limits"]["length"]) == (48, 48)
+        spec = job_for("masked_lm", tmp_path / "run", **flags).spec
+        assert (spec.model.max_length, spec.limits.length) == (48, 48)

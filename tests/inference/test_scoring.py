@@ -13,7 +13,9 @@ from tests.toy import TOPICS, random_encoder, random_params, toy_pairs
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.minimal_pairs import read_minimal_pairs
 from tfm.data.tokenizers.byte_pairs import BytePairs
-from tfm.inference.scoring import masked_log_probabilities
+from tfm.inference.model import Provenance
+from tfm.runs.spec import TextLimits
+from tfm.tasks.masked_lm.model import masked_log_probabilities
 
 LINES = ["oak elm pine", "", "rain snow wind fog hail ant bee", "猫狗 Café", " ".join(TOPICS * 3)]
 PAIRS = [
@@ -33,7 +35,7 @@ def gpt():
     tokenizer = BytePairs.train(TOPICS, 300)
     sizes = {"vocab_size": len(tokenizer), "width": 16, "layers": 1, "heads": 2, "ffn_width": 24, "max_length": 32}
     module = tfm.Gpt(tfm.GptConfig(**sizes, positions="learned"))
-    return tfm.Generator(module, random_params(module.init_body), tokenizer, 32, "gpt", "tiny")
+    return tfm.Generator.assemble(tokenizer, module, random_params(module.init_body), TextLimits(32), Provenance("gpt"))
 
 
 def expected(total, count):

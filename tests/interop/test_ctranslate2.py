@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import log_softmax
@@ -5,6 +7,8 @@ from scipy.special import log_softmax
 import tfm
 from tests.toy import QUICK, flags, random_model, toy_pairs
 from tfm.data.datasets.shortlist import NONE, Shortlist
+from tfm.inference.model import Provenance
+from tfm.tasks.translate.inspecting import source_ids
 from tfm.tasks.translate.limits import Limits
 from tfm.tasks.translate.presets import PRESETS
 
@@ -13,7 +17,7 @@ LAYOUT = ("positions", "norm", "activation", "norm_epsilon")
 
 def untrained(translator, **options):
     model, params = random_model(vocab_size=len(translator.tokenizer), max_length=32, **options)
-    return tfm.Translator(model, params, translator.tokenizer, Limits(32, 1.0), "untrained", "tiny")
+    return tfm.Translator.assemble(translator.tokenizer, model, params, Limits(32, 1.0), Provenance("untrained"))
 
 
 def served(model, out):
@@ -43,7 +47,9 @@ def test_it_takes_the_same_greedy_steps_with_the_same_odds(translator, options, 
         assert theirs.hypotheses[0] == tokens
         # Its softmax leaves out the pieces that are never written, so the odds are taken from our logits likewise.
         ids = [pieces.bos_id(), *pieces.piece_to_id(tokens[:-1])]
-        logits = model.module.apply(model.params, tfm.Tokens.pad([model._source_ids(line)]), tfm.Tokens.pad([ids]))
+        logits = model.module.apply(
+            model.params, tfm.Tokens.pad([source_ids(model.segmenter, line)]), tfm.Tokens.pad([ids])
+        )
         log_probs = log_softmax(np.where(model.tokenizer.never_written(), -np.inf, logits[0]), axis=-1)
         (scored,) = peer.score_batch([source], [tokens])
         expected = log_probs[np.arange(len(tokens)), pieces.piece_to_id(tokens)]
@@ -80,13 +86,14 @@ def test_training_warns_of_it_before_the_first_step(command, tmp_path):
 def test_with_the_same_stop_rule_and_shortlist_it_finds_the_same_beams(translator, tmp_path):
     """It takes the candidates of a whole batch together, so it gets a sentence at a time."""
     model, end, size = untrained(translator), translator.tokenizer.end_id, len(translator.tokenizer)
-    model._searcher.shortlist = Shortlist(np.int32([end]), np.random.default_rng(0).integers(0, size, (size, 1)))
-    model._searcher.shortlist.likely[end] = NONE  # which is no piece of a source there
+    shortlist = Shortlist(np.int32([end]), np.random.default_rng(0).integers(0, size, (size, 1)))
+    shortlist.likely[end] = NONE  # which is no piece of a source there
+    model = model.with_network(replace(model.network, shortlist=shortlist))
     peer, pieces = served(model, tmp_path / "out")
     lines, compared = [source for source, _ in toy_pairs(30)], 0
     for line, (ours,) in zip(lines, model.search(lines, stop="first", shortlist=True), strict=True):
         source = pieces.encode(line, out_type=str)
-        options = {"max_decoding_length": model._searcher._limit(len(source) + 1), "min_decoding_length": 0}
+        options = {"max_decoding_length": model.network.searcher._limit(len(source) + 1), "min_decoding_length": 0}
         (theirs,) = peer.translate_batch([source], beam_size=4, use_vmap=True, return_end_token=True, **options)
         if theirs.hypotheses[0][-1] == "</s>":
             assert theirs.hypotheses[0] == ours.tokens

@@ -10,10 +10,9 @@ import pytest
 
 import tfm
 from tests.published import ENCODERS, FOLDER, TEXTS
-from tests.toy import assert_close, random_encoder, random_params
-from tfm.inference.network import make_network
+from tests.toy import assert_close, problem_of, random_encoder, with_random_head
+from tfm.loading import with_overrides
 from tfm.models.bert import MODERN
-from tfm.tasks.problems import PROBLEMS
 
 SLOWEST = [pytest.mark.slow, pytest.mark.slowest]
 
@@ -39,8 +38,8 @@ def tokens_of(model, texts):
 
 
 def with_head(encoder, kind, metadata):
-    problem = PROBLEMS[kind].with_options(metadata, {}, encoder.tokenizer, 32)
-    return tfm.Predictor(encoder, problem, random_params(make_network(encoder.module, problem).init_head))
+    problem = problem_of(kind, metadata, encoder.tokenizer, 32)
+    return with_random_head(encoder, problem)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +109,7 @@ def test_weights_too_large_for_one_file_go_beside_it(tmp_path, monkeypatch):
 
 
 def test_what_it_cannot_express_is_refused_and_leaves_nothing(translator, tmp_path):
-    own = random_encoder("bert")._with_overrides({"attend": lambda *arguments: tfm.attend(*arguments)})
+    own = with_overrides(random_encoder("bert"), {"attend": lambda *arguments: tfm.attend(*arguments)})
     for model, message in (own, "its own attend"), (translator, "--format ctranslate2, not onnx"):
         with pytest.raises(tfm.UserError, match=message):
             model.export(tmp_path / "out", format="onnx")

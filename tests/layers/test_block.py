@@ -10,6 +10,7 @@ from scipy.special import erf, expit
 import tfm
 from tests.toy import QUICK, assert_close, random_model, random_params, records, toy_pairs
 from tfm.data.tokenizers.byte_pairs import BytePairs
+from tfm.inference.model import Provenance
 from tfm.inference.own_block import can_cache
 from tfm.layers.auxiliary import auxiliary_sums
 from tfm.layers.block import Context
@@ -126,7 +127,7 @@ def test_a_translator_whose_block_mixes_tokens_decodes_as_it_trains(translator):
     module, tokenizer = random_model(vocab_size=len(translator.tokenizer), layers=1)[0], translator.tokenizer
     module, token = module.clone(block=Convolving), tfm.Tokens.pad([[1]])
     params = random_params(lambda key: module.init(key, token, token))
-    model = tfm.Translator(module, params, tokenizer, Limits(16, 1.0), "untrained", "tiny")
+    model = tfm.Translator.assemble(tokenizer, module, params, Limits(16, 1.0), Provenance("untrained"))
     ((found,),) = model.search(["red cat."], beam=2)
     ids = [tokenizer.pieces(range(len(tokenizer))).index(piece) for piece in found.tokens]
     source = tfm.Tokens.pad([[*tokenizer.encode("red cat."), tokenizer.end_id]], 16)

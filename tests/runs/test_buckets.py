@@ -10,10 +10,10 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
 import tfm
-from tests.toy import QUICK, assert_same, random_encoder, toy_pairs
 from tests.runs.test_resuming import fit
-from tfm.runtime.paths import as_path, files_in
+from tests.toy import QUICK, assert_same, random_encoder, toy_pairs
 from tfm.runs import locks
+from tfm.runtime.paths import as_path, files_in
 from tfm.training.records import read_metrics
 
 

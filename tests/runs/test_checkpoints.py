@@ -8,9 +8,9 @@ import pytest
 
 from tests.toy import assert_same
 from tfm.errors import UserError
-from tfm.runtime.paths import as_path
 from tfm.runs import orbax_layout
 from tfm.runs.checkpoints import Checkpoints
+from tfm.runtime.paths import as_path
 from tfm.training.progress import Progress
 
 STATE = {"step": np.array(3, np.int32), "params": {"a": np.float32([[1, 2, 3]]), "b": {"c": np.float32([4, 5])}}}

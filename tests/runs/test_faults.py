@@ -8,6 +8,7 @@ import os
 import random
 import shutil
 import threading
+from types import SimpleNamespace
 
 import huggingface_hub.constants
 import numpy as np
@@ -17,11 +18,12 @@ import tfm
 from tests.stored.test_stored_runs import unpacked
 from tests.toy import QUICK, assert_same, flags, random_encoder, toy_pairs
 from tests.training.processes import finish, free_port, start
-from tfm.runtime.paths import as_path, user_cache
 from tfm.runs import orbax_layout
 from tfm.runs.checkpoints import Checkpoints
-from tfm.training.progress import Progress
 from tfm.runs.folder import Run
+from tfm.runtime.paths import as_path, user_cache
+from tfm.training.config import TrainingConfig
+from tfm.training.progress import Progress
 
 STATE = {"params": {"a": np.arange(900, dtype=np.float32)}}
 SLOW, SLOWEST = pytest.mark.slow, [pytest.mark.slow, pytest.mark.slowest]
@@ -35,7 +37,7 @@ def flip(path, bit):
 
 
 def everything(model):
-    return model.module, model._limits, model.tokenizer.digest
+    return model.module, model.network.limits, model.tokenizer.digest
 
 
 @pytest.mark.parametrize(
@@ -100,7 +102,7 @@ def test_a_run_resumes_from_its_best_checkpoint_when_the_latest_is_damaged(tmp_p
 
 def test_a_run_loads_while_it_replaces_its_checkpoints(tmp_path, monkeypatch):
     run, restore = Run(tmp_path), Checkpoints.restore
-    run.write_settings({"training": {"average": 0}})
+    spec = SimpleNamespace(training=TrainingConfig(steps=1))
     save(run.checkpoints, 1, best=1)
 
     def overtaken(self, step, *arguments):
@@ -109,7 +111,7 @@ def test_a_run_loads_while_it_replaces_its_checkpoints(tmp_path, monkeypatch):
         return restore(self, step, *arguments)
 
     monkeypatch.setattr(Checkpoints, "restore", overtaken)
-    assert Run(tmp_path).params(lambda key: STATE["params"])["a"][0] == 3
+    assert Run(tmp_path).params(spec, "best", lambda key: STATE["params"])["a"][0] == 3
 
 
 @pytest.mark.parametrize(

@@ -3,19 +3,20 @@
 import functools
 import json
 import shutil
+from dataclasses import replace
 
 import jax
 import numpy as np
 import pytest
 
 import tfm
-from tests.toy import QUICK, random_encoder, records, toy_documents, toy_pairs, write_documents
-from tfm import preparing
-from tfm.data.readers.examples import Columns
-from tfm.data.readers.sources import TextSources
+from tests.toy import QUICK, job_for, random_encoder, records, toy_documents, toy_pairs, write_documents
+from tfm.families import schema_of
+from tfm.inference.headed import Headed
+from tfm.inference.network import Network
+from tfm.runs.folder import Run
+from tfm.runs.spec import TextLimits
 from tfm.tasks.finetune import presets
-from tfm.runs.request import Request
-from tfm.tasks.translate.prepare import prepare
 
 LABELLED = [(text, str(n % 4)) for n, sentences in enumerate(toy_documents(40)) for text in sentences]
 
@@ -30,26 +31,25 @@ def stored(translator, tmp_path):
 
 
 def test_flags_that_are_left_out_come_from_the_run(stored):
-    earlier = json.loads((stored / "config.json").read_text())
-    settings = prepare(toy_pairs(1500), None, Request(stored, options={"epochs": 90})).settings
-    assert (settings["model"], settings["options"]) == (earlier["model"], earlier["options"])
-    assert settings["training"] == earlier["training"] | {"steps": None, "epochs": 90}
+    earlier = Run(stored).spec(schema_of)
+    spec = job_for("translate", stored, pairs=toy_pairs(1500), epochs=90).spec
+    assert spec == replace(earlier, training=replace(earlier.training, steps=None, epochs=90))
 
 
 def test_a_field_that_an_older_run_lacks_has_the_value_that_it_had_then(stored):
     settings = json.loads((stored / "config.json").read_text())
     del settings["training"]["average"]
     (stored / "config.json").write_text(json.dumps(settings))
-    assert prepare(toy_pairs(1500), None, Request(stored)).training.average == 0
+    assert job_for("translate", stored, pairs=toy_pairs(1500)).spec.training.average == 0
     with pytest.raises(tfm.UserError, match="--average 0.0, not 0.9"):
-        prepare(toy_pairs(1500), None, Request(stored, options={"average": 0.9}))
+        job_for("translate", stored, pairs=toy_pairs(1500), average=0.9)
 
 
 def test_a_run_that_stored_a_number_for_a_boolean_resumes(stored):
     settings = json.loads((stored / "config.json").read_text())
     settings["training"] |= {"fsdp": 1, "remat": 0, "accumulate": 1, "profile": True}
     (stored / "config.json").write_text(json.dumps(settings))
-    training = prepare(toy_pairs(1500), None, Request(stored)).training
+    training = job_for("translate", stored, pairs=toy_pairs(1500)).spec.training
     assert (training.fsdp, training.remat, training.accumulate, training.profile) == (True, None, None, False)
 
 
@@ -78,9 +78,9 @@ def test_an_own_attention_trains_and_validates_a_loaded_model_on_whole_rows(tmp_
         lengths.append((q.shape[1], k.shape[1]))
         return tfm.attend(q, k, v, mask, bias)
 
-    request = Request(tmp_path, overrides={"attend": watched})
-    job = preparing.prepare_finetuning("classify", random_encoder(tmp_path), LABELLED, None, Columns(), request)
-    for network in job.task.network, job.task.scorer:
+    job = job_for("classify", tmp_path, model=random_encoder(tmp_path), train=LABELLED, attend=watched)
+    validating = Network(job.task.plain, job.params, job.spec.limits).fast
+    for network in job.task.model, Headed.of(validating, job.task.problem.head_shape):
         lengths.clear()
         jax.eval_shape(network.__call__, job.params, job.task.train.batch(np.arange(2), np.uint32([0, 1])))
         assert lengths == [(64, 64)] * 2
@@ -88,7 +88,7 @@ def test_an_own_attention_trains_and_validates_a_loaded_model_on_whole_rows(tmp_
 
 def test_an_export_keeps_the_length_that_it_was_trained_on(tmp_path):
     whole = random_encoder(tmp_path)
-    short = tfm.Encoder(whole.module, whole.params, whole.tokenizer, 8, tmp_path, "tiny")
+    short = whole.with_network(replace(whole.network, limits=TextLimits(8)))
     short.export(tmp_path)
     text = ["ant bee moth wasp fly oak elm pine birch ash"]
     np.testing.assert_array_equal(tfm.load(tmp_path).embed(text), short.embed(text))
@@ -99,9 +99,8 @@ def test_an_export_keeps_the_length_that_it_was_trained_on(tmp_path):
 def test_a_fine_tuned_bert_is_pretrained_further_with_the_recipe_for_continuing(tmp_path):
     tuned = tfm.finetune("classify", random_encoder(tmp_path), LABELLED, steps=2, preset="base", out=tmp_path / "tuned")
     text = write_documents(tmp_path / "text", toy_documents(100))
-    request = Request(tmp_path / "run", init=tuned.folder)
-    job = preparing.prepare_pretraining("bert", TextSources(text, None, None, None), False, request)
-    assert (job.settings["preset"], job.training.epochs, job.training.steps) == ("published", 1, None)
+    job = job_for("masked_lm", tmp_path / "run", text=text, init=tuned.folder)
+    assert (job.spec.preset, job.spec.training.epochs, job.spec.training.steps) == ("published", 1, None)
 
 
 @pytest.mark.slow

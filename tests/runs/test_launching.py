@@ -6,9 +6,9 @@ import pytest
 
 from tests.training.processes import finish, start
 from tfm.data.datasets.store import cached
+from tfm.runs.folder import Run
 from tfm.runtime import cluster
 from tfm.runtime.paths import as_path
-from tfm.runs.folder import Run
 
 SIGNALLED = """
 import filelock, signal, sys

@@ -17,6 +17,7 @@ from tests.toy import (
     toy_pairs,
     write_documents,
 )
+from tfm.families import schema_of
 from tfm.runs.config_file import with_config
 
 OPTIONS = {"steps": 3, "seed": 5, "dropout": 0.2, "log_every": 1, "schedule": "cosine"}
@@ -73,7 +74,9 @@ def test_flags_win_over_a_toml_file(tmp_path):
     text = 'Batch-Tokens = 64\r\nno_biases = true\r\nepochs = 3\r\nsource = "a"\r\ntarget = "b"\r\nseed = 1\r\n'
     (tmp_path / "flags.toml").write_text(text, encoding="utf-8-sig")
     known = ["batch_tokens", "biases", "epochs", "steps", "source", "target", "pairs", "seed"]
-    found = with_config(tmp_path / "flags.toml", "translate", {"steps": 9, "pairs": "c", "seed": 0}, known)
+    found, _ = with_config(
+        tmp_path / "flags.toml", "translate", {"steps": 9, "pairs": "c", "seed": 0}, known, schema_of
+    )
     assert found == {"batch_tokens": 64, "biases": False, "steps": 9, "pairs": "c", "seed": 0}
 
 

@@ -13,10 +13,8 @@ import pytest
 
 import tfm
 from tests.stored.test_stored_runs import unpacked
-from tests.toy import assert_same, records, toy_pairs
-from tfm.runs.jobs import Job
+from tests.toy import assert_same, job_for, records, settings, toy_pairs, write_settings
 from tfm.training.reporting import Reporter
-from tfm.runs.folder import Run
 
 
 def distance(params, batch, seeds, power=2):
@@ -108,9 +106,9 @@ def test_one_changed_example_among_thousands_is_refused(tmp_path, kind):
 
 
 def test_a_loss_that_other_libraries_trace_otherwise_is_taken_to_be_the_same(finished, capsys):
-    settings = Run(finished).settings()
-    settings["origin"]["versions"]["flax"], settings["digests"]["loss"] = "0.1", "other"
-    Run(finished).write_settings(settings)
+    first = settings(finished)
+    first["origin"]["versions"]["flax"], first["digests"]["loss"] = "0.1", "other"
+    write_settings(finished, first)
     assert fit(finished) == pytest.approx(1 - 0.8**4)
     assert "its loss is taken to be the same" in capsys.readouterr().err
 
@@ -122,7 +120,7 @@ def test_a_run_that_is_extended_says_what_has_changed_once(finished, capsys):
     assert ("differs in its schedule" in said, "the run had --learning-rate 0.1, not 0.5" in said) == (True, True)
     fit(finished, **options | {"steps": 7})
     assert "warning" not in capsys.readouterr().err
-    assert Run(finished).settings()["changed_at"] == [4, 6]
+    assert settings(finished)["changed_at"] == [4, 6]
 
 
 def test_a_finished_fine_tuning_refuses_another_rate(command, tmp_path, monkeypatch):
@@ -150,28 +148,15 @@ def test_a_finished_run_refuses_another_part_of_the_same_name(tmp_path, kind):
         train(3)
 
 
-@pytest.fixture
-def settings_of(monkeypatch, command):
-    """The config.json that a command would write."""
-    jobs = []
-    monkeypatch.setattr(Job, "fit", lambda job, *_: jobs.append(job))
-
-    def settings(line):
-        assert command(*line.split())[0] == 0
-        return jobs.pop().settings
-
-    return settings
-
-
-def test_a_resume_keeps_the_flags_that_read_its_data(settings_of, tmp_path, monkeypatch):
+def test_a_resume_keeps_the_flags_that_read_its_data(tmp_path, monkeypatch):
     monkeypatch.chdir(unpacked("made-by-8c0901f", tmp_path))
-    found = settings_of("finetune classify --model bert --train classes.tsv --out classify --steps 9")
-    assert found["origin"]["data"]["ignore_label"] == ["d"]
-    first = Run("translator").settings()
+    origin = job_for("classify", "classify", model="bert", train="classes.tsv", steps=9).spec.origin
+    assert origin.data["ignore_label"] == ["d"]
+    first = settings("translator")
     first["origin"]["data"]["columns"] = [0, 1]
-    Run("translator").write_settings(first)
-    found = settings_of("train --pairs pairs.tsv --out translator --steps 9")
-    assert found["origin"]["data"] == first["origin"]["data"] | {"pairs": [str(tmp_path / "pairs.tsv")]}
+    write_settings("translator", first)
+    origin = job_for("translate", "translator", pairs="pairs.tsv", steps=9).spec.origin
+    assert origin.data == first["origin"]["data"] | {"pairs": [str(tmp_path / "pairs.tsv")]}
 
 
 @pytest.mark.parametrize(("rate", "best"), [(0.1, 4), (1.1, 1)])
@@ -200,9 +185,9 @@ def test_a_run_that_has_diverged_goes_back_to_sound_weights(tmp_path, capsys, so
 
 def test_a_run_goes_back_to_the_model_that_it_started_from_only_if_that_is_given(command, tmp_path, monkeypatch):
     monkeypatch.chdir(unpacked("made-by-8c0901f", tmp_path))
-    settings = Run("translator").settings()
-    Run("translator").write_settings(settings | {"diverged": True, "inputs": settings["inputs"] | {"--init": "any"}})
-    monkeypatch.setattr("tfm.runs.checkpoints.Progress.sound_step", 0)
+    first = settings("translator")
+    write_settings("translator", first | {"diverged": True, "inputs": first["inputs"] | {"--init": "any"}})
+    monkeypatch.setattr("tfm.training.progress.Progress.sound_step", 0)
     status, _, said = command("train", "--pairs", "pairs.tsv", "--out", "translator", "--learning-rate", 1e-5)
     assert (status, "give its --init again" in said, kept(tmp_path / "translator")) == (1, True, ["2"])
 

@@ -8,12 +8,19 @@ from pathlib import Path
 import pytest
 
 import tfm
-from tests.toy import assert_close, assert_same, records, toy_documents, toy_pairs, write_documents
+from tests.toy import (
+    assert_close,
+    assert_same,
+    records,
+    settings,
+    toy_documents,
+    toy_pairs,
+    write_documents,
+    write_settings,
+)
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.sources import PairSources, TextSources
-from tfm.families import BY_TASK, resolve
-from tfm.runs.folder import Run
-from tfm.runs.stored_fields import FIELDS, PRETRAINING_OPTIONS
+from tfm.runs.origin import DATA_FLAGS
 
 OPTIONS = {"width": 8, "layers": 1, "heads": 2, "ffn_width": 8, "vocab_size": 310, "max_length": 32}
 OPTIONS |= {"batch_tokens": 384, "dtype": "float32", "valid_size": 20}
@@ -82,18 +89,19 @@ def test_a_releases_run_resumes(command, released, release, kind):
 @pytest.mark.parametrize(
     ("kind", "section"),
     [
-        *(("translator", name) for name in ("", "model", "options", *FIELDS) if not name.startswith("facts")),
+        *(("translator", name) for name in ("", "model", "options", "training", "parts", "hooks", "digests")),
+        *(("translator", name) for name in ("inputs", "limits", "origin", "origin.data", "origin.start")),
         *(("tag", name) for name in ("model", "options", "limits", "facts", "facts.splitting")),
         ("word2vec", "training"),
     ],
 )
 def test_a_field_of_a_later_release_is_refused_by_name(command, released, kind, section):
-    arguments, settings = released("8c0901f", kind), Run(kind).settings()
-    inner = settings
+    arguments = released("8c0901f", kind)
+    inner = written = settings(kind)
     for name in filter(None, section.split(".")):
         inner[name] = inner = inner.get(name) or {}
     inner["novelty"] = 1
-    Run(kind).write_settings(settings)
+    write_settings(kind, written)
     message = f"{kind}/config.json has {section}{'.' * bool(section)}novelty, which this tfm does not know; upgrade"
     with pytest.raises(tfm.UserError, match=message):
         tfm.load(kind)
@@ -102,12 +110,8 @@ def test_a_field_of_a_later_release_is_refused_by_name(command, released, kind, 
 
 
 def test_loading_knows_the_fields_that_training_stores():
-    presets = [resolve(family.presets)["tiny"] for family in BY_TASK.values()]
-    assert {name for preset in presets for name in preset.options.names()} == set(PRETRAINING_OPTIONS)
     sources = PairSources(*[None] * 9), TextSources(*[None] * 4), Columns()
-    assert {name for source in sources for name in source.flags()} | {"train", "valid", "tokenizer"} == set(
-        FIELDS["origin.data"]
-    )
+    assert {name for source in sources for name in source.flags()} | {"train", "valid", "tokenizer"} == set(DATA_FLAGS)
 
 
 @pytest.mark.parametrize("archive", ["format-1-finetuned", "format-2"])

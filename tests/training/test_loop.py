@@ -14,11 +14,9 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import masked_crc32c
 
 import tfm
-from tests.toy import QUICK, SMALL, assert_same, flags, records, toy_documents, toy_pairs, write_documents
+from tests.toy import QUICK, SMALL, assert_same, flags, job_for, records, toy_documents, toy_pairs, write_documents
 from tests.training.processes import finish, start
 from tfm.data.datasets.batches import evaluation_batches
-from tfm.runs.request import Request
-from tfm.tasks.translate.prepare import prepare
 from tfm.tasks.translate.task import TranslationTask
 from tfm.training import loop
 
@@ -193,7 +191,7 @@ def test_a_save_that_fails_in_the_background_stops_the_run_and_the_same_command_
 
 
 def test_the_counted_flops_are_those_of_the_compiled_products(tmp_path):
-    job = prepare(PAIRS, None, Request(tmp_path, options=OPTIONS | {"width": 256, "ffn_width": 1024, "dropout": 0.0}))
+    job = job_for("translate", tmp_path, pairs=PAIRS, **OPTIONS | {"width": 256, "ffn_width": 1024, "dropout": 0.0})
     batch, params = next(evaluation_batches(job.task.train, 2, 1)), jax.eval_shape(job.task.init, jax.random.key(0))
     forward = jax.jit(job.task.module.apply).lower(params, batch.source, batch.target).cost_analysis()["flops"]
     assert 2 * job.task.row_flops == pytest.approx(3 * forward, rel=0.03)

@@ -3,21 +3,17 @@ import os
 import re
 import signal
 import time
-from functools import partial
 
 import jax
 import numpy as np
 import pytest
 
 from benchmarks.kills import last_saved, trial
-from tests.toy import QUICK, flags, records, toy_documents, toy_pairs, write_documents
+from tests.toy import QUICK, flags, job_for, records, toy_documents, toy_pairs, write_documents
 from tests.training.processes import finish, start, start_pair
 from tfm.data.datasets.batches import evaluation_batches
-from tfm.runs.request import Request
 from tfm.runtime import cluster
 from tfm.runtime.target import Target
-from tfm.tasks.masked_lm import prepare as masked_lm
-from tfm.tasks.translate import runs as translate
 from tfm.training.step import Stepper
 
 # 7 rows a batch, and validation sets that no count of devices divides.
@@ -107,15 +103,13 @@ def test_a_run_that_is_killed_again_and_again_ends_at_the_same_weights(commands,
 
 HYBRID = """
 import jax, numpy as np, sys
-from tests.toy import QUICK, assert_close, toy_pairs
+from tests.toy import QUICK, assert_close, job_for, toy_pairs
 from tfm.data.datasets.batches import training_batches
 from tfm.runtime.target import Target
-from tfm.runs.request import Request
-from tfm.tasks.translate.prepare import prepare
 
 def updated(**options):
-    request = Request(sys.argv[1], options=QUICK | options, target=Target.everywhere(hosts=2))
-    stepper = prepare(toy_pairs(200), None, request).plan().stepper
+    target = Target.everywhere(hosts=2)
+    stepper = job_for("translate", sys.argv[1], target, pairs=toy_pairs(200), **QUICK | options).plan(target).stepper
     batch = next(training_batches(stepper.task.train, stepper.batch_rows, 4, 0))
     return stepper, stepper.update(stepper.new_state(), batch, 0.1)[0]
 
@@ -138,14 +132,13 @@ def test_fsdp_shards_within_a_host_and_sums_gradients_across_hosts(tmp_path):
 def test_under_fsdp_each_of_eight_devices_holds_a_sixth_at_most(tmp_path):
     script = f"""
 import jax
-from tests.toy import toy_pairs
+from tests.toy import job_for, toy_pairs
+from tfm.runtime.target import Target
 from tfm.data.datasets.batches import training_batches
-from tfm.runs.request import Request
-from tfm.tasks.translate.prepare import prepare
 from tfm.training.step import Stepper
 
-job = prepare(toy_pairs(200), None, Request({str(tmp_path)!r}, options={QUICK} | {{"fsdp": True}}))
-stepper = Stepper(job.task, job.training, job.setup.target)
+job = job_for("translate", {str(tmp_path)!r}, pairs=toy_pairs(200), fsdp=True, **{QUICK})
+stepper = Stepper(job.task, job.spec.training, Target.everywhere())
 state, _ = stepper.update(stepper.new_state(), next(training_batches(job.task.train, 8, 8, 0)), 0.1)
 leaves = jax.tree.leaves(state)
 print(max(sum(x.addressable_data(n).nbytes for x in leaves) for n in range(8)) / sum(x.nbytes for x in leaves))
@@ -161,20 +154,19 @@ def test_the_papers_models_lower_for_accelerators(tmp_path, platform, kind):
     # cuDNN's kernel lowers only where its library is installed.
     options = {"dtype": "bfloat16", "fsdp": True, "accumulate": 1, "remat": platform == "gpu"}
     options["attention"] = "splash" if platform == "tpu" else "plain"
-    request = partial(Request, tmp_path, options=options, target=target)
     if kind == "bert":
-        text = [(n, sentence) for n, sentences in enumerate(toy_documents(900)) for sentence in sentences]
-        job = masked_lm.prepare(text, None, request("large"))
+        text = write_documents(tmp_path / "text", toy_documents(900))
+        job = job_for("masked_lm", tmp_path / "run", target, text=text, preset="large", **options)
     else:
-        job = translate.prepare(toy_pairs(200), None, request("base"))
-    stepper = Stepper(job.task, job.training, target)
+        job = job_for("translate", tmp_path, target, pairs=toy_pairs(200), preset="base", **options)
+    stepper = Stepper(job.task, job.spec.training, target)
     assert sum(x.size for x in jax.tree.leaves(stepper.shapes["params"])) > (300e6 if kind == "bert" else 44e6)
     batch = next(evaluation_batches(job.task.train, 4, 2))
     export = jax.export.export(stepper.layout.step, platforms=["cuda" if platform == "gpu" else platform])
     program = export(stepper.shapes, batch, np.float32(0)).mlir_module()
     assert ("tpu_custom_call" in program) == (platform == "tpu")
     # Only an accelerator's program adds the residual in bfloat16.
-    assert re.search(rf"stablehlo.add .* tensor<2x\d+x{job.setup.model.width}xbf16>", program)
+    assert re.search(rf"stablehlo.add .* tensor<2x\d+x{job.spec.model.width}xbf16>", program)
 
 
 @pytest.mark.parametrize(("nodes", "visible", "ids"), [(2, "0,1,2,3", []), (1, "0,1", None), (1, "0", [])])

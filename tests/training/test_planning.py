@@ -5,11 +5,10 @@ import jax
 import pytest
 
 import tfm
-from tests.toy import QUICK, flags, records, toy_pairs
+from tests.toy import QUICK, flags, job_for, records, toy_pairs
 from tfm.runs import jobs
-from tfm.runs.request import Request
 from tfm.runtime import target
-from tfm.tasks.translate.prepare import prepare
+from tfm.runtime.target import Target
 from tfm.training.planning import USABLE, Plan, first_plan, fitting_plan
 from tfm.training.programs import count_collectives, fusion_bytes
 
@@ -53,8 +52,9 @@ def pairs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    request = Request(tmp_path_factory.mktemp("run"), options=QUICK | {"batch_tokens": 16 * 48})
-    return prepare(toy_pairs(300), None, request)
+    return job_for(
+        "translate", tmp_path_factory.mktemp("run"), pairs=toy_pairs(300), **QUICK | {"batch_tokens": 16 * 48}
+    )
 
 
 def test_a_dry_run_prints_the_plan_and_writes_only_the_cache(command, pairs, tmp_path):
@@ -98,7 +98,7 @@ def test_a_run_takes_the_least_that_fits_and_makes_the_same_updates(tmp_path, mo
     data, options = toy_pairs(300), QUICK | {"steps": 4, "batch_tokens": 1024, "dropout": 0.1}
 
     def need(**chosen):
-        plan = prepare(data, None, Request(tmp_path / "plan", options=options | chosen)).plan()
+        plan = job_for("translate", tmp_path / "plan", pairs=data, **options | chosen).plan(Target.everywhere())
         return (plan.state + plan.working + 1) / USABLE
 
     def losses(memory, **chosen):
@@ -128,8 +128,8 @@ def test_accumulation_comes_before_rematerialisation_and_a_given_flag_stands(job
         return -(-plan.device_rows // plan.config.accumulate) * (2e5 if plan.task.module.remat else 1e6)
 
     monkeypatch.setattr(Plan, "working", property(working))
-    asked = job.training.updated(given)
-    plan = fitting_plan(first_plan(job.task, asked, job.setup.target, memory), asked)
+    asked = job.spec.training.updated(given)
+    plan = fitting_plan(first_plan(job.task, asked, Target.everywhere(), memory), asked)
     if chosen:
         assert (plan.fits, plan.config.accumulate, plan.config.remat) == (True, *chosen)
     else:

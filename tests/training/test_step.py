@@ -4,23 +4,21 @@ import jax
 import numpy as np
 import pytest
 
-from tests.toy import QUICK, assert_close, toy_pairs
+from tests.toy import QUICK, assert_close, job_for, toy_pairs
 from tfm.data.datasets.batches import EMPTY_ROW
-from tfm.runs.request import Request
-from tfm.runtime.target import ROWS
-from tfm.tasks.translate.prepare import prepare
+from tfm.runtime.target import ROWS, Target
 from tfm.training import sharding
 from tfm.training.step import Stepper
 
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    request = Request(tmp_path_factory.mktemp("run"), options=QUICK | {"valid_size": 99})
-    return prepare(toy_pairs(200), toy_pairs(33, 1), request)
+    data = {"pairs": toy_pairs(200), "valid_pairs": toy_pairs(33, 1)}
+    return job_for("translate", tmp_path_factory.mktemp("run"), **data, **QUICK | {"valid_size": 99})
 
 
 def stepper(job, **options):
-    return Stepper(job.task, dataclasses.replace(job.training, **options), job.setup.target)
+    return Stepper(job.task, dataclasses.replace(job.spec.training, **options), Target.everywhere())
 
 
 @pytest.mark.slow

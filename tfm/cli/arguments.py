@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from tfm.config import Config, flag, without_none
-from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format
 from tfm.errors import UserError
 from tfm.runtime.console import warn
@@ -36,10 +35,19 @@ class _Store(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, example: str = "", **options: Any) -> None:
         # An abbreviation that works today would break when a later flag shares its start.
         super().__init__(allow_abbrev=False, **options)
         self.register("action", None, _Store)
+        self.example = example
+
+    def format_help(self) -> str:
+        """With an example first, and with no flags in the line of usage, since the lists below have them all."""
+        positional = [
+            str(action.metavar or action.dest.upper()) for action in self._actions if not action.option_strings
+        ]
+        self.usage = " ".join([self.prog, *positional, "[flags]"])
+        return f"example:\n  {self.example}\n\n{super().format_help()}"
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}; see {self.prog} --help")
@@ -93,7 +101,7 @@ def load_model(arguments: argparse.Namespace, method: str) -> Any:
         use_each_core()
     model = load(arguments.model, checkpoint=arguments.checkpoint, dtype=arguments.dtype)
     if not hasattr(model, method):
-        kind = f"{model._noun} with a fine-tuned head" if hasattr(model, "predict") else model._noun
+        kind = f"{model.noun} with a fine-tuned head" if hasattr(model, "predict") else model.noun
         remedy = f"; it needs {NEEDS[method]}" if method in NEEDS else ""
         raise UserError(f"tfm {arguments.command} does not work on {arguments.model}, which holds {kind}{remedy}")
     return model
@@ -170,10 +178,8 @@ def add_labelled(
         group, "--train", "Labelled examples." if has_labels else "Tables of pairs.", several, required=required
     )
     add_repeatable(group, "--valid", "To validate on; if not given, some examples are held out.", several)
-    parser.set_defaults(text_columns=None, label_column=None, header=None, ignore_label=None)
     if has_columns:
         add_label_columns(group, has_labels)
-    add_format(parser)
 
 
 def add_label_columns(parser: argparse._ActionsContainer, has_labels: bool = True) -> None:
@@ -183,10 +189,6 @@ def add_label_columns(parser: argparse._ActionsContainer, has_labels: bool = Tru
     if has_labels:
         parser.add_argument("--label-column", metavar="C", help="A name, or a number from 0.")
         add_repeatable(parser, "--ignore-label", "Skip the rows that have this label, such as -1.", metavar="L")
-
-
-def columns(a: argparse.Namespace) -> Columns:
-    return Columns.of(a.text_columns, a.label_column, a.header, a.ignore_label, data_format(a))
 
 
 def require_plot_file(out: Path | None, inputs: Iterable[object] = ()) -> None:

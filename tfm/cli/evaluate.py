@@ -71,7 +71,7 @@ def run(a: argparse.Namespace) -> None:
     if isinstance(model, Translator):
         options = taken(*pairs, "predictions")
         if options.pop("tfds"):
-            languages = options.pop("languages") or model._limits.languages or ()
+            languages = options.pop("languages") or model.limits.languages or ()
             a.data, _ = open_tfds(a.tfds, languages, a.split or "test")
         scores = model.evaluate(pairs=a.data, **options)
     elif isinstance(model, Predictor):
@@ -84,7 +84,7 @@ def run(a: argparse.Namespace) -> None:
         taken("tfds", "documents")
         if a.documents:
             warn("--documents does not apply to --tfds, where each record's text is a document")
-        scores = model._evaluate_text(open_tfds(a.tfds, None, a.split or "test")[0])
+        scores = model.evaluate_text(open_tfds(a.tfds, None, a.split or "test")[0])
     else:
         scores = model.evaluate(a.data, **taken("documents", "text_columns"))
     print(json_line(scores))

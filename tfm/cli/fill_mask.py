@@ -23,7 +23,7 @@ def run(a: argparse.Namespace) -> int:
     encoder.fill_mask([])  # refuses a model that has no mask token
     (own_mask,) = encoder.tokenizer.pieces([encoder.tokenizer.mask_id])
 
-    def answer(lines: Lines[str], _: int) -> Iterator[str]:
+    def answer(lines: Lines[str]) -> Iterator[str]:
         for line, masks in zip(lines, encoder.fill_mask(lines, top_k=a.top_k, batch_size=a.batch_size), strict=True):
             best = [guesses[0]["token"] for guesses in masks]
             yield json_line(masks) if a.json else printable(_filled(line.replace(own_mask, MASK), best))

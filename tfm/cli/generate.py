@@ -1,6 +1,7 @@
 """`tfm generate`."""
 
 import argparse
+import dataclasses
 from collections.abc import Iterator
 
 from tfm.cli.arguments import add_config, add_model, given, load_model
@@ -21,8 +22,8 @@ def run(a: argparse.Namespace) -> int:
     config = SamplingConfig(**given(a, SamplingConfig))
     generator = load_model(a, "generate")
 
-    def answer(lines: Lines[str], done: int) -> Iterator[str]:
-        for prompt, text in zip(lines, generator._generate_from(done, lines, config), strict=True):
+    def answer(lines: Lines[str]) -> Iterator[str]:
+        for prompt, text in zip(lines, generator.generate(lines, **dataclasses.asdict(config)), strict=True):
             yield json_line({"prompt": prompt, "text": text}) if a.json else printable(text)
 
     return answer_lines(a, answer, as_json=a.json)

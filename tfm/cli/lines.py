@@ -13,13 +13,14 @@ from tfm.data.chunks import chunked_by_size
 from tfm.data.readers.files import suffixes
 from tfm.data.readers.text import LONGEST_INPUT, decode_lines, open_text
 from tfm.errors import UserError
+from tfm.inference.answers import Answers, Refusal, answer_each
 from tfm.inference.lines import Lines
 from tfm.runtime.console import json_line, muted, say, warn
 
 # Lines held at once: enough to sort into even batches, and memory does not grow with the input.
 CHUNK_LINES, LINE_CHARACTERS = 4096, 1000  # a longer line counts for more than one
 TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".json"}
-Answer = Callable[[Lines[str], int], Iterable[str]]  # to some lines, given the number of lines before them
+Answer = Callable[[Lines[str]], Iterable[str]]
 Placed = tuple[str, str | UserError]  # a line's place, and its text or why it has none
 
 
@@ -46,7 +47,7 @@ def answer_lines(arguments: argparse.Namespace, answer: Answer, as_json: bool) -
     It works a chunk at a time. A pipe's or a terminal's chunk also ends when no more input is waiting.
     """
     with muted(True):
-        list(answer(Lines([]), 0))  # a fault of the model or the flags shows here, and is not taken for a line's
+        list(answer(Lines([])))  # a fault of the model or the flags shows here, and is not taken for a line's
     chunk = _Chunk(answer, as_json)
     is_stream = not arguments.input and not sys.stdin.buffer.seekable()
     stdin = io.BufferedReader(Stream(sys.stdin.fileno(), chunk.flush)) if is_stream else sys.stdin.buffer
@@ -67,7 +68,7 @@ class _Chunk:
         place, line = placed
         if isinstance(line, UserError):
             self.flush()
-            self._refuse(place, line)
+            self._show(Answers([Refusal.of(self._done, place, line)], []))
             return
         self._waiting.append(placed)
         self._size += _size(placed)
@@ -75,36 +76,20 @@ class _Chunk:
             self.flush()
 
     def flush(self) -> None:
-        if self._waiting:
-            self._answer_or_halve(self._waiting)
+        self._show(answer_each(self._answer, _as_lines(self._waiting, self._done)))
         self._waiting, self._size = [], 0
 
-    def _answer_or_halve(self, some: list[Placed]) -> None:
-        """A model refuses all the lines of a call for one of them, so halving finds which."""
-        try:
-            with contextlib.redirect_stderr(io.StringIO()) as warnings:  # which each half would give again
-                answers = list(self._answer(_as_lines(some), self._done))
-        except UserError as error:
-            if half := len(some) // 2:
-                self._answer_or_halve(some[:half])
-                self._answer_or_halve(some[half:])
-            else:
-                self._refuse(some[0][0], error)
-            return
-        sys.stderr.write(warnings.getvalue())
-        self._print(answers)
-
-    def _refuse(self, place: str, error: UserError) -> None:
-        message = str(error) if place in str(error) else f"{place.rstrip(',')}: {error}"
-        say(f"error: {message}")
-        self._print([json_line({"error": message}) if self._as_json else ""])
-        self.has_refused = True
-
-    def _print(self, answers: list[str]) -> None:
-        for text in answers:
-            print(text)
+    def _show(self, answers: Answers) -> None:
+        for notice in answers.notices:
+            warn(notice.message)
+        for answer in answers.each:
+            if isinstance(answer, Refusal):
+                say(f"error: {answer.message}")
+                answer = json_line({"error": answer.message}) if self._as_json else ""
+                self.has_refused = True
+            print(answer)
         sys.stdout.flush()
-        self._done += len(answers)
+        self._done += len(answers.each)
 
 
 def _read(arguments: argparse.Namespace, stdin: Any) -> Iterator[Placed]:
@@ -118,8 +103,8 @@ def _read(arguments: argparse.Namespace, stdin: Any) -> Iterator[Placed]:
                 yield f"{name}, line {number},", line
 
 
-def _as_lines(some: list[Placed]) -> Lines[str]:
-    return Lines((str(line) for _, line in some), [place for place, _ in some])
+def _as_lines(some: list[Placed], first: int = 0) -> Lines[str]:
+    return Lines((str(line) for _, line in some), [place for place, _ in some], first)
 
 
 def _size(placed: Placed) -> int:

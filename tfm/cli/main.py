@@ -14,31 +14,44 @@ from tfm.cli.arguments import Parser
 from tfm.errors import UserError
 from tfm.runtime.console import say
 
+# What each does, and an example.
 COMMANDS = {
-    "train": "train a translator from raw text",
-    "translate": "translate lines with a trained translator",
-    "pretrain": "pretrain BERT, GPT, ELMo, word2vec or GloVe on raw text",
-    "finetune": "fine-tune a pretrained model on labelled data",
-    "predict": "label lines with a fine-tuned model",
-    "fill-mask": "guess each [MASK] in lines of text",
-    "generate": "continue each prompt with a GPT",
-    "score": "give the log-probability of each line",
-    "nearest": "find the nearest words to a word, or to a sum of words",
-    "embed": "write a vector for each line of text",
-    "probe": "score each layer of a model on labelled data",
-    "evaluate": "score a model on held-out data",
-    "compare": "set the settings, scores and curves of runs side by side",
-    "attention": "draw a model's attention on a text",
-    "export": "write a model in another library's format",
+    "train": ("train a translator from raw text", "tfm train --source train.en --target train.de --out runs/en-de"),
+    "translate": ("translate lines with a trained translator", 'echo "A dog runs." | tfm translate runs/en-de'),
+    "pretrain": (
+        "pretrain BERT, GPT, ELMo, word2vec or GloVe on raw text",
+        "tfm pretrain bert --text corpus/ --out runs/bert",
+    ),
+    "finetune": (
+        "fine-tune a pretrained model on labelled data",
+        "tfm finetune classify --model runs/bert --train reviews.csv --out runs/reviews",
+    ),
+    "predict": ("label lines with a fine-tuned model", 'echo "Worth every minute." | tfm predict runs/reviews'),
+    "fill-mask": ("guess each [MASK] in lines of text", 'echo "The sky is [MASK]." | tfm fill-mask runs/bert'),
+    "generate": ("continue each prompt with a GPT", 'echo "Once upon a time" | tfm generate runs/gpt'),
+    "score": ("give the log-probability of each line", "tfm score runs/gpt --input lines.txt"),
+    "nearest": (
+        "find the nearest words to a word, or to a sum of words",
+        'echo "king - man + woman" | tfm nearest runs/word2vec',
+    ),
+    "embed": ("write a vector for each line of text", "tfm embed runs/bert --input lines.txt --out vectors.npy"),
+    "probe": (
+        "score each layer of a model on labelled data",
+        "tfm probe classify --model runs/bert --train reviews.csv",
+    ),
+    "evaluate": ("score a model on held-out data", "tfm evaluate runs/reviews --data test.csv"),
+    "compare": ("set the settings, scores and curves of runs side by side", "tfm compare runs/first runs/second"),
+    "attention": ("draw a model's attention on a text", 'tfm attention runs/bert "The cat sat." --out cat.html'),
+    "export": ("write a model in another library's format", "tfm export runs/bert --format onnx --out bert-onnx"),
 }
 
 
 def parse(argv: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
-    parser = Parser(prog="tfm", description="The Transformer and BERT in JAX and Flax.")
+    parser = Parser(prog="tfm", description="The Transformer and BERT in JAX and Flax.", example=COMMANDS["train"][1])
     parser.add_argument("--version", action="version", version=f"tfm {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        subparser = subparsers.add_parser(name, help=summary, description=summary)
+    for name, (summary, example) in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary, example=example)
         if name == argv[0]:
             command = importlib.import_module("tfm.cli." + name.replace("-", "_"))
             command.add_arguments(subparser)

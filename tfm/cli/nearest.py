@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tfm.cli.arguments import add_model, load_model
 from tfm.cli.lines import add_input, answer_lines
 from tfm.inference.lines import Lines
-from tfm.runtime.console import json_line, printable, warn
+from tfm.runtime.console import json_line, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,14 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(a: argparse.Namespace) -> int:
     vectors = load_model(a, "nearest")
 
-    def answer(lines: Lines[str], _: int) -> Iterator[str]:
+    def answer(lines: Lines[str]) -> Iterator[str]:
         for index, line in enumerate(lines):
             terms = list(zip(["+", *line.split()], line.split(), strict=False))
             added = [word for sign, word in terms if sign != "-" and word not in ("+", "-")]
             taken = [word for sign, word in terms if sign == "-"]
             if unknown := [word for word in added + taken if word not in vectors]:
                 hint = "; put spaces around the signs of a sum" if any(sign in unknown[0] for sign in "+-") else ""
-                warn(f"{lines.place(index)} has no answer, since there is no vector for {unknown[0][:60]!r}{hint}")
+                lines.note(index, f"has no answer, since there is no vector for {unknown[0][:60]!r}{hint}")
             answerable = sorted(added) != sorted(taken) and not unknown
             found = vectors.nearest(added, taken, top_k=a.top_k) if answerable else []
             yield json_line(found) if a.json else printable(" ".join(entry["word"] for entry in found))

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(a: argparse.Namespace) -> int:
     predictor = load_model(a, "predict")
 
-    def answer(lines: Lines[str], _: int) -> Iterator[str]:
+    def answer(lines: Lines[str]) -> Iterator[str]:
         return map(json_line, predictor.predict(lines, batch_size=a.batch_size, **head_options(a)))
 
     return answer_lines(a, answer, as_json=True)

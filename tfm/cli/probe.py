@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 
 from tfm.api import probe
-from tfm.cli.arguments import add_labelled, given, require_plot_file
+from tfm.cli.arguments import add_format, add_labelled, given, require_plot_file
 from tfm.data.readers.files import Format
 from tfm.runtime.console import json_line, say
 from tfm.runtime.paths import replacing
@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--examples", type=int, default=2000, metavar="N", help="The most to use of each file. [2000]")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="Of that sample. [0]")
     parser.add_argument("--out", type=Path, metavar="F.png", help="Gets a plot: .png, .svg or .pdf.")
+    add_format(parser)
 
 
 def run(a: argparse.Namespace) -> None:

@@ -24,7 +24,7 @@ def run(a: argparse.Namespace) -> int:
     if options and not isinstance(model, Translator):
         raise UserError(f"--prefix does not apply to the kind of model in {a.model}")
 
-    def answer(lines: Lines[str], _: int) -> Iterator[str]:
+    def answer(lines: Lines[str]) -> Iterator[str]:
         return map(json_line, model.score(lines, batch_size=a.batch_size, **options))
 
     return answer_lines(a, answer, as_json=True)

@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
     search = dataclasses.asdict(SearchConfig(**given(arguments, SearchConfig)))
     translator = load_model(arguments, "translate")
 
-    def answer(lines: Lines[str], _: int) -> Iterator[str]:
+    def answer(lines: Lines[str]) -> Iterator[str]:
         searched = translator.search(lines, prefix=arguments.prefix, segment=arguments.segment, **search)
         for line, translations in zip(lines, searched, strict=True):
             if arguments.json:

@@ -1,1 +1,1 @@
-"""What `tfm.load` returns: text in, results out. `model.py` is their base, and `batching.py` feeds them."""
+"""Running a loaded model: its inputs, its network, its batches and its answers. It knows no task and no loss."""

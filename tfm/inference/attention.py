@@ -7,9 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from tfm.data.datasets.buckets import length_buckets
-from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.errors import UserError
-from tfm.models.seq2seq import Seq2Seq
 from tfm.runtime.devices import Params
 from tfm.tokens import Tokens
 from tfm.viz.attention import Attention, require_showable
@@ -33,30 +31,6 @@ def stack_attention(
     return Attention(
         {kind: stack_weights(sown, "self_attention", config.layers, size, size)}, {kind: pieces}, {kind: pieces}
     )
-
-
-def translation_attention(
-    module: Seq2Seq, params: Params, tokenizer: TranslatorTokenizer, source: list[int], target: list[int]
-) -> Attention:
-    """Of the decoder as it writes the ids of `target`, each after reading those before it.
-
-    A query of cross attention is named for the token that it writes, which is what it searches the source for.
-    """
-    config, read = module.config, [tokenizer.start_id, *target[:-1]]
-    depth = config.decoder_depth
-    kinds = {
-        "encoder": ("encoder", "self_attention", config.layers, source, source),
-        "decoder": ("decoder", "self_attention", depth, read, read),
-        "cross": ("decoder", "cross_attention", depth, target, source),
-    }
-    require_showable([(layers, config.heads, len(q), len(k)) for *_, layers, q, k in kinds.values()])
-    inputs = padded(source, config.max_length), padded(read, config.max_length)
-    _, sown = module.apply(params, *inputs, mutable="intermediates")
-    weights, queries, keys = {}, {}, {}
-    for kind, (stack, sublayer, layers, q, k) in kinds.items():
-        weights[kind] = stack_weights(sown["intermediates"][stack], sublayer, layers, len(q), len(k))
-        queries[kind], keys[kind] = tokenizer.pieces(q), tokenizer.pieces(k)
-    return Attention(weights, queries, keys)
 
 
 def stack_weights(

@@ -1,8 +1,9 @@
 """What a loaded model is given to read."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
+from tfm.data.readers.examples import Example
 from tfm.data.readers.records import is_in_memory
 from tfm.data.readers.text import require_short
 from tfm.errors import UserError
@@ -11,25 +12,58 @@ from tfm.runtime.console import counted, quoted, warn
 T = TypeVar("T")
 
 
-class Lines(list[T]):
-    """Inputs that know their places, such as "news.txt, line 7", so that a message can point at one."""
+class Notice(NamedTuple):
+    """Something to know about some inputs, which were answered all the same."""
 
-    def __init__(self, lines: Iterable[T], places: Sequence[str] | None = None) -> None:
+    numbers: list[int]  # of those inputs, from 0
+    message: str
+
+
+def show(notice: Notice) -> None:
+    warn(notice.message)
+
+
+class Lines(list[T]):
+    """Inputs that know their places, such as "news.txt, line 7", so that a message can point at one.
+
+    `first` is the number of inputs before them, and `notify` gets their notices.
+    """
+
+    def __init__(
+        self,
+        lines: Iterable[T],
+        places: Sequence[str] | None = None,
+        first: int = 0,
+        notify: Callable[[Notice], None] = show,
+        unit: str = "line",
+    ) -> None:
         super().__init__(lines)
-        self._places = places
+        self.first, self._places, self._notify, self._unit = first, places, notify, unit
 
     def place(self, index: int) -> str:
-        return f"line {index + 1}" if self._places is None else self._places[index]
+        return f"line {self.first + index + 1}" if self._places is None else self._places[index]
 
     def replaced(self, lines: Iterable[Any]) -> "Lines[Any]":
         """Other lines in the same places."""
-        return Lines(lines, self._places)
+        return Lines(lines, self._places, self.first, self._notify, self._unit)
+
+    def part(self, start: int, stop: int, notify: Callable[[Notice], None]) -> "Lines[T]":
+        return Lines(self[start:stop], self._places and self._places[start:stop], self.first + start, notify)
+
+    def note(self, index: int, fault: str) -> None:
+        self._notify(Notice([self.first + index], f"{self.place(index)} {fault}"))
 
     def warn(self, affected: Iterable[object], fault: str) -> None:
         """Once for all the lines that are `affected`, which has a truth value for each. `fault` starts with a verb."""
         if indices := [index for index, is_affected in enumerate(affected) if is_affected]:
-            first, count = indices[0], counted(len(indices), "line")
-            warn(f"{self.place(first)} {fault} ({count} in all): {quoted(self[first])}")
+            line, count = self[indices[0]], counted(len(indices), self._unit)
+            example = quoted(" ".join(line) if isinstance(line, list | tuple) else line)
+            message = f"{self.place(indices[0])} {fault} ({count} in all): {example}"
+            self._notify(Notice([self.first + index for index in indices], message))
+
+
+def lines_of(examples: Sequence[Example]) -> Lines[tuple[str, ...]]:
+    return Lines((example.texts for example in examples), [example.where() for example in examples], unit="example")
 
 
 def as_lines(lines: Iterable[T]) -> Lines[T]:

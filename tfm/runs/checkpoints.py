@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import re
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -12,17 +11,17 @@ import jax
 
 from tfm.config import refuse_later_fields
 from tfm.errors import UserError, first_line
+from tfm.runs import orbax_layout
+from tfm.runs.checksums import Damaged
+from tfm.runs.orbax_layout import Region
 from tfm.runtime import cluster
 from tfm.runtime.console import warn
 from tfm.runtime.paths import Path, copy_files, is_remote
-from tfm.runs import orbax_layout
-from tfm.runs.checksums import Damaged
 from tfm.training.progress import Progress
-from tfm.training.config import TrainingConfig
-from tfm.runs.orbax_layout import Region
-from tfm.training.records import Record, total_loss
 
 DAMAGED, DIVERGED = ".damaged", ".diverged"
+
+
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder if is_remote(folder) else folder.resolve()

@@ -3,14 +3,15 @@
 import dataclasses
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from tfm.runs.folder import Run
+from tfm.runs.spec import ModelSpec, RunSpec
+from tfm.runs.spec_file import INPUT_NAMES
 from tfm.runtime.paths import PathLike
-from tfm.training.config import TrainingConfig
-from tfm.training.records import METRICS, read_metrics
-from tfm.training.reporting import format_score
-from tfm.runs.folder import Run, Settings
+from tfm.training.progress import Progress
+from tfm.training.records import METRICS, format_score, read_metrics
 
 Table = dict[str, list[str]]
 NOTHING = "-"
@@ -24,16 +25,14 @@ def short_names(folders: Sequence[PathLike]) -> list[str]:
     return ["/".join(path[shared:]) for path in paths]
 
 
-def differing_settings(runs: Sequence[Run], defaults: Callable[[Settings], dict[str, Any]]) -> Table:
-    """`defaults` gives those of the model and the options that a run of these settings has."""
-    stored = [run.settings() for run in runs]
-    table = _table([_named_settings(settings, defaults(settings)) for settings in stored])
+def differing_settings(runs: Sequence[Run], specs: Sequence[ModelSpec]) -> Table:
+    table = _table(list(map(_settings, runs, specs)))
     return {name: cells for name, cells in table.items() if len(set(cells)) > 1}
 
 
-def best_scores(runs: Sequence[Run]) -> Table:
+def best_scores(runs: Sequence[Run], specs: Sequence[ModelSpec]) -> Table:
     """Those of each run's best checkpoint; or its last training loss, if it has not validated."""
-    return _table(list(map(_scores, runs)))
+    return _table(list(map(_scores, runs, specs)))
 
 
 def _table(columns: list[dict[str, str]]) -> Table:
@@ -41,22 +40,26 @@ def _table(columns: list[dict[str, str]]) -> Table:
     return {name: [column.get(name, NOTHING) for column in columns] for name in names}
 
 
-def _named_settings(settings: Settings, defaults: dict[str, Any]) -> dict[str, str]:
-    named: dict[str, Any] = {name: settings.get(name) for name in ("task", "preset", "weights")}
-    # An older run lacks the newer fields, and had their defaults.
-    named |= defaults
-    if "training" in settings:
-        named |= dataclasses.asdict(TrainingConfig.from_stored({"steps": 1})) | settings["training"]
-    named |= settings["options"] | settings["model"] | settings["parts"]
-    named |= {name: value for name, value in settings.get("hooks", {}).items() if name != "update"}
-    origin = settings.get("origin", {})
-    named |= {name: value for name, value in origin.get("data", {}).items() if value != "auto"}
-    if start := origin.get("start"):
-        named |= {"init": start["model"], "revision": start["revision"]}
-    named |= {f"{name} version": version for name, version in origin.get("versions", {}).items()}
-    digests = settings["inputs"] | settings.get("digests", {}) | {"optimizer": settings.get("hooks", {}).get("update")}
-    named |= {f"{name.lstrip('-')} digest": digest and digest[:DIGEST_SHOWN] for name, digest in digests.items()}
-    return {name: _shown(value) for name, value in named.items()}
+def _settings(run: Run, spec: ModelSpec) -> dict[str, str]:
+    named: dict[str, Any] = {"task": spec.task, "preset": spec.preset, **spec.parts}
+    named |= dataclasses.asdict(spec.options) | dataclasses.asdict(spec.model)
+    digests: dict[Any, str | None] = {"tokenizer": spec.tokenizer}
+    if isinstance(spec, RunSpec):
+        named |= {"weights": spec.weights, **dataclasses.asdict(spec.training), **spec.hooks, **_origin(spec)}
+        digests.update(zip(INPUT_NAMES, spec.inputs, strict=True))
+        digests.update(spec.digests)
+        digests["optimizer"] = run.history().update
+    shortened = {f"{name.lstrip('-')} digest": digest and digest[:DIGEST_SHOWN] for name, digest in digests.items()}
+    return {name: _shown(value) for name, value in (named | shortened).items()}
+
+
+def _origin(spec: RunSpec) -> dict[str, Any]:
+    if not spec.origin:
+        return {}
+    named = {name: value for name, value in spec.origin.data.items() if value != "auto"}
+    if start := spec.origin.start:
+        named |= {"init": start.model, "revision": start.revision}
+    return named | {f"{name} version": version for name, version in spec.origin.versions.items()}
 
 
 def _shown(value: Any) -> str:
@@ -67,8 +70,9 @@ def _shown(value: Any) -> str:
     return NOTHING if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
-def _scores(run: Run) -> dict[str, str]:
-    progress, records = run.progress(), read_metrics(run.folder / METRICS)
+def _scores(run: Run, spec: ModelSpec) -> dict[str, str]:
+    progress = run.progress(spec) if isinstance(spec, RunSpec) else Progress()
+    records = read_metrics(run.folder / METRICS)
     scores = {"steps done": str(progress.step), "best step": _shown(progress.best_step)}
     for record in records:
         if record["step"] == progress.best_step:

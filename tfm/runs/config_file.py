@@ -2,16 +2,19 @@
 
 import tomllib
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from tfm.config import as_boolean, flag, refuse_unknown_names
 from tfm.data.readers.text import read_lines
 from tfm.errors import UserError
-from tfm.runtime.console import warn
-from tfm.runtime.paths import PathLike, as_path
-from tfm.runs.request import Repeated
+from tfm.runs.command import Repeated
 from tfm.runs.folder import Run
-from tfm.runs.stored_fields import SECTIONS, TRAINING_FILES
+from tfm.runs.origin import TRAINING_FILES
+from tfm.runs.spec import RunSpec
+from tfm.runs.spec_file import SchemaOf
+from tfm.runtime.console import warn
+from tfm.runtime.paths import Path, PathLike, as_path
 
 # Each row has several ways to say one thing. A flag of one way replaces the file's flags of the others.
 RIVALS = (
@@ -25,15 +28,19 @@ SWITCHES = ("prepare_only", "dry_run", "classic")
 TEXT_FLAGS = ("out", "cache", "preset", "init", "model", "tokenizer", "tfds", "on")
 
 
-def with_config(path: PathLike, task: str, given: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
-    """The flags that were `given`, over the file's. For a run's file, `config` among them is the `Repeated` run."""
+def with_config(
+    path: PathLike, task: str, given: Mapping[str, Any], known: Collection[str], schema_of: SchemaOf
+) -> tuple[dict[str, Any], Repeated | None]:
+    """The flags that were `given`, over the file's; and the run that it is of, if it is a run's."""
     replaced = {*given} | {name for ways in RIVALS for name in _rivals(ways, given)}
     if "init" in given:  # it brings its own
         replaced.add("tokenizer")
     file = as_path(path) / "config.json" if as_path(path).is_dir() else as_path(path)
-    is_run = file.suffix.lower() == ".json"
-    flags = _of_run(file, task, replaced, known) if is_run else _of_toml(file, known)
-    return {name: value for name, value in flags.items() if name not in replaced} | dict(given)
+    if file.suffix.lower() == ".json":
+        flags, repeated = _of_run(file, task, replaced, "model" if "model" in known else "init", schema_of)
+    else:
+        flags, repeated = _of_toml(file, known), None
+    return {name: value for name, value in flags.items() if name not in replaced} | dict(given), repeated
 
 
 def _rivals(ways: tuple[tuple[str, ...], ...], given: Collection[str]) -> list[str]:
@@ -63,39 +70,39 @@ def _of_toml(path: PathLike, known: Collection[str]) -> dict[str, Any]:
     return flags
 
 
-def _of_run(path: PathLike, task: str, replaced: set[str], known: Collection[str]) -> dict[str, Any]:
-    """The flags that name its inputs. The rest of its settings take the place of a preset."""
-    run = Run(as_path(path).parent, as_path(path).name)
-    if not run.exists() or run.settings().get("saved"):
+def _of_run(
+    path: Path, task: str, replaced: set[str], start_flag: str, schema_of: SchemaOf
+) -> tuple[dict[str, Any], Repeated]:
+    """The flags that name its inputs. The rest of its spec takes the place of a preset."""
+    run = Run(path.parent, path.name)
+    if not run.exists() or run.is_saved_model():
         raise UserError(f"{path} is not the config.json of a training run; give that, or a TOML file of flags")
-    settings = run.require_task(task)
-    refuse_unknown_names(settings, SECTIONS, f"{path} has an unknown key:")
-    if settings["training"]["minutes"] and "minutes" not in replaced:
+    spec, history = run.run_spec(task, schema_of), run.history()
+    if spec.training.minutes and "minutes" not in replaced:
         warn(f"{path} has a budget of --minutes, so this run will take another number of steps")
-    if steps := settings.get("changed_at"):
+    if steps := history.changed_at:
         warn(f"the run of {path} changed its schedule or precision at step {steps[0]}, and this one will not")
+    _require_paths(path, spec, replaced, start_flag)
 
-    origin = settings.get("origin")
-    start_flag = "model" if "model" in known else "init"
-    needed = origin["in_memory"] if origin else []
-    if not origin and replaced.isdisjoint(TRAINING_FILES):  # as in a run of format 1
-        needed = ["data"]
-    if settings["inputs"]["--init"] and not (origin and origin["start"]):
-        needed = [*needed, start_flag]
-    if lacking := [name for name in needed if name not in replaced]:
-        raise UserError(f"{path} has no path for its {lacking[0]}; give that again beside --config")
-    flags = {"weights": settings["weights"]} if settings.get("weights") and not replaced & {*TRAINING_FILES} else {}
-    if origin:
-        refuse_unknown_names(origin["data"], known, f"{path} has an unknown key:")
-        flags |= origin["data"]
+    flags: dict[str, Any] = {"weights": spec.weights} if spec.weights and replaced.isdisjoint(TRAINING_FILES) else {}
+    if origin := spec.origin:
+        flags |= origin.data
         if "tokenizer" in flags:
             (flags["tokenizer"],) = flags["tokenizer"]
-        start = None if start_flag in replaced else origin["start"]
+        start = None if start_flag in replaced else origin.start
         if start:
-            flags[start_flag] = start["model"]
-        if start and start["checkpoint"] is not None:
-            flags["checkpoint"] = start["checkpoint"]
-        files = {name: found for name, found in origin["files"].items() if name not in replaced}
-        start = None if "checkpoint" in replaced else start
-        settings = settings | {"origin": origin | {"files": files, "start": start}}
-    return flags | {"config": Repeated(path, settings)}
+            flags |= {start_flag: start.model, "checkpoint": start.checkpoint}
+        files = {name: found for name, found in origin.files.items() if name not in replaced}
+        spec = replace(spec, origin=origin._replace(files=files, start=None if "checkpoint" in replaced else start))
+    return flags, Repeated(path, spec, history.update)
+
+
+def _require_paths(path: Path, spec: RunSpec, replaced: set[str], start_flag: str) -> None:
+    origin = spec.origin
+    needed = list(origin.in_memory) if origin else []
+    if not origin and replaced.isdisjoint(TRAINING_FILES):
+        needed.append("data")
+    if spec.inputs.start and not (origin and origin.start):
+        needed.append(start_flag)
+    if lacking := [name for name in needed if name not in replaced]:
+        raise UserError(f"{path} has no path for its {lacking[0]}; give that again beside --config")

@@ -1,73 +1,101 @@
-"""Runs a training command from start to end, alone or as one of several processes."""
+"""Takes a run's folder and its hosts, and trains a job there."""
 
 import contextlib
 import json
 import tempfile
-from collections.abc import Callable
-from typing import Any
-
-import jax
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 from tfm.data.hashing import short_digest
 from tfm.errors import UserError
-from tfm.runtime import cluster, console
-from tfm.runtime.absent import absent_target
+from tfm.runs import locks
+from tfm.runs.command import Command
+from tfm.runs.folder import Run
+from tfm.runs.jobs import Job
+from tfm.runs.resuming import Resumption, require_optimizer, resume
+from tfm.runs.spec import History, RunSpec
+from tfm.runs.spec_file import to_json
+from tfm.runs.store import RunStore
+from tfm.runtime import cluster
+from tfm.runtime.console import muted, say, warn
 from tfm.runtime.process import keep_compiled_programs, keep_freed_memory
 from tfm.runtime.target import Target
-from tfm.runs.jobs import Job
-from tfm.runs.request import Request
-from tfm.runs import locks
-from tfm.training.hooks import split_hooks
-from tfm.runs.folder import Run, as_checkpoint
+from tfm.training.loop import Trainer
+from tfm.training.planning import fitting_plan
+from tfm.training.progress import Progress
 from tfm.training.signals import unwinding_on_sigterm
+from tfm.training.sparse import stepper_for
 
 
-def launch(prepare: Callable[[Request], Job], request: Request, started: float, prepare_only: bool = False) -> Run:
-    """`started` is the `time.monotonic()` from which --minutes counts."""
-    request = _split_options(request)
+class Site(NamedTuple):
+    """Where a command runs."""
+
+    run: Run
+    lock: locks.Lock
+    target: Target
+    started: float  # the `time.monotonic()` from which --minutes counts
+
+
+@contextlib.contextmanager
+def launched(command: Command, started: float | None = None) -> Iterator[Site]:
+    """Joins the other processes, and holds the lock of the folder. Only the first process speaks."""
+    started = started or time.monotonic()
     keep_freed_memory()
     keep_compiled_programs()
-    cluster.join(cluster.ClusterConfig().updated(request.options))
-    run = Run(tempfile.mkdtemp(prefix="tfm-") if request.out is None else request.out)
-    options = {name: value for name, value in request.options.items() if name not in cluster.ClusterConfig.names()}
-    request = request._replace(out=run.folder, options=options, target=Target.everywhere(cluster.count_hosts()))
-
-    with unwinding_on_sigterm(), console.muted(not cluster.is_leader()), contextlib.ExitStack() as held:
-
-        def claim() -> locks.Lock:
-            if not cluster.is_leader():
-                return locks.Lock()
-            run.require_usable(request.cache)
-            return held.enter_context(locks.exclusive(run.folder))
-
-        request = request._replace(lock=cluster.together(claim))
+    cluster.join(command.hosts)
+    target = Target.everywhere(cluster.count_hosts())
+    run = Run(tempfile.mkdtemp(prefix="tfm-") if command.out is None else command.out)
+    with unwinding_on_sigterm(), muted(not cluster.is_leader()), contextlib.ExitStack() as held:
+        lock = locks.Lock()
+        with cluster.in_step():
+            if cluster.is_leader():
+                run.require_usable(command.cache)
+                lock = held.enter_context(locks.exclusive(run.folder))
         locks.require_shared(run.folder)
         run.checkpoints.set_aside_damaged()
-        job = locks.leader_first(run.folder, lambda: prepare(request))
-        settings = json.dumps(job.settings | {"origin": None})  # each host may have the files in its own place
-        if len(set(cluster.gather(short_digest(settings)))) > 1:
-            raise UserError("the processes were given different flags or data; start all with the same command")
-        if prepare_only:
-            console.say(f"the data is ready in {request.cache or run.cache}")
-        else:
-            job.fit(started)
-    return Run(run.folder)
+        yield Site(run, lock, target, started)
 
 
-def dry_run(prepare: Callable[[Request], Job], request: Request, on: str | None) -> dict[str, Any]:
-    """Prepares the data and compiles the step, for the GPUs that `on` names or else for this host's devices."""
-    if on is not None:
-        jax.config.update("jax_platforms", "cpu")
-        request = request._replace(target=absent_target(on))
-    else:
-        keep_compiled_programs()
-    request.run.require_usable(request.cache)
-    return prepare(_split_options(request)).dry_run()
+def require_agreement(spec: RunSpec) -> None:
+    """Of all processes. Each host may have the files in its own place, so their origins may differ."""
+    written = json.dumps(to_json(replace(spec, origin=None), History()))
+    if len(set(cluster.gather(short_digest(written)))) > 1:
+        raise UserError("the processes were given different flags or data; start all with the same command")
 
 
-def _split_options(request: Request) -> Request:
-    """Takes out of its options those that are no field of a config."""
-    hooks, options = split_hooks(request.options)
-    repeated, checkpoint = options.pop("config", None), options.pop("checkpoint", None)
-    checkpoint = None if checkpoint is None else as_checkpoint(checkpoint)
-    return request._replace(options=options, hooks=hooks, repeated=repeated, checkpoint=checkpoint)
+def train(job: Job, command: Command, resumed: RunSpec | None, site: Site) -> None:
+    """From the first step, or from where the `resumed` run has come to."""
+    spec, run = job.spec, site.run
+    update = _digest_optimizer(job, command, site.target)
+    with cluster.in_step():
+        site.lock.require()
+    resumption: Resumption | None = Resumption(Progress())
+    if resumed:
+        require_optimizer(run.folder, resumed, spec, run.history().update, update)
+        resumption = resume(run, resumed, spec, command, job.steps_per_epoch, site.started)
+    if not resumption:
+        return
+
+    say("compiling the step")
+    first, make_state = job.first_plan(site.target, command.hooks.optimizer), None
+    if first.state_fits and not resumption.progress.step:
+        with first.stepper.compiling():
+            make_state = first.stepper.state_maker(job.params)
+    plan = fitting_plan(first, spec.training)
+    plan.require_fit()
+
+    store = RunStore(run, site.lock, spec, History(update, resumption.changed_at))
+    store.begin(None if resumed else job.save_files)
+    trainer = Trainer(plan.stepper, store, resumption.progress, site.started, job.mixture, command.hooks)
+    trainer.fit(make_state, *job.notes, *resumption.notes, plan.describe(spec.training))
+
+
+def _digest_optimizer(job: Job, command: Command, target: Target) -> str | None:
+    if not command.hooks.optimizer:
+        return None
+    update = stepper_for(job.task, job.spec.training, target, command.hooks.optimizer).digest_optimizer()
+    if command.repeats and command.repeats.update not in (None, update):
+        warn(f"this optimizer's update differs from that in the run of {command.repeats.path}")
+    return update

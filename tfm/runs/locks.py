@@ -5,8 +5,7 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
 
 import filelock
 import jax
@@ -15,7 +14,6 @@ from tfm.errors import UserError
 from tfm.runtime import cluster
 from tfm.runtime.paths import Path, files_in, is_remote, write_whole
 
-T = TypeVar("T")
 LOCK, NOTE = ".lock", ".hosts"
 # In a bucket, a run shows that it lives by rewriting its lock this often, and is taken for dead after three misses.
 HEARTBEAT_SECONDS = 5.0
@@ -126,31 +124,29 @@ def require_shared(folder: Path) -> None:
             cluster.gather("")
 
 
-def leader_first(folder: Path, action: Callable[[], T]) -> T:
-    """Runs `action` on the first process, and then on the others, which find its results in the cache.
+@contextlib.contextmanager
+def leader_first(folder: Path) -> Iterator[None]:
+    """The first process runs the block, and then the others do, which find its results in the cache.
 
     They wait on a note in the folder, since a collective operation would time out.
     """
     if jax.process_count() == 1:
-        return action()
-    leads = cluster.is_leader()
+        yield
+        return
     with _visible_note(folder) as (note, name):
-        if not leads:
-            while _read(note) == name:
-                time.sleep(1)
-
-        def lead() -> T:
-            try:
-                return action()
-            finally:
-                note.unlink()
-
-        if leads:
-            result = cluster.together(lead)
-            cluster.together(lambda: None)
-            return result
-        cluster.together(lambda: None)
-        return cluster.together(action)
+        if cluster.is_leader():
+            with cluster.in_step():
+                try:
+                    yield
+                finally:
+                    note.unlink()
+            cluster.together(lambda: None)  # while the others run it
+            return
+        while _read(note) == name:
+            time.sleep(1)
+        cluster.together(lambda: None)  # which raises the first one's mistake
+        with cluster.in_step():
+            yield
 
 
 @contextlib.contextmanager

@@ -6,7 +6,6 @@ reads both, since importing Orbax takes longer than translating.
 """
 
 import contextlib
-import dataclasses
 import functools
 import importlib
 import json
@@ -24,9 +23,9 @@ import tensorstore
 
 from tfm.data.readers.text import read_json
 from tfm.errors import UserError, first_line
-from tfm.runtime.paths import Path, copy_files, is_remote, on_disk, scratch_folder
 from tfm.runs import checksums
 from tfm.runs.checksums import Damaged
+from tfm.runtime.paths import Path, copy_files, is_remote, on_disk, scratch_folder
 from tfm.training.sharding import Pieces
 
 # A bucket cannot rename a folder, so there a checkpoint is whole when it has this file.

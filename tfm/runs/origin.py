@@ -12,78 +12,72 @@ from tfm.config import flag
 from tfm.data.readers.documents import Texts, expand
 from tfm.data.readers.files import is_path
 from tfm.errors import UserError
+from tfm.runs.checksums import crc_of
+from tfm.runs.spec import Origin, Start
 from tfm.runtime.console import warn
 from tfm.runtime.paths import PathLike, as_path, is_remote
-from tfm.runs.request import Repeated, Request
-from tfm.runs.checksums import crc_of
-from tfm.runs.folder import Settings
-from tfm.runs.stored_fields import FILE_FLAGS
 
+TRAINING_FILES = ("source", "target", "pairs", "text", "train")
+FILE_FLAGS = (*TRAINING_FILES, "valid_source", "valid_target", "valid_pairs", "valid_text", "valid", "tokenizer")
+DATA_FLAGS = (
+    *FILE_FLAGS,
+    *("encoding", "separator", "quoting", "columns", "languages", "tfds", "documents"),
+    *("text_columns", "label_column", "header", "ignore_label"),
+)
 LIBRARIES = ("tfm", "jax", "jaxlib", "flax", "optax", "numpy", "grain", "sentencepiece", "tokenizers")
 _SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/(\w+)")  # a download from the Hub
 
 
-def origin_of(request: Request, earlier: Settings | None) -> dict[str, Any]:
-    """What a resumed run is not given again stays as it was."""
-    flags = {
-        name: value for name, value in {**request.data, "tokenizer": request.tokenizer}.items() if value is not None
-    }
-    paths = {name: _paths(flags.pop(name)) for name in FILE_FLAGS if name in flags}
-    origin: dict[str, Any] = {
-        "data": {name: _plain(value) for name, value in flags.items()} | {name: x for name, x in paths.items() if x},
-        "in_memory": [name for name, x in paths.items() if not x],
-        "files": {name: _checksums(x, name) for name, x in paths.items() if x},
-        "start": request.start and _start(request),
-        "fixed_vocabulary": "vocab_size" in request.options,
-        "versions": _versions(),
-    }
-    if earlier and (first := earlier.get("origin")):
-        origin["start"] = origin["start"] or first["start"]
-        origin["fixed_vocabulary"] = first["fixed_vocabulary"]
-        if origin["files"] and _contents(origin) == _contents(first):  # the flags that read them then still do
-            reading = {name: value for name, value in first["data"].items() if name not in FILE_FLAGS}
-            origin["data"] = reading | {
-                name: x for name, x in origin["data"].items() if name in (*paths, "ignore_label")
-            }
-        if "tokenizer" in first["data"] and request.tokenizer is None:
-            origin["data"]["tokenizer"] = first["data"]["tokenizer"]
-            origin["files"]["tokenizer"] = first["files"]["tokenizer"]
-    elif request.repeated and (first := request.repeated.settings.get("origin")):
-        origin["fixed_vocabulary"] |= first["fixed_vocabulary"]
-        _require_unchanged(request.repeated, origin)
-    return origin
+def origin_of(
+    flags: Mapping[str, Any],
+    start: PathLike | None,
+    checkpoint: str | int | None,
+    fixed_vocabulary: bool,
+    first: Origin | None,
+) -> Origin:
+    """From the data's `flags` and the folder of the model to `start` from. `first` is that of a run that resumes."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    found = {name: _paths(given.pop(name)) for name in FILE_FLAGS if name in given}
+    paths = {name: some for name, some in found.items() if some}
+    origin = Origin(
+        data={name: _plain(value) for name, value in given.items()} | paths,
+        in_memory=[name for name in found if name not in paths],
+        files={name: _checksums(some, name) for name, some in paths.items()},
+        start=None if start is None else _start(start, checkpoint),
+        fixed_vocabulary=fixed_vocabulary,
+        versions=_versions(),
+    )
+    return _resumed(first, origin) if first else origin
 
 
-def require_repeated(repeated: Repeated, settings: Settings) -> None:
-    """Refuses what the file says and the new run's `settings` would not follow."""
-    old, new = repeated.settings, settings
-    start = old.get("origin", {}).get("start")
-    if start and old["inputs"]["--init"] != new["inputs"]["--init"]:
-        raise UserError(
-            f"{start['model']} does not have the weights that the run of {repeated.path} started from; "
-            "give the model to start from yourself"
-        )
-    same_pieces = old["inputs"]["tokenizer"] == new["inputs"]["tokenizer"]
-    if same_pieces and not new["inputs"]["--init"] and old["model"]["vocab_size"] != new["model"]["vocab_size"]:
-        raise UserError(f"the model's vocab_size in {repeated.path} only records a result; give --vocab-size")
-
-
-def _require_unchanged(repeated: Repeated, origin: Mapping[str, Any]) -> None:
-    first = repeated.settings["origin"]
-    for name, old in first["files"].items():
-        new = origin["files"].get(name, {})
+def require_unchanged(path: PathLike, first: Origin | None, origin: Origin) -> None:
+    """Refuses files that differ from those of the run that `path` holds the spec of."""
+    if not first:
+        return
+    for name, old in first.files.items():
+        new = origin.files.get(name, {})
         for file in {**old, **new}:
             if old.get(file) != new.get(file):
                 fault = "is new" if file not in old else "is missing" if file not in new else "has changed"
-                raise UserError(
-                    f"{file} {fault} since the run of {repeated.path}; put that back, or give {flag(name)} yourself"
-                )
-    if others := [f"{name} {old}" for name, old in first["versions"].items() if origin["versions"].get(name) != old]:
-        warn(f"{repeated.path} ran with {', '.join(others)}, so this run may differ from it")
+                raise UserError(f"{file} {fault} since the run of {path}; put that back, or give {flag(name)} yourself")
+    if others := [f"{name} {old}" for name, old in first.versions.items() if origin.versions.get(name, old) != old]:
+        warn(f"{path} ran with {', '.join(others)}, so this run may differ from it")
 
 
-def _contents(origin: Mapping[str, Any]) -> dict[str, list[str]]:
-    return {name: list(found.values()) for name, found in origin["files"].items() if name != "tokenizer"}
+def _resumed(first: Origin, now: Origin) -> Origin:
+    """What a resumed run is not given again stays as it was."""
+    data, files = dict(now.data), dict(now.files)
+    if files and _contents(now) == _contents(first):  # the flags that read them then still do
+        reading = {name: value for name, value in first.data.items() if name not in FILE_FLAGS}
+        data = reading | {name: value for name, value in data.items() if name in (*FILE_FLAGS, "ignore_label")}
+    if "tokenizer" in first.data and "tokenizer" not in data:
+        data["tokenizer"], files["tokenizer"] = first.data["tokenizer"], first.files["tokenizer"]
+    start = now.start or first.start
+    return now._replace(data=data, files=files, start=start, fixed_vocabulary=first.fixed_vocabulary)
+
+
+def _contents(origin: Origin) -> dict[str, list[str]]:
+    return {name: list(found.values()) for name, found in origin.files.items() if name != "tokenizer"}
 
 
 def _paths(given: Any) -> list[str] | None:
@@ -116,11 +110,10 @@ def _checksums(paths: list[str], name: str) -> dict[str, str]:
     return found
 
 
-def _start(request: Request) -> dict[str, Any]:
-    folder = _absolute(request.start.folder)
-    snapshot = _SNAPSHOT.fullmatch(folder)
-    model, revision = (snapshot[1].replace("--", "/"), snapshot[2]) if snapshot else (folder, None)
-    return {"model": model, "revision": revision, "checkpoint": request.checkpoint}
+def _start(folder: PathLike, checkpoint: str | int | None) -> Start:
+    if snapshot := _SNAPSHOT.fullmatch(_absolute(folder)):
+        return Start(snapshot[1].replace("--", "/"), snapshot[2], checkpoint)
+    return Start(_absolute(folder), None, checkpoint)
 
 
 def _versions() -> dict[str, str]:

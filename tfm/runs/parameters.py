@@ -9,7 +9,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array
 
 from tfm.errors import UserError
-from tfm.runtime.console import listed, say
+from tfm.runtime.console import listed, say, warn
 from tfm.runtime.devices import Params, parameter_path
 
 
@@ -41,6 +41,12 @@ def _some(params: Params, paths: list[str]) -> dict[str, Array]:
 
 def describe_paths(paths: Iterable[str]) -> str:
     return listed(list(dict.fromkeys(re.sub(r"layer_\d+", "layer_*", path) for path in paths)), 40)
+
+
+def warn_if_untrained(fresh: Iterable[str], reason: str, pattern: str | None) -> None:
+    """`reason` is the flag that trains only the paths with that `pattern`."""
+    if untrained := [path for path in fresh if pattern and not re.search(pattern, path)]:
+        warn(f"{reason} leaves out {describe_paths(untrained)}, which will stay as they were drawn")
 
 
 def require_finite(params: Params, owner: object) -> None:

@@ -1,22 +1,48 @@
-"""What a command does with the run that its --out holds, when it differs in what a resume may change."""
+"""Whether a command starts a run, resumes one or repeats one. A resume is a comparison of two specs."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tfm.config import flag
 from tfm.errors import UserError
+from tfm.runs.command import Command, Repeated
+from tfm.runs.folder import Run
+from tfm.runs.own_parts import require_overrides
+from tfm.runs.spec import History, RunSpec
+from tfm.runs.spec_file import INPUT_NAMES, SchemaOf
 from tfm.runtime import cluster
 from tfm.runtime.console import say, warn
-from tfm.runs.setup import Setup
+from tfm.runtime.paths import PathLike
 from tfm.training.budget import Budget, total_steps
+from tfm.training.config import BUDGETS, TrainingConfig
+from tfm.training.hooks import Hooks
 from tfm.training.progress import Progress
-from tfm.training.config import BUDGETS, SHAPE_UPDATES, TrainingConfig
-from tfm.runs.own_parts import have_same_libraries
-from tfm.runs.folder import Settings
-from tfm.training.step import steps_per_epoch
-from tfm.training.task import Task
 
+# What a resumed run may change. With another budget or other updates, it can no longer be repeated.
+SHAPE_UPDATES = ("learning_rate", "schedule", "warmup_steps", "decay_fraction", "dtype")
+MAY_CHANGE = (
+    *BUDGETS,
+    *SHAPE_UPDATES,
+    *("accumulate", "fsdp", "pmap", "remat", "attention", "workers", "profile"),
+    *("log_every", "eval_every", "checkpoint_every", "keep", "patience"),
+)
 FIRST_PARAMETERS = "first parameters"
 TRACED = ("loss", "attend", "block")  # known by digests of their programs, which other libraries may trace otherwise
+
+
+class Precedents(NamedTuple):
+    """The runs that a command follows. A new run has none."""
+
+    resumed: RunSpec | None  # the one in --out
+    repeated: Repeated | None  # the one that --config names
+    basis: RunSpec | None  # that of the two whose configs take the place of the preset
+
+
+class Resumption(NamedTuple):
+    progress: Progress  # that training goes on from
+    changed_at: Sequence[int] = ()
+    notes: Sequence[str] = ()  # for the first lines of the run
 
 
 class Changes(NamedTuple):
@@ -28,60 +54,126 @@ class Changes(NamedTuple):
     own: list[str]  # the names of a program's own arguments, such as its loss
 
 
-def resume(setup: Setup, task: Task, settings: Settings, started: float) -> Progress | None:
-    """Where training goes on from, or None if the run is finished. `settings` gets the steps of its changes."""
-    run, earlier, training = setup.run, setup.earlier, setup.training
-    progress = run.progress()
-    if not earlier:
-        return progress
-    changes = _changes(setup, task, settings, progress)
-    if earlier.get("diverged") and (changes.updates or changes.own):
-        progress = _gone_back(setup, progress)
-    if not progress.step:
-        return progress
+def find_precedents(command: Command, run: Run, schema_of: SchemaOf) -> Precedents:
+    """Decides what the command is. It resumes if --out has a checkpoint, and repeats if --config names a run.
 
-    out_of_patience = progress.is_out_of(training.patience)
-    budget = Budget(training, steps_per_epoch(task.train, training.batch_tokens), progress, started)
-    if out_of_patience or progress.step >= budget.total:
-        _say_finished(setup, settings, changes, progress.step, "--patience" if out_of_patience else "budget")
-        return None
+    It may do both, and a repeated run's settings then win. With another --preset, the recipe is made afresh.
+    """
+    resumed = run.run_spec(command.task, schema_of) if run.checkpoints.steps() else None
+    repeated = command.repeats
+    if resumed:
+        require_overrides(run.folder, resumed.parts, command.overrides)
+    if repeated:
+        _require_own_functions(repeated.path, repeated.spec, command)
+    if resumed:
+        _require_own_functions(run.folder, resumed, command)
+    basis = repeated.spec if repeated else resumed
+    return Precedents(resumed, repeated, basis if basis and command.preset in (None, basis.preset) else None)
 
-    if changes.own:
-        warn(
-            f"{run.folder} goes on from its checkpoint, though this call differs in its {' and its '.join(changes.own)}"
+
+def require_resumable(folder: PathLike, old: RunSpec, new: RunSpec) -> None:
+    """Refuses other inputs, and other flags than those that `MAY_CHANGE`."""
+    if old.inputs.start != new.inputs.start:  # all of that model's sizes would differ too
+        raise UserError(f"{folder} did not start from this model; give a new --out, or resume it as it began")
+    digests = [*zip(INPUT_NAMES, old.inputs, new.inputs, strict=True), ("tokenizer", old.tokenizer, new.tokenizer)]
+    inputs = [str(name) for name, was, now in digests if None not in (was, now) and was != now]
+    differences = [f"different {' and '.join(inputs)}"] if inputs else []
+    for was, now in (old.model, new.model), (old.training, new.training), (old.options, new.options):
+        differences += _differing(was, now, [name for name in now.names() if name not in MAY_CHANGE])
+    if old.asked_vocabulary != new.asked_vocabulary:
+        differences.append(f"--vocab-size {old.asked_vocabulary}, not {new.asked_vocabulary}")
+    if old.weights != new.weights:
+        before, after = (" ".join(f"{x:g}" for x in spec.weights or ()) for spec in (old, new))
+        differences.append(f"--weights {before}, not {after}" if before else "no --weights")
+    if differences:
+        raise UserError(
+            f"{folder} was trained with {'; '.join(dict.fromkeys(differences))}. "
+            "To resume, give the same data and leave out what differs; or give a new --out (with --init to start "
+            "from its weights)"
         )
-    if changes.updates:
-        setup.notes.append(f"up to step {progress.step} the run had {'; '.join(changes.updates)}")
+
+
+def require_repeated(repeated: Repeated, new: RunSpec) -> None:
+    """Refuses what the file says and the new run would not follow."""
+    old = repeated.spec
+    start = old.origin and old.origin.start
+    if start and old.inputs.start != new.inputs.start:
+        raise UserError(
+            f"{start.model} does not have the weights that the run of {repeated.path} started from; "
+            "give the model to start from yourself"
+        )
+    if old.tokenizer == new.tokenizer and not new.inputs.start and old.model.vocab_size != new.model.vocab_size:
+        raise UserError(f"the model's vocab_size in {repeated.path} only records a result; give --vocab-size")
+
+
+def require_optimizer(folder: PathLike, old: RunSpec, new: RunSpec, old_update: str | None, update: str | None) -> None:
+    """A user's own optimizer is known by a digest of its update, since a lambda's name says nothing."""
+    if old_update == update:
+        return
+    was, now = (
+        f"optimizer={spec.hooks['optimizer']}" if "optimizer" in spec.hooks else "a stock optimizer"
+        for spec in (old, new)
+    )
+    if was == now and not _have_same_libraries(old, new, "jax", "optax"):
+        warn(f"JAX or Optax has changed since {folder} was trained, so {now} is taken to be the same by its name")
+        return
+    raise UserError(
+        f"{folder} was trained with {was}, and this call has {'one that updates otherwise' if was == now else now}. "
+        "To resume, pass the same one from Python; or give a new --out"
+    )
+
+
+def resume(run: Run, old: RunSpec, new: RunSpec, command: Command, epoch: float, started: float) -> Resumption | None:
+    """Where the run goes on from under the `new` spec, or None if it is finished. An `epoch` has so many steps."""
+    history, progress = run.history(), run.progress(old)
+    changes = _changes(old, new, command.hooks, epoch, progress)
+    if history.diverged and (changes.updates or changes.own):
+        progress = _gone_back(run, old, progress, has_start=command.init is not None)
+    if not progress.step:
+        return Resumption(progress)
+
+    out_of_patience = progress.is_out_of(new.training.patience)
+    if out_of_patience or progress.step >= Budget(new.training, epoch, progress, started).total:
+        _say_finished(run.folder, old, new, changes, progress.step, "--patience" if out_of_patience else "budget")
+        return None
+    if changes.own:
+        own = " and its ".join(changes.own)
+        warn(f"{run.folder} goes on from its checkpoint, though this call differs in its {own}")
     if "schedule" in changes.own:
-        progress.shares = []
-    settings["changed_at"] = [step for step in earlier.get("changed_at", []) if step <= progress.step]
-    if changes.budget or changes.updates or changes.own:
-        settings["changed_at"].append(progress.step)
-    return progress
+        progress = dataclasses.replace(progress, shares=[])
+    notes = [f"up to step {progress.step} the run had {'; '.join(changes.updates)}"] if changes.updates else []
+    return Resumption(progress, _changed_at(history, changes, progress.step), notes)
 
 
-def _changes(setup: Setup, task: Task, settings: Settings, progress: Progress) -> Changes:
-    assert setup.earlier
-    assert setup.resumed
-    old, new = setup.resumed.training, setup.training
+def _require_own_functions(where: PathLike, spec: RunSpec, command: Command) -> None:
+    """A function that a run had is not replaced by a stock one unless a flag says so."""
+    given = {*command.overrides, *command.options, *(kind for kind, hook in command.hooks._asdict().items() if hook)}
+    for kind, name in {**spec.parts, **spec.hooks}.items():
+        if kind not in given:
+            raise UserError(f"{where} was trained with {kind}={name}; pass that from Python")
 
-    def differing(*names: str) -> list[str]:
-        values = [(flag(name), getattr(old, name), getattr(new, name)) for name in names]
-        return [f"{name} {'none' if was is None else was}, not {now}" for name, was, now in values if was != now]
 
-    epoch = steps_per_epoch(task.train, new.batch_tokens)
-    same_budget = (total_steps(old, epoch), old.minutes) == (total_steps(new, epoch), new.minutes)
-    less_patient = new.patience is not None and (old.patience is None or new.patience < old.patience)
-    choice = differing("eval_every", "patience") if less_patient else differing("eval_every")
-    digests = setup.earlier.get("digests", {})
-    own = [name for name, digest in settings.get("digests", {}).items() if digests.get(name, digest) != digest]
-    if _has_another_schedule(setup, settings, progress):
-        own.append("schedule")
+def _differing(old: object, new: object, names: Sequence[str]) -> list[str]:
+    values = [(flag(name), getattr(old, name, None), getattr(new, name)) for name in names]
+    return [f"{name} {'none' if was is None else was}, not {now}" for name, was, now in values if was != now]
+
+
+def _changes(old: RunSpec, new: RunSpec, hooks: Hooks, epoch: float, progress: Progress) -> Changes:
+    was, now = old.training, new.training
+    same_budget = (total_steps(was, epoch), was.minutes) == (total_steps(now, epoch), now.minutes)
+    less_patient = now.patience is not None and (was.patience is None or now.patience < was.patience)
+    choice = _differing(was, now, ["eval_every", "patience"] if less_patient else ["eval_every"])
+    own = [name for name, digest in new.digests.items() if old.digests.get(name, digest) != digest]
+    # A schedule is known by what it gave at steps that are done, or else by its name.
+    if hooks.schedule and progress.shares:
+        same_schedule = hooks.gives(progress.shares)
+    else:
+        same_schedule = old.hooks.get("schedule") == new.hooks.get("schedule")
     return Changes(
-        budget=[] if same_budget else [f"{_budget_flag(old)}, not {_budget_flag(new)}"],
-        updates=differing(*SHAPE_UPDATES),
-        choice=[] if task.valid is None else choice,
-        own=own,
+        budget=[] if same_budget else [f"{_budget_flag(was)}, not {_budget_flag(now)}"],
+        updates=_differing(was, now, SHAPE_UPDATES),
+        choice=choice if new.inputs.validation else [],
+        own=own if same_schedule else [*own, "schedule"],
     )
 
 
@@ -89,38 +181,35 @@ def _budget_flag(config: TrainingConfig) -> str:
     return next(f"{flag(name)} {getattr(config, name)}" for name in BUDGETS if getattr(config, name))
 
 
-def _has_another_schedule(setup: Setup, settings: Settings, progress: Progress) -> bool:
-    """A function is known by what it gave at steps that are done, or else by its name."""
-    hooks, earlier = setup.request.hooks, setup.earlier or {}
-    if hooks.schedule and progress.shares:
-        return not hooks.gives(progress.shares)
-    return earlier.get("hooks", {}).get("schedule") != settings["hooks"].get("schedule")
+def _changed_at(history: History, changes: Changes, step: int) -> list[int]:
+    earlier = [changed for changed in history.changed_at if changed <= step]
+    return [*earlier, step] if changes.budget or changes.updates or changes.own else earlier
 
 
-def _gone_back(setup: Setup, progress: Progress) -> Progress:
+def _gone_back(run: Run, spec: RunSpec, progress: Progress, has_start: bool) -> Progress:
     """The checkpoints before a divergence are often finite, and already ruined."""
-    run, earlier = setup.run, setup.earlier or {}
     step = cluster.gather(progress.sound_step)[0]
-    if not step and earlier["inputs"]["--init"] and not setup.start:
+    if not step and spec.inputs.start and not has_start:
         raise UserError(f"{run.folder} has diverged, and must go back to its first weights; give its --init again")
     say(f"{run.folder} has diverged, so it goes back to {f'step {step}' if step else 'its first weights'}")
     run.checkpoints.set_aside_after(step)
-    return run.progress()
+    return run.progress(spec)
 
 
-def _say_finished(setup: Setup, settings: Settings, changes: Changes, step: int, limit: str) -> None:
+def _say_finished(folder: PathLike, old: RunSpec, new: RunSpec, changes: Changes, step: int, limit: str) -> None:
     """Refuses a command that would have made another model."""
-    folder, own = setup.run.folder, changes.own
-    unsure = [] if have_same_libraries(setup.earlier or {}, settings, "jax", "flax", "tfm") else TRACED
-    differences = [*changes.budget, *changes.updates, *changes.choice]
-    differences += [
-        f"{'other' if name == FIRST_PARAMETERS else 'another'} {name}" for name in own if name not in unsure
-    ]
-    if differences:
+    unsure = () if _have_same_libraries(old, new, "jax", "flax", "tfm") else TRACED
+    own = [f"{'other' if name == FIRST_PARAMETERS else 'another'} {name}" for name in changes.own if name not in unsure]
+    if differences := [*changes.budget, *changes.updates, *changes.choice, *own]:
         raise UserError(
             f"{folder} is finished, at step {step}, and was trained with {'; '.join(differences)}. "
             f"Give a new --out; or a larger {limit}, to go on from its weights"
         )
-    if own:
-        warn(f"the libraries have changed since {folder} was trained, so its {own[0]} is taken to be the same")
+    if changes.own:
+        warn(f"the libraries have changed since {folder} was trained, so its {changes.own[0]} is taken to be the same")
     say(f"{folder} is already finished, at step {step}; a larger {limit} extends it")
+
+
+def _have_same_libraries(old: RunSpec, new: RunSpec, *names: str) -> bool:
+    was, now = (spec.origin.versions if spec.origin else {} for spec in (old, new))
+    return all(was.get(name) == now.get(name) for name in names)

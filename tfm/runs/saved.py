@@ -7,26 +7,25 @@ import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from tfm.data.tokenizers.protocol import Tokenizer
+from tfm.runs import checksums
+from tfm.runs.folder import Run
+from tfm.runs.spec import History, ModelSpec
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import Path, new_folder
-from tfm.runs import checksums
-from tfm.runs.folder import Run, Settings
 
 FOLDER, FILE = "weights", "params.safetensors"
 
 
-def write_saved(
-    out: Path, settings: Settings, tokenizer: Tokenizer, params: Params, extras: Iterable[Any] = ()
-) -> None:
+def write_saved(out: Path, spec: ModelSpec, params: Params, files: Iterable[Any]) -> None:
+    """Each of the `files`, such as the tokenizer, can `save` itself in a folder."""
     tensors = {path: np.array(x, order="C") for path, x in flatten_dict(params, sep="/").items()}
     with new_folder(out, last="config.json") as folder:
         (folder / FOLDER).mkdir()
         (folder / FOLDER / FILE).write_bytes(safetensors.numpy.save(tensors))
         checksums.write_manifest(folder / FOLDER)
-        for part in tokenizer, *extras:
+        for part in files:
             part.save(folder)
-        Run(folder).write_settings(settings | {"saved": True, "inputs": {"tokenizer": tokenizer.digest}})
+        Run(folder).write(spec, History())
 
 
 def read_saved(run: Run) -> Params:

@@ -1,12 +1,13 @@
 """Several processes, each with its own devices: joining them, and the few things that they must agree on."""
 
+import contextlib
 import glob
 import importlib.util
 import itertools
 import os
 import pickle
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -112,17 +113,22 @@ def count_hosts() -> int:
     return len(groups) if len(set(groups)) == 1 else 1
 
 
-def together(action: Callable[[], T]) -> T:
-    """Runs `action` on every process, and waits for all. A mistake that stops one stops all, with its message."""
+@contextlib.contextmanager
+def in_step() -> Iterator[None]:
+    """Every process waits for all at the end of the block. A mistake that stops one stops all, with its message."""
     try:
-        result = action()
+        yield
     except Exception as error:  # a user's callback may raise anything
         gather(str(error) or type(error).__name__)
         raise
     for number, fault in enumerate(gather("")):
         if fault:
             raise UserError(f"process {number} stopped: {fault}")
-    return result
+
+
+def together(action: Callable[[], T]) -> T:
+    with in_step():
+        return action()
 
 
 class Agreement:

@@ -9,14 +9,6 @@ from tfm.config import Config, flag, option
 from tfm.errors import UserError
 
 BUDGETS = ("steps", "epochs", "minutes")
-# What a resumed run may change. With another budget or other updates, it can no longer be repeated.
-SHAPE_UPDATES = ("learning_rate", "schedule", "warmup_steps", "decay_fraction", "dtype")
-MAY_CHANGE = (
-    *BUDGETS,
-    *SHAPE_UPDATES,
-    *("accumulate", "fsdp", "pmap", "remat", "attention", "workers", "profile"),
-    *("log_every", "eval_every", "checkpoint_every", "keep", "patience"),
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,3 +82,11 @@ class TrainingConfig(Config):
         budgets = {name: options[name] for name in BUDGETS if options.get(name) is not None}
         others = {name: value for name, value in options.items() if name not in BUDGETS}
         return super().updated(others | (dict.fromkeys(BUDGETS) | budgets if budgets else {}))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparseConfig(TrainingConfig):
+    """For tables of which a batch reads a few rows, as word vectors are."""
+
+    optimizer: Literal["adagrad", "sgd"] = option("adagrad", "Both keep one sum of squares for each row.")  # type: ignore[assignment]
+    dtype: Literal["float32"] = option("float32", "There are no large products to gain from less.")

@@ -3,8 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable
-from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn, Protocol
 
 import jax
 import numpy as np
@@ -12,12 +11,11 @@ import numpy as np
 from tfm.data.datasets.batches import training_batches
 from tfm.data.datasets.mixture import Mixture
 from tfm.errors import UserError
-from tfm.runs.folder import Run
-from tfm.runs.locks import Lock
 from tfm.runtime import cluster
 from tfm.runtime.console import counted, say
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import peak_flops, peak_memory
+from tfm.runtime.paths import Path
 from tfm.runtime.workers import usable_cores
 from tfm.training.budget import Budget
 from tfm.training.description import describe_run
@@ -34,8 +32,30 @@ from tfm.training.step import Results, Stepper, final_params, steps_per_epoch
 LARGE_BATCH = 16_384  # tokens
 
 
+class Store(Protocol):
+    """Where a run's checkpoints and reports go."""
+
+    def reports(self) -> contextlib.AbstractContextManager[Path]:
+        """A folder on this machine, for the first process alone."""
+
+    def restore(self, step: int, shapes: State, region: Any) -> State: ...
+
+    def save(self, state: State, progress: Progress) -> None:
+        """Starts to save, and returns."""
+
+    def has_failed(self) -> bool:
+        """Whether `finish_saving` would raise on this process."""
+
+    def wait(self) -> None:
+        """For this process's save alone."""
+
+    def finish_saving(self) -> None: ...
+
+    def note_divergence(self) -> None: ...
+
+
 class Trainer:
-    """Trains the stepper's task in the folder of `run`, from the checkpoint of `progress` if that is past step 0.
+    """Trains the stepper's task, from the checkpoint of `progress` if that is past step 0.
 
     `started` is the `time.monotonic()` from which --minutes counts. Every process runs this, and takes the same
     decisions at the same steps; the first alone reports.
@@ -44,14 +64,13 @@ class Trainer:
     def __init__(
         self,
         stepper: Stepper,
-        run: Run,
-        lock: Lock,
+        store: Store,
         progress: Progress,
         started: float,
         mixture: Mixture | None,
         hooks: Hooks,
     ) -> None:
-        self.stepper, self.run, self.lock, self.mixture, self.hooks = stepper, run, lock, mixture, hooks
+        self.stepper, self.store, self.mixture, self.hooks = stepper, store, mixture, hooks
         self.task, self.config = stepper.task, stepper.config
         self.progress = progress
         self.steps_per_epoch = steps_per_epoch(self.task.train, self.config.batch_tokens)
@@ -59,7 +78,6 @@ class Trainer:
         self.budget = Budget(self.config, self.steps_per_epoch, self.progress, started)
         self._saved_step = self.progress.step
         self._called_off = False  # by a callback
-        run.checkpoints.keep = self.config.keep
 
     @property
     def finished(self) -> bool:
@@ -80,22 +98,22 @@ class Trainer:
             state = make_state()
         else:
             layout = self.stepper.layout
-            restore = partial(self.run.checkpoints.restore, self.progress.step, layout.shapes, layout.region)
-            state = layout.place(cluster.together(restore))
+            state = layout.place(self.store.restore(self.progress.step, layout.shapes, layout.region))
             say(f"resumed from step {self.progress.step}")
-        reporter = (
-            Reporter(self.run.folder, self.progress.step, self.task.unit, self.lock)
-            if cluster.is_leader()
-            else Silent()
-        )
         with deferred_signals() as signals:
-            with reporter:
+            with contextlib.ExitStack() as held:
+                reporter: Reporter | Silent = Silent()
+                traces = None
+                if cluster.is_leader():
+                    folder = held.enter_context(self.store.reports())
+                    reporter = held.enter_context(Reporter(folder, self.progress.step, self.task.unit))
+                    traces = folder / "tensorboard" if self.config.profile else None
                 try:
-                    self._train(state, reporter, signals)
+                    self._train(state, reporter, traces, signals)
                 except BaseException:
-                    self.run.checkpoints.wait()
+                    self.store.wait()
                     raise
-                self._finish_saving()
+                self.store.finish_saving()
             cluster.gather("")  # a process that left early would take the first one down with it
             if not self.finished:
                 say(f"stopped and saved at step {self.progress.step}; the same command resumes")
@@ -112,9 +130,9 @@ class Trainer:
         best = ""
         if self.task.keeps_best and progress.best_score is not None:
             best = f"the best {self.config.best_name}, {progress.best_score:.2f}, was at step {progress.best_step}; "
-        say(f"finished at step {progress.step}; {best}saved in {self.run.folder}")
+        say(f"finished at step {progress.step}; {best}saved in {self.store}")
 
-    def _train(self, state: State, reporter: Reporter | Silent, signals: list[int]) -> None:
+    def _train(self, state: State, reporter: Reporter | Silent, traces: Path | None, signals: list[int]) -> None:
         config, progress, budget, stepper = self.config, self.progress, self.budget, self.stepper
         batches = training_batches(
             self.task.train,
@@ -127,7 +145,6 @@ class Trainer:
             workers=self._workers,
             mixture=self.mixture,
         )
-        traces = self.run.folder / "tensorboard" if config.profile and cluster.is_leader() else None
         agreement = cluster.Agreement(0, False, budget.total)
         interval = Interval()
         unread: list[tuple[int, Results]] = []
@@ -142,12 +159,10 @@ class Trainer:
                 budget.note_step(step)
                 # All processes stop at the same step, and the first one's clock decides the total.
                 own_total = budget.total if cluster.is_leader() else 0
-                stop, failed, total = agreement.exchange(
-                    max(signals, default=0), self.run.checkpoints.failed() or self.lock.lost, own_total
-                )
+                stop, failed, total = agreement.exchange(max(signals, default=0), self.store.has_failed(), own_total)
                 budget.total = max(total, step)
                 if failed:
-                    return  # `_finish_saving` raises the error
+                    return  # `finish_saving` raises the error
 
                 log = self.finished or step % config.log_every == 0
                 validate = self.finished or step % config.eval_every == 0
@@ -210,7 +225,7 @@ class Trainer:
         return record | {"epoch": self.progress.step / self.steps_per_epoch, "seconds": self.budget.seconds()}
 
     def _checkpoint(self, state: State, reporter: Reporter | Silent, validate: bool) -> None:
-        self._finish_saving()
+        self.store.finish_saving()
         layout, alone = self.stepper.layout, jax.process_count() == 1
         saved = layout.to_host(state) if alone else layout.own_pieces(state)
         if not all(cluster.gather(_is_finite(saved["params"]))):
@@ -218,15 +233,8 @@ class Trainer:
         if validate and self.task.valid is not None:
             self._validate(final_params(saved) if alone else layout.to_host(final_params(state)), reporter)
         self.progress.seconds = self.budget.seconds(finished=self._used_budget)
-        cluster.together(reporter.publish)
-        self.run.checkpoints.save(saved, self.progress)
+        self.store.save(saved, self.progress)
         self._saved_step = self.progress.step
-
-    def _finish_saving(self) -> None:
-        cluster.together(self.run.checkpoints.wait)
-        cluster.together(self.lock.require)
-        if jax.process_count() > 1:
-            cluster.together(self.run.checkpoints.tidy if cluster.is_leader() else lambda: None)
 
     def _validate(self, params: Params, reporter: Reporter | Silent) -> None:
         started, progress, rows = time.monotonic(), self.progress, self.task.valid
@@ -255,12 +263,9 @@ class Trainer:
             self._diverge(step, what)
 
     def _diverge(self, step: int, what: str) -> NoReturn:
-        """`config.json` remembers it for the next command."""
         remedy = "nothing was saved. Run again with a lower --learning-rate"
         if self._saved_step:
-            self._finish_saving()
-            if cluster.is_leader():
-                self.run.write_settings(self.run.settings() | {"diverged": True})
+            self.store.note_divergence()
             sound = self.progress.sound_step
             remedy = (
                 f"the checkpoint of step {self._saved_step} is kept. Run again with a lower --learning-rate, "

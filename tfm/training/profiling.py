@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from tfm.runtime.console import say
-from tfm.runtime.paths import Path, copy_files, scratch_folder
+from tfm.runtime.paths import Path
 
 # Steps to let pass, so that compiling is over, and steps to trace.
 SKIPPED, TRACED = 3, 5
@@ -23,7 +23,5 @@ class Profiler(contextlib.ExitStack):
             jax.block_until_ready(state)
             self.close()
         if self._folder and step == self._first:
-            scratch = self.enter_context(scratch_folder())
-            self.callback(say, f"a profile from step {step} on is in {self._folder}")
-            self.callback(copy_files, scratch, self._folder)
-            self.enter_context(jax.profiler.trace(str(scratch), create_perfetto_trace=True))
+            self.callback(say, f"a profile from step {step} on is in the run's {self._folder.name} folder")
+            self.enter_context(jax.profiler.trace(str(self._folder), create_perfetto_trace=True))

@@ -34,3 +34,7 @@ def read_validations(path: Path) -> dict[int, Record]:
 
 def total_loss(metrics: Record) -> float:
     return metrics.get("loss", sum(value for name, value in metrics.items() if name.endswith("loss")))
+
+
+def format_score(name: str, value: float) -> str:
+    return f"{value:.3f}" if name.endswith("loss") else f"{value:.2f}"

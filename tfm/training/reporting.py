@@ -13,18 +13,13 @@ import numpy as np
 import rich.console
 import rich.progress
 
-from tfm.runs.locks import Lock
 from tfm.runtime.console import say
-from tfm.runtime.paths import Path, copy_files, is_remote, replacing, scratch_folder, write_whole
+from tfm.runtime.paths import Path, replacing, write_whole
 from tfm.training.budget import UNKNOWN
 from tfm.training.events import Events
-from tfm.training.records import METRICS, Record, read_metrics, validation_record
+from tfm.training.records import METRICS, Record, format_score, read_metrics, validation_record
 
 SECONDS_BETWEEN_PLOTS = 60
-
-
-def format_score(name: str, value: float) -> str:
-    return f"{value:.3f}" if name.endswith("loss") else f"{value:.2f}"
 
 
 class Interval:
@@ -45,29 +40,24 @@ class Interval:
         return {"loss": sum(self.losses) / len(self.losses)} | reported
 
 
-class Silent(contextlib.ExitStack):
+class Silent:
     """The reporter of every process but the first."""
 
     def show(self, *_: Any) -> None: ...
 
     def validated(self, *_: Any) -> None: ...
 
-    def publish(self) -> None: ...
-
 
 class Reporter(contextlib.ExitStack):
-    """A file in a bucket cannot grow, so for a run there the files are kept on disk, and copied at each checkpoint."""
-
-    def __init__(self, folder: Path, step: int, unit: str, lock: Lock) -> None:
+    def __init__(self, folder: Path, step: int, unit: str) -> None:
         """Drops what was logged after `step`, since those steps are about to be taken again."""
         super().__init__()
-        self._unit, self._lock = unit, lock
-        self._run, self._folder = folder, self.enter_context(scratch_folder()) if is_remote(folder) else folder
+        self._folder, self._unit = folder, unit
         self._path, self._plotted = self._folder / METRICS, time.monotonic()
-        kept = [record for record in read_metrics(folder / METRICS) if record["step"] <= step]
+        kept = [record for record in read_metrics(self._path) if record["step"] <= step]
         write_whole(self._path, "".join(json.dumps(record) + "\n" for record in kept))
         self._events = Events(self._folder / "tensorboard", step)
-        self.callback(self._finish)
+        self.callback(self._plot)
         self._terminal = sys.stderr.isatty()
         self._bar = rich.progress.Progress(
             rich.progress.BarColumn(bar_width=16),
@@ -102,11 +92,6 @@ class Reporter(contextlib.ExitStack):
         if time.monotonic() - self._plotted > SECONDS_BETWEEN_PLOTS:
             self._plot()
 
-    def publish(self) -> None:
-        if is_remote(self._run):
-            self._lock.require()
-            copy_files(self._folder, self._run)
-
     def _keep(self, record: Record) -> None:
         with self._path.open("a") as file:
             file.write(json.dumps(record) + "\n")
@@ -119,7 +104,3 @@ class Reporter(contextlib.ExitStack):
             with replacing(self._folder / "curves.png") as partial:
                 plot_curves(records).savefig(partial)
         self._plotted = time.monotonic()
-
-    def _finish(self) -> None:
-        self._plot()
-        self.publish()

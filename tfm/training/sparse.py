@@ -1,19 +1,17 @@
 """The update for tables of which a batch reads a few rows. It costs what the batch does, whatever their size."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from tfm.config import option
 from tfm.data.datasets.batches import Batch
 from tfm.errors import UserError
 from tfm.runtime.devices import Params
 from tfm.runtime.target import Target
-from tfm.training.config import TrainingConfig
+from tfm.training.config import SparseConfig, TrainingConfig
 from tfm.training.hooks import OwnOptimizer
 from tfm.training.sharding import State
 from tfm.training.step import Results, Stepper
@@ -23,12 +21,6 @@ SGD_SHARE = 1 / 8
 # A batch adds up hundreds of steps for the commonest words, which would overshoot. Past this sum of squares, a row's
 # rate falls as AdaGrad's does.
 SGD_SQUARES = 1e4
-
-
-@dataclass(frozen=True, kw_only=True)
-class SparseConfig(TrainingConfig):
-    optimizer: Literal["adagrad", "sgd"] = option("adagrad", "Both keep one sum of squares for each row.")  # type: ignore[assignment]
-    dtype: Literal["float32"] = option("float32", "There are no large products to gain from less.")
 
 
 class SparseStepper(Stepper):

@@ -10,6 +10,7 @@ import tfm
 from tests import published
 from tests.published import BERTS, ENCODERS, FOLDER, TEXTS, TRANSLATORS
 from tests.toy import assert_close, assert_same, flags, toy_documents, toy_pairs, write_documents
+from tfm.tasks.translate.inspecting import source_ids
 from tfm.tasks.translate.searcher import SearchConfig
 
 
@@ -58,7 +59,7 @@ def test_an_export_and_a_saved_model_come_back_whole(name, tmp_path):
     model.save(tmp_path / "saved")
     for loaded in map(tfm.load, (tmp_path / "exported", tmp_path / "saved")):
         assert_same(loaded.params, model.params)
-        assert (loaded.module.config, loaded._limits) == (model.module.config, model._limits)
+        assert (loaded.module.config, loaded.network.limits) == (model.module.config, model.network.limits)
         assert loaded.tokenizer.encode_all(TEXTS) == model.tokenizer.encode_all(TEXTS)
     configs = [json.loads((folder / "config.json").read_text()) for folder in (FOLDER / name, tmp_path / "exported")]
     assert configs[0]["architectures"] == configs[1]["architectures"]
@@ -100,11 +101,15 @@ def test_a_local_block_attends_within_its_window_alone():
 def test_a_pooled_search_knows_the_positions_of_its_keys():
     """There are more sentences than slots, so later ones start in the middle of the ring."""
     model = tfm.load(FOLDER / "t5")
-    sources = [model._source_ids(source) for source, _ in toy_pairs(12) if len(model._source_ids(source)) <= 16]
-    config, plain = SearchConfig(beam=2, batch_size=2), tfm.load(FOLDER / "t5")._searcher
+    sources = [
+        source_ids(model.segmenter, source)
+        for source, _ in toy_pairs(12)
+        if len(source_ids(model.segmenter, source)) <= 16
+    ]
+    config, plain = SearchConfig(beam=2, batch_size=2), tfm.load(FOLDER / "t5").network.searcher
     plain.pooled = False
     for ours, theirs in zip(
-        *(search(model.params, sources, config) for search in (model._searcher, plain)), strict=True
+        *(search(model.params, sources, config) for search in (model.network.searcher, plain)), strict=True
     ):
         assert ours.ids[0, : ours.lengths[0]].tolist() == theirs.ids[0, : theirs.lengths[0]].tolist()
         assert ours.scores[0] == pytest.approx(theirs.scores[0], abs=1e-4)
@@ -116,11 +121,11 @@ def test_a_run_keeps_its_prefix(tmp_path, command):
     options = {"pairs": tmp_path / "pairs.tsv", "init": FOLDER / "t5", "out": tmp_path / "run", "steps": 2}
     assert command("train", *flags(options), "--prefix", "translate:")[0] == 0
     model = tfm.load(tmp_path / "run")
-    assert model._source_ids("red cat") == model._source_ids("translate: red cat", "")
+    assert source_ids(model.segmenter, "red cat") == source_ids(model.segmenter, "translate: red cat", "")
     assert "".join(model.attention("red", "红").keys["encoder"]) == "▁translate:▁red</s>"
     assert model.search(["red cat"], beam=1) == model.search(["translate: red cat"], beam=1, prefix="")
     model.export(tmp_path / "out", format="huggingface")
-    assert tfm.load(tmp_path / "out")._limits.prefix == "translate:"
+    assert tfm.load(tmp_path / "out").network.limits.prefix == "translate:"
     status, _, err = command("train", *flags(options), "--prefix", "other:")
     assert (status, "--prefix translate:, not other:" in err) == (1, True)
 
@@ -132,7 +137,7 @@ def test_a_t5_that_lacks_its_prefix_or_a_script_says_so(tmp_path, capsys):
     tfm.load(folder).translate(["red кот"], beam=1)
     said = capsys.readouterr().err
     assert "told its task by a prefix" in said
-    assert "1 line with characters that this model's vocabulary lacks" in said
+    assert "line 1 has characters that this model's vocabulary lacks" in said
 
 
 @pytest.mark.slow
@@ -143,7 +148,7 @@ def test_an_encoder_goes_on_pretraining(name, tmp_path):
     folder = published.copy(name, tmp_path)
     published.edit(folder / "tokenizer_config.json", model_max_length=32)
     model = tfm.pretrain("bert", text, init=folder, **options)
-    assert model._length == 32
+    assert model.length == 32
     assert model.evaluate(text)["mlm_loss"] < tfm.load(folder).evaluate(text)["mlm_loss"] - 0.5
 
 

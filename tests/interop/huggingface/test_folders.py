@@ -39,7 +39,7 @@ def test_pooling_takes_the_place_of_the_modules(sentences):
     last = {"path": "4_Normalize", "type": "sentence_transformers.models.Normalize"}
     (sentences / "modules.json").write_text(json.dumps([*modules, last]))
     model = tfm.load(sentences)
-    assert_close(model.embed(TEXTS, pooling="mean"), model._backbone.embed([f"red {text}" for text in TEXTS]))
+    assert_close(model.embed(TEXTS, pooling="mean"), model.backbone.embed([f"red {text}" for text in TEXTS]))
     with pytest.raises(tfm.UserError, match="only the last layer"):
         model.embed(TEXTS, layers=(-1, -2))
 

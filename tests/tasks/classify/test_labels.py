@@ -12,13 +12,12 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.utils.class_weight import compute_sample_weight
 
 import tfm
-from tests.toy import TOPICS, random_encoder, toy_pairs
+from tests.toy import TOPICS, problem_of, random_encoder, toy_pairs, with_random_head
 from tfm.data.datasets.windows import WindowRows
 from tfm.data.readers.examples import Columns
-from tfm.inference.network import make_network
+from tfm.families import problem_named
 from tfm.metrics.classes import label_set_scores
 from tfm.tasks.classify.problem import Classification, ClassifyingConfig
-from tfm.tasks.problems import PROBLEMS
 
 KINDS = {"ant": "insect", "oak": "树", "red": "colour"}
 TEXTS = [f"{a} {b} fog" for a in [*KINDS, "hail", "snow"] for b in [*KINDS, "wind", "rain"]]
@@ -70,9 +69,9 @@ def test_zeros_and_ones_are_marks_and_other_numbers_are_labels(tmp_path):
 def test_marks_may_be_booleans_or_empty_and_later_files_are_read_as_training_was(tmp_path, encoder):
     assert read(tmp_path, ["[true, false]", "[]", "[True, True]"])[0] == [("0",), (), ("0", "1")]
     numbered = untrained(encoder, "classify", [("oak", [0, 1]), ("ant", [2])])
-    assert numbered._problem.read([("oak", [0, 1])], Columns())[0].label == ("0", "1")
+    assert numbered.problem.read([("oak", [0, 1])], Columns())[0].label == ("0", "1")
     marked = untrained(encoder, "classify", [("oak", [0, 1]), ("ant", [1, 1])])
-    assert marked._problem.read([("oak", [0, 1])], Columns())[0].label == ("1",)
+    assert marked.problem.read([("oak", [0, 1])], Columns())[0].label == ("1",)
 
 
 @pytest.mark.parametrize(
@@ -181,9 +180,9 @@ def test_balanced_weights_are_scikit_learns(encoder):
 
 
 def untrained(encoder, kind, rows):
-    examples, metadata = PROBLEMS[kind].training_examples(rows, Columns())
-    problem = PROBLEMS[kind].with_options(metadata, {}, encoder.tokenizer, 32)
-    return tfm.Predictor(encoder, problem, make_network(encoder.module, problem).init_head(jax.random.key(0)))
+    examples, metadata = problem_named(kind).training_examples(rows, Columns())
+    problem = problem_of(kind, metadata, encoder.tokenizer, 32)
+    return with_random_head(encoder, problem, lambda init: init(jax.random.key(0)))
 
 
 def records(path):

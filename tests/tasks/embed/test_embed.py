@@ -150,10 +150,10 @@ def test_a_table_that_may_hold_other_things_is_refused(tmp_path, text, message):
 def test_evaluating_at_a_greater_length_reads_more_at_once(encoder, tmp_path):
     model = tfm.finetune("embed", encoder, PAIRS, PAIRS, steps=1, length=8, **EXACT)
     pair = ["a b c d e f g h i", "red"]
-    for length, query in (None, "a b c d e f"), (24, pair[0]):
-        model.evaluate([pair], length=length, predictions=tmp_path / f"{length}.jsonl")
-        expected = np.dot(*model._backbone.embed([query, "red"], normalize=True))
-        assert json.loads((tmp_path / f"{length}.jsonl").read_text())["score"] == pytest.approx(expected, abs=1e-5)
+    for options, query in ({}, "a b c d e f"), ({"length": 24}, pair[0]):
+        model.evaluate([pair], predictions=tmp_path / "found.jsonl", **options)
+        expected = np.dot(*model.backbone.embed([query, "red"], normalize=True))
+        assert json.loads((tmp_path / "found.jsonl").read_text())["score"] == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from scipy.special import log_softmax
 from sklearn import metrics
 
+from tests.toy import problem_of
 from tfm import UserError
 from tfm.data.datasets.windows import WindowRows
 from tfm.data.readers.examples import Columns
 from tfm.data.tokenizers.wordpiece import SPECIAL, WordPiece
 from tfm.metrics.classes import class_scores
 from tfm.tasks.classify.problem import Classification
-from tfm.tasks.problems import PROBLEMS
 from tfm.tasks.qa.problem import Answering
 from tfm.tasks.tag.problem import Tagging
 
@@ -140,6 +140,6 @@ def test_the_scores_of_the_reviewed_answers_average_to_the_reported_one():
 )
 @pytest.mark.parametrize("kind", ["classify", "regress", "tag", "choose", "qa"])
 def test_a_line_that_is_no_text_is_refused_by_its_number(kind, line):
-    problem = PROBLEMS[kind].with_options({"labels": ["a", "b"]}, {}, TOKENIZER, 16)
+    problem = problem_of(kind, {"labels": ["a", "b"]}, TOKENIZER, 16)
     with pytest.raises(UserError, match="line 3 is not a text"):
         problem.parse(line, "line 3")

@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import tfm
-from tests.toy import TOPICS, assert_close, assert_same, flags, random_encoder, toy_documents
+from tests.toy import TOPICS, assert_close, assert_same, flags, job_for, random_encoder, toy_documents
 from tests.training.processes import finish, start
 from tfm.kernels.choice import CPU
 from tfm.sklearn import Embedder
@@ -54,15 +54,9 @@ def test_evaluation_counts_each_example_once(classifier, count):
 
 
 def test_a_tiny_bert_of_our_own_takes_a_higher_rate_on_a_small_file(encoder, classifier, tmp_path, monkeypatch):
-    def stop(job, _):
-        raise StopIteration(job.training.learning_rate)
-
     def rate(model, **options):
-        with pytest.raises(StopIteration) as stopped:
-            tfm.finetune("classify", model, LABELLED, **options)
-        return stopped.value.value
+        return job_for("classify", tmp_path / "run", model=model, train=LABELLED, **options).spec.training.learning_rate
 
-    monkeypatch.setattr("tfm.runs.jobs.Job.fit", stop)
     ours = random_encoder(tmp_path)
     assert rate(ours) == 1e-3
     assert rate(encoder) == rate(classifier) == rate(ours, from_scratch=True) == 3e-4
@@ -102,7 +96,7 @@ def test_regression_learns_labels_of_any_scale_and_exports_them(encoder, tmp_pat
     assert tfm.load(tmp_path).predict(["ant bee\toak"])[0] == pytest.approx(
         model.predict([("ant bee", "oak")])[0], 1e-5
     )
-    with pytest.raises(tfm.UserError, match="line 2, has 1 text; .* a pair"):
+    with pytest.raises(tfm.UserError, match="line 2 has 1 text; .* a pair"):
         model.predict(["a\tb", "no tab"])
 
 

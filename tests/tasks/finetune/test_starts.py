@@ -3,28 +3,25 @@
 import numpy as np
 import pytest
 
-import tfm
 from tests.tasks.finetune.test_problems import TOKENIZER
-from tests.toy import TOPICS, assert_same, random_encoder, random_params
+from tests.toy import TOPICS, assert_same, job_for, problem_of, random_encoder, with_random_head
 from tfm.data.readers.examples import Columns, digest_examples, hold_out
-from tfm.inference.network import make_network
-from tfm.preparing import prepare_finetuning
-from tfm.runs.request import Request
-from tfm.tasks.finetune.prepare import split
-from tfm.tasks.problems import PROBLEMS
+from tfm.families import problem_named
+from tfm.tasks.finetune.model import predictor_of
+from tfm.tasks.finetune.sources import split
 
 PAIRS = [(f"{a} {b}", b) for a in TOPICS[0].split() for b in TOPICS[1].split()]
 
 
 def with_a_head(folder, kind, metadata):
     encoder = random_encoder(folder, layers=1)
-    problem = PROBLEMS[kind].with_options(metadata, {}, encoder.tokenizer, 32)
-    return tfm.Predictor(encoder, problem, random_params(make_network(encoder.module, problem).init_head))
+    problem = problem_of(kind, metadata, encoder.tokenizer, 32)
+    return with_random_head(encoder, problem)
 
 
 def first_model(kind, start, rows, folder):
-    job = prepare_finetuning(kind, start, rows, rows, Columns(), Request(folder / "run"))
-    return tfm.Predictor(start._backbone, job.task.problem, job.params["params"]["head"])
+    job = job_for(kind, folder / "run", model=start, train=rows, valid=rows)
+    return predictor_of(start.backbone, job.task.problem, job.params["params"]["head"])
 
 
 def test_a_cross_encoder_keeps_its_head_in_the_units_of_the_labels(tmp_path, capsys):
@@ -57,8 +54,8 @@ def test_a_head_that_is_replaced_is_named(tmp_path, capsys):
 
 
 def read(kind, rows):
-    examples, metadata = PROBLEMS[kind].training_examples(rows, Columns())
-    return PROBLEMS[kind].with_options(metadata, {}, TOKENIZER, 16), examples
+    examples, metadata = problem_named(kind).training_examples(rows, Columns())
+    return problem_of(kind, metadata, TOKENIZER, 16), examples
 
 
 @pytest.mark.parametrize(

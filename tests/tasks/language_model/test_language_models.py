@@ -11,6 +11,8 @@ import tfm
 from tests.toy import TOPICS, assert_close, assert_same, pretrain_toy, random_encoder, write_documents
 from tfm.data.datasets.batches import EMPTY_ROW
 from tfm.data.datasets.windows import Window, WindowRows
+from tfm.inference.model import Provenance
+from tfm.runs.spec import TextLimits
 from tfm.sklearn import Embedder
 
 WORDS = [(word, topic) for topic, words in enumerate(TOPICS) for word in words.split()]
@@ -51,7 +53,7 @@ def test_a_text_goes_on_past_the_models_length(gpt):
     params = jax.device_get(gpt.params)
     params["params"]["embedding"]["table"] = params["params"]["embedding"]["table"].copy()
     params["params"]["embedding"]["table"][gpt.tokenizer.end_id] = 0
-    endless = tfm.Generator(gpt.module, params, gpt.tokenizer, 32, gpt.folder, "tiny")
+    endless = tfm.Generator.assemble(gpt.tokenizer, gpt.module, params, TextLimits(32), Provenance(gpt.folder))
     assert len(gpt.tokenizer.encode(endless.generate(["oak elm"], temperature=0, max_tokens=70)[0])) == 70
 
 

@@ -5,19 +5,16 @@ import textwrap
 import pytest
 
 from tests.data.test_wrapping import ENGLISH
-from tests.toy import random_encoder
-from tfm.data.readers.sources import TextSources
-from tfm.preparing import prepare_pretraining
+from tests.toy import job_for, random_encoder
 from tfm.runs.folder import Run
-from tfm.runs.request import Request
+from tfm.runs.spec import History
 
 WRAPPED = [textwrap.fill(paragraph, 50) for paragraph in ENGLISH]
 
 
-def prepared(folder, documents, valid=None, **request):
+def prepared(folder, documents, valid=None, **flags):
     (folder / "text").write_text("\n\n".join(documents))
-    sources = TextSources(folder / "text", valid and {"text": valid}, None, None)
-    return prepare_pretraining("bert", sources, False, Request(folder / "run", **request))
+    return job_for("masked_lm", folder / "run", text=folder / "text", valid_texts=valid, **flags)
 
 
 @pytest.fixture
@@ -37,16 +34,15 @@ def test_wrapped_text_that_stands_twice_is_unwrapped_and_held_out_once(tmp_path,
 def test_a_run_that_stored_no_facts_goes_on_line_by_line_and_with_its_repeats(tmp_path, start, monkeypatch, capsys):
     documents = WRAPPED + WRAPPED[1:]
     with monkeypatch.context() as patch:
-        patch.setattr("tfm.tasks.pretraining.texts._facts", lambda setup: {})
-        settings = prepared(tmp_path, documents, init=start).settings
-    del settings["facts"]
-    Run(tmp_path / "run").write_settings(settings)
-    monkeypatch.setattr(Run, "earlier_settings", Run.settings)
+        patch.setattr("tfm.tasks.pretraining.texts.FACTS", {})
+        spec = prepared(tmp_path, documents, init=start).spec
+    Run(tmp_path / "run").write(spec, History())
+    monkeypatch.setattr("tfm.runs.checkpoints.Checkpoints.steps", lambda _: [1])
     capsys.readouterr()
     job = prepared(tmp_path, documents, init=start)
     lines = [line for n, document in enumerate(documents, 1) if n % 20 for line in document.splitlines()]
     assert job.task.train.examples.corpus.statistics["lines"] == len(lines)
-    assert job.settings["facts"] == {}
+    assert job.spec.facts == {}
     assert "are also trained on" in capsys.readouterr().err
 
 
@@ -57,6 +53,6 @@ def test_validation_text_that_is_trained_on_gets_a_warning(tmp_path, start, caps
 
 
 def test_shorter_rows_leave_a_model_the_length_that_it_had(tmp_path, start, capsys):
-    job = prepared(tmp_path, ENGLISH, init=start, options={"length": 24})
-    assert (job.task.train.row_tokens, job.settings["limits"]["length"]) == (24, 32)
+    job = prepared(tmp_path, ENGLISH, init=start, length=24)
+    assert (job.task.train.row_tokens, job.spec.limits.length) == (24, 32)
     assert "the rows have 24 tokens, and the result takes 32" in capsys.readouterr().err

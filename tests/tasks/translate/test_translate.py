@@ -9,11 +9,9 @@ import sacrebleu
 
 import tfm
 from tests import published
-from tests.toy import QUICK, WORDS, assert_same, records, toy_pairs
+from tests.toy import QUICK, WORDS, assert_same, job_for, records, toy_pairs
 from tfm.data.tokenizers.kinds import ForTranslators
 from tfm.metrics.translation import score
-from tfm.runs.request import Request
-from tfm.tasks.translate.prepare import prepare
 
 UNSEEN = sorted(set(toy_pairs(100, seed=1)) - set(toy_pairs(1500)))
 
@@ -74,7 +72,7 @@ def test_two_hundred_lengths_take_few_compilations(translator):
     fresh = tfm.load(translator.folder)
     for length in range(1, 201):
         fresh.translate([("red cat " * 25)[:length]], beam=1)
-    assert 1 <= fresh._searcher.compiled.compiled._cache_size() <= 4
+    assert 1 <= fresh.network.searcher.compiled.compiled._cache_size() <= 4
 
 
 def test_one_string_is_not_taken_for_its_characters(translator):
@@ -95,15 +93,15 @@ def test_a_column_or_the_keys_of_a_dict_are_lines(translator, lines):
 
 def test_a_prefix_that_is_longer_than_every_source_can_be_translated_with(tmp_path):
     options = QUICK | {"max_length": 128, "prefix": "red cat " * 15}
-    job = prepare(toy_pairs(100), None, Request(out=tmp_path, options=options))
-    opening = job.task.translator._prefix_ids(None)
+    job = job_for("translate", tmp_path, pairs=toy_pairs(100), **options)
+    opening = job.task.segmenter.opening(None)
     assert len(opening) >= 30
 
 
 def test_the_tokenizer_of_a_run_that_died_before_its_first_checkpoint_is_replaced(tmp_path):
-    prepare(toy_pairs(100), None, Request(out=tmp_path, options=QUICK)).save_files(tmp_path)
+    job_for("translate", tmp_path, pairs=toy_pairs(100), **QUICK).save_files(tmp_path)
     t5 = tfm.load(published.FOLDER / "t5")
-    prepare(toy_pairs(100), None, Request(out=tmp_path, init=t5.folder, start=t5)).save_files(tmp_path)
+    job_for("translate", tmp_path / "other", pairs=toy_pairs(100), init=t5).save_files(tmp_path)
     assert ForTranslators.load(tmp_path).digest == t5.tokenizer.digest
 
 
@@ -158,7 +156,7 @@ def test_int8_gives_nearly_the_same_translations_and_odds(translator, command, m
 
 
 def test_word_dropout_hides_its_share_of_what_training_reads_and_none_of_the_labels(tmp_path, monkeypatch):
-    job = prepare(toy_pairs(400), None, Request(tmp_path, options=QUICK | {"word_dropout": 0.25}))
+    job = job_for("translate", tmp_path, pairs=toy_pairs(400), **QUICK | {"word_dropout": 0.25})
     batch, seen = job.task.train.batch(np.arange(32), np.arange(32, dtype=np.uint32)), []
     monkeypatch.setattr(
         tfm.Seq2Seq, "loss", lambda _, source, target, labels, *rest: seen.append((source.ids, target.ids, labels))
@@ -170,11 +168,11 @@ def test_word_dropout_hides_its_share_of_what_training_reads_and_none_of_the_lab
     assert [np.mean(ids != whole) for ids, whole in zip(seen[0], given, strict=True)] == pytest.approx(
         [0.25, 0.25, 0], abs=0.04
     )
-    assert job.task.translator.tokenizer.pieces(np.unique(seen[0][0][seen[0][0] != given[0]])) == ["<unk>"]
+    assert job.task.segmenter.tokenizer.pieces(np.unique(seen[0][0][seen[0][0] != given[0]])) == ["<unk>"]
 
 
 @pytest.mark.parametrize(
     ("given", "rate"), [({}, 0.1), ({"dropout": 0}, 0), ({"dropout": 0, "word_dropout": 0.2}, 0.2)]
 )
 def test_no_dropout_means_no_word_dropout_either_unless_that_is_given(tmp_path, given, rate):
-    assert prepare(toy_pairs(50), None, Request(tmp_path, options=QUICK | given)).task.options.word_dropout == rate
+    assert job_for("translate", tmp_path, pairs=toy_pairs(50), **QUICK | given).task.options.word_dropout == rate

@@ -5,11 +5,9 @@ import numpy as np
 import pytest
 
 import tfm
-from tests.toy import TOPICS, assert_close, assert_same, pretrain_toy, toy_documents, write_documents
+from tests.toy import TOPICS, assert_close, assert_same, job_for, pretrain_toy, toy_documents, write_documents
 from tfm.data.datasets.batches import training_batches
-from tfm.data.readers.documents import Documents
-from tfm.runs.request import Request
-from tfm.tasks.word_vectors.prepare import prepare_word2vec
+from tfm.runtime.target import Target
 from tfm.training.sparse import SparseStepper
 
 ROYALS = "5 3\nking 1 1 0\nqueen 1 -1 0\nman 0 1 0.1\nwoman 0 -1 0.1\nu.s. 0 0 1\n"
@@ -33,10 +31,10 @@ def test_words_of_a_topic_end_up_nearest(kind, options, tmp_path):
 
 @pytest.mark.parametrize("optimizer", ["adagrad", "sgd"])
 def test_the_sparse_step_on_two_devices_is_the_formula_on_the_rows_that_are_read(tmp_path, optimizer):
-    text = Documents(write_documents(tmp_path / "t", toy_documents(40)))
+    text = write_documents(tmp_path / "t", toy_documents(40))
     options = {"width": 4, "batch_tokens": 192, "optimizer": optimizer}
-    job = prepare_word2vec(text, None, Request(tmp_path / "run", options=options))
-    task, stepper = job.task, SparseStepper(job.task, job.training, job.setup.target)
+    job = job_for("word2vec", tmp_path / "run", text=text, **options)
+    task, stepper = job.task, SparseStepper(job.task, job.spec.training, Target.everywhere())
     tables = {name: np.random.default_rng(len(name)).normal(size=(22, 4)).astype("f") for name in ("words", "contexts")}
     batch = next(training_batches(task.train, 3, 2, 0))
     state, _ = stepper.update(stepper.new_state(tables), batch, 0.1)

@@ -30,6 +30,7 @@ class Choosing(Problem):
 
     name = "choose"
     head = "text"
+    facts = ("first", "layout")
     metrics = ("accuracy",)
     outputs = 1
     reads_once = False
@@ -73,9 +74,9 @@ class Choosing(Problem):
     def encode(self, examples: list[Example]) -> list[Reading]:
         pairs = [[(example.texts[0], choice) for choice in example.texts[1:]] for example in examples]
         readings = []
-        for example, segments in zip(examples, as_segments(self, examples, pairs), strict=True):
+        for example, (segments, faults) in zip(examples, as_segments(self, pairs), strict=True):
             targets = [] if example.label is None else [[n, int(n == example.label)] for n in range(len(segments))]
-            readings.append(Reading([Window.of_summaries(segments, targets)] if segments else []))
+            readings.append(Reading([Window.of_summaries(segments, targets)] if segments else [], faults=faults))
         return readings
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:

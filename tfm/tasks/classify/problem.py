@@ -48,6 +48,7 @@ class Classification(TextProblem):
 
     name = "classify"
     Options = ClassifyingConfig
+    facts = ("texts", "layout", "labels", "multi_label", "marks", "counts", "examples")
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

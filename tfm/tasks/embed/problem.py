@@ -1,6 +1,5 @@
 """Sentence embeddings, learned from texts that belong together (Henderson et al. 2017, Karpukhin et al. 2020)."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,18 +10,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from tokenizers.normalizers import Lowercase
 
 from tfm.config import option
 from tfm.data.datasets.windows import Window, WindowBatch
 from tfm.data.readers.examples import Columns, Example
 from tfm.errors import UserError
-from tfm.inference.vectors import Pooling
+from tfm.inference.headed import HeadShape
+from tfm.inference.lines import Lines
+from tfm.inference.network import Network
+from tfm.inference.pooling import Pooler
+from tfm.inference.vectors import Pooling, VectorConfig
+from tfm.interop.huggingface.heads import PublishedHead
 from tfm.layers.attention import MASKED
 from tfm.layers.linear import einsum
 from tfm.metrics.retrieval import SIMILARITIES, Hit, retrieval_scores, search, unit_rows
-from tfm.runtime.devices import of_all_devices
+from tfm.runtime.devices import Params, of_all_devices
 from tfm.tasks.embed.matches import read_matches
+from tfm.tasks.embed.pooling import Modules, SentencePooler
 from tfm.tasks.finetune.problem import Data, FinetuningConfig, Logits, Metadata, Prediction, Problem, Reading
 from tfm.tasks.finetune.texts import as_segments
 
@@ -50,6 +54,7 @@ class Retrieval(Problem):
     name = "embed"
     head = "vector"
     Options = EmbeddingConfig
+    facts = (*PLAIN, "columns", "length", "similarity", "refusal", "search_prompts", "include_prompt")
     whole_batch = True
     metrics = ("mrr", "recall_at_1", "recall_at_10")
 
@@ -63,38 +68,22 @@ class Retrieval(Problem):
         name = self.metadata.get("similarity")
         return name if name in SIMILARITIES else "cosine"
 
-    @property
-    def search_prompts(self) -> tuple[str, str]:
-        """Of a query, and of the texts that it is compared with."""
-        query, document = self.metadata.get("search_prompts") or [self.prompt()] * 2
-        return query, document
-
-    def prompt(self, name: str | None = None) -> str:
-        """The model's prompt of that name, or else its default one."""
-        prompts = self.metadata["prompts"]
-        if name is not None and name not in prompts:
-            remedy = f"one of {', '.join(prompts)}" if prompts else "the text itself with --prompt"
-            raise UserError(f"this model has no prompt named {name!r}; give {remedy}")
-        return prompts.get(self.metadata["default_prompt"] if name is None else name) or ""
-
-    def skipped(self, prompt: str) -> int:
-        """How many tokens at a text's start the pooling leaves out: none, or [CLS] and those of the prompt."""
-        if not prompt or self.metadata.get("include_prompt", True):
-            return 0
-        return 1 + len(self.tokenizer.encode(self.cased(prompt)))
-
-    def cased(self, text: str) -> str:
-        """In lower case if the model says so. As in a tokenizer, the name of a special token stays as it is."""
-        if not self.metadata["lowercase"]:
-            return text
-        parts = self._special_names.split(text)
-        parts[::2] = map(Lowercase().normalize_str, parts[::2])
-        return "".join(parts)
-
     @cached_property
-    def _special_names(self) -> re.Pattern[str]:
-        tokenizer: Any = self.tokenizer
-        return re.compile(f"({'|'.join(map(re.escape, tokenizer.pieces(tokenizer.special_ids)))})")
+    def modules(self) -> Modules:
+        return Modules(self.metadata, self.tokenizer)
+
+    @property
+    def head_shape(self) -> HeadShape:
+        return self.modules.head_shape
+
+    def pooler(self, network: Network) -> Pooler:
+        return SentencePooler(self.tokenizer, network, self.modules, self.length)
+
+    def published_head(self, params: Params) -> PublishedHead:
+        if refusal := self.metadata.get("refusal"):
+            raise UserError(f"{refusal}, so an export would give other vectors; export it with sentence-transformers")
+        options = {"prompt_length": self.modules.skipped(self.modules.prompt())}
+        return PublishedHead("vector", params, self.metadata | {"length": self.length}, options)
 
     @property
     def _has_unit_vectors(self) -> bool:
@@ -133,18 +122,32 @@ class Retrieval(Problem):
         raise UserError("this model gives vectors and no labels, so predict does not apply; use embed")
 
     def encode(self, examples: list[Example]) -> list[Reading]:
-        query, document = self.search_prompts
+        query, document = self.modules.search_prompts
         prompts = query, document, document
-        inputs = [[[self.cased(p + text)] for p, text in zip(prompts, e.texts, strict=False)] for e in examples]
-        skipped = list(map(self.skipped, prompts))
+        inputs = [[[self.modules.cased(p + text)] for p, text in zip(prompts, e.texts, strict=False)] for e in examples]
+        skipped = list(map(self.modules.skipped, prompts))
         numbers: dict[tuple[int, ...], int] = {}  # by tokens, since the model cannot tell other differences
         readings = []
-        for segments in as_segments(self, examples, inputs, as_typed=True):  # as `embed` reads them
+        for segments, faults in as_segments(self, inputs, as_typed=True):  # as `embed` reads them
             own = [numbers.setdefault(tuple(segment.ids), len(numbers)) for segment in segments]
             targets = [[role, number, own[0]] for role, number in enumerate(own, QUERY)]
             pooled = [s._replace(summary=min(n, len(s.ids) - 1)) for s, n in zip(segments, skipped, strict=False)]
-            readings.append(Reading([Window.of_summaries(pooled, targets)]))
+            readings.append(Reading([Window.of_summaries(pooled, targets)], faults=faults))
         return readings
+
+    def predict(
+        self, network: Network, examples: list[Example], lines: Lines[Any], batch_size: int
+    ) -> list[Prediction]:
+        """With the vectors that `embed` gives, each made once."""
+        sides, pooler = [], self.pooler(network)
+        for side, prompt in enumerate(self.modules.search_prompts):
+            places: dict[str, str] = {}
+            for example in examples:
+                places.setdefault(example.texts[side], example.where())
+            texts, config = Lines(places, list(places.values())), VectorConfig(prompt=prompt, batch_size=batch_size)
+            vectors = dict(zip(texts, pooler(texts, (-1,), config), strict=True))
+            sides.append([vectors[example.texts[side]] for example in examples])
+        return [{"vectors": pair} for pair in zip(*sides, strict=True)]
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
         """The cross-entropy of each query's match, among the whole batch's texts that are wrong for it."""

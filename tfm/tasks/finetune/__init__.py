@@ -1,1 +1,1 @@
-"""Fine-tuning: any problem of `inference/problems` on any backbone."""
+"""Fine-tuning: any `Problem` on any backbone. Each problem has a folder beside this one."""

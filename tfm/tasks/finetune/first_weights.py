@@ -1,43 +1,45 @@
 """The weights that fine-tuning starts from: the backbone's, and a head that is kept or else drawn."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 
 from tfm.data.readers.examples import Example, spelling
-from tfm.inference.network import Encoded, make_network, with_head
-from tfm.kernels.choice import for_inference
+from tfm.inference.headed import head_of, with_head
 from tfm.models.bert import HEADS
 from tfm.models.heads import HEAD
-from tfm.runs.setup import Setup
+from tfm.runs.parameters import completed, warn_if_untrained
+from tfm.runs.spec import RunSpec
 from tfm.runtime.console import listed, muted, say
 from tfm.runtime.devices import Params
-from tfm.runtime.target import Target
 from tfm.tasks.finetune.model import Predictor
 from tfm.tasks.finetune.problem import Problem
 from tfm.tasks.finetune.task import FinetuningTask
-from tfm.tasks.regress.problem import Regression
 
 SCALING_SAMPLE = 256  # examples on which a kept head's outputs are measured
 
 
-def first_params(setup: Setup, task: FinetuningTask, examples: list[Example]) -> Params:
-    start, problem, network = setup.start, task.problem, task.network
-    given = start.params["params"]
-    body: Params = setup.first_params(network.backbone.init_body, spare=(*HEADS, HEAD))
+def first_params(start: Any, spec: RunSpec, task: FinetuningTask, examples: list[Example], resumes: bool) -> Params:
+    problem, model, given = task.problem, task.model, start.params["params"]
+    trained = ("--freeze", f"^{HEAD}/") if task.frozen else ("--trainable", spec.training.trainable)
+    body, fresh = completed(start.params, model.backbone.init_body, spec.training.seed, spare=(*HEADS, HEAD))
+    warn_if_untrained(fresh, *trained)
     if isinstance(start, Predictor):
-        with muted(bool(setup.earlier)):  # a run that resumes has a head of its own
-            kept = _kept_head(start._problem, problem, given.get(HEAD, {}))
-        if kept is not None and isinstance(problem, Regression) and not setup.earlier:
+        with muted(resumes):  # a run that resumes has a head of its own
+            kept = _kept_head(start.problem, problem, head_of(start.params))
+        if kept is not None and "deviation" in problem.metadata and not resumes:
             kept = _standardised(kept, start, problem, examples)
         if kept is not None:
             return with_head(body, kept)
-    head = problem.first_head(jax.jit(network.init_head)(jax.random.key(setup.training.seed)), task.train.windows)
-    if getattr(network.head, "activation", None) == "tanh" and "pooler" in given:
+
+    head = problem.first_head(jax.jit(model.init_head)(jax.random.key(spec.training.seed)), task.train.windows)
+    if getattr(model.head, "activation", None) == "tanh" and "pooler" in given:
         head["hidden"] = given["pooler"]
     elif "norm" in head and "masked_lm" in given:
         head |= {"hidden": given["masked_lm"]["transform"], "norm": given["masked_lm"]["norm"]}
-    setup.warn_if_untrained(list(flatten_dict({HEAD: head}, sep="/")))
+    warn_if_untrained(flatten_dict({HEAD: head}, sep="/"), *trained)
     return with_head(body, head)
 
 
@@ -65,13 +67,10 @@ def _places(wanted: list[str], had: list[str]) -> list[int] | None:
     return None
 
 
-def _standardised(head: Params, start: Predictor, problem: Regression, examples: list[Example]) -> Params:
+def _standardised(head: Params, start: Predictor, problem: Any, examples: list[Example]) -> Params:
     """With its scores moved to the labels' mean and deviation. It ranks the examples as it did."""
     sample = examples[:: len(examples) // SCALING_SAMPLE + 1]
-    with muted(True):  # their faults have been reported
-        encoded = Encoded.of(sample, problem.encode(sample))
-    network = make_network(for_inference(start.module, Target.here(), problem.limit), problem)
-    predictions = encoded.predict(problem, network, start.params, problem.options.batch_size)
+    predictions = problem.decisions(start.network, sample, problem.encode(sample), problem.options.batch_size)
     scores = np.array([problem.target(prediction["score"]) for prediction in predictions])
     labels = np.array([problem.target(example.label) for example in sample])
     scale = float((labels.std() or 1) / scores.std()) if scores.std() > 1e-4 else 1.0

@@ -1,100 +1,94 @@
 """From labelled examples and a pretrained model to a job."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from tfm.data.datasets.windows import WindowRows
-from tfm.data.readers.examples import Columns, Example, digest_examples, hold_out
-from tfm.data.readers.text import text_hash
+from tfm.data.readers.examples import Columns, Example, digest_examples
 from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
-from tfm.inference.network import Encoded, make_network
-from tfm.kernels.choice import for_inference
+from tfm.inference.headed import Headed
+from tfm.inference.lines import lines_of
 from tfm.models.bert import Bert
 from tfm.models.heads import TABLE
-from tfm.runs.folder import Settings
 from tfm.runs.jobs import Job
-from tfm.runs.request import Preset, Request
-from tfm.runs.setup import Setup
+from tfm.runs.resolver import Resolver
+from tfm.runs.spec import Inputs, Recipe, RunSpec
 from tfm.runtime.console import counted, say, warn
 from tfm.tasks.finetune import presets
 from tfm.tasks.finetune.first_weights import first_params
 from tfm.tasks.finetune.model import Predictor
-from tfm.tasks.finetune.problem import Data, Problem, Reading
+from tfm.tasks.finetune.problem import Problem, Reading, windows_of
+from tfm.tasks.finetune.sources import split
 from tfm.tasks.finetune.task import FinetuningTask
-from tfm.tasks.problems import problem_named
-from tfm.tasks.regress.problem import Regression
 from tfm.training.config import TrainingConfig
 from tfm.training.step import steps_per_epoch
 from tfm.training.trainable import is_chosen
 
 
-def prepare(
-    name: str,
-    backbone: str,
-    backbone_defaults: Mapping[str, Any],
-    train: Data,
-    valid: Data | None,
-    columns: Columns,
-    request: Request,
-) -> Job[FinetuningTask]:
-    """`backbone` is the task that pretrained the model to start from."""
-    kind = problem_named(name)
-    start = request.start._for_finetuning()
-    config, given = start.module.config, dict(request.options)
-    earlier = request.run.earlier_settings() and request.run.require_task(name)
-    if earlier:
-        ignored = earlier["facts"].get("ignored") if columns.ignored is None else columns.ignored
-        columns = columns._replace(ignored=ignored, known=earlier["facts"].get("labels", ()))
-    # With another --preset, a run goes on, or is repeated, under that recipe.
-    basis = request.repeated.settings if request.repeated else earlier
-    resumed = basis if basis and request.preset in (None, basis["preset"]) else None
-    if resumed:
-        options = kind.Options.from_stored(resumed["options"]).updated(given)
-    else:
-        given = {"dropout": presets.DROPOUT} | _defaults(backbone_defaults, kind, given) | given
-        options = kind.Options().updated(given)
-    length = earlier["limits"]["length"] if earlier else start._length
-    examples, metadata = kind.training_examples(train, columns, options)
-    metadata = kind.going_on_from(metadata, start._problem if isinstance(start, Predictor) else None)
-    problem = kind.of(metadata, options, start.tokenizer, length)
-    _refuse_misfits(problem, start.module, given)
+def prepare(resolver: Resolver, kind: type[Problem], backbone_defaults: Mapping[str, Any]) -> Job[FinetuningTask]:
+    start, resumed, command = resolver.start, resolver.resumed, resolver.command
+    defaults = {"dropout": presets.DROPOUT} | _defaults(backbone_defaults, kind, resolver.given)
+    options = resolver.options(kind.Options().updated(defaults))
+    limits = resumed.limits if resumed else start.network.limits
 
-    recipes = {
-        size: Preset(config, recipe.updated({"best_metric": problem.metrics[0]}), options)
-        for size, recipe in presets.RECIPES.items()
-    }
-    preset = request.preset or (
-        resumed["preset"] if resumed else presets.preset_for(start.params, config.vocab_size * config.width)
+    columns = _columns(resolver)
+    examples, metadata = kind.training_examples(command.data.train, columns, options)
+    metadata = kind.going_on_from(metadata, start.problem if isinstance(start, Predictor) else None)
+    problem = kind.of(metadata, options, start.tokenizer, limits.length)
+    _refuse_misfits(problem, start.module, resolver.given)
+    recipe = _recipe(resolver, problem, defaults)
+
+    examples, valid = split(
+        problem, examples, command.data.valid, columns, resumed.inputs.validation if resumed else None
     )
-    request = request._replace(preset=preset, options=given, start=start)
-    setup = Setup(name, request, recipes, ("loss", *problem.metrics), continues=False)
-
-    examples, valid_examples = split(problem, examples, valid, columns, earlier)
-    readings = problem.encode(examples)
-    windows = [window for reading in readings for window in reading.windows]
-    encoded = Encoded.of(valid_examples, problem.encode(valid_examples))
-    if not windows or not encoded.rows:
-        raise UserError(f"there is no text in {(valid_examples if windows else examples)[0].source}")
-    rows = WindowRows(windows, setup.cache)
+    readings = problem.readings(examples, lines_of(examples))
+    valid_readings = problem.readings(valid, lines_of(valid))
+    windows, valid_windows = windows_of(readings), windows_of(valid_readings)
+    if not windows or not valid_windows:
+        raise UserError(f"there is no text in {(valid if windows else examples)[0].source}")
+    rows = WindowRows(windows, resolver.cache)
     _report(examples, readings, rows, start.tokenizer.unknown_id)
 
-    digest = digest_examples(examples)
-    if resumed:
-        setup.training = _resumed_training(setup, resumed, rows, digest)
+    inputs = Inputs(digest_examples(examples), digest_examples(valid))
+    if resolver.basis:
+        training = _stored_training(resolver, resolver.basis, recipe, rows, inputs)
     else:
-        setup.training = _first_training(setup, recipes[preset].training, rows, kind)
-    settings = setup.settings(start.tokenizer, digest, digest_examples(valid_examples))
-    settings |= {"backbone": backbone, "facts": metadata, "limits": {"length": length}}
+        training = _first_training(resolver, recipe, rows, problem)
+    recipe = replace(recipe, training=training)
+    spec = resolver.spec(recipe, inputs, start.tokenizer, limits=limits, facts=metadata, backbone=start.trained_by)
 
-    network = make_network(start.module.clone(**setup.module_arguments(rows.row_tokens)), problem, options.freeze)
-    plain = start.module.clone(config=setup.model, **request.overrides)
-    scorer = make_network(for_inference(plain, setup.target, length), problem)
-    whole_table = bool(request.hooks.optimizer) or not is_chosen("/".join(TABLE), setup.training.trainable)
-    task = FinetuningTask(problem, network, scorer, rows, encoded, whole_table)
-    params = None if options.from_scratch else first_params(setup, task, examples)
-    return Job(setup, task, settings, params, start.tokenizer.save)
+    module, kernels = resolver.module(type(start.module), spec, rows.row_tokens)
+    task = FinetuningTask(
+        problem,
+        Headed.of(module, problem.head_shape),
+        plain=start.module.clone(config=spec.model, **command.overrides),
+        train=rows,
+        valid=WindowRows(valid_windows),
+        valid_examples=valid,
+        valid_readings=valid_readings,
+        whole_table=bool(command.hooks.optimizer) or not is_chosen("/".join(TABLE), training.trainable),
+    )
+    params = None if options.from_scratch else first_params(start, spec, task, examples, resumes=bool(resumed))
+    return Job(spec, task, params, start.tokenizer.save, kernels)
+
+
+def _columns(resolver: Resolver) -> Columns:
+    """A run that goes on, or is repeated, ignores the labels that it ignored before."""
+    columns, resumed = resolver.command.data.columns, resolver.resumed
+    earlier = resolver.repeated.spec if resolver.repeated else resumed
+    if earlier and columns.ignored is None:
+        columns = columns._replace(ignored=earlier.facts.get("ignored"))
+    return columns._replace(known=resumed.facts.get("labels", ())) if resumed else columns
+
+
+def _recipe(resolver: Resolver, problem: Problem, defaults: Mapping[str, Any]) -> Recipe:
+    """By the size of the model. The size of the data has yet to adapt it."""
+    config, best = resolver.start.module.config, {"best_metric": problem.metrics[0]}
+    by_size = {size: Recipe(config, recipe.updated(best), problem.options) for size, recipe in presets.RECIPES.items()}
+    usual = presets.preset_for(resolver.start.params, config.vocab_size * config.width)
+    return resolver.recipe(by_size, ("loss", *problem.metrics), usual=usual, defaults=defaults, continues=False)
 
 
 def _batch_tokens(rows: WindowRows, batch_size: int) -> int:
@@ -102,29 +96,30 @@ def _batch_tokens(rows: WindowRows, batch_size: int) -> int:
     return rows.row_tokens * max(1, round(batch_size * len(rows) / len(rows.windows)))
 
 
-def _first_training(setup: Setup, recipe: TrainingConfig, rows: WindowRows, kind: type[Problem]) -> TrainingConfig:
-    """The recipe, adapted to the size of the data."""
-    options = setup.options
-    sizes: dict[str, Any] = {"batch_tokens": _batch_tokens(rows, options.batch_size), "dtype": setup.training.dtype}
-    sizes |= setup.request.options
+def _first_training(resolver: Resolver, recipe: Recipe, rows: WindowRows, problem: Problem) -> TrainingConfig:
+    """The preset, adapted to the size of the data."""
+    start, options = resolver.start, recipe.options
+    sizes = {"batch_tokens": _batch_tokens(rows, options.batch_size), "dtype": recipe.training.dtype, **resolver.given}
     steps = steps_per_epoch(rows, sizes["batch_tokens"])
-    if setup.preset == "tiny" and isinstance(setup.start.module, Bert) and not options.from_scratch:
-        is_ours = setup.start._preset == "tiny" and not isinstance(setup.start, Predictor)
-        if kind.head == "span":
-            recipe = recipe.updated(presets.TINY_ANSWERING)
-        elif kind.head == "text" and is_ours and steps <= presets.FEW_STEPS_PER_EPOCH:
-            recipe = recipe.updated(presets.OUR_TINY_ON_FEW_TEXTS)
-    return presets.adapted_recipe(setup.preset, recipe, steps, sizes, options.freeze, kind.head)
+    preset = presets.RECIPES[recipe.preset].updated({"best_metric": problem.metrics[0]})
+    if recipe.preset == "tiny" and isinstance(start.module, Bert) and not options.from_scratch:
+        is_ours = start.provenance.preset == "tiny" and not isinstance(start, Predictor)
+        if problem.head == "span":
+            preset = preset.updated(presets.TINY_ANSWERING)
+        elif problem.head == "text" and is_ours and steps <= presets.FEW_STEPS_PER_EPOCH:
+            preset = preset.updated(presets.OUR_TINY_ON_FEW_TEXTS)
+    return presets.adapted_recipe(recipe.preset, preset, steps, sizes, options.freeze, problem.head)
 
 
-def _resumed_training(setup: Setup, resumed: Settings, rows: WindowRows, digest: str) -> TrainingConfig:
-    """That of the run that goes on or is repeated. `digest` is of today's training examples."""
-    training, given = setup.training, dict(setup.request.options)
-    other_rows = given.keys() & {"batch_size", "length"} or resumed["inputs"]["training data"] != digest
-    if other_rows and setup.request.repeated:
-        training = training.updated({"batch_tokens": _batch_tokens(rows, setup.options.batch_size)} | given)
-    steps = steps_per_epoch(rows, training.batch_tokens)
-    return presets.rescheduled(TrainingConfig.from_stored(resumed["training"]), training, steps, given)
+def _stored_training(
+    resolver: Resolver, basis: RunSpec, recipe: Recipe, rows: WindowRows, inputs: Inputs
+) -> TrainingConfig:
+    """That of the run that goes on or is repeated."""
+    training, given = recipe.training, dict(resolver.given)
+    other_rows = given.keys() & {"batch_size", "length"} or basis.inputs.training != inputs.training
+    if other_rows and resolver.repeated:
+        training = training.updated({"batch_tokens": _batch_tokens(rows, recipe.options.batch_size)} | given)
+    return presets.rescheduled(basis.training, training, steps_per_epoch(rows, training.batch_tokens), given)
 
 
 def _refuse_misfits(problem: Problem, module: Any, given: Mapping[str, Any]) -> None:
@@ -150,45 +145,14 @@ def _refuse_misfits(problem: Problem, module: Any, given: Mapping[str, Any]) -> 
         )
 
 
-def _defaults(defaults: Mapping[str, Any], kind: type[Problem], given: dict[str, Any]) -> dict[str, Any]:
+def _defaults(defaults: Mapping[str, Any], kind: type[Problem], given: Mapping[str, Any]) -> dict[str, Any]:
     """Those of the backbone's own options that suit this problem and the given flags."""
     suits = {
         "freeze": not given.get("from_scratch") and not given.get("trainable"),
         "lm_weight": not given.get("freeze"),
-        "both_orders": kind is Regression,  # a class, such as entailment, may depend on the order
+        "both_orders": kind.name == "regress",  # a class, such as entailment, may depend on the order
     }
     return {name: value for name, value in defaults.items() if suits.get(name, True)}
-
-
-def split(
-    problem: Problem, examples: list[Example], valid: Data | None, columns: Columns, earlier: Settings | None = None
-) -> tuple[list[Example], list[Example]]:
-    """The examples to train on and to validate on. A run that resumes keeps those that it had `earlier`."""
-    if valid is None:
-        parted = partial(hold_out, examples, problem.options.valid_size, problem.group, problem.classes)
-        examples, held = parted(partial(_ties, problem))
-        if earlier and digest_examples(held) != earlier["inputs"]["validation data"]:
-            examples, held = parted()
-        say(f"held out {counted(len(held), 'example')} to validate on; --valid gives others")
-    else:
-        held = problem.examples(valid, columns)
-    seen = {text_hash(_content(problem, example)) for example in examples}
-    if shared := [example for example in held if text_hash(_content(problem, example)) in seen]:
-        warn(
-            f"{len(shared):,} of the {len(held):,} validation examples are also trained on, so scores will be too "
-            f"good; the first is {shared[0].where()} {shared[0].shown}"
-        )
-    return examples, held
-
-
-def _content(problem: Problem, example: Example) -> str:
-    """A pair is the same either way round."""
-    return "".join(example.texts) if problem.head == "token" else "\0".join(sorted(example.texts, key=text_hash))
-
-
-def _ties(problem: Problem, example: Example) -> Sequence[str]:
-    """Examples that share one of these are held out together: the same pair, or either text of a match."""
-    return example.texts[:2] if problem.head == "vector" else [_content(problem, example)]
 
 
 def _report(examples: list[Example], readings: list[Reading], rows: WindowRows, unknown_id: Any) -> None:

@@ -10,19 +10,24 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from tfm.config import Config, option
+from tfm.config import Config, flag, option
 from tfm.data.datasets.windows import Window, WindowBatch
 from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.text import require_short
 from tfm.data.tokenizers.protocol import BackboneTokenizer
 from tfm.errors import UserError
+from tfm.inference.headed import HeadShape, Logits
+from tfm.inference.lines import Lines
+from tfm.inference.network import Network, Watch, refuse_nan
+from tfm.inference.pooling import Pooler
+from tfm.interop.huggingface.heads import PublishedHead
 from tfm.models.heads import Kind
+from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike
 
 Data = PathLike | Iterable[Any]  # files, tables in memory, or tuples
 Metadata = dict[str, Any]  # what the training file showed, such as its labels; saved with the model, as JSON
 Prediction = dict[str, Any]  # `predict` does not show a key that starts with _
-Logits = Float[Array, "batch indices outputs"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +45,7 @@ class Reading(NamedTuple):
 
     windows: list[Window]
     notes: Any = None
+    faults: Sequence[str] = ()  # what the model cannot read of it, each as `Lines.warn` takes it
 
 
 class Problem(ABC):
@@ -48,6 +54,7 @@ class Problem(ABC):
     Options: ClassVar[type[FinetuningConfig]] = FinetuningConfig
     # The options that may differ between training and use.
     adjustable: ClassVar[tuple[str, ...]] = ("length",)
+    facts: ClassVar[tuple[str, ...]]  # the keys that its metadata may have, beside `ignored`
     whole_batch: ClassVar[bool] = False  # whether an example's loss depends on all the others of its batch
 
     def __init__(self, metadata: Metadata, options: Any, tokenizer: BackboneTokenizer, limit: int) -> None:
@@ -61,12 +68,12 @@ class Problem(ABC):
         """The variant of this problem that the metadata calls for."""
         return cls(metadata, options, tokenizer, limit)
 
-    @classmethod
-    def with_options(
-        cls, metadata: Metadata, options: Mapping[str, Any], tokenizer: BackboneTokenizer, limit: int
-    ) -> "Problem":
-        """From the `options` that a run or a published head has stored."""
-        return cls.of(metadata, cls.Options.from_stored(options), tokenizer, limit)
+    def adjusted(self, options: Mapping[str, Any]) -> "Problem":
+        """For one call of a loaded model."""
+        kind = "one label" if self.name == "classify" and "multi_label" not in self.metadata else self.name
+        if wrong := [name for name in options if name not in self.adjustable]:
+            raise UserError(f"{flag(wrong[0])} does not apply to a model for {kind}")
+        return type(self)(self.metadata, self.options.updated(options), self.tokenizer, self.limit)
 
     @classmethod
     def training_examples(cls, data: Data, columns: Columns, options: Any = None) -> tuple[list[Example], Metadata]:
@@ -104,6 +111,30 @@ class Problem(ABC):
     def encode(self, examples: list[Example]) -> list[Reading]:
         """The windows have targets if the examples have labels."""
 
+    def readings(self, examples: list[Example], lines: Lines[Any]) -> list[Reading]:
+        """As `encode`. The `lines` that the examples are from get a notice of each fault."""
+        readings = self.encode(examples)
+        for fault in dict.fromkeys(fault for reading in readings for fault in reading.faults):
+            lines.warn((fault in reading.faults for reading in readings), fault)
+        return readings
+
+    def predict(
+        self, network: Network, examples: list[Example], lines: Lines[Any], batch_size: int
+    ) -> list[Prediction]:
+        return self.decisions(network, examples, self.readings(examples, lines), batch_size)
+
+    def decisions(
+        self,
+        network: Network,
+        examples: Sequence[Example],
+        readings: Sequence[Reading],
+        batch_size: int,
+        watch: Watch = refuse_nan,
+    ) -> list[Prediction]:
+        logits = iter(network.logits(self.head_shape, windows_of(readings), batch_size, watch))
+        pairs = zip(examples, readings, strict=True)
+        return [self.decide(example, reading, [next(logits) for _ in reading.windows]) for example, reading in pairs]
+
     @abstractmethod
     def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
         """From the logits at the indices of each window."""
@@ -134,9 +165,30 @@ class Problem(ABC):
         return len(self.metadata["labels"])
 
     @property
+    def head_shape(self) -> HeadShape:
+        return HeadShape(self.head, self.outputs)
+
+    @property
     def reads_once(self) -> bool:
         """Whether an example is one pass of the model, as transformers' heads have it."""
         return True
+
+    def in_units(self, logits: Logits) -> Logits:
+        """Of the labels."""
+        return logits
+
+    def pooler(self, network: Network) -> Pooler:
+        """What `embed` makes its vectors with."""
+        return Pooler(self.tokenizer, network)
+
+    def published_head(self, params: Params) -> PublishedHead:
+        """For an export, given the head's weights."""
+        if not self.reads_once:
+            raise UserError(
+                "a head that reads an example several times, as choose and --both-orders do, cannot be exported"
+            )
+        options = {name: getattr(self.options, name) for name in self.adjustable}
+        return PublishedHead(self.head, params, dict(self.metadata), options)
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
         return jnp.sum(
@@ -165,6 +217,10 @@ class Problem(ABC):
 
     def classes(self, example: Example) -> Iterable[Hashable]:
         return ()
+
+
+def windows_of(readings: Iterable[Reading]) -> list[Window]:
+    return [window for reading in readings for window in reading.windows]
 
 
 def texts_of(given: Any, place: str) -> list[str]:

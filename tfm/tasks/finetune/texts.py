@@ -1,7 +1,7 @@
 """What classification and regression share: a table of texts or pairs, and one output for each."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,7 +13,7 @@ from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.labelled import read_all
 from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
-from tfm.runtime.console import counted, warn
+from tfm.runtime.console import counted
 from tfm.tasks.finetune.problem import Data, FinetuningConfig, Logits, Metadata, Problem, Reading, texts_of
 
 
@@ -76,9 +76,9 @@ class TextProblem(Problem):
     def encode(self, examples: list[Example]) -> list[Reading]:
         orders = [[example.texts, example.texts[::-1]][: self.orders] if example.texts else [] for example in examples]
         readings = []
-        for example, segments in zip(examples, as_segments(self, examples, orders), strict=True):
+        for example, (segments, faults) in zip(examples, as_segments(self, orders), strict=True):
             targets = [] if example.label is None else [self.target(example.label)] * len(segments)
-            readings.append(Reading([Window.of_summaries(segments, targets)] if segments else []))
+            readings.append(Reading([Window.of_summaries(segments, targets)] if segments else [], faults=faults))
         return readings
 
     @property
@@ -96,9 +96,9 @@ class TextProblem(Problem):
 
 
 def as_segments(
-    problem: Problem, examples: list[Example], inputs: Sequence[Sequence[Sequence[str]]], as_typed: bool = False
-) -> list[list[Segment]]:
-    """`inputs` holds, for each example, the texts of each of its segments.
+    problem: Problem, inputs: Sequence[Sequence[Sequence[str]]], as_typed: bool = False
+) -> Iterator[tuple[list[Segment], list[str]]]:
+    """For each example, its segments and its faults. `inputs` holds the texts of each segment of each.
 
     If `as_typed`, the name of a special token in a text is that token.
     """
@@ -107,18 +107,11 @@ def as_segments(
     tokens = tokenizer.encode_all(distinct) if as_typed else [found.ids for found in tokenizer.encode_corpus(distinct)]
     ids = dict(zip(distinct, tokens, strict=True))
     capacities = {count: capacity(tokenizer, length, count) for count in (1, 2)}
-    found, cut = [], []
-    for example, segments in zip(examples, inputs, strict=True):
+    for segments in inputs:
         encoded = [[ids[text] for text in texts] for texts in segments]
-        if any(sum(map(len, texts)) > capacities[len(texts)] for texts in encoded):
-            cut.append(example)
-        found.append([tokenizer.add_special_tokens(*_shortened(texts, capacities[len(texts)])) for texts in encoded])
-    if cut:
-        warn(
-            f"{cut[0].where()} is longer than {length} tokens, so its end is not read "
-            f"({counted(len(cut), 'example')} in all): {cut[0].shown}"
-        )
-    return found
+        is_cut = any(sum(map(len, texts)) > capacities[len(texts)] for texts in encoded)
+        faults = [f"is longer than {length} tokens, so its end is not read"] if is_cut else []
+        yield [tokenizer.add_special_tokens(*_shortened(texts, capacities[len(texts)])) for texts in encoded], faults
 
 
 def _shortened(texts: list[list[int]], size: int) -> list[list[int]]:

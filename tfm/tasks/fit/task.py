@@ -6,23 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Float, UInt32
 
-from tfm.config import Config, option
 from tfm.data.datasets.batches import evaluation_batches
-from tfm.data.datasets.own_examples import DIGEST_SAMPLE, OwnBatch, OwnRows
-from tfm.data.hashing import short_digest
+from tfm.data.datasets.own_examples import OwnBatch, OwnRows
 from tfm.errors import UserError
-from tfm.runs.jobs import Job
-from tfm.runs.request import Preset, Request
-from tfm.runs.resuming import FIRST_PARAMETERS
-from tfm.runs.setup import Setup
-from tfm.runtime.console import listed
-from tfm.runtime.devices import Params, parameter_path
-from tfm.training.config import TrainingConfig
-from tfm.training.digests import digest_params, digest_program, is_key
+from tfm.runtime.devices import Params
+from tfm.training.digests import digest_program
 from tfm.training.evaluation import Sums
 from tfm.training.fsdp import gathered
 from tfm.training.task import Measure, Task
@@ -30,23 +21,8 @@ from tfm.training.task import Measure, Task
 PerRow = Float[Array, " batch"]
 Loss = Callable[[Params, Any, UInt32[Any, " batch"] | None], Mapping[str, tuple[PerRow, PerRow]]]
 
-TASK = "fit"
-RECIPE = TrainingConfig(epochs=1, beta2=0.999, epsilon=1e-8, clip_norm=0, workers=0)
-NOT_FOR_A_LOSS = ("batch_tokens", "dtype", "remat", "attention")
 RESERVED = ("step", "learning_rate", "examples_per_second", "epoch", "seconds")  # by the lines of metrics
 TRIAL_ROWS = 7
-
-
-class LeftOut(int):
-    """A default that can be told from the same number given, since a run that resumes keeps its own."""
-
-
-BATCH_SIZE = LeftOut(32)
-
-
-@dataclass(frozen=True, kw_only=True)
-class FitConfig(Config):
-    batch_size: int = option(int(BATCH_SIZE), "Examples in one update, over all devices.", least=1)
 
 
 @dataclass(frozen=True)
@@ -114,58 +90,3 @@ def _check_form(found: Any, rows: int) -> None:
             raise UserError(f"the loss gave the name {name!r}, which the metrics cannot hold; rename it")
     if not any(name.endswith("loss") for name in found):
         raise UserError(f"the loss gave {', '.join(found) or 'nothing'}; only names that end in 'loss' are trained")
-
-
-def prepare(loss: Loss, params: Params, examples: Any, valid: Any, request: Request) -> Job[OwnLossTask]:
-    options = dict(request.options)
-    for name in NOT_FOR_A_LOSS:
-        if name in options:
-            raise UserError(f"{name} does not apply to tfm.fit, which takes batch_size and leaves the model to you")
-    if request.repeated:
-        raise UserError("config does not apply to tfm.fit; pass its options as keywords")
-    if valid is None and (needs_valid := [name for name in ("patience", "best_metric") if options.get(name)]):
-        raise UserError(f"{needs_valid[0]} needs examples to validate on; give valid")
-    rows = OwnRows(examples, "examples", seeded=True)
-    valid_rows = None if valid is None else OwnRows(valid, "valid", seeded=False)
-    task = OwnLossTask(loss, as_arrays(params), rows, valid_rows)
-    _, loss_digest = task.trial(rows)
-    names = task.trial(valid_rows)[0] if valid_rows else []
-
-    lowest = [f"-{name}" for name in names if not name.endswith("loss")]
-    recipes = {"tiny": Preset(Config(), RECIPE, FitConfig())}
-    setup = Setup(TASK, request, recipes, tuple(dict.fromkeys(["loss", *names, *lowest])))
-    if not setup.training.lower_is_better:
-        best = setup.training.best_name
-        setup.notes.append(f"the highest {best} counts as the best; best_metric='-{best}' takes the lowest")
-    leaves = jax.tree.leaves_with_path(task.params)
-    if integers := [parameter_path(keys) for keys, x in leaves if not jnp.issubdtype(x.dtype, jnp.inexact)]:
-        setup.notes.append(f"only floats are trained, which leaves out {listed(integers, 6)}")
-    setup.training = setup.training.updated({"batch_tokens": setup.options.batch_size})
-    wholes = _digest_whole(examples, rows), valid_rows and _digest_whole(valid, valid_rows)
-    whole = {"examples": short_digest(repr(wholes))} if any(wholes) else {}
-    settings = setup.settings(None, rows.digest(), valid_rows.digest() if valid_rows else "", **whole)
-    settings["digests"] = {"loss": loss_digest, FIRST_PARAMETERS: digest_params(task.params)}
-    return Job(setup, task, settings, task.params, lambda folder: None)
-
-
-def _digest_whole(examples: Any, rows: OwnRows) -> str | None:
-    """Of examples that are in memory, and so many that the rows' own digest is of a sample."""
-    if len(rows) <= DIGEST_SAMPLE or isinstance(examples, np.memmap):
-        return None
-    if isinstance(examples, np.ndarray | jax.Array) and examples.dtype != object:
-        return digest_params(examples)
-    if isinstance(examples, list | tuple):
-        batches = evaluation_batches(rows, DIGEST_SAMPLE, 1)
-        return short_digest("".join(digest_params(batch.examples) for batch in batches))
-    return None
-
-
-def as_arrays(params: Params) -> Params:
-    """On the host, with the types that JAX gives them."""
-
-    def as_array(keys: Any, x: Any) -> np.ndarray:
-        if is_key(x) or not isinstance(x, np.ndarray | np.number | jax.Array | int | float):
-            raise UserError(f"params holds a {type(x).__name__} at {parameter_path(keys)!r}; give arrays of numbers")
-        return np.asarray(x, jax.dtypes.canonicalize_dtype(np.asarray(x).dtype))
-
-    return jax.tree.map_with_path(as_array, params)

@@ -1,7 +1,8 @@
 """From raw text to a job that pretrains a GPT or an ELMo."""
 
+from typing import Any
+
 from tfm.data.datasets.passages import Text
-from tfm.data.readers.documents import Paragraphs
 from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.errors import UserError
@@ -10,47 +11,45 @@ from tfm.interop.limits import warn_if_not_exportable
 from tfm.models.elmo import Elmo
 from tfm.models.gpt import Gpt
 from tfm.runs.jobs import Job
-from tfm.runs.request import Request
-from tfm.runs.setup import Setup
-from tfm.tasks.language_model.model import ELMO_LENGTH, Bidirectional, Generator
+from tfm.runs.resolver import Resolver
+from tfm.tasks.language_model.model import ELMO_LENGTH, Bidirectional, Generator, LanguageModel
 from tfm.tasks.language_model.presets import ELMO_PRESETS, GPT_PRESETS, PUBLISHED
 from tfm.tasks.language_model.task import BidirectionalTask, NextTokenTask
-from tfm.tasks.pretraining.texts import corpora, surveyed, word_corpora
+from tfm.tasks.pretraining.texts import Corpora, surveyed, tokenised, word_corpora
 
 
-def prepare_gpt(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request) -> Job[NextTokenTask]:
-    setup = Setup("gpt", request, GPT_PRESETS, ("loss",), PUBLISHED)
-    length = setup.options.length or setup.model.max_length
-    if length > setup.model.max_length:
-        raise UserError(f"--length must be at most --max-length {setup.model.max_length}, not {length}")
+def prepare_gpt(resolver: Resolver) -> Job[NextTokenTask]:
+    recipe = resolver.recipe(GPT_PRESETS, ("loss",), published=PUBLISHED)
+    length = recipe.options.length or recipe.model.max_length
+    if length > recipe.model.max_length:
+        raise UserError(f"--length must be at most --max-length {recipe.model.max_length}, not {length}")
 
     def train(text: Text, size: int, may_grow: bool) -> BytePairs:
         return BytePairs.train(("".join(passage.spaced) for passage in text), size, may_grow)
 
-    text = surveyed(setup, paragraphs, setup.cache)
-    tokenizer, settings, corpus, valid = corpora(setup, BytePairs, text, valid_paragraphs, train, length)
-    warn_if_not_exportable(obstacles(setup.model, request.overrides), "transformers")
-    rows = (
-        Generator._rows(corpus, tokenizer, length),
-        Generator._rows(valid, tokenizer, length, setup.options.valid_size),
-    )
-    task = NextTokenTask(Gpt(**setup.module_arguments(length)), *rows)
-    mixture = setup.mixture(task.train.first_rows(corpus.first_documents))
-    return Job(setup, task, settings, setup.first_params(task.init), tokenizer.save, mixture)
+    corpora = tokenised(resolver, recipe, surveyed(resolver), BytePairs, train, length)
+    warn_if_not_exportable(obstacles(corpora.spec.model, resolver.command.overrides), "transformers")
+    return _job(resolver, corpora, length, Gpt, Generator, NextTokenTask)
 
 
-def prepare_elmo(
-    paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request
-) -> Job[BidirectionalTask]:
-    setup = Setup("elmo", request, ELMO_PRESETS, ("loss",))
-    tokenizer, settings, corpus, valid = word_corpora(
-        setup, CharacterEncoder, paragraphs, valid_paragraphs, ELMO_LENGTH
-    )
-    length = setup.options.length
-    rows = (
-        Bidirectional._rows(corpus, tokenizer, length),
-        Bidirectional._rows(valid, tokenizer, length, setup.options.valid_size),
-    )
-    task = BidirectionalTask(Elmo(**setup.module_arguments(length)), *rows)
-    mixture = setup.mixture(task.train.first_rows(corpus.first_documents))
-    return Job(setup, task, settings, setup.first_params(task.init), tokenizer.save, mixture)
+def prepare_elmo(resolver: Resolver) -> Job[NextTokenTask]:
+    recipe = resolver.recipe(ELMO_PRESETS, ("loss",))
+    corpora = word_corpora(resolver, recipe, CharacterEncoder, ELMO_LENGTH)
+    return _job(resolver, corpora, recipe.options.length, Elmo, Bidirectional, BidirectionalTask)
+
+
+def _job(
+    resolver: Resolver,
+    corpora: Corpora,
+    length: int,
+    module_type: Any,
+    model_type: type[LanguageModel],
+    task_type: type[NextTokenTask],
+) -> Job[NextTokenTask]:
+    spec, tokenizer = corpora.spec, corpora.tokenizer
+    rows = model_type.rows_of(corpora.train, tokenizer, length)
+    valid_rows = model_type.rows_of(corpora.valid, tokenizer, length, spec.options.valid_size)
+    module, kernels = resolver.module(module_type, spec, length)
+    task = task_type(module, rows, valid_rows)
+    mixture = corpora.mixture(rows.first_rows(corpora.train.first_documents))
+    return Job(spec, task, resolver.first_params(spec, task.init), tokenizer.save, kernels, mixture)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from tfm.config import Config, option
 from tfm.models.elmo import ElmoConfig
 from tfm.models.gpt import GptConfig
-from tfm.runs.request import Preset
-from tfm.tasks.pretraining.texts import WordsConfig
+from tfm.runs.spec import Recipe
+from tfm.tasks.word_vectors.presets import WordsConfig
 from tfm.training.config import TrainingConfig
 
 
@@ -37,10 +37,10 @@ def _muon(steps: int, batch_tokens: int, rate: float) -> TrainingConfig:
 
 
 GPT_PRESETS = {
-    "tiny": Preset(GptConfig.preset("tiny"), _muon(1000, 4096, 8e-3), NextTokenConfig()),
-    "mini": Preset(GptConfig.preset("mini"), _muon(10_000, 8192, 3e-3), NextTokenConfig()),
+    "tiny": Recipe(GptConfig.preset("tiny"), _muon(1000, 4096, 8e-3), NextTokenConfig()),
+    "mini": Recipe(GptConfig.preset("mini"), _muon(10_000, 8192, 3e-3), NextTokenConfig()),
     # Section 4.1 of Radford et al. 2018.
-    "base": Preset(
+    "base": Recipe(
         GptConfig.preset("base"),
         TrainingConfig(
             epochs=100,
@@ -56,13 +56,13 @@ GPT_PRESETS = {
     ),
 }
 # For --init with a published model, which brings its own sizes and names no preset.
-PUBLISHED = Preset(
+PUBLISHED = Recipe(
     GptConfig(), TrainingConfig(epochs=1, batch_tokens=4096, learning_rate=2.5e-4, weight_decay=0.01), NextTokenConfig()
 )
 ELMO_PRESETS = {
-    "tiny": Preset(ElmoConfig(), _muon(1250, 4096, 1e-2), BidirectionalConfig()),
+    "tiny": Recipe(ElmoConfig(), _muon(1250, 4096, 1e-2), BidirectionalConfig()),
     # The sizes in section 3.4 of Peters et al. 2018, with a vocabulary that a full softmax can afford.
-    "base": Preset(
+    "base": Recipe(
         ElmoConfig(vocab_size=100_000, width=1024, cells=4096, filters=2048, dropout=0.1),
         _muon(100_000, 32_768, 1e-3),
         BidirectionalConfig(),

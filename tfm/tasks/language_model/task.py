@@ -10,7 +10,7 @@ from jaxtyping import Array
 from tfm.data.datasets.streams import StreamBatch, StreamRows
 from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.runtime.devices import Params
-from tfm.tasks.masked_lm.loss import language_scores, language_sums, language_weights
+from tfm.tasks.language_model.loss import language_scores, language_sums, language_weights
 from tfm.training.evaluation import Sums
 from tfm.training.task import Measure, Task
 

@@ -1,18 +1,13 @@
-"""How well a pretrained model does what it was pretrained for. `evaluate` and validation both measure this."""
-
-import math
-from typing import Any
+"""BERT's two losses, which training, validation and `evaluate` all measure."""
 
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
 from tfm.data.datasets.masking import MaskedBatch, Targets
-from tfm.data.datasets.streams import NO_TOKEN, StreamBatch
 from tfm.layers.auxiliary import LOSSES, auxiliary_sums, auxiliary_weights
 from tfm.layers.dropout import Seeds
 from tfm.models.bert import Bert
-from tfm.models.elmo import Elmo
 from tfm.runtime.devices import Params
 from tfm.training.evaluation import Sums
 
@@ -49,23 +44,3 @@ def _classified(name: str, logits: Array, targets: Targets) -> Sums:
     losses = optax.softmax_cross_entropy_with_integer_labels(logits, jnp.asarray(targets.labels))
     right = logits.argmax(axis=-1) == targets.labels
     return {f"{name}_loss": jnp.sum(losses * targets.valid), f"{name}_accuracy": 100 * jnp.sum(right & targets.valid)}
-
-
-def language_sums(module: Any, params: Params, batch: StreamBatch, seeds: Seeds | None = None) -> Sums:
-    """Of a GPT, or of both directions of an ELMo."""
-    model = module.bind(params, mutable=LOSSES)
-    losses = model.losses(batch.tokens, *_labels(module, batch), seeds)
-    return {"loss": jnp.stack(losses).sum()} | auxiliary_sums(model, batch.tokens)
-
-
-def language_weights(module: Any, batch: StreamBatch) -> Sums:
-    return {"loss": jnp.sum(jnp.stack(_labels(module, batch)) != NO_TOKEN)} | auxiliary_weights(batch.tokens)
-
-
-def language_scores(means: dict[str, float]) -> dict[str, float]:
-    return {"loss": means["loss"], "perplexity": math.exp(min(means["loss"], 700))}
-
-
-def _labels(module: Any, batch: StreamBatch) -> list[Array]:
-    directions = (batch.following, batch.preceding) if isinstance(module, Elmo) else (batch.following,)
-    return [jnp.asarray(labels) for labels in directions]

@@ -7,32 +7,29 @@ from typing import Any
 import numpy as np
 
 from tfm.data.datasets.corpus import Corpus
-from tfm.data.datasets.masking import PAPER_RATE, MaskedBatch, MaskedRows
+from tfm.data.datasets.masking import MaskedBatch, MaskedRows
 from tfm.data.datasets.passages import survey
 from tfm.data.datasets.spans import Examples
 from tfm.data.readers.documents import Documents
 from tfm.data.tokenizers.protocol import EncoderTokenizer
 from tfm.errors import UserError
-from tfm.runs.folder import Run
-from tfm.runtime.paths import PathLike, scratch_folder
-
-_PAPER: dict[str, Any] = {"length": None, "nsp": True, "mask_rate": PAPER_RATE, "whole_word": False}
+from tfm.runtime.paths import scratch_folder
+from tfm.tasks.masked_lm.presets import PretrainingConfig
 
 
 def draw_examples(
-    folder: PathLike, tokenizer: EncoderTokenizer, length: int, documents: Documents, count: int, seed: int
+    trained_with: Any, tokenizer: EncoderTokenizer, length: int, documents: Documents, count: int, seed: int
 ) -> list[dict[str, Any]]:
-    """Made by the trainer's own code, with the options of the run in `folder`, or else with the paper's."""
+    """Made by the trainer's own code, with the options that the model was `trained_with`, or else with the paper's."""
     if count < 1 or seed < 0:
         raise UserError(f"count must be at least 1 and seed at least 0, not {count} and {seed}")
-    run = Run(folder)
-    options = _PAPER | (run.settings()["options"] if run.exists() else {})
+    options = trained_with if isinstance(trained_with, PretrainingConfig) else PretrainingConfig()
     random = np.random.default_rng(seed)
     with scratch_folder() as cache:
-        examples = Examples(Corpus(survey(documents), tokenizer, cache), options["length"] or length, options["nsp"])
+        examples = Examples(Corpus(survey(documents), tokenizer, cache), options.length or length, options.nsp)
         if count > len(examples.spans):
             raise UserError(f"{documents} makes only {len(examples.spans):,} examples; lower count, or give more text")
-        rows = MaskedRows(examples, tokenizer, options["mask_rate"], options["whole_word"])
+        rows = MaskedRows(examples, tokenizer, options.mask_rate, options.whole_word)
         chosen = random.permutation(len(rows))[:count]
         batch = rows.batch(chosen, random.integers(2**32, size=len(chosen), dtype=np.uint32))
     return list(islice(_unpacked(batch, tokenizer), count))

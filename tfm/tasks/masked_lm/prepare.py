@@ -1,12 +1,13 @@
 """From raw text to a job that pretrains a BERT."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tfm.data.datasets.batches import evaluation_batches
 from tfm.data.datasets.masking import MaskedRows
 from tfm.data.datasets.passages import Text
 from tfm.data.datasets.spans import Examples
-from tfm.data.readers.documents import Paragraphs
 from tfm.data.sentences import LONGEST_MEAN_WORD
 from tfm.data.tokenizers.kinds import ForEncoders
 from tfm.data.tokenizers.protocol import EncoderTokenizer
@@ -16,64 +17,65 @@ from tfm.interop.huggingface.folders import obstacles
 from tfm.interop.limits import warn_if_not_exportable
 from tfm.models.bert import HEADS, Bert, BertConfig
 from tfm.runs.jobs import Job
-from tfm.runs.request import Request
-from tfm.runs.setup import Setup
+from tfm.runs.resolver import Resolver
+from tfm.runs.spec import Recipe
 from tfm.runtime.console import counted, say, warn
 from tfm.tasks.masked_lm.loss import BERT_METRICS
 from tfm.tasks.masked_lm.presets import PRESETS, PUBLISHED, PretrainingConfig
 from tfm.tasks.masked_lm.task import MaskedLMTask
-from tfm.tasks.pretraining.texts import corpora, surveyed
+from tfm.tasks.pretraining.texts import surveyed, tokenised
 
 LONG_ROW = 1024  # on which ModernBERT did most of its training
 
 
-def prepare(paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, request: Request) -> Job[MaskedLMTask]:
-    setup = Setup("masked_lm", _suited_to_the_start(request), PRESETS, BERT_METRICS, PUBLISHED)
-    options = setup.options
-    length = _row_length(setup.model, options)
-    if setup.training.best_metric.startswith("nsp") and not options.nsp:
-        raise UserError(f"--best-metric {setup.training.best_metric} cannot go with --no-nsp")
+def prepare(resolver: Resolver) -> Job[MaskedLMTask]:
+    recipe = _recipe(resolver)
+    options = recipe.options
+    length = _row_length(recipe.model, options)
+    if recipe.training.best_metric.startswith("nsp") and not options.nsp:
+        raise UserError(f"--best-metric {recipe.training.best_metric} cannot go with --no-nsp")
 
-    text = surveyed(setup, paragraphs, setup.cache)
-    if options.nsp and text.documents < 2:
+    given = surveyed(resolver)
+    if options.nsp and given.text.documents < 2:
         raise UserError(
-            f"{paragraphs} reads as one document, and NSP needs several; "
+            f"{given.text.paragraphs} reads as one document, and NSP needs several; "
             "say where documents end with --documents, or train with --no-nsp"
         )
 
     def train(text: Text, size: int, may_grow: bool) -> WordPiece:
         return WordPiece.train((" ".join(passage.sentences) for passage in text), options.lowercase, size, may_grow)
 
-    tokenizer, settings, corpus, valid_corpus = corpora(
-        setup, ForEncoders, text, valid_paragraphs, train, length, ("lowercase",), exact=False
-    )
-    examples = Examples(corpus, length, options.nsp, corpus.first_documents if setup.weights else [0])
-    valid = Examples(valid_corpus, length, options.nsp)
+    corpora = tokenised(resolver, recipe, given, ForEncoders, train, length, ("lowercase",), exact=False)
+    spec, tokenizer = corpora.spec, corpora.tokenizer
+    examples = Examples(corpora.train, length, options.nsp, corpora.train.first_documents if spec.weights else [0])
+    valid = Examples(corpora.valid, length, options.nsp)
     _check_objectives(examples, options, tokenizer)
-    warn_if_not_exportable(obstacles(setup.model, request.overrides), "transformers")
+    warn_if_not_exportable(obstacles(spec.model, resolver.command.overrides), "transformers")
 
     rows = MaskedRows(examples, tokenizer, options.mask_rate, options.whole_word)
     valid_rows = MaskedRows(valid, tokenizer, most=options.valid_size)
-    _check_validation(valid_rows, setup.training.best_metric)
-    task = MaskedLMTask(Bert(**setup.module_arguments(length)), rows, valid_rows, options.nsp, options.head_start)
-    params = setup.first_params(task.init, spare=HEADS)
-    return Job(setup, task, settings, params, tokenizer.save, setup.mixture(examples.first_rows))
+    _check_validation(valid_rows, spec.training.best_metric)
+    module, kernels = resolver.module(Bert, spec, length)
+    task = MaskedLMTask(module, rows, valid_rows, options.nsp, options.head_start)
+    params = resolver.first_params(spec, task.init, spare=HEADS)
+    return Job(spec, task, params, tokenizer.save, kernels, corpora.mixture(examples.first_rows))
 
 
-def _suited_to_the_start(request: Request) -> Request:
+def _recipe(resolver: Resolver) -> Recipe[BertConfig, PretrainingConfig]:
     """DistilBERT, RoBERTa and ModernBERT cannot tell text A from text B, and a published model has its own length."""
-    if not request.start:
-        return request
-    config = request.start.module.config
-    if config.types < 2 and "nsp" not in request.options:
+    start, given, defaults = resolver.start, resolver.given, {}
+    if start and not resolver.basis and not given.keys() & {"length", "max_length"}:
+        config = start.module.config
+        length = start.length if start.provenance.preset == "published" else config.max_length
+        length = min(length, LONG_ROW) if config.local_window else length
+        if length < config.max_length:
+            say(f"training on rows of {length:,} tokens; --length gives others")
+            defaults["length"] = length
+    recipe = resolver.recipe(PRESETS, BERT_METRICS, published=PUBLISHED, defaults=defaults)
+    if start and recipe.model.types < 2 and "nsp" not in given:
         say("--init has no type embeddings for a pair, so it trains without NSP")
-        request = request.with_defaults(nsp=False)
-    length = request.start._length if request.start._preset == "published" else config.max_length
-    length = min(length, LONG_ROW) if config.local_window else length
-    if request.takes_defaults and length < config.max_length and not request.options.keys() & {"length", "max_length"}:
-        say(f"training on rows of {length:,} tokens; --length gives others")
-        request = request.with_defaults(length=length)
-    return request
+        return replace(recipe, options=replace(recipe.options, nsp=False))
+    return recipe
 
 
 def _row_length(model: BertConfig, options: PretrainingConfig) -> int:

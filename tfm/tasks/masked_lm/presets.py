@@ -5,7 +5,7 @@ import dataclasses
 from tfm.config import Config, option
 from tfm.data.datasets.masking import PAPER_RATE
 from tfm.models.bert import BertConfig
-from tfm.runs.request import Preset
+from tfm.runs.spec import Recipe
 from tfm.tasks.pretraining.scaling import WARMUP_SHARE, batch_for, carried_rate
 from tfm.training.config import TrainingConfig
 
@@ -38,14 +38,14 @@ def _scaled(name: str, tokens: int) -> TrainingConfig:
     )
 
 
-def _quick(name: str, tokens: int) -> Preset[BertConfig, PretrainingConfig]:
+def _quick(name: str, tokens: int) -> Recipe[BertConfig, PretrainingConfig]:
     training = dataclasses.replace(
         _scaled(name, tokens), optimizer="muon", decay_fraction=0.8, weight_decay=0.05, eval_every=500
     )
-    return Preset(BertConfig.preset(name), training, PretrainingConfig(mask_rate=0.3, head_start=True))
+    return Recipe(BertConfig.preset(name), training, PretrainingConfig(mask_rate=0.3, head_start=True))
 
 
-def _paper(name: str) -> Preset[BertConfig, PretrainingConfig]:
+def _paper(name: str) -> Recipe[BertConfig, PretrainingConfig]:
     """Appendix A.2."""
     training = TrainingConfig(
         steps=1_000_000,
@@ -61,10 +61,10 @@ def _paper(name: str) -> Preset[BertConfig, PretrainingConfig]:
         checkpoint_every=1000,
         best_metric="mlm_loss",
     )
-    return Preset(BertConfig.preset(name), training, PretrainingConfig())
+    return Recipe(BertConfig.preset(name), training, PretrainingConfig())
 
 
-def _modern() -> Preset[BertConfig, PretrainingConfig]:
+def _modern() -> Recipe[BertConfig, PretrainingConfig]:
     """The objective and optimizer of Warner et al. 2024, for as many tokens as BERT had."""
     training = dataclasses.replace(
         _scaled("modern", 1_000_000 * 256 * 512),
@@ -75,7 +75,7 @@ def _modern() -> Preset[BertConfig, PretrainingConfig]:
         eval_every=5000,
         checkpoint_every=1000,
     )
-    return Preset(BertConfig.preset("modern"), training, PretrainingConfig(mask_rate=0.3, nsp=False))
+    return Recipe(BertConfig.preset("modern"), training, PretrainingConfig(mask_rate=0.3, nsp=False))
 
 
 PRESETS = {
@@ -87,7 +87,7 @@ PRESETS = {
     "modern": _modern(),
 }
 # For --init with a published model, which brings its own sizes and names no preset.
-PUBLISHED = Preset(
+PUBLISHED = Recipe(
     BertConfig(),
     TrainingConfig(epochs=1, batch_tokens=4096, learning_rate=2.5e-4, weight_decay=0.01, best_metric="mlm_loss"),
     PretrainingConfig(),

@@ -1,96 +1,103 @@
 """What all kinds of pretraining do with raw text: hold some out, find a vocabulary, and store the tokens."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from tfm.config import Config, flag, option
+from tfm.config import flag
 from tfm.data.datasets.corpus import Corpus
+from tfm.data.datasets.mixture import Mixture
 from tfm.data.datasets.passages import Text, survey
 from tfm.data.readers.documents import Paragraphs, Prose
 from tfm.data.tokenizers.lexicon import Lexicon, needs_segmenter
 from tfm.errors import UserError
-from tfm.runs.folder import Settings
-from tfm.runs.setup import Setup
+from tfm.runs.resolver import Resolver
+from tfm.runs.spec import Inputs, Recipe, RunSpec, TextLimits
 from tfm.runtime.console import say
 from tfm.runtime.paths import Path
 
 SAMPLE_PASSAGES = 200
+FACTS = {"unwraps": True, "drops_repeats": True}  # of a new run
 
 
-@dataclass(frozen=True, kw_only=True)
-class WordsConfig(Config):
-    lowercase: bool = option(True, "Fold letter case.")
-    min_count: int = option(5, "A word that is rarer than this is not in the vocabulary.", least=1)
-    segment: bool | None = option(None, "Find Chinese words with jieba; if not set, when they have no spaces between.")
-    valid_size: int = option(256, "The most rows to validate on.", least=1)
+class Surveyed(NamedTuple):
+    """The text of a command, as this run reads it."""
+
+    text: Text
+    valid: Paragraphs | None
+    names: Sequence[str]  # of the corpora
+    weights: Sequence[float] | None
+    facts: Mapping[str, bool]  # how the text is read and parted. A run that has not stored one goes on without it
 
 
-def surveyed(setup: Setup, paragraphs: Paragraphs, cache: Path | None = None) -> Text:
-    """As this run reads its text."""
-    if isinstance(paragraphs, Prose) and not _facts(setup).get("unwraps"):
-        paragraphs = paragraphs.line_by_line()
-    return survey(paragraphs, cache)
+class Corpora(NamedTuple):
+    spec: RunSpec
+    tokenizer: Any
+    train: Corpus
+    valid: Corpus
+    names: Sequence[str]
+
+    def mixture(self, first_rows: Sequence[int]) -> Mixture | None:
+        """From the first row of each corpus, and then the count of all rows."""
+        return Mixture(self.names, first_rows, self.spec.weights) if self.spec.weights else None
 
 
-def _facts(setup: Setup) -> dict[str, bool]:
-    """How the text is read and parted. A run that has not stored one of these goes on without it."""
-    return setup.earlier.get("facts", {}) if setup.earlier else {"unwraps": True, "drops_repeats": True}
+def surveyed(resolver: Resolver) -> Surveyed:
+    paragraphs, valid = resolver.command.data.open()
+    names = getattr(paragraphs, "names", [str(paragraphs)])
+    weights = resolver.weights(names)
+    facts = resolver.resumed.facts if resolver.resumed else FACTS
+    return Surveyed(_survey(paragraphs, facts, resolver.cache), valid, names, weights, facts)
 
 
-def corpora(
-    setup: Setup,
+def tokenised(
+    resolver: Resolver,
+    recipe: Recipe,
+    given: Surveyed,
     kind: Any,
-    text: Text,
-    valid_paragraphs: Paragraphs | None,
     train: Callable[..., Any],
     length: int,
     settled: tuple[str, ...] = (),
     tolerated: float = 0.05,
     exact: bool = True,
-) -> tuple[Any, Settings, Corpus, Corpus]:
-    """The tokenizer, the run's settings, and the tokens to train on and to validate on.
+) -> Corpora:
+    """Settles the run's spec, and stores the tokens to train on and to validate on.
 
     `train(text, size, may_grow)` makes a tokenizer of that `kind`, which `settled` options decide for good. `length` is
     the most tokens that the model will take, and `tolerated` the share of unknown ones that is no cause for a warning.
     Unless `exact`, the model does not see what stands between sentences.
     """
-    if valid_paragraphs is None:
-        text, valid_text = text.split(setup.cache, _facts(setup).get("drops_repeats", False))
+    text, drops_repeats = given.text, given.facts.get("drops_repeats", False)
+    if given.valid is None:
+        text, valid_text = text.split(resolver.cache, drops_repeats)
     else:
-        valid_text = surveyed(setup, valid_paragraphs)
-    if not text.stride or not _facts(setup).get("drops_repeats"):
-        text.warn_of_overlap(valid_text, setup.cache)
-    key = [*text.key, *(getattr(setup.options, name) for name in settled)]
-    tokenizer = setup.tokenizer(kind, key, partial(train, text))
+        valid_text = _survey(given.valid, given.facts)
+    if not text.stride or not drops_repeats:
+        text.warn_of_overlap(valid_text, resolver.cache)
+
+    key = [*text.key, *(getattr(recipe.options, name) for name in settled)]
+    tokenizer = resolver.tokenizer(recipe, kind, key, partial(train, text))
     for name in settled:
-        asked, found = setup.request.options.get(name), getattr(tokenizer, name, None)
+        asked, found = resolver.given.get(name), getattr(tokenizer, name, None)
         if None not in (asked, found) and asked != found:
             made_with = flag(name if found else f"no_{name}")
             raise UserError(f"the vocabulary was made with {made_with} already; leave that out")
-    settings = setup.settings(tokenizer, *(part.exact_digest if exact else part.digest for part in (text, valid_text)))
-    settings["facts"] = _facts(setup)
-    settings["limits"] = (
-        setup.earlier["limits"] if setup.earlier else {"length": max(length, setup.start._length if setup.start else 0)}
-    )
-    if length < settings["limits"]["length"] and "length" in setup.request.options and setup.start:
-        say(f"the rows have {length:,} tokens, and the result takes {settings['limits']['length']:,}, as --init does")
-    corpus, valid = (Corpus(part, tokenizer, setup.cache) for part in (text, valid_text))
+
+    inputs = Inputs(*(part.exact_digest if exact else part.digest for part in (text, valid_text)))
+    limits = _limits(resolver, length)
+    spec = resolver.spec(recipe, inputs, tokenizer, limits=limits, facts=given.facts, weights=given.weights)
+    corpus, valid = (Corpus(part, tokenizer, resolver.cache) for part in (text, valid_text))
     corpus.report("training", tolerated)
-    valid.report("validation" if valid_paragraphs else "held out", tolerated)
-    return tokenizer, settings, corpus, valid
+    valid.report("validation" if given.valid else "held out", tolerated)
+    return Corpora(spec, tokenizer, corpus, valid, given.names)
 
 
-def word_corpora(
-    setup: Setup, kind: type[Lexicon], paragraphs: Paragraphs, valid_paragraphs: Paragraphs | None, length: int
-) -> tuple[Any, Settings, Corpus, Corpus]:
-    options = setup.options
-    if setup.request.overrides:
-        raise UserError(f"{setup.task} has no attention or blocks to replace; leave out attend and block")
-
-    if "min_count" in setup.request.options and (setup.start or setup.request.tokenizer is not None):
+def word_corpora(resolver: Resolver, recipe: Recipe, kind: type[Lexicon], length: int) -> Corpora:
+    options, command = recipe.options, resolver.command
+    if command.overrides:
+        raise UserError(f"{command.task} has no attention or blocks to replace; leave out attend and block")
+    if "min_count" in resolver.given and (resolver.start or command.tokenizer is not None):
         raise UserError("--min-count shapes a new vocabulary, and this run is given one; leave it out")
 
     def train(text: Text, size: int, _: bool) -> Lexicon:
@@ -102,5 +109,21 @@ def word_corpora(
         texts = (" ".join(passage.sentences) for passage in text)
         return kind.train(texts, options.lowercase, segment, options.min_count, size)
 
-    text, settled = surveyed(setup, paragraphs, setup.cache), ("lowercase", "segment", "min_count")
-    return corpora(setup, kind, text, valid_paragraphs, train, length, settled, tolerated=0.4)
+    settled = "lowercase", "segment", "min_count"
+    return tokenised(resolver, recipe, surveyed(resolver), kind, train, length, settled, tolerated=0.4)
+
+
+def _survey(paragraphs: Paragraphs, facts: Mapping[str, bool], cache: Path | None = None) -> Text:
+    if isinstance(paragraphs, Prose) and not facts.get("unwraps"):
+        paragraphs = paragraphs.line_by_line()
+    return survey(paragraphs, cache)
+
+
+def _limits(resolver: Resolver, length: int) -> TextLimits:
+    """Shorter rows leave a model the length that it had."""
+    if resolver.resumed:
+        return resolver.resumed.limits
+    if resolver.start and length < resolver.start.length:
+        say(f"the rows have {length:,} tokens, and the result takes {resolver.start.length:,}, as --init does")
+        return resolver.start.network.limits
+    return TextLimits(length)

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from tfm.data.readers.examples import Columns, Example
+from tfm.data.readers.examples import Example
 from tfm.errors import UserError
 from tfm.runtime.console import counted, say
 from tfm.runtime.extras import require
-from tfm.tasks.finetune.prepare import split
-from tfm.tasks.finetune.problem import Data, Problem
+from tfm.tasks.finetune.problem import Problem
+from tfm.tasks.finetune.sources import LabelledSources, split
 from tfm.tasks.pretraining.model import Pretrained
-from tfm.tasks.problems import problem_named
 from tfm.viz.layers import plot_layer_scores
 
 PROBED = ("classify", "regress", "tag")
@@ -30,16 +29,16 @@ class LayerScores:
 
 
 def score_layers(
-    kind: str, encoder: Pretrained, train: Data, valid: Data | None, columns: Columns, examples: int, seed: int
+    problem_type: type[Problem], encoder: Pretrained, data: LabelledSources, examples: int, seed: int
 ) -> LayerScores:
     require("sklearn", "sklearn", "a probe")
+    kind, (train, valid, columns) = problem_type.name, data
     if kind not in PROBED or examples < 2:
         raise UserError(f"a probe takes one of {', '.join(PROBED)}, and --examples of 2 or more")
-    problem_type = problem_named(kind)
     given, metadata = problem_type.training_examples(train, columns)
     if metadata.get("multi_label"):
         raise UserError(f"a probe takes one label for each example, and {given[0].source} has lists of them")
-    problem = problem_type(metadata, problem_type.Options(), encoder.tokenizer, encoder._length)
+    problem = problem_type(metadata, problem_type.Options(), encoder.tokenizer, encoder.length)
     fitted, scored = (_sample(part, examples, seed) for part in split(problem, given, valid, columns))
     labels = [label for example in fitted for label in (example.label if kind == "tag" else [example.label])]
     if len(set(labels)) == 1:

@@ -33,6 +33,7 @@ from tfm.tasks.finetune.problem import (
 from tfm.tasks.qa.squad import NOWHERE, locate, read_squad, require_span
 
 DEFAULT_LENGTH = 384
+UNSEEN = "has an answer that lies whole in no window, so it cannot be learned; raise --length or --overlap"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,7 @@ class Answering(Problem):
     head = "span"
     Options = AnsweringConfig
     adjustable = ("length", "overlap", "max_answer", "abstain")
+    facts = ("unanswerable",)
     metrics = ("f1", "exact_match")
     outputs = 2
 
@@ -103,29 +105,21 @@ class Answering(Problem):
         contexts = {text: (found.ids, np.array(found.offsets, int).reshape(-1, 2)) for text, found in encoded}
         size = capacity(self.tokenizer, self.length, 2)
         longest_question = size * 3 // 4
-        readings, cut, unseen = [], [], []
+        readings = []
         for example, question in zip(
             examples, self.tokenizer.encode_corpus([e.texts[0] for e in examples]), strict=True
         ):
             ids, offsets = contexts[example.texts[1]]
             asked = question.ids[:longest_question]
+            faults = []
             if len(question.ids) > longest_question:
-                cut.append(example)
+                faults.append(f"has a question of over {longest_question} tokens, whose end is not read")
             spans = sliding(len(ids), size - len(asked), self.options.overlap) if ids else []
             answer = _answer_tokens(example, offsets)
             windows = [self._window(asked, ids, span, answer, example.label is not None) for span in spans]
             if example.label and example.label[0].start != NOWHERE and all(window.targets[0][0] for window in windows):
-                unseen.append(example)
-            readings.append(Reading(windows, ContextSpans(offsets, spans)))
-        for some, fault in (
-            (cut, f"has a question of over {longest_question} tokens, whose end is not read"),
-            (
-                unseen,
-                "has an answer that lies whole in no window, so it cannot be learned; raise --length or --overlap",
-            ),
-        ):
-            if some:
-                warn(f"{some[0].where()} {fault} ({counted(len(some), 'question')} in all): {some[0].shown}")
+                faults.append(UNSEEN)
+            readings.append(Reading(windows, ContextSpans(offsets, spans), faults))
         return readings
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:

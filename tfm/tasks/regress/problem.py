@@ -11,7 +11,9 @@ from jaxtyping import Array, Float
 from tfm.data.datasets.windows import Window, WindowBatch
 from tfm.data.readers.examples import Columns, Example
 from tfm.errors import UserError
+from tfm.interop.huggingface.heads import PublishedHead
 from tfm.metrics.correlations import correlations
+from tfm.runtime.devices import Params
 from tfm.tasks.finetune.problem import Data, Logits, Metadata, Prediction, Reading
 from tfm.tasks.finetune.texts import TextProblem
 
@@ -20,6 +22,7 @@ class Regression(TextProblem):
     """The head learns labels of mean 0 and deviation 1, so that one recipe suits prices and scores alike."""
 
     name = "regress"
+    facts = ("texts", "layout", "mean", "deviation")
     metrics = ("spearman", "pearson")
     outputs = 1
     numeric = True
@@ -55,7 +58,17 @@ class Regression(TextProblem):
     def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
         if not logits:
             return {"score": None}
-        return {"score": float(np.mean(logits)) * self.metadata.get("deviation", 1) + self.metadata.get("mean", 0)}
+        return {"score": self.in_units(float(np.mean(logits)))}
+
+    def in_units(self, logits: Any) -> Any:
+        return logits * self.metadata.get("deviation", 1) + self.metadata.get("mean", 0)
+
+    def published_head(self, params: Params) -> PublishedHead:
+        """Its last layer takes in the labels' scale, which transformers has nowhere else to keep."""
+        output = params["output"]
+        scaled = {"kernel": output["kernel"] * self.metadata.get("deviation", 1), "bias": self.in_units(output["bias"])}
+        metadata = {name: value for name, value in self.metadata.items() if name not in ("mean", "deviation")}
+        return super().published_head(params | {"output": scaled})._replace(metadata=metadata)
 
     def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
         number = prediction["score"]

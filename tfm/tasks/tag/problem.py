@@ -47,6 +47,7 @@ class Tagging(Problem):
 
     name = "tag"
     head = "token"
+    facts = ("labels", "columns", "splitting", "splitting.characters", "splitting.words", "splitting.spaces")
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

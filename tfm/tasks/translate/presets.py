@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tfm.config import Config, option
 from tfm.models.seq2seq import Seq2SeqConfig
-from tfm.runs.request import Preset
+from tfm.runs.spec import Recipe
 from tfm.tasks.pretraining.scaling import carried_rate
 from tfm.training.config import TrainingConfig
 
@@ -21,7 +21,7 @@ class TranslationConfig(Config):
     prefix: str | None = option(None, "Words to put before each source, which tell a T5 its task. The run keeps them.")
 
 
-def _paper(name: str, steps: int) -> Preset[Seq2SeqConfig, TranslationConfig]:
+def _paper(name: str, steps: int) -> Recipe[Seq2SeqConfig, TranslationConfig]:
     """Section 5. The moving average stands for the mean of the last checkpoints."""
     model = Seq2SeqConfig.preset(name)
     training = TrainingConfig(
@@ -37,10 +37,10 @@ def _paper(name: str, steps: int) -> Preset[Seq2SeqConfig, TranslationConfig]:
         checkpoint_every=1000,
         best_metric="bleu",
     )
-    return Preset(model, training, TranslationConfig())
+    return Recipe(model, training, TranslationConfig())
 
 
-def _quick(name: str, times: int) -> Preset[Seq2SeqConfig, TranslationConfig]:
+def _quick(name: str, times: int) -> Recipe[Seq2SeqConfig, TranslationConfig]:
     """With so many `times` the epochs and the batch of `tiny`, and so with its number of steps."""
     model = Seq2SeqConfig.preset(name)
     training = TrainingConfig(
@@ -53,7 +53,7 @@ def _quick(name: str, times: int) -> Preset[Seq2SeqConfig, TranslationConfig]:
         weight_decay=0.1,
         best_metric="bleu",
     )
-    return Preset(model, training, TranslationConfig(word_dropout=0.1, head_start=True))
+    return Recipe(model, training, TranslationConfig(word_dropout=0.1, head_start=True))
 
 
 PRESETS = {
@@ -64,7 +64,7 @@ PRESETS = {
 }
 
 
-def published(model: Seq2SeqConfig | None) -> Preset[Seq2SeqConfig, TranslationConfig]:
+def published(model: Seq2SeqConfig | None) -> Recipe[Seq2SeqConfig, TranslationConfig]:
     """For --init with a published model, which brings its own sizes. T5's weights are larger, so its rate is."""
     rate = 2.5e-3 if model and model.positions == "relative" else 2.5e-4
     training = TrainingConfig(
@@ -76,4 +76,4 @@ def published(model: Seq2SeqConfig | None) -> Preset[Seq2SeqConfig, TranslationC
         eval_every=500,
         best_metric="bleu",
     )
-    return Preset(Seq2SeqConfig(), training, TranslationConfig())
+    return Recipe(Seq2SeqConfig(), training, TranslationConfig())

@@ -30,7 +30,7 @@ from tfm.kernels.int8 import int8_products
 from tfm.layers.attention import MASKED
 from tfm.layers.stack import Memory
 from tfm.models.seq2seq import Seq2Seq
-from tfm.runs.overrides import overrides_of
+from tfm.runs.own_parts import overrides_of
 from tfm.runtime.devices import Params, replicated
 from tfm.runtime.target import Target
 from tfm.tasks.translate.limits import Limits

@@ -6,8 +6,11 @@ from typing import Literal, NamedTuple, get_args
 
 from tfm.data import sentences
 from tfm.data.segments import segments
+from tfm.data.tokenizers.pipeline import T5Pipeline
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.errors import UserError
+from tfm.inference.attention import encode
+from tfm.runtime.console import warn
 from tfm.tasks.translate.limits import Limits
 
 Segmenting = Literal["auto", "sentences", "none"]
@@ -18,28 +21,45 @@ _INSTRUCTION = re.compile(r"translate( [\w-]+){0,6} (in)?to [\w -]{1,30}:|>>\w+<
 class Parts(NamedTuple):
     """Of one line."""
 
-    ids: list[list[int]]  # without the prefix and </s>. A blank line has none
+    ids: list[list[int]]  # of each source, with the prefix and </s>. A blank line has none
     were_too_long: bool
 
 
 class Segmenter(NamedTuple):
     tokenizer: TranslatorTokenizer
     limits: Limits
-    is_told_its_task: bool  # as a T5 is
 
-    def __call__(self, lines: Sequence[str], segment: Segmenting, prefix: str | None, room: int) -> list[Parts]:
-        """A part has fewer than `room` tokens."""
+    @property
+    def is_told_its_task(self) -> bool:
+        return isinstance(self.tokenizer, T5Pipeline)
+
+    def __call__(self, lines: Sequence[str], segment: Segmenting = "auto", prefix: str | None = None) -> list[Parts]:
+        """Without a `prefix`, each source gets the model's own."""
         if segment not in get_args(Segmenting):
             raise UserError(f"--segment must be auto, sentences or none, not {segment!r}")
-        return [self._parts(line.strip(), segment, prefix, room) for line in lines]
+        opening = self.opening(prefix)
+        prefix = self.limits.prefix if prefix is None else prefix
+        return [self._parts(line.strip(), segment, prefix, opening) for line in lines]
 
-    def _parts(self, line: str, segment: Segmenting, prefix: str | None, room: int) -> Parts:
-        instruction, line = self._split_instruction(line, room)
+    def opening(self, given: str | None) -> list[int]:
+        """The ids of the `given` prefix, or else of the model's own."""
+        prefix = self.limits.prefix if given is None else given
+        if prefix is None:
+            warn(
+                "this model is told its task by a prefix, such as --prefix 'translate English to German:'; "
+                "if the lines have theirs already, give --prefix ''"
+            )
+        return prefix_ids(self.tokenizer, prefix, self.limits.longest_source)
+
+    def _parts(self, line: str, segment: Segmenting, prefix: str | None, opening: list[int]) -> Parts:
+        instruction, line = self._split_instruction(line, self.limits.longest_source - len(opening))
         singly = self._takes_sentences(prefix, instruction) if segment == "auto" else segment == "sentences"
-        opening = self.tokenizer.encode(instruction) if instruction else []
+        if instruction:
+            opening = [*opening, *self.tokenizer.encode(instruction)]
         texts = [text.strip() for text in (segments(line) if singly else [line]) if text]
-        parts = [self._fitted(text, room - len(opening), singly) for text in texts]
-        return Parts([[*opening, *ids] for some in parts for ids in some], any(len(some) > 1 for some in parts))
+        parts = [self._fitted(text, self.limits.longest_source - len(opening), singly) for text in texts]
+        sources = [[*opening, *ids, self.tokenizer.end_id] for some in parts for ids in some]
+        return Parts(sources, any(len(some) > 1 for some in parts))
 
     def _split_instruction(self, line: str, room: int) -> tuple[str, str]:
         found = _INSTRUCTION.match(line) if self.is_told_its_task or line.startswith(">>") else None
@@ -66,3 +86,13 @@ class Segmenter(NamedTuple):
             else:
                 runs.append(ids)
         return runs
+
+
+def prefix_ids(tokenizer: TranslatorTokenizer, prefix: str | None, length: int) -> list[int]:
+    """A prefix is words of its own, whether or not it ends with a space. `length` is the most tokens in a source."""
+    if not isinstance(prefix, str | None):
+        raise UserError(f"--prefix must be a string, not {prefix!r:.60}")
+    ids = encode(tokenizer.encode_all, prefix, "prefix") if prefix and prefix.strip() else []
+    if 2 * len(ids) > length:
+        raise UserError(f"--prefix has {len(ids):,} tokens, over half of the {length} that a source may have")
+    return ids

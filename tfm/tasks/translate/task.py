@@ -1,8 +1,10 @@
 """Translation as the training loop sees it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -17,8 +19,10 @@ from tfm.models.seq2seq import Seq2Seq, init_seq2seq
 from tfm.runtime import cluster
 from tfm.runtime.devices import Params
 from tfm.tasks.translate.head_start import with_head_start
-from tfm.tasks.translate.model import Translator
 from tfm.tasks.translate.presets import TranslationConfig
+from tfm.tasks.translate.searcher import SearchConfig, Searcher
+from tfm.tasks.translate.segmenting import Segmenter
+from tfm.tasks.translate.translations import translate_parts
 from tfm.tokens import Tokens
 from tfm.training.evaluation import Sums
 from tfm.training.task import Measure, Task
@@ -34,7 +38,8 @@ class TranslationTask(Task):
     train: PairRows
     valid: PairRows
     valid_pairs: list[Pair]
-    translator: Translator
+    segmenter: Segmenter
+    searcher: Searcher  # over the plain module, as a loaded model has it
 
     @property
     def row_flops(self) -> float:
@@ -71,13 +76,20 @@ class TranslationTask(Task):
 
     def validate(self, params: Params, measure: Measure) -> dict[str, float]:
         sources, references = zip(*self.valid_pairs, strict=True)
-        scores = score(cluster.shared(partial(self.translator._greedy, params), sources), references)
+        scores = score(cluster.shared(partial(self._greedy, params), sources), references)
         return {"loss": measure()["loss"], "bleu": scores["bleu"], "chrf": scores["chrf"]}
+
+    def _greedy(self, params: Params, lines: Sequence[str]) -> list[str]:
+        search = partial(self.searcher, jax.device_put(params, jax.local_devices()[0]))
+        config = SearchConfig(beam=1, batch_size=64)
+        return [
+            best.text for (best,) in translate_parts(search, self.segmenter(lines), self.segmenter.tokenizer, config)
+        ]
 
     def _without_some_words(self, tokens: Tokens, seeds: Seeds | None, site: str) -> Tokens:
         """Word dropout: the model reads <unk> for some pieces, and cannot lean on any one of them."""
         if seeds is None or not self.options.word_dropout:
             return tokens
-        (unknown_id,) = self.translator.tokenizer.ids_of("unknown")
+        (unknown_id,) = self.segmenter.tokenizer.ids_of("unknown")
         is_kept = dropout(jnp.ones(tokens.ids.shape), self.options.word_dropout, seeds, (site,)) > 0
         return tokens._replace(ids=jnp.where(is_kept, tokens.ids, unknown_id))

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from tfm.decoding.search import Hypotheses
 from tfm.errors import UserError
 from tfm.runtime.console import warn
 from tfm.tasks.translate.searcher import SearchConfig
+from tfm.tasks.translate.segmenting import Parts
 
 # Byte pieces can spell anything, but a translation is one line, and safe to print.
 _NOT_IN_A_LINE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
@@ -28,8 +30,19 @@ class Translation:
     finished: bool  # False if the length limit came before </s>
 
 
-def translations_of(parts: list[Hypotheses], tokenizer: TranslatorTokenizer, config: SearchConfig) -> list[Translation]:
-    """Of one line, best first. Each joins the hypotheses of one rank from all the parts of the line."""
+def translate_parts(
+    search: Callable[[list[list[int]], SearchConfig], list[Hypotheses]],
+    lines: list[Parts],
+    tokenizer: TranslatorTokenizer,
+    config: SearchConfig,
+) -> list[list[Translation]]:
+    """The translations of each line, best first."""
+    found = iter(search([source for parts in lines for source in parts.ids], config))
+    return [_of_line([next(found) for _ in parts.ids], tokenizer, config) for parts in lines]
+
+
+def _of_line(parts: list[Hypotheses], tokenizer: TranslatorTokenizer, config: SearchConfig) -> list[Translation]:
+    """Each joins the hypotheses of one rank from all the parts of the line."""
     ranks = [rank for rank in range(config.n_best) if all(np.isfinite(part.scores[rank]) for part in parts)]
     if not ranks:
         raise UserError(_BROKEN)

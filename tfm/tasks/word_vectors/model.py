@@ -14,12 +14,12 @@ from tfm.data.readers.files import Format, Quoting, is_path
 from tfm.data.readers.records import is_in_memory
 from tfm.data.tokenizers.lexicon import Lexicon, are_chinese, are_joined
 from tfm.errors import UserError
-from tfm.inference.lines import as_texts
+from tfm.inference.model import Provenance, Read, require_format
 from tfm.interop import word2vec
 from tfm.metrics.correlations import correlations
 from tfm.metrics.retrieval import unit_rows
 from tfm.models.word_vectors import Vectors, VectorsConfig
-from tfm.runs.folder import Checkpoint, Run
+from tfm.runs.spec import ModelSpec, TextLimits
 from tfm.runtime.console import counted, quoted, warn
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path, for_users
@@ -33,24 +33,25 @@ COSINES_AT_ONCE = 2**24
 class WordVectors(Pretrained):
     """Made by `tfm.load` and `tfm.pretrain`. `vectors["word"]` is one vector, and `"word" in vectors` asks for it."""
 
-    _noun = "word vectors"
-    _task = "word2vec"
+    noun = "word vectors"
+    trained_by = "word2vec"
 
     @classmethod
-    def _from_file(cls, path: PathLike) -> Self:
+    def from_file(cls, path: PathLike) -> Self:
         words, vectors = word2vec.read(path)
         lowercase = all(word == word.lower() for word in words)
         tokenizer = Lexicon(words, lowercase, are_chinese(words), are_joined(words))
         module = Vectors(VectorsConfig(vocab_size=len(tokenizer), width=vectors.shape[1]))
-        return cls(module, _params(np.pad(vectors, ((1, 0), (0, 0)))), tokenizer, LENGTH, for_users(path), "tiny")
+        params = _params(np.pad(vectors, ((1, 0), (0, 0))))
+        return cls.assemble(tokenizer, module, params, TextLimits(LENGTH), Provenance(for_users(path)))
 
     @classmethod
-    def _stored_params(cls, module: Vectors, run: Run, checkpoint: Checkpoint) -> Params:
+    def read_params(cls, module: Vectors, spec: ModelSpec, read: Read) -> Params:
         """word2vec keeps its words' table, and GloVe the sum of its two."""
-        config, glove = module.config, run.settings()["task"] == "glove"
+        config, glove = module.config, spec.task == "glove"
         names = ("words", "contexts") if glove else ("words",)
         shape = config.vocab_size, config.width + 1 if glove else config.width  # GloVe's last column is a bias
-        tables = run.params(lambda _: {name: jnp.zeros(shape) for name in names}, checkpoint)
+        tables = read(lambda _: {name: jnp.zeros(shape) for name in names})
         return _params(np.sum(list(tables.values()), axis=0)[:, : config.width])
 
     @property
@@ -127,17 +128,8 @@ class WordVectors(Pretrained):
 
     def export(self, out: PathLike, *, format: Literal["word2vec"] = "word2vec") -> None:
         """Writes the text file that gensim's `KeyedVectors.load_word2vec_format` reads."""
-        self._require_format(format, "word2vec")
+        require_format(self, format, "word2vec")
         word2vec.write(as_path(out), self.tokenizer.words, self.vectors)
-
-    def _encode(self, lines: list[str], if_long: str, length: int | None = None) -> list[list[Any]]:
-        """No line is too long, since the mean of the windows is the mean of the line."""
-        lines = as_texts(lines)
-        encoded = self.tokenizer.encode_all(lines)
-        pairs = list(zip(lines, encoded, strict=True))
-        lines.warn((line.strip() and not ids for line, ids in pairs), "has no word with a vector, so it gets zeros")
-        self._warn_of_unknown(lines.replaced(line if ids else "" for line, ids in pairs))
-        return encoded
 
     @cached_property
     def _units(self) -> np.ndarray:

@@ -7,27 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tfm.config import option
 from tfm.data.datasets.cooccurrence import ROW_WORDS, CellBatch, CellRows, ContextBatch, ContextRows
 from tfm.models.word_vectors import VectorsConfig, cbow_loss, glove_logs, glove_loss, skip_gram_loss
 from tfm.runtime.devices import Params
-from tfm.tasks.pretraining.texts import WordsConfig
+from tfm.tasks.word_vectors.presets import GloveConfig, Word2VecConfig
 from tfm.training.evaluation import Sums
 from tfm.training.task import Measure, Task
-
-
-@dataclass(frozen=True, kw_only=True)
-class Word2VecConfig(WordsConfig):
-    window: int = option(5, "The farthest that a context stands from its word.", least=1, below=ROW_WORDS)
-    cbow: bool = option(False, "Predict a word from its neighbours, and not they from it (skip-gram).")
-    negatives: int = option(5, "Noise words for each true one.", least=1)
-    subsample: float = option(1e-3, "Thin out the words that are commoner than this; 0 for none.", least=0, below=1)
-
-
-@dataclass(frozen=True, kw_only=True)
-class GloveConfig(WordsConfig):
-    window: int = option(10, "The farthest that a context stands from its word.", least=1, most=100)
-    full_count: float = option(10.0, "The count from which a pair has its full weight (x_max).", above=0)
 
 
 def _uniform(key: Array, rows: int, width: int) -> Array:

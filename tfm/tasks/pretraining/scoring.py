@@ -1,22 +1,45 @@
-"""How often a model finds the good sentence of a minimal pair the likelier (Warstadt et al. 2020)."""
+"""The log-probability of lines, and how often the good sentence of a minimal pair is the likelier."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from tfm.data.datasets.windows import Window
 from tfm.data.readers.examples import Example
+from tfm.inference.lines import as_texts
 from tfm.inference.predictions import write_predictions
-from tfm.inference.scoring import Score
+from tfm.inference.scoring import RunWindows, Score, score_windows
+from tfm.inference.tokenising import warn_of_long, warn_of_unknown
 from tfm.runtime.console import counted, warn
 from tfm.runtime.paths import PathLike
+
+
+def score_lines(
+    tokenizer: Any,
+    lines: Iterable[str],
+    length: int,
+    size: int,
+    windows: Callable[[list[int]], Iterable[Window]],
+    run: RunWindows,
+    batch_size: int,
+) -> list[Score]:
+    """A window of `length` tokens holds `size` of text. Equal lines are scored once, so that they tie exactly."""
+    lines = as_texts(lines)
+    encoded = [tuple(found.ids) for found in tokenizer.encode_corpus(lines)]
+    warn_of_long(lines, encoded, size, length, "each token is scored on the text near it")
+    warn_of_unknown(tokenizer, lines, encoded)
+    distinct = list(dict.fromkeys(encoded))
+    scores = score_windows(run, [windows(list(ids)) for ids in distinct], batch_size)
+    found = dict(zip(distinct, scores, strict=True))
+    return [dict(found[ids]) for ids in encoded]
 
 
 def judge(
     score: Callable[[list[str]], list[Score]], pairs: list[Example], predictions: PathLike | None
 ) -> dict[str, Any]:
-    """A tie is wrong."""
+    """As Warstadt et al. (2020) do. A tie is wrong."""
     scores = score([text for pair in pairs for text in pair.texts])
     found = np.reshape([one["log_probability"] for one in scores], (-1, 2))
     right = found[:, 0] > found[:, 1]

@@ -1,0 +1,116 @@
+"""From the flags of a training call to its `Command`. The shell and Python both come through here."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tfm.config import as_boolean, flag
+from tfm.data.readers.documents import as_texts
+from tfm.data.readers.examples import Columns
+from tfm.data.readers.files import Format
+from tfm.data.readers.sources import PairSources, TextSources
+from tfm.errors import UserError
+from tfm.families import BY_TASK, PROBLEMS, TRANSLATOR, problem_named, resolve, schema_of
+from tfm.layers.config import TransformerConfig
+from tfm.runs.command import Command
+from tfm.runs.config_file import with_config
+from tfm.runs.folder import as_checkpoint
+from tfm.runs.own_parts import as_overrides, overrides_of
+from tfm.runtime.cluster import ClusterConfig
+from tfm.training.config import TrainingConfig
+from tfm.training.hooks import split_hooks
+
+Flags = dict[str, Any]  # by their names in Python. Each function below takes out those that it reads
+SHELL_FLAGS = ("prepare_only", "dry_run", "on")
+RUN_FLAGS = ("out", "cache", "preset", "checkpoint", *SHELL_FLAGS)
+PAIR_FLAGS = tuple(name for name in PairSources._fields if name != "format")
+TEXT_FLAGS = ("text", "texts", "valid_text", "valid_texts", "documents", "tfds", "text_columns", "classic")
+COLUMN_FLAGS = ("text_columns", "label_column", "header", "ignore_label")
+
+
+def command_for(task: str, given: Mapping[str, Any]) -> Command:
+    """`given` holds the flags that the user gave. Those of its --config fill in the rest."""
+    flags, repeats = dict(given), None
+    if (file := flags.pop("config", None)) is not None:
+        flags, repeats = with_config(file, task, flags, _known_flags(task), schema_of)
+    overrides = as_overrides(flags.pop("attend", None), flags.pop("block", None))
+
+    data: Any
+    if task in PROBLEMS:
+        if lacking := [flag(name) for name in ("model", "train") if name not in flags]:
+            raise UserError(f"fine-tuning needs {' and '.join(lacking)}; see tfm finetune {task} --help")
+        start = {"init": flags.pop("model")}
+        overrides = overrides_of(getattr(start["init"], "module", None)) | overrides
+        data = labelled_sources(flags)
+    else:
+        _apply_architecture(task, flags)
+        start = _taken(flags, ("init", "tokenizer", "weights"))
+        data = _pair_sources(flags) if task == TRANSLATOR.task else _text_sources(flags)
+
+    run = _taken(flags, RUN_FLAGS)
+    if run.get("checkpoint") is not None:
+        run["checkpoint"] = as_checkpoint(run["checkpoint"])
+    return command_of(task, data, flags, overrides=overrides, repeats=repeats, **start, **run)
+
+
+def command_of(task: str, data: Any, flags: Flags, **fields: Any) -> Command:
+    """The `flags` that are left name the hosts, a user's functions, or the fields of the configs."""
+    hosts = ClusterConfig(**_taken(flags, ClusterConfig.names()))
+    hooks, options = split_hooks(flags)
+    return Command(task=task, data=data, options=options, hooks=hooks, hosts=hosts, **fields)
+
+
+def labelled_sources(flags: Flags) -> Any:
+    from tfm.tasks.finetune.sources import LabelledSources  # slow to import
+
+    text, label, header, ignored = (flags.pop(name, None) for name in COLUMN_FLAGS)
+    columns = Columns.of(text, label, header, ignored, _format(flags))
+    return LabelledSources(flags.pop("train"), flags.pop("valid", None), columns)
+
+
+def _pair_sources(flags: Flags) -> PairSources:
+    return PairSources(**{name: flags.pop(name, None) for name in PAIR_FLAGS}, format=_format(flags))
+
+
+def _text_sources(flags: Flags) -> TextSources:
+    def either(name: str) -> Any:
+        paths, texts = flags.pop(name, None), flags.pop(f"{name}s", None)
+        if paths is not None and texts is not None:
+            raise UserError(f"give either {name} or {name}s")
+        return paths if texts is None else as_texts(texts)
+
+    documents, tfds, columns = (flags.pop(name, None) for name in ("documents", "tfds", "text_columns"))
+    return TextSources(either("text"), either("valid_text"), documents, tfds, columns, _format(flags))
+
+
+def _format(flags: Flags) -> Format:
+    return Format(**_taken(flags, Format.names()))
+
+
+def _apply_architecture(task: str, flags: Flags) -> None:
+    """Spells out --classic, and refuses the flags that this kind of model has no use for."""
+    family = BY_TASK[task]
+    unused = [name for name in flags if name in family.unused]
+    if as_boolean("classic", flags.pop("classic", False)):
+        if flags.get("preset") == "modern":
+            raise UserError("--classic and --preset modern are two architectures; give one of them")
+        if family.classic:
+            flags.update(resolve(family.classic) | flags)
+        else:
+            unused.append("classic")
+    if unused:
+        raise UserError(f"{flag(unused[0])} does not apply to {task}")
+
+
+def _known_flags(task: str) -> list[str]:
+    """That a file may set."""
+    if task in PROBLEMS:
+        names = ["model", "train", "valid", *COLUMN_FLAGS]
+        configs = TransformerConfig, TrainingConfig, problem_named(task).Options
+    else:
+        names = ["init", "tokenizer", "weights", *(PAIR_FLAGS if task == TRANSLATOR.task else TEXT_FLAGS)]
+        configs = resolve(BY_TASK[task].presets)["tiny"].configs
+    return [*names, *RUN_FLAGS, *(name for config in (*configs, Format, ClusterConfig) for name in config.names())]
+
+
+def _taken(flags: Flags, names: Iterable[str]) -> Flags:
+    return {name: flags.pop(name) for name in names if name in flags}

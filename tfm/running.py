@@ -1,0 +1,97 @@
+"""The steps from a training `Command` to its last checkpoint. Every task takes the same ones."""
+
+from typing import Any
+
+import jax
+
+from tfm.errors import UserError
+from tfm.families import BY_TASK, FIT, PROBLEMS, problem_named, resolve, schema_of
+from tfm.inference.model import Model
+from tfm.loading import backbone_of, load_pretrained, open_model
+from tfm.runs.command import Command
+from tfm.runs.folder import Run
+from tfm.runs.jobs import Job
+from tfm.runs.launch import launched, require_agreement, train
+from tfm.runs.locks import leader_first
+from tfm.runs.resolver import Resolver
+from tfm.runs.resuming import Precedents, find_precedents
+from tfm.runtime.absent import absent_target
+from tfm.runtime.console import say
+from tfm.runtime.process import keep_compiled_programs
+from tfm.runtime.target import Target
+
+
+def run_command(command: Command, started: float | None = None) -> Run:
+    """--minutes counts from the `time.monotonic()` that it `started` at, or else from now."""
+    with launched(command, started) as site:
+        with leader_first(site.run.folder):
+            precedents = find_precedents(command, site.run, schema_of)
+            job = prepare(command, site.run, site.target, precedents)
+        require_agreement(job.spec)
+        if command.prepare_only:
+            say(f"the data is ready in {command.cache or site.run.cache}")
+        else:
+            train(job, command, precedents.resumed, site)
+    return site.run
+
+
+def dry_run(command: Command) -> dict[str, Any]:
+    """Prepares the data and compiles the step, for the GPUs that --on names or else for this host's devices."""
+    if command.on is None:
+        keep_compiled_programs()
+        target = Target.everywhere()
+    else:
+        jax.config.update("jax_platforms", "cpu")
+        target = absent_target(command.on)
+    return job_of(command, target).dry_run(target)
+
+
+def job_of(command: Command, target: Target) -> Job:
+    """For one process that only looks at the job, and so takes no lock."""
+    assert command.out is not None
+    run = Run(command.out)
+    run.require_usable(command.cache)
+    return prepare(command, run, target, find_precedents(command, run, schema_of))
+
+
+def prepare(command: Command, run: Run, target: Target, precedents: Precedents) -> Job:
+    """Opens the model to start from. The task's own `prepare` then reads the data, and resolves the spec."""
+    start = _start(command, precedents)
+    resolver = Resolver(command, run, target, precedents, start)
+    if command.task == FIT:
+        return resolve("tasks.fit.prepare:prepare")(resolver)
+    if command.task in PROBLEMS:
+        defaults = BY_TASK[start.trained_by].finetuning
+        return resolve("tasks.finetune.prepare:prepare")(resolver, problem_named(command.task), defaults)
+    return resolve(BY_TASK[command.task].prepare)(resolver)
+
+
+def _start(command: Command, precedents: Precedents) -> Any:
+    if command.init is None:
+        if command.checkpoint is not None:
+            raise UserError("--checkpoint picks from the model to start from; give --init too")
+        return None
+    model = _opened(command, precedents)
+    if command.task in PROBLEMS:
+        return load_pretrained(model).for_finetuning()
+
+    family, backbone = BY_TASK[command.task], backbone_of(model)
+    wanted = resolve(family.model)
+    if not isinstance(backbone, wanted):
+        raise UserError(f"--init {command.init} holds {model.noun}, and this command trains {wanted.noun}")
+    if backbone is model:
+        return model
+    # A fine-tuned model's preset names a recipe of fine-tuning, so it goes on as a published one does.
+    provenance = model.provenance._replace(preset="published" if family.published else "tiny")
+    return wanted(backbone.tokenizer, backbone.network, provenance)
+
+
+def _opened(command: Command, precedents: Precedents) -> Model:
+    """With only the overrides that it was trained with. The run draws what the others add, by its seed."""
+    if isinstance(command.init, Model):
+        if command.checkpoint is not None:
+            raise UserError("checkpoint picks from a run folder, and this model is loaded; give it to tfm.load")
+        return command.init
+    origin = precedents.repeated.spec.origin if precedents.repeated else None
+    revision = origin.start.revision if origin and origin.start else None
+    return open_model(command.init, command.checkpoint or "best", None, command.overrides, revision)

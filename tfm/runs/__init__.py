@@ -1,0 +1,1 @@
+"""A run: its spec, its folder and checkpoints, and how it is launched, resumed and compared."""

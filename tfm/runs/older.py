@@ -1,0 +1,37 @@
+"""Reads the `config.json` of an earlier format as one of today's.
+
+Format 2 added checksums and `origin`. Format 3 added what a translator knows of its pairs. A config's field that an
+older run lacks has its default, which is how things were before it was added.
+"""
+
+from typing import Any
+
+from tfm.data.readers.languages import languages_in_names
+from tfm.data.segments import are_sentence_pairs
+from tfm.runtime.paths import Path
+
+
+def upgraded(written: dict[str, Any], folder: Path) -> dict[str, Any]:
+    if written["format_version"] >= 3 or written["task"] != "translate":
+        return written
+    limits = {"sentences": _had_sentences(folder), "languages": _languages(written)} | written["limits"]
+    return {name: value for name, value in written.items() if name != "languages"} | {"limits": limits}
+
+
+def _had_sentences(folder: Path) -> bool | None:
+    """By the pairs that the run validated on. A saved model has none."""
+    sample = folder / "valid.source", folder / "valid.target"
+    if not all(file.exists() for file in sample):
+        return None
+    sources, targets = (file.read_bytes().decode(errors="replace").split("\n")[:-1] for file in sample)
+    pairs = list(zip(sources, targets, strict=False))
+    return are_sentence_pairs(pairs) if pairs else None
+
+
+def _languages(written: dict[str, Any]) -> list[str] | None:
+    """By the flags that named its data."""
+    data = (written.get("origin") or {}).get("data", {})
+    names = written.get("languages") or data.get("languages") or data.get("columns")
+    if not names and data.get("source"):
+        names = languages_in_names(data["source"][0], data["target"][0])
+    return names if names and not any(str(name).isdecimal() for name in names) else None

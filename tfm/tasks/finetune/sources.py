@@ -1,0 +1,50 @@
+"""The data flags of fine-tuning, and how its examples are parted into those to train on and to validate on."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from tfm.data.readers.examples import Columns, Example, digest_examples, hold_out
+from tfm.data.readers.text import text_hash
+from tfm.runtime.console import counted, say, warn
+from tfm.tasks.finetune.problem import Data, Problem
+
+
+class LabelledSources(NamedTuple):
+    train: Data
+    valid: Data | None
+    columns: Columns
+
+    def flags(self) -> dict[str, Any]:
+        return {"train": self.train, "valid": self.valid, **self.columns.flags()}
+
+
+def split(
+    problem: Problem, examples: list[Example], valid: Data | None, columns: Columns, earlier: str | None = None
+) -> tuple[list[Example], list[Example]]:
+    """The examples to train on and to validate on. A run that resumes keeps those of the `earlier` digest."""
+    if valid is None:
+        parted = partial(hold_out, examples, problem.options.valid_size, problem.group, problem.classes)
+        examples, held = parted(partial(_ties, problem))
+        if earlier and digest_examples(held) != earlier:
+            examples, held = parted()
+        say(f"held out {counted(len(held), 'example')} to validate on; --valid gives others")
+    else:
+        held = problem.examples(valid, columns)
+    seen = {text_hash(_content(problem, example)) for example in examples}
+    if shared := [example for example in held if text_hash(_content(problem, example)) in seen]:
+        warn(
+            f"{len(shared):,} of the {len(held):,} validation examples are also trained on, so scores will be too "
+            f"good; the first is {shared[0].where()} {shared[0].shown}"
+        )
+    return examples, held
+
+
+def _content(problem: Problem, example: Example) -> str:
+    """A pair is the same either way round."""
+    return "".join(example.texts) if problem.head == "token" else "\0".join(sorted(example.texts, key=text_hash))
+
+
+def _ties(problem: Problem, example: Example) -> Sequence[str]:
+    """Examples that share one of these are held out together: the same pair, or either text of a match."""
+    return example.texts[:2] if problem.head == "vector" else [_content(problem, example)]
