@@ -19,12 +19,12 @@ from functools import partial
 from pathlib import Path
 
 import psutil
+from tfm.runs.request import Request
 
 from benchmarks.compare import cpu_name
 from tfm.data.datasets.batches import training_batches
 from tfm.data.readers.documents import Documents
 from tfm.data.readers.pairs import AlignedFiles
-from tfm.runs.request import Request
 from tfm.tasks.masked_lm import runs as masked_lm  # noqa: F401
 from tfm.tasks.translate import runs as translate
 

@@ -32,8 +32,9 @@ def run(trial: Trial, data: Path, scratch: Path, clock: Clock) -> None:
         tfm.pretrain("bert", training, valid_text=valid, out=scratch / "run", **OPTIONS, **options)
         return
 
-    from tfm.data.readers.documents import Documents
     from tfm.runs.request import Request
+
+    from tfm.data.readers.documents import Documents
     from tfm.tasks.masked_lm.prepare import prepare
 
     request = Request(scratch / "run", options=OPTIONS)

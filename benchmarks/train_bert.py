@@ -7,13 +7,13 @@ compute logits at the masked positions alone.
 from pathlib import Path
 
 import numpy as np
+from tfm.runs.request import Request
 
 from benchmarks.turns import our_turn, torch_setups, torch_turn
 from tfm.data.datasets.batches import evaluation_batches
 from tfm.data.readers.documents import Documents
 from tfm.interop.huggingface.bert import BertLayout
 from tfm.models.bert import CLASSIC
-from tfm.runs.request import Request
 from tfm.tasks.masked_lm.prepare import prepare
 from tfm.tokens import Tokens
 

@@ -7,13 +7,14 @@ GELU by tanh.
 
 from pathlib import Path
 
+from tfm.runs.request import Request
+
 from benchmarks import made_up, on_gpu
 from benchmarks.train_bert import torch_model
 from benchmarks.turns import our_turn, torch_turn
 from tfm.data.datasets.masking import PAPER_RATE
 from tfm.data.readers.documents import Documents
 from tfm.models.bert import BertConfig
-from tfm.runs.request import Request
 from tfm.tasks.masked_lm.prepare import prepare
 
 peers = on_gpu.peers

@@ -7,11 +7,12 @@ that length, so it needs no padding, no mask and one shape.
 import dataclasses
 from pathlib import Path
 
+from tfm.runs.request import Request
+
 from benchmarks import made_up, on_gpu
 from benchmarks.train_translation import torch_model
 from benchmarks.turns import our_turn, torch_turn
 from tfm.data.readers.pairs import open_pairs
-from tfm.runs.request import Request
 from tfm.tasks.translate.prepare import prepare
 from tfm.tasks.translate.presets import PRESETS
 

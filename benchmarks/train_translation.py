@@ -6,11 +6,11 @@ Both sides use sinusoids and AdamW, since `torch.nn.Transformer` has no RoPE.
 from pathlib import Path
 
 import numpy as np
+from tfm.runs.request import Request
 
 from benchmarks.turns import our_turn, torch_setups, torch_turn
 from tfm.data.readers.pairs import AlignedFiles
 from tfm.layers.positions import sinusoids
-from tfm.runs.request import Request
 from tfm.tasks.translate.prepare import prepare
 from tfm.tokens import Tokens
 

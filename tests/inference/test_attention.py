@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tfm
-from tests.toy import random_encoder, toy_documents, write_documents
+from tests.toy import random_encoder, settings, toy_documents, write_documents, write_settings
 from tfm.inference.attention import stack_attention
 from tfm.viz.attention import require_showable
 
@@ -132,9 +132,10 @@ def test_pretraining_examples_give_back_the_text_and_say_truly_whether_b_follows
 
 
 def test_pretraining_examples_follow_the_options_of_the_run(tmp_path):
-    (tmp_path / "config.json").write_text('{"format_version": 1, "options": {"nsp": false, "mask_rate": 0.5}}')
     file = write_documents(tmp_path / "text", toy_documents(60))
-    examples = random_encoder(tmp_path).pretraining_examples(file, count=40)
+    random_encoder(tmp_path).save(tmp_path / "run")
+    write_settings(tmp_path / "run", settings(tmp_path / "run") | {"options": {"nsp": False, "mask_rate": 0.5}})
+    examples = tfm.load(tmp_path / "run").pretraining_examples(file, count=40)
     assert {example["is_next"] for example in examples} == {None}
     chosen, ordinary = (sum(len(example[name]) for example in examples) for name in ("answers", "tokens"))
     assert chosen / (ordinary - 2 * 40) == pytest.approx(0.5, abs=0.03)

@@ -168,7 +168,9 @@ class Resolver:
         training, overrides = spec.training, self.command.overrides
         if not isinstance(spec.model, TransformerConfig):
             if overrides or training.remat or training.attention != "auto":
-                raise UserError("this model has no blocks; leave out --remat, --attention, attend and block")
+                raise UserError(
+                    "this model has no attention or blocks; leave out --remat, --attention, attend and block"
+                )
             choice = Choice(operations_for(self.target), "none", [])
             return kind(spec.model, training.dtype, operations=choice.operations), choice
         if "attend" in overrides and training.attention != "auto":

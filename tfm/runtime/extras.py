@@ -14,7 +14,7 @@ PACKAGES = {
     "gcs": ["gcsfs"],
     "onnx": ["onnx>=1.16"],
     "sklearn": ["scikit-learn>=1.6"],
-    "tables": ["pyarrow", "python-calamine"],
+    "tables": ["pyarrow>=20", "python-calamine"],
     "tfds": ["tensorflow-datasets>=4.9.9", "importlib_resources"],
 }
 

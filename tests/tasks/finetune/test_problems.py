@@ -14,6 +14,7 @@ from tfm import UserError
 from tfm.data.datasets.windows import WindowRows
 from tfm.data.readers.examples import Columns
 from tfm.data.tokenizers.wordpiece import SPECIAL, WordPiece
+from tfm.inference.lines import lines_of
 from tfm.metrics.classes import class_scores
 from tfm.tasks.classify.problem import Classification
 from tfm.tasks.qa.problem import Answering
@@ -25,7 +26,7 @@ TOKENIZER = WordPiece([*SPECIAL, *"abcei北京在@.", "##b", "##e"], lowercase=T
 def made(kind, rows, **options):
     examples, metadata = kind.training_examples(rows, Columns())
     problem = kind(metadata, kind.Options(**options), TOKENIZER, 16)
-    return problem, examples, problem.encode(examples)
+    return problem, examples, problem.readings(examples, lines_of(examples))
 
 
 def perfect(problem, reading):
