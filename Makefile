@@ -76,17 +76,17 @@ notebooks: install
 	$(BIN)/python -m notebooks.run
 
 bench: .venv/peers
-	$(BIN)/python -m benchmarks.compare --data '$(DATA)' $(if $(REPORT),--report '$(REPORT)') $(JOBS)
+	$(BIN)/python -m benchmarks.speed.compare --data '$(DATA)' $(if $(REPORT),--report '$(REPORT)') $(JOBS)
 
 race: .venv/peers .venv/eole/installed
-	EOLE=.venv/eole/bin/eole $(BIN)/python -m benchmarks.race --data '$(DATA)' $(RACES)
+	EOLE=.venv/eole/bin/eole $(BIN)/python -m benchmarks.races.race --data '$(DATA)' $(RACES)
 
 # These install nothing: PYTHON has JAX for its accelerator, this project's dependencies, and pytest or the peers.
 test-gpu:
 	TFM_TEST_ACCELERATOR=1 $(PYTHON) -m pytest -m accelerator tests/accelerator
 
 bench-gpu:
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m benchmarks.compare train_bert_base train_transformer_base $(if $(REPORT),--report '$(REPORT)')
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m benchmarks.speed.compare train_bert_base train_transformer_base $(if $(REPORT),--report '$(REPORT)')
 
 gpu-report:
-	$(PYTHON) -m benchmarks.gpu_report $(if $(REPORT),--report '$(REPORT)')
+	$(PYTHON) -m benchmarks.scale.gpu_report $(if $(REPORT),--report '$(REPORT)')

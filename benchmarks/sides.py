@@ -1,14 +1,26 @@
-"""What a job gives for each side. It imports no JAX, which would count in a peer's memory."""
+"""What the sides of any comparison share. It imports no JAX, which would count in a peer's memory."""
 
 import os
+import platform
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+OURS = "tfm"
+# Without these, glibc returns a peer's large buffers to the kernel at every step. tfm sets the like for itself.
+PEER_ENVIRONMENT = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": "4000000000",
+    "MALLOC_TOP_PAD_": "268435456",
+}
 
 
 class Turn(NamedTuple):
+    """What a job of `speed/compare.py` gives for each side."""
+
     run: Callable[[], int]  # returns the real tokens that it went through
     facts: Mapping[str, Any] = {}  # for the report. Ours has `flops_per_token` and `peak_flops`
     outputs: Callable[[], Any] | None = None  # for the job's `agreement`
@@ -26,3 +38,9 @@ def fastest(settings: Iterable[dict], make: Callable[..., Callable[[], object]])
         return min(times[1] - times[0], times[2] - times[1])
 
     return min(settings, key=seconds)
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return f"{name[1] if name else platform.processor()}, {os.cpu_count()} cores"

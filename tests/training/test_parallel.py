@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks.kills import last_saved, trial
+from benchmarks.scale.kills import last_saved, trial
 from tests.toy import QUICK, flags, records, toy_documents, toy_pairs, write_documents
 from tests.training.processes import finish, start, start_pair
 from tfm.data.datasets.batches import evaluation_batches

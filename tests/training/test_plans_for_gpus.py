@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.plans import PRESETS, dry_run, write_data
+from benchmarks.scale.plans import PRESETS, dry_run, write_data
 
 pytestmark = pytest.mark.peers
 PYTHON = Path(__file__).parents[2] / ".venv/cuda/bin/python"

@@ -1,0 +1,1 @@
+"""How good the models are that tfm trains and loads."""

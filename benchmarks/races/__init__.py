@@ -1,0 +1,1 @@
+"""Wall time from raw text to a fixed quality, against tuned peers."""

@@ -1,0 +1,1 @@
+"""Large corpora, GPUs, and runs that are killed."""

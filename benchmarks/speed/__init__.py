@@ -1,0 +1,1 @@
+"""How fast tfm trains and answers, and in how much memory."""
