@@ -17,7 +17,6 @@ from tfm.running import job_of
 from tfm.runs.checksums import read_sealed, sealed
 from tfm.runs.spec import TextLimits
 from tfm.runtime.paths import as_path
-from tfm.runtime.target import Target
 from tfm.tasks.finetune.model import predictor_of
 
 WORDS = {"red": "红", "blue": "蓝", "cat": "猫", "dog": "狗", "sees": "看", "big": "大", "fish": "鱼", "one": "一"}
@@ -49,7 +48,7 @@ def write_settings(folder, settings):
 
 def job_for(task, out, target=None, **flags):
     """The job of a training command, before its first step."""
-    return job_of(command_for(task, flags | {"out": out}), target or Target.everywhere())
+    return job_of(command_for(task, flags | {"out": out}), target)
 
 
 def random_params(init):

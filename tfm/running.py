@@ -46,12 +46,12 @@ def dry_run(command: Command) -> dict[str, Any]:
     return job_of(command, target).dry_run(target)
 
 
-def job_of(command: Command, target: Target) -> Job:
+def job_of(command: Command, target: Target | None = None) -> Job:
     """For one process that only looks at the job, and so takes no lock."""
     assert command.out is not None
     run = Run(command.out)
     run.require_usable(command.cache)
-    return prepare(command, run, target, find_precedents(command, run, schema_of))
+    return prepare(command, run, target or Target.everywhere(), find_precedents(command, run, schema_of))
 
 
 def prepare(command: Command, run: Run, target: Target, precedents: Precedents) -> Job:

@@ -81,7 +81,7 @@ class Classification(TextProblem):
         if several is None:
             several = bool(options.label_separator) or any(is_list(example.label) for example in examples)
         variant = MultiLabel if several else Classification
-        examples, more = variant._parse_labels(examples, options)
+        examples, more = variant.parse_labels(examples, options)
         members: dict[str, list[Example]] = {}
         for example in examples:
             for label in variant.classes(example):
@@ -95,7 +95,7 @@ class Classification(TextProblem):
         return examples, metadata | ({"counts": counts, "examples": len(examples)} if options.class_weights else {})
 
     @staticmethod
-    def _parse_labels(examples: list[Example], options: Any) -> tuple[list[Example], Metadata]:
+    def parse_labels(examples: list[Example], options: Any) -> tuple[list[Example], Metadata]:
         """Of a training file, from the text of their cells."""
         if options.threshold != ClassifyingConfig.threshold:
             raise UserError("--threshold is for examples with several labels; give --multi-label too")
@@ -161,7 +161,7 @@ class MultiLabel(Classification):
         return ("macro_f1", "f1", "accuracy") if self.options.class_weights else ("f1", "macro_f1", "accuracy")
 
     @staticmethod
-    def _parse_labels(examples: list[Example], options: Any) -> tuple[list[Example], Metadata]:
+    def parse_labels(examples: list[Example], options: Any) -> tuple[list[Example], Metadata]:
         examples = with_label_lists(examples, options.label_separator or SEPARATOR)
         if marks := count_marks(examples):
             say(f"each example has {marks} zeros and ones, which are read as marks of the labels 0, 1, ...")
