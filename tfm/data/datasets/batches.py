@@ -3,18 +3,18 @@
 import itertools
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol
 
 import numpy as np
 from jaxtyping import Int, UInt32
 
 from tfm.data.datasets.mixture import Mixture
+from tfm.data.datasets.shuffle import Shuffle
 from tfm.runtime.workers import in_order, on_workers
 
 Batch = Any  # a pytree whose arrays lead with the row axis
 EMPTY_ROW = -1
-SHUFFLE_ROUNDS = 4
 
 
 class Rows(Protocol):
@@ -52,15 +52,13 @@ def training_batches(
 
     Each process makes only its own slice of a batch: in a thread, or in so many `workers`, which are processes.
     """
-    from grain.experimental import index_shuffle  # it takes seconds to import, and inference has no use for it
-
     own = np.split(np.arange(size + -size % multiple), processes)[process]
     used = own[own < size]
+    shuffle_of = cache(partial(Shuffle, seed=seed))
 
     def shuffled(place: int) -> int:
         corpus, place = mixture.draw(place) if mixture else (range(len(rows)), place)
-        epoch, index = divmod(place, len(corpus))
-        return corpus[index_shuffle(index, len(corpus) - 1, (seed + epoch) % 2**32, SHUFFLE_ROUNDS)]
+        return shuffle_of(corpus)[place]
 
     def choose(step: int) -> tuple[np.ndarray, np.ndarray]:
         indices, seeds = np.full(len(own), EMPTY_ROW), np.zeros(len(own), np.uint32)
@@ -69,7 +67,7 @@ def training_batches(
         return indices, seeds
 
     steps = itertools.count(start)
-    if workers:  # they get the rows' numbers, so that none has to import Grain
+    if workers:  # they get the rows' numbers, so that the rows are shuffled once
         yield from on_workers(partial(_make, rows), map(choose, steps), workers)
         return
     with ThreadPoolExecutor(1) as thread:
