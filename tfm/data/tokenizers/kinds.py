@@ -17,7 +17,7 @@ _CONVERT = "to get a tokenizer.json, load it with transformers' AutoTokenizer an
 
 
 class ForEncoders:
-    files = wordpiece.WordPiece.files
+    files = (pipeline.FILE, tokenizer_config.FILES[0])
 
     @staticmethod
     def load(path: PathLike, published_class: str | None = None) -> EncoderTokenizer:
@@ -38,7 +38,7 @@ class ForEncoders:
             plain = wordpiece.WordPiece.load(file)
             if tokenizer_config.added_tokens(config) <= set(wordpiece.SPECIAL):
                 return plain
-            return pipeline.EncoderPipeline(plain.json, config)
+            return pipeline.EncoderPipeline(plain.text, config)
 
 
 class ForTranslators:

@@ -36,7 +36,7 @@ class MarianPieces(StartsWithPadding):
     def save(self, folder: Path, **config: Any) -> None:
         for name, content in zip(FILES, self._contents, strict=True):
             (folder / name).write_bytes(content)
-        (folder / tokenizer_config.FILES[0]).write_text(json.dumps(self._config | config, indent=2) + "\n")
+        tokenizer_config.write_tokenizer_config(folder, self._config | config)
 
     def __len__(self) -> int:
         return max(self._pieces) + 1

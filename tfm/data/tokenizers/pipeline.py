@@ -1,4 +1,4 @@
-"""A published model's own `tokenizer.json`, run by the `tokenizers` library."""
+"""A `tokenizer.json`, run by the `tokenizers` library: any such file, and those of published encoders and of T5."""
 
 import json
 import re
@@ -12,9 +12,8 @@ from tokenizers import normalizers, pre_tokenizers
 
 from tfm.data.hashing import short_digest
 from tfm.data.sentences import HAN
-from tfm.data.tokenizers import byte_pairs, tokenizer_config, wordpiece
-from tfm.data.tokenizers.protocol import Encoded, Segment, StartsWithPadding
-from tfm.data.tokenizers.words import after_gaps
+from tfm.data.tokenizers import tokenizer_config
+from tfm.data.tokenizers.protocol import Encoded, Encoding, Segment, StartsWithPadding
 from tfm.runtime.paths import Path
 
 FILE = "tokenizer.json"
@@ -23,66 +22,102 @@ _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _HAN_BYTES = tuple(f"<0x{byte:X}>" for byte in range(0xE4, 0xEA))  # that the common Chinese characters start with
 # In T5's own vocabulary a sentinel starts a word, and its tokenizer.json has lost that space.
 _BEFORE_SENTINEL = re.compile(r"(?<=\S)(?=<extra_id_\d+>)")
+# In a vocabulary of bytes, one that prints is its own symbol, and the others are numbered in order from U+0100.
+_PRINTING = sorted(byte for byte in map(ord, pre_tokenizers.ByteLevel.alphabet()) if byte < 256)
+_BYTES = {chr(byte): byte for byte in _PRINTING}
+_BYTES |= {chr(256 + n): byte for n, byte in enumerate(sorted(set(range(256)) - set(_PRINTING)))}
 
 
 class Pipeline:
-    """`text` is the file's, and `config` what `read_tokenizer_config` gives. Raises `ValueError` if they disagree."""
+    """`text` is the file's, and `config` what `read_tokenizer_config` gives. Raises `ValueError` if they disagree.
+
+    A family's subclass adds its special tokens.
+    """
 
     def __init__(self, text: str, config: dict[str, Any]) -> None:
-        self._text, self._config = text, config
-        self._marked = self._build()
-        self.pad_id = self._special("pad_token", "[PAD]", "<pad>")
-        self.unknown_id = self._special("unk_token", "[UNK]", "<unk>")
-        self._size = self._marked.get_vocab_size()
-        while self._marked.id_to_token(self._size) is not None:  # a vocabulary may have a piece twice
-            self._size += 1
+        self.text, self.config = text, config
+
+    @cached_property
+    def backend(self) -> tokenizers.Tokenizer:
+        return self._build()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy builds its own backends, since a copied one would forget `encode_special_tokens`."""
+        return {name: value for name, value in vars(self).items() if not isinstance(value, tokenizers.Tokenizer)}
 
     def save(self, folder: Path, **config: Any) -> None:
-        text = self._text
+        text = self.text
         if config.get("add_prefix_space"):  # the generic classes take this from the file alone
             tokenizer = tokenizers.Tokenizer.from_str(text)
             _apply_options(tokenizer, {"add_prefix_space": True})
             text = tokenizer.to_str()
         (folder / FILE).write_bytes(text.encode())
-        (folder / tokenizer_config.FILES[0]).write_text(json.dumps(self._config | config, indent=2) + "\n")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._text, self._config)
+        tokenizer_config.write_tokenizer_config(folder, self.config | config)
 
     def __len__(self) -> int:
         return self._size
 
     @cached_property
     def digest(self) -> str:
-        return short_digest(self._text + json.dumps(self._config, sort_keys=True))
+        return short_digest(self.text + json.dumps(self.config, sort_keys=True))
 
     def encode(self, text: str) -> list[int]:
         """Without special tokens around it. The name of one in the text is that token."""
         return self.encode_all([text])[0]
 
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
-        return [encoding.ids for encoding in self._marked.encode_batch_fast(texts, add_special_tokens=False)]
+        return [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def encode_corpus(self, texts: Sequence[str]) -> list[Any]:
+        """Ids and character offsets. A special token's name in a corpus is only text."""
+        return self._corpus_backend.encode_batch(texts, add_special_tokens=False)
+
+    def encode_words(self, words: Sequence[str]) -> Sequence[Encoding]:
+        """Each word as it would be encoded in running text. Offsets are within the word."""
+        gaps = list(map(self.gap_before, words))
+        found = self.encode_corpus([gap + word for gap, word in zip(gaps, words, strict=True)])
+        return [
+            Encoded(encoding.ids, [(max(0, a - len(gap)), b - len(gap)) for a, b in encoding.offsets])
+            for gap, encoding in zip(gaps, found, strict=True)
+        ]
+
+    def gap_before(self, word: str) -> str:
+        """A space, as transformers has before each word of a sentence that is already split."""
+        return " "
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         """A piece of bytes is given as its text."""
-        pieces = [self._marked.id_to_token(int(id)) or f"[absent{id}]" for id in ids]
-        is_bytes = isinstance(self._marked.decoder, tokenizers.decoders.ByteLevel)
-        return list(map(byte_pairs.as_text, pieces)) if is_bytes else pieces
+        pieces = [self.backend.id_to_token(int(id)) or f"[absent{id}]" for id in ids]
+        is_bytes = isinstance(self.backend.decoder, tokenizers.decoders.ByteLevel)
+        return list(map(_as_text, pieces)) if is_bytes else pieces
+
+    @cached_property
+    def _size(self) -> int:
+        size = self.backend.get_vocab_size()
+        while self.backend.id_to_token(size) is not None:  # a vocabulary may have a piece twice
+            size += 1
+        return size
+
+    @cached_property
+    def _corpus_backend(self) -> tokenizers.Tokenizer:
+        tokenizer = self._build()
+        tokenizer.encode_special_tokens = True
+        return tokenizer
 
     def _build(self) -> tokenizers.Tokenizer:
-        tokenizer = tokenizers.Tokenizer.from_str(self._text)
+        tokenizer = tokenizers.Tokenizer.from_str(self.text)
         tokenizer.no_padding()
         tokenizer.no_truncation()
-        if self._config["tokenizer_class"] not in tokenizer_config.GENERIC:
-            _apply_options(tokenizer, self._config)
-        _add_tokens(tokenizer, self._config)
+        if self.config["tokenizer_class"] not in tokenizer_config.GENERIC:
+            _apply_options(tokenizer, self.config)
+        _add_tokens(tokenizer, self.config)
         return tokenizer
 
     def _special(self, role: str, *usual: str) -> int:
-        names = [self._config[role]] if role in self._config else usual
+        names = [self.config[role]] if role in self.config else usual
         for name in names:
-            if (id := self._marked.token_to_id(name)) is not None:
-                self._config[role] = name
+            if (id := self.backend.token_to_id(name)) is not None:
+                self.config[role] = name
                 return id
         raise ValueError(f"it has no {role} {' or '.join(names)}")
 
@@ -111,24 +146,21 @@ class EncoderPipeline(Pipeline):
 
     def __init__(self, text: str, config: dict[str, Any]) -> None:
         super().__init__(text, config)
+        self.pad_id = self._special("pad_token", "[PAD]", "<pad>")
+        self.unknown_id = self._special("unk_token", "[UNK]", "<unk>")
         self.mask_id = self._special("mask_token", MASK, "<mask>")
         self._templates = {1: self._template("a"), 2: self._template("a", "a")}
         if [id is None for id, _ in self._templates[1]] != [False, True, False]:
             raise ValueError("its post_processor does not put one special token on each side of a text")
         self.cls_id, self.sep_id = self.add_special_tokens([]).ids
-        special = {id for id, token in self._marked.get_added_tokens_decoder().items() if token.special}
+        special = {id for id, token in self.backend.get_added_tokens_decoder().items() if token.special}
         self.special_ids = sorted({self.pad_id, self.unknown_id, self.cls_id, self.sep_id, self.mask_id, *special})
 
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
-        return super().encode_all([text.replace(MASK, self._config["mask_token"]) for text in texts])
+        return super().encode_all([text.replace(MASK, self.config["mask_token"]) for text in texts])
 
     def encode_corpus(self, texts: Sequence[str]) -> list[Trimmed]:
-        """Ids and character offsets. A special token's name in a corpus is only text."""
-        return list(map(Trimmed, texts, self._plain.encode_batch(texts, add_special_tokens=False)))
-
-    def encode_words(self, words: Sequence[str]) -> list[Encoded]:
-        """Each word after a space, as transformers has the words of a sentence that is already split."""
-        return after_gaps(self, words, [" "] * len(words))
+        return list(map(Trimmed, texts, super().encode_corpus(texts)))
 
     def add_special_tokens(self, *texts: Sequence[int]) -> Segment:
         segment, waiting = Segment([], [], [], summary=0), iter(texts)
@@ -142,7 +174,7 @@ class EncoderPipeline(Pipeline):
 
     def words_of(self, ids: Iterable[int]) -> list[str]:
         """The text of each token alone, which may start with a space."""
-        return self._marked.decode_batch([[int(id)] for id in ids], skip_special_tokens=False)
+        return self.backend.decode_batch([[int(id)] for id in ids], skip_special_tokens=False)
 
     @cached_property
     def han(self) -> np.ndarray:
@@ -152,7 +184,7 @@ class EncoderPipeline(Pipeline):
         )
 
     @cached_property
-    def _plain(self) -> tokenizers.Tokenizer:
+    def _corpus_backend(self) -> tokenizers.Tokenizer:
         tokenizer = self._build()
         tokenizer.encode_special_tokens = True
         tokenizer.post_processor = None  # with no special tokens to add, it would only trim offsets
@@ -160,7 +192,7 @@ class EncoderPipeline(Pipeline):
 
     def _template(self, first: str, second: str | None = None) -> list[tuple[int | None, int]]:
         """The special tokens around a text or a pair, with None for each text; and their type ids."""
-        encoding = self._marked.encode(first, second)
+        encoding = self.backend.encode(first, second)
         template: list[tuple[int | None, int]] = []
         seen = set()
         for id, type_id, text in zip(encoding.ids, encoding.type_ids, encoding.sequence_ids, strict=True):
@@ -173,21 +205,31 @@ class EncoderPipeline(Pipeline):
 class T5Pipeline(Pipeline, StartsWithPadding):
     def __init__(self, text: str, config: dict[str, Any]) -> None:
         super().__init__(text, config)
+        self.pad_id = self._special("pad_token", "[PAD]", "<pad>")
+        self.unknown_id = self._special("unk_token", "[UNK]", "<unk>")
         self.end_id = self._special("eos_token", "</s>")
 
     def encode_targets(self, texts: Sequence[str]) -> list[list[int]]:
         return self.encode_all(texts)
 
     def decode(self, ids: Sequence[int]) -> str:
-        pieces, decoder = self.shown_pieces(ids), self._marked.decoder
+        pieces, decoder = self.shown_pieces(ids), self.backend.decoder
         text = decoder.decode(pieces) if decoder else " ".join(pieces)
         return _BEFORE_SENTINEL.sub(" ", text)
+
+
+def _as_text(piece: str) -> str:
+    """Bytes that are only part of a character are written as <0xE4>. An added token is text already."""
+    if not set(piece) <= _BYTES.keys():
+        return piece
+    text = bytes(_BYTES[symbol] for symbol in piece).decode(errors="surrogateescape")
+    return re.sub("[\udc80-\udcff]", lambda byte: f"<0x{ord(byte[0]) & 255:02X}>", text)
 
 
 def _apply_options(tokenizer: tokenizers.Tokenizer, config: dict[str, Any]) -> None:
     """What transformers' classes do otherwise than the file says."""
     if isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
-        for ours, theirs in wordpiece.NORMALIZER_OPTIONS.items():
+        for ours, theirs in tokenizer_config.NORMALIZER_OPTIONS.items():
             if ours in config:
                 setattr(tokenizer.normalizer, theirs, config[ours])
     if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel) and "add_prefix_space" in config:

@@ -1,5 +1,6 @@
 """What the files beside a published vocabulary say of it: its class, its special tokens, and tokens that were added."""
 
+import json
 from typing import Any
 
 from tfm.data.readers.text import read_json
@@ -14,8 +15,14 @@ WITH_TYPE_IDS = (
     *("DPRContextEncoder", "DPRQuestionEncoder", "Deberta", "DebertaV2", "FNet"),
 )
 ROLES = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token", "bos_token", "eos_token")
+# As tokenizer_config.json names them, and as tokenizer.json does.
+NORMALIZER_OPTIONS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
 _OPTIONS = (
-    *("tokenizer_class", "model_input_names", "do_lower_case", "strip_accents", "tokenize_chinese_chars"),
+    *("tokenizer_class", "model_input_names", *NORMALIZER_OPTIONS),
     *("add_prefix_space", "extra_ids", "source_lang", "target_lang", "separate_vocabs"),
 )
 
@@ -38,6 +45,10 @@ def read_tokenizer_config(folder: Path) -> dict[str, Any]:
     if tokens := tokens | (saved.get("added_tokens_decoder") or {}):
         config["added_tokens_decoder"] = tokens
     return config
+
+
+def write_tokenizer_config(folder: Path, config: dict[str, Any]) -> None:
+    (folder / FILES[0]).write_bytes((json.dumps(config, indent=2) + "\n").encode())
 
 
 def added_tokens(config: dict[str, Any]) -> set[str]:

@@ -4,7 +4,7 @@ import json
 import string
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import sentencepiece
@@ -17,47 +17,40 @@ from tfm.data.readers.text import read_json, read_lines
 from tfm.data.sentences import HAN
 from tfm.data.spool import Spool
 from tfm.data.tokenizers import vocabulary
+from tfm.data.tokenizers.pipeline import Pipeline
 from tfm.data.tokenizers.protocol import Segment
-from tfm.data.tokenizers.tokenizer_config import GENERIC, ROLES, read_tokenizer_config
+from tfm.data.tokenizers.tokenizer_config import (
+    GENERIC,
+    NORMALIZER_OPTIONS,
+    ROLES,
+    read_tokenizer_config,
+    write_tokenizer_config,
+)
 from tfm.errors import UserError
-from tfm.runtime.paths import Path, PathLike, as_path
+from tfm.runtime.paths import Path
 from tfm.runtime.workers import on_all_cores
 
 SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 FILES = ("tokenizer.json", "vocab.txt", "tokenizer_config.json")
 MOST_ABSENT = 2**16  # ids that a vocabulary skips
-# As tokenizer_config.json names them, and as tokenizer.json does.
-NORMALIZER_OPTIONS = {
-    "do_lower_case": "lowercase",
-    "strip_accents": "strip_accents",
-    "tokenize_chinese_chars": "handle_chinese_chars",
-}
 
 
-class WordPiece:
-    files: ClassVar[tuple[str, ...]] = (FILES[0], FILES[2])
+class WordPiece(Pipeline):
+    """Known by its pieces and its options, whichever file they came from."""
+
     reads_ahead = True
 
     def __init__(
         self, pieces: list[str], lowercase: bool, strip_accents: bool | None = None, split_chinese: bool = True
     ) -> None:
         self._pieces = pieces
-        self._options = {
-            "do_lower_case": lowercase,
-            "strip_accents": strip_accents,
-            "tokenize_chinese_chars": split_chinese,
-        }
+        self._options = dict(zip(NORMALIZER_OPTIONS, (lowercase, strip_accents, split_chinese), strict=True))
         ids = {piece: id for id, piece in enumerate(pieces)}
         self.special_ids = [ids[piece] for piece in SPECIAL]
         self.pad_id, self.unknown_id, self.cls_id, self.sep_id, self.mask_id = self.special_ids
-        options: dict[str, Any] = {
-            "lowercase": lowercase,
-            "strip_accents": strip_accents,
-            "handle_chinese_chars": split_chinese,
-        }
-        self.json = BertWordPieceTokenizer(ids, **options).to_str()
-        self._marked, self._plain = (tokenizers.Tokenizer.from_str(self.json) for _ in range(2))
-        self._plain.encode_special_tokens = True
+        options: dict[str, Any] = {NORMALIZER_OPTIONS[name]: value for name, value in self._options.items()}
+        config = {"tokenizer_class": "BertTokenizer", **self._options, **dict(zip(ROLES, SPECIAL, strict=False))}
+        super().__init__(BertWordPieceTokenizer(ids, **options).to_str(), config)
 
     @classmethod
     def train(cls, texts: Iterable[str], lowercase: bool, size: int, may_grow: bool = False) -> "WordPiece":
@@ -82,9 +75,8 @@ class WordPiece:
         return cls(list(pieces)[:size], lowercase)
 
     @classmethod
-    def load(cls, path: PathLike) -> "WordPiece":
-        """From `tokenizer.json` or `vocab.txt`, or a folder with the first. Its `tokenizer_config.json` is followed."""
-        file = as_path(path) / FILES[0] if as_path(path).is_dir() else as_path(path)
+    def load(cls, file: Path) -> "WordPiece":
+        """From `tokenizer.json` or `vocab.txt`. The `tokenizer_config.json` beside it is followed."""
         pieces, options = _read_json(file) if file.suffix == ".json" else (list(read_lines(file)), {})
         if missing := [piece for piece in SPECIAL if piece not in pieces]:
             raise UserError(f"{file} is not a BERT vocabulary: it has no {missing[0]}")
@@ -95,40 +87,16 @@ class WordPiece:
         return cls(pieces, lowercase, options.get("strip_accents"), options.get("tokenize_chinese_chars", True))
 
     def save(self, folder: Path, **config: Any) -> None:
-        config |= {"tokenizer_class": "BertTokenizer", **self._options, **dict(zip(ROLES, SPECIAL, strict=False))}
-        contents = (self.json, "\n".join(self._pieces), json.dumps(config, indent=2))
-        for name, content in zip(FILES, contents, strict=True):
-            (folder / name).write_bytes((content + "\n").encode())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy of a `tokenizers.Tokenizer` would forget `encode_special_tokens`."""
-        return type(self), (self._pieces, *self._options.values())
+        (folder / FILES[0]).write_bytes((self.text + "\n").encode())
+        (folder / FILES[1]).write_bytes(("\n".join(self._pieces) + "\n").encode())
+        write_tokenizer_config(folder, config | self.config)
 
     def __len__(self) -> int:
         return len(self._pieces)
 
-    @property
-    def lowercase(self) -> bool:
-        return bool(self._options["do_lower_case"])
-
-    @property
+    @cached_property
     def digest(self) -> str:
         return short_digest(json.dumps([self._pieces, self._options]))
-
-    def encode(self, text: str) -> list[int]:
-        """Without [CLS] and [SEP]. A `[MASK]` in the text is the special token."""
-        return self._marked.encode(text, add_special_tokens=False).ids
-
-    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
-        return [encoding.ids for encoding in self._marked.encode_batch_fast(texts, add_special_tokens=False)]
-
-    def encode_corpus(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
-        """Ids and character offsets. A `[MASK]` in a corpus is only text."""
-        return self._plain.encode_batch(texts, add_special_tokens=False)
-
-    def encode_words(self, words: Sequence[str]) -> list[tokenizers.Encoding]:
-        """Each word as it would be encoded in running text."""
-        return self.encode_corpus(words)
 
     def add_special_tokens(self, *texts: Sequence[int]) -> Segment:
         """[CLS] A [SEP], or [CLS] A [SEP] B [SEP]."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tfm.data.sentences import word_spans
-from tfm.data.tokenizers.protocol import BackboneTokenizer, Encoded
+from tfm.data.tokenizers.protocol import BackboneTokenizer
 
 
 class Words(NamedTuple):
@@ -36,12 +36,3 @@ def encode_sentences(tokenizer: BackboneTokenizer, sentences: Sequence[Sequence[
         words.reads.extend(words.parts if tokenizer.reads_ahead else lasts)
         encoded.append(words)
     return encoded
-
-
-def after_gaps(tokenizer: BackboneTokenizer, words: Sequence[str], gaps: Sequence[str]) -> list[Encoded]:
-    """The tokens of each word when its gap, such as a space, stands before it. Offsets are within the word."""
-    found = tokenizer.encode_corpus([gap + word for gap, word in zip(gaps, words, strict=True)])
-    return [
-        Encoded(encoding.ids, [(max(0, a - len(gap)), b - len(gap)) for a, b in encoding.offsets])
-        for gap, encoding in zip(gaps, found, strict=True)
-    ]
