@@ -1,4 +1,4 @@
-from tfm.data.readers.demo import demo_documents, demo_pairs
+from tfm.data.readers.sources import demo_documents, demo_pairs
 from tfm.data.sentences import is_chinese
 
 

@@ -1,31 +1,79 @@
-"""Which row of a labelled table is its header, and which columns hold the texts and the label."""
+"""A table's header and columns, by one set of rules. Each kind of table brings the names that it knows."""
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
-from tfm.data.readers.examples import Columns
-from tfm.data.readers.headers import find_header
-from tfm.data.readers.tables import KEYS_LINE, Row, Table, column_numbers, describe_columns
+from tfm.data.readers.delimited import usual_width
+from tfm.data.readers.examples import Columns, Example
+from tfm.data.readers.tables import KEYS_LINE, Row, Table, named
 from tfm.data.sentences import HAN
 from tfm.errors import UserError
+from tfm.runtime.console import counted, say, warn
 
-SAMPLE = 2000  # the most rows that describe a column
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
-_LABEL_NAME = re.compile(
-    r"(gold[ _]?)?labels?|class|category|sentiment|polarity|target|topic|intent|quality|is_duplicate"
-    r"|score|rating|similarity|y|标签|类别|分类|分数|评分"
-)
-_TEXT_NAME = re.compile(
-    r"(#\d )?(text|sentence|sent|question|string|premise|hypothesis|review|message|tweet|comment|content|query|passage"
-    r"|title|body|文本|句子|内容|评论|标题|问题)[ _-]?[12ab]?"
-)
-_ANSWER_NAMES = ("answer", "answerkey", "correct", "答案")
+TOP_ROWS = 8  # in which a header is looked for
 ID_NAME = re.compile(r"(.*[ _-])?(id|idx|index|qid|uid|guid)\d?|no\.?|#|unnamed: \d+|__index_level_\d+__|编号|序号")
-_NUMBERED_NAME = re.compile(r"(.*?)[ _-]?\d+|(.*[ _-]|)[a-z]|(.*[\u4e00-\u9fff])[a-z]")
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+
+
+def find_header(
+    rows: list[Row],
+    columns: Iterable[int | str | None],
+    header: bool | None,
+    is_known: Callable[[Row], bool],
+    stands_out: Callable[[Row, list[Row]], bool] = lambda row, below: False,
+) -> int | None:
+    """Its index in `rows`, none of which is blank. `columns` and `header` are what the user said.
+
+    A header is the first row near the top with the names that were asked for, or else with names that the reader
+    knows. Failing that, it is the first row below any title, if it must be or if it `stands_out`.
+    """
+    if rows[0].line == KEYS_LINE:
+        return 0
+    if header is False:
+        return None
+    wanted = {str(column).casefold() for column in columns if column is not None and not str(column).isdecimal()}
+    for index, row in enumerate(rows[:TOP_ROWS]):
+        if all(named(row.names, name) for name in wanted) if wanted else is_known(row):
+            return index
+    first = next((index for index, row in enumerate(rows[:TOP_ROWS]) if not row.may_be_title), 0)
+    return first if wanted or header or stands_out(rows[first], rows[first + 1 :]) else None
+
+
+def column_numbers(table: object, first: Row, columns: Sequence[int | str], flag: str) -> list[int]:
+    """Columns are numbers from 0, or names in the first row, in any letter case."""
+    numbers = []
+    for column in map(str, columns):
+        found = named(first.names, column)
+        if column.isdecimal() and int(column) < len(first.cells):
+            numbers.append(int(column))
+        elif len(found) == 1:
+            numbers += found
+        else:
+            where = f"{table}, line {max(first.line, 1)},"
+            raise UserError(f"{where} has no single column {column}; give {flag} from {describe_columns(first)}")
+    return numbers
+
+
+def describe_columns(row: Row) -> str:
+    return ", ".join(f"{number} ({cell[:30]!r})" for number, cell in enumerate(row.cells[:12]))
+
+
+def require_cells(table: object, row: Row, needed: int) -> None:
+    if len(row.cells) < needed:
+        raise UserError(
+            f"{table}, line {row.line}, has {len(row.cells)} of {needed} columns; complete it, or remove it if a title"
+        )
+
+
+def refuse_extra_cells(table: object, row: Row, width: int, otherwise: str = "") -> None:
+    if any(row.cells[width:]):
+        raise UserError(f"{_too_wide(table, row, width)}; remove the separator in its text{otherwise}")
+
+
+def _too_wide(table: object, row: Row, width: int) -> str:
+    return f"{table}, line {row.line}, has {len(row.cells)} columns where most have {width}"
 
 
 def as_number(cell: str) -> str | None:
@@ -36,8 +84,12 @@ def as_number(cell: str) -> str | None:
 
 class Column(NamedTuple):
     number: int
-    name: str
-    cells: list[str]  # a sample of those that are not empty
+    name: str  # in lower case, and empty if it has none
+    cells: list[str]  # those that are not empty
+
+    @property
+    def is_named_as_id(self) -> bool:
+        return bool(ID_NAME.fullmatch(self.name))
 
     @property
     def numeric(self) -> bool:
@@ -52,142 +104,87 @@ class Column(NamedTuple):
     def repeats(self) -> bool:
         return 2 * len(set(self.cells)) <= len(self.cells)
 
-    @property
-    def counts_rows(self) -> bool:
-        return bool(ID_NAME.fullmatch(self.name)) or (
-            len(self.cells) > 9 and all(map(str.isdecimal, self.cells)) and len(set(self.cells)) > 0.9 * len(self.cells)
-        )
 
-
-def labelled_header(rows: list[Row], asked: Columns, labels: Collection[str]) -> int | None:
-    """Its index in `rows`, none of which is blank. `labels` are the classes that a model already knows."""
-
-    def is_known(row: Row) -> bool:
-        names = [cell.casefold() for cell in row.cells]
-        return _has(_LABEL_NAME, names) and _has(_TEXT_NAME, names)
-
-    return find_header(rows, asked.all, asked.header, is_known, partial(_stands_out, labels=labels))
-
-
-def choose_columns(
-    table: Table,
-    header: Row | None,
-    body: list[Row],
-    width: int,
-    asked: Columns,
-    numeric: bool,
-    most_texts: int | None = None,
-) -> tuple[list[int], int]:
-    """The numbers of the text columns and of the label's. `numeric` says that the label is a number."""
-    top = header or next(row for row in body if len(row.cells) >= width)
-    texts = column_numbers(table, top, asked.text or (), "--text-columns")
-    labels = column_numbers(table, top, () if asked.label is None else [asked.label], "--label-column")
-    if len({*texts, *labels}) < len(texts) + len(labels):
-        raise UserError("--text-columns and --label-column must all be different columns")
-    free = [column for column in _columns(header, body, width) if column.number not in texts + labels]
-    if header and header.line == KEYS_LINE:
-        free = _unnested(free)
-    # Of a table that has no column to spare, none is an id or an empty margin.
-    spare = len(free) - (not texts) - (not labels)
-    sparse = 1 if most_texts else min(len(body), SAMPLE) / 2
-    idle = [c for c in free if len(c.cells) < sparse or c.counts_rows]
-    idle = [column for column in idle if not _LABEL_NAME.fullmatch(column.name)]
-    if spare > 0 or any(ID_NAME.fullmatch(column.name) for column in idle):
-        free = [column for column in free if column not in idle]
-    if most_texts and not labels:
-        labels = [column.number for column in free if column.name in _ANSWER_NAMES]
-    labels = labels or _label_columns(free, numeric, bool(texts))
-    if len(labels) != 1:
-        raise UserError(
-            f"{table}, line {max(top.line, 1)}: no column is plainly the label; "
-            f"give --label-column from {describe_columns(top)}"
-        )
-    free = [column for column in free if column.number not in labels]
-    if most_texts and not texts:
-        texts = [column.number for column in free] if len(free) <= most_texts and _all_alike(free) else []
-    else:
-        texts = texts or _text_columns(free)
-    if not texts:
-        raise UserError(
-            f"{table}, line {max(top.line, 1)}: it is not plain which columns hold the text; "
-            f"give --text-columns from {describe_columns(top)}"
-        )
-    return texts, labels[0]
-
-
-def _unnested(columns: list[Column]) -> list[Column]:
-    """Nested fields go by their last names, unless the outer ones have a text and a label."""
-    outer = [column for column in columns if "." not in column.name]
-    names = [column.name for column in outer]
-    if _has(_TEXT_NAME, names) and _has(_LABEL_NAME, names):
-        return outer
-    return [column._replace(name=column.name.rpartition(".")[2]) for column in columns]
-
-
-def _all_alike(columns: list[Column]) -> bool:
-    """Whether all but the first look like choices, and none like a row's id or its source."""
-    choices, stems = columns[1:], defaultdict(list)
-    for column in choices:
-        if match := _NUMBERED_NAME.fullmatch(column.name):
-            stems[match[match.lastindex or 1]].append(column)
-    if (numbered := max(map(len, stems.values()), default=0)) > 1:
-        return numbered == len(choices)
-    phrases = [column.words > 1.5 for column in choices if len(column.cells) > 9]
-    single_words = [column.words <= 1 for column in choices if len(column.cells) > 9]
-    return not (any(phrases) and any(single_words))
-
-
-def _has(pattern: re.Pattern[str], names: Sequence[str]) -> bool:
-    return any(map(pattern.fullmatch, names))
-
-
-def _columns(header: Row | None, body: list[Row], width: int) -> list[Column]:
-    sample = [body[n * len(body) // SAMPLE] for n in range(SAMPLE)] if len(body) > SAMPLE else body
-    names = [cell.casefold() for cell in header.cells] if header else []
+def columns_in(header: Row | None, rows: list[Row], count: int) -> list[Column]:
+    """The first `count` of them."""
     return [
-        Column(n, "".join(names[n : n + 1]), [cell for row in sample for cell in row.cells[n : n + 1] if cell])
-        for n in range(width)
+        Column(n, header.cell(n).casefold() if header else "", [cell for row in rows if (cell := row.cell(n))])
+        for n in range(count)
     ]
 
 
-def _stands_out(first: Row, body: list[Row], labels: Collection[str]) -> bool:
-    """Whether a row is unlike those below it, as a header of names that we do not know is."""
-    cells = [cell.casefold() for cell in first.cells]
-    if cells == [str(n) for n in range(len(cells))]:  # what pandas writes for columns with no names
-        return True
-    if any(as_number(cell) or cell in labels for cell in first.cells):
-        return False
-    columns = [column for column in _columns(first, body, len(cells)) if column.cells and column.name]
-    if any(cell and row.cells[n : n + 1] == [cell] for n, cell in enumerate(first.cells) for row in body):
-        return False
-    brief = all(Column(0, "", [cell]).words <= 4 and not cell.endswith((".", "!", "。", "！")) for cell in cells)
-    named = _has(_LABEL_NAME, cells) or _has(_TEXT_NAME, cells)
-    return any(column.numeric for column in columns) or (brief and (named or any(c.repeats for c in columns)))
+class Sheet:
+    """A table's header, if it has one, and the rows below it, most of which have `width` cells."""
 
+    def __init__(self, table: Table, header: Row | None, body: list[Row], width: int) -> None:
+        self.table, self.header, self.body, self.width = table, header, body, width
+        # The row that shows the user which columns there are.
+        top = header or next(row for row in body if len(row.cells) >= width)
+        self.top = top._replace(cells=top.cells + [""] * (width - len(top.cells)))
+        self._has_warned = False
 
-def _label_columns(free: list[Column], numeric: bool, texts_known: bool) -> list[int]:
-    named = [column for column in free if _LABEL_NAME.fullmatch(column.name) and (column.numeric or not numeric)]
-    if named:
-        return [column.number for column in [column for column in named if column.name == "label"] or named]
-    if texts_known and len(free) == 1:
-        return [free[0].number]
-    unnamed = [column for column in free if not _TEXT_NAME.fullmatch(column.name)]
-    if numeric:
-        return [column.number for column in unnamed if column.numeric]
-    short = [column for column in unnamed if column.words < 3.5]
-    tests = (lambda c: c.repeats and len(set(c.cells)) > 1, lambda c: c.repeats, lambda c: c.words <= 1, lambda c: True)
-    found = next((found for test in tests if (found := [column for column in short if test(column)])), [])
-    if len(free) == 2 and len(found) != 1:
-        sizes = [len(set(column.cells)) for column in free]
-        found = [free[sizes.index(min(sizes))]] if sizes[0] != sizes[1] else []
-    return [column.number for column in found] if len(free) > 1 else []
+    @classmethod
+    def parted(cls, table: Table, rows: list[Row], place: int | None) -> "Sheet":
+        """At the `place` of the header. The lines above it and its repeats are left out."""
+        width, _ = usual_width(row.cells for row in rows)
+        if place is None:
+            return cls(table, None, rows, width)
+        header = rows[place]
+        body = [row for row in rows[place + 1 :] if row.cells != header.cells]
+        if place:
+            say(f"{table}: skipped {counted(place, 'line')} above the header")
+        if repeats := len(rows) - place - 1 - len(body):
+            say(f"{table}: skipped {counted(repeats, 'repeat')} of the header")
+        if not body:
+            raise UserError(f"{table} has a header and no rows: the data is empty")
+        return cls(table, header, body, max(width, len(header.cells)))
 
+    @classmethod
+    def of_texts(cls, data: Any, asked: Columns, patterns: Sequence[re.Pattern[str]]) -> "Sheet":
+        """A table with no labels. Its header has two names or more that match any of the `patterns`."""
 
-def _text_columns(free: list[Column]) -> list[int]:
-    """One or two, or none if that is not plain."""
-    if len(free) == 1:
-        return [free[0].number]
-    found = [c for c in free if _TEXT_NAME.fullmatch(c.name) or (not c.numeric and (c.words >= 3 or not c.repeats))]
-    alike = len({(bool(_TEXT_NAME.fullmatch(column.name)), column.words >= 3) for column in found}) == 1
-    named = all(_TEXT_NAME.fullmatch(column.name) for column in found)
-    return [column.number for column in found] if len(found) <= 2 and (alike or named) else []
+        def is_known(row: Row) -> bool:
+            return sum(any(pattern.fullmatch(name) for pattern in patterns) for name in row.names) > 1
+
+        table = Table(data, asked.format)
+        rows = table.filled_rows()
+        return cls.parted(table, rows, find_header(rows, asked.text or (), asked.header, is_known))
+
+    def numbers(self, columns: Sequence[int | str] | None, flag: str) -> list[int]:
+        """Of the `columns` that the user gave with that flag."""
+        return column_numbers(self.table, self.top, columns or (), flag)
+
+    def shown(self, column: int) -> str:
+        """Its name for a message, or else its number."""
+        name = self.header and self.header.cell(column)
+        return repr(name) if name else str(column)
+
+    def say(self, choice: str) -> None:
+        """Tells the user which columns were taken, and which header."""
+        found = "no header; "
+        if self.header:
+            found = "" if self.header.line == KEYS_LINE else f"line {self.header.line} is read as a header; "
+        say(f"{self.table}: {found}{choice}")
+
+    def unclear(self, doubt: str, flag: str) -> UserError:
+        where = f"{self.table}, line {max(self.top.line, 1)}"
+        return UserError(f"{where}: {doubt}; give {flag} from {describe_columns(self.top)}")
+
+    def check_extra_cells(self, row: Row, allowed: bool) -> None:
+        """A row with more cells than most is refused. If the user said which columns to read, it is `allowed`."""
+        if not allowed:
+            refuse_extra_cells(self.table, row, self.width, ", or name the columns to read")
+        elif not self._has_warned and any(row.cells[self.width :]):
+            found = _too_wide(self.table, row, self.width)
+            warn(f"{found}; in it and in any like it, only the columns that were asked for are read: {row.cells!r:.80}")
+            self._has_warned = True
+
+    def checked_rows(self, columns: Sequence[int], chosen: bool) -> list[Row]:
+        """The body, whose `columns` are to be read. `chosen` says that the user named them."""
+        self.width = max(self.width, max(columns) + 1)  # a cell that is read is not extra
+        for row in self.body:
+            self.check_extra_cells(row, allowed=chosen)
+        return self.body
+
+    def example(self, row: Row, texts: Sequence[int], label: str | None = None) -> Example:
+        return Example(tuple(map(row.cell, texts)), label, str(self.table), (row.line,))

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
+from tfm.data.readers.columns import column_numbers, find_header, refuse_extra_cells, require_cells
 from tfm.data.readers.delimited import SAMPLE_ROWS, usual_width
 from tfm.data.readers.files import (
     USUAL,
@@ -20,18 +21,8 @@ from tfm.data.readers.files import (
     require_rereadable,
     suffixes,
 )
-from tfm.data.readers.headers import find_header
 from tfm.data.readers.records import Records, as_cell, as_items, flattened, is_binary, is_in_memory
-from tfm.data.readers.tables import (
-    Row,
-    Table,
-    column_numbers,
-    describe_columns,
-    find_records,
-    name_of,
-    named,
-    refuse_extra_cells,
-)
+from tfm.data.readers.tables import Row, Table, find_records, name_of, named
 from tfm.data.readers.text import fingerprint, first_lines, read_lines
 from tfm.data.readers.wrapping import unwrapped
 from tfm.errors import UserError
@@ -217,7 +208,7 @@ def _expand(path: PathLike) -> list[Path]:
 
 
 def _names_text(row: Row) -> bool:
-    return bool(named([cell.casefold() for cell in row.cells], "text"))
+    return bool(named(row.names, "text"))
 
 
 def _is_markup(line: str) -> bool:
@@ -261,15 +252,10 @@ def _fields(records: Records, source: str, columns: list[str]) -> Iterator[str]:
 def _cells(table: Table, sample: list[Row], header: Row | None, columns: TextColumns) -> Iterator[str]:
     if not sample:
         return
-    top = header or sample[0]
-    numbers = column_numbers(table, top, columns, "--text-columns")
+    numbers = column_numbers(table, header or sample[0], columns, "--text-columns")
     width = len(header.cells) if header else usual_width(row.cells for row in sample)[0]
     for row in table:
         if not row.blank and (not header or (row.line > header.line and row.cells != header.cells)):
             refuse_extra_cells(table, row, width)
-            if len(row.cells) <= max(numbers):
-                raise UserError(
-                    f"{table}, line {row.line}, has {len(row.cells)} of the columns {describe_columns(top)}; "
-                    "complete it"
-                )
+            require_cells(table, row, max(numbers) + 1)
             yield "\n".join(row.cells[number] for number in numbers)

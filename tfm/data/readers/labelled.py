@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from tfm.data.readers.class_names import NO_CLASS, class_names, naming, numbers_in, with_names
-from tfm.data.readers.columns import as_number, choose_columns, labelled_header
-from tfm.data.readers.delimited import usual_width
+from tfm.data.readers.columns import TOP_ROWS, Sheet, as_number, require_cells
 from tfm.data.readers.examples import Columns, Example, from_python, sources, without_ignored
-from tfm.data.readers.headers import TOP_ROWS, below_header
+from tfm.data.readers.label_columns import choose_columns, labelled_header
 from tfm.data.readers.label_lists import is_list
-from tfm.data.readers.tables import KEYS_LINE, ExtraCells, Row, Table
+from tfm.data.readers.tables import Row, Table
 from tfm.errors import UserError
-from tfm.runtime.console import counted, say, warn
+from tfm.runtime.console import counted, warn
 
 # Where a training file had its columns, as JSON: `width`, `numbers` and `names`, the label's last.
 # `chosen` says that the user named them all, and `classes` holds the names of numbered labels, if it gave any.
@@ -65,51 +64,52 @@ def read_labelled(
     `any_label`, it is a class: a number gets the name that the table has for it, and a label that is empty or a list
     is left to the caller.
     """
-    table = Table(data, asked.format, spaced)
-    rows = [row for row in table if not row.blank]
-    chosen = (bool(asked.text) and asked.label is not None) or bool(earlier and earlier.get("chosen"))
-    if not rows:
-        raise UserError(f"{table} is empty")
-    if earlier_names := _earlier_names(rows, asked, earlier):
-        asked = _filled(asked, earlier_names)
-    place = labelled_header(rows, asked, labels)
-    header, body = (None, rows) if place is None else (rows[place], below_header(table, rows, place))
-    width = max(usual_width(row.cells for row in rows)[0], len(header.cells) if header else 0)
-    if earlier and not header and width == earlier["width"] > len(earlier["numbers"]):
-        asked = _filled(asked, earlier["numbers"])
-    header = header and header._replace(cells=header.cells + [""] * (width - len(header.cells)))
-    texts, label = choose_columns(table, header, body, width, asked, numeric, most_texts)
-    if earlier and not header and not asked.text and sorted(earlier["numbers"][:-1]) == texts:
-        texts = earlier["numbers"][:-1]  # nothing in a file tells which of a pair comes first
-
-    shown = [repr(header.cells[n]) if header and header.cells[n] else str(n) for n in (*texts, label)]
-    found = "no header; "
-    if header:
-        found = "" if header.line == KEYS_LINE else f"line {header.line} is the header; "
-    say(f"{table}: {found}the text is in column {' and '.join(shown[:-1])}, and the label in {shown[-1]}")
-    extra_cells = ExtraCells(table, width, allowed=chosen)
-    for row in body:
-        extra_cells.check(row)
-    body = without_ignored(body, lambda row: row.cell(label), asked.ignored, table)
-    examples = [_example(table, row, texts, label) for row in body]
-    classes = class_names(data, header.cells[label]) if any_label and header else []
+    sheet, layout = _find_layout(Table(data, asked.format, spaced), asked, numeric, earlier, labels, most_texts)
+    *texts, label = numbers = layout["numbers"]
+    sheet.say(f"the text is in column {' and '.join(map(sheet.shown, texts))}, and the label in {sheet.shown(label)}")
+    rows = sheet.checked_rows(numbers, layout["chosen"])
+    rows = without_ignored(rows, lambda row: row.cell(label), asked.ignored, sheet.table)
+    for row in rows:
+        require_cells(sheet.table, row, max(numbers) + 1)
+    examples = [sheet.example(row, texts, row.cells[label]) for row in rows]
+    classes = class_names(data, sheet.header.cell(label)) if any_label and sheet.header else []
     examples, classes = _with_class_names(examples, classes, earlier, asked)
     examples = _with_text(examples if any_label else [_with_one_label(example, numeric) for example in examples])
-    unnamed = [n for n, name in enumerate(header.cells) if not name and n > max(*texts, label)] if header else []
-    if stray := [row for row in body if any(any(row.cells[n : n + 1]) for n in unnamed)]:
-        warn(
-            f"{table}, line {stray[0].line}, has text under no column name, which is not read ({len(stray)} in all): "
-            f"{next(filter(None, map(stray[0].cell, unnamed)))[:60]!r}"
-        )
-    numbers = [*texts, label]
+    _warn_of_stray_text(sheet, rows, after=max(numbers))
     if len(texts) == 2 and (halves := [example for example in examples if not all(example.texts)]):
         warn(
             f"{halves[0].where()} has only one text of its pair ({counted(len(halves), 'row')} in all): "
             f"{halves[0].shown}"
         )
-    names = header and [header.cells[n] for n in numbers]
-    layout = {"width": width, "numbers": numbers, "names": names, "chosen": chosen}
     return examples, layout | ({"classes": classes} if classes else {})
+
+
+def _find_layout(
+    table: Table, asked: Columns, numeric: bool, earlier: Layout | None, labels: Collection[str], most_texts: int | None
+) -> tuple[Sheet, Layout]:
+    rows = table.filled_rows()
+    chosen = (bool(asked.text) and asked.label is not None) or bool(earlier and earlier.get("chosen"))
+    if earlier_names := _earlier_names(rows, asked, earlier):
+        asked = _filled(asked, earlier_names)
+    sheet = Sheet.parted(table, rows, labelled_header(rows, asked, labels))
+    header = sheet.header
+    if earlier and not header and sheet.width == earlier["width"] > len(earlier["numbers"]):
+        asked = _filled(asked, earlier["numbers"])
+    texts, label = choose_columns(sheet, asked, numeric, most_texts)
+    if earlier and not header and not asked.text and sorted(earlier["numbers"][:-1]) == texts:
+        texts = earlier["numbers"][:-1]  # nothing in a file tells which of a pair comes first
+    numbers = [*texts, label]
+    names = header and list(map(header.cell, numbers))
+    return sheet, {"width": sheet.width, "numbers": numbers, "names": names, "chosen": chosen}
+
+
+def _warn_of_stray_text(sheet: Sheet, rows: list[Row], after: int) -> None:
+    unnamed = [n for n in range(after + 1, sheet.width) if sheet.header and not sheet.header.cell(n)]
+    if stray := [row for row in rows if any(map(row.cell, unnamed))]:
+        warn(
+            f"{sheet.table}, line {stray[0].line}, has text under no column name, which is not read "
+            f"({len(stray)} in all): {next(filter(None, map(stray[0].cell, unnamed)))[:60]!r}"
+        )
 
 
 def _with_class_names(
@@ -130,19 +130,12 @@ def _earlier_names(rows: list[Row], asked: Columns, earlier: Layout | None) -> l
     if not earlier or not earlier["names"] or asked.header is False:
         return None
     wanted = {name.casefold() for name in earlier["names"]}
-    there = all(wanted) and any(wanted <= {cell.casefold() for cell in row.cells} for row in rows[:TOP_ROWS])
+    there = all(wanted) and any(wanted <= set(row.names) for row in rows[:TOP_ROWS])
     return earlier["names"] if there else None
 
 
 def _filled(asked: Columns, columns: list[Any]) -> Columns:
     return asked._replace(text=asked.text or columns[:-1], label=columns[-1] if asked.label is None else asked.label)
-
-
-def _example(table: Table, row: Row, texts: list[int], label: int) -> Example:
-    where, needed = f"{table}, line {row.line},", max(*texts, label) + 1
-    if len(row.cells) < needed:
-        raise UserError(f"{where} has {len(row.cells)} of {needed} columns; complete it, or remove it if a title")
-    return Example(tuple(row.cells[n] for n in texts), row.cells[label], str(table), (row.line,))
 
 
 def require_label(example: Example, remedy: str = "") -> None:

@@ -4,27 +4,28 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
-_NAMES = """
+_LISTED = """
     en eng english 英文 英语, zh zho cmn cn chinese 中文 汉语, de deu ger german deutsch, fr fra fre french français,
     es spa spanish español, ja jpn japanese 日本語, ko kor korean, ru rus russian, it ita italian, pt por portuguese,
     ar ara arabic, ro ron romanian, nl nld dutch
 """
-_CODES = {name: names.split()[0] for names in _NAMES.split(",") for name in names.split()}
+# The code of each name.
+CODES = {name: names.split()[0] for names in _LISTED.split(",") for name in names.split()}
 _TASK = re.compile(r"translate (?:from )?(\w+) (?:in)?to (\w+)", re.IGNORECASE)
 
 
 def language_of(name: str) -> str:
     """`German`, `de-DE` and `translation.de` are all `de`. Any other name stands for itself."""
     name = name.casefold().removeprefix("translation.")
-    known = {_CODES[word] for word in re.split(r"[\W_]+", name)[:1] if word in _CODES}
-    known = known or {_CODES[word] for word in re.split(r"[\W_]+", name) if word in _CODES}
+    known = {CODES[word] for word in re.split(r"[\W_]+", name)[:1] if word in CODES}
+    known = known or {CODES[word] for word in re.split(r"[\W_]+", name) if word in CODES}
     return known.pop() if len(known) == 1 else name
 
 
 def are_other_languages(names: Sequence[str], languages: Sequence[str]) -> bool:
     """Whether all are known as languages, and the `names` are not those `languages`."""
     found, wanted = ([language_of(name) for name in pair] for pair in (names, languages))
-    return found != wanted and all(code in _CODES for code in (*found, *wanted))
+    return found != wanted and all(code in CODES for code in (*found, *wanted))
 
 
 def languages_in_names(source: object, target: object) -> list[str] | None:

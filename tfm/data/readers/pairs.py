@@ -2,16 +2,23 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence, Sized
-from itertools import chain, combinations, islice, takewhile, zip_longest
+from itertools import chain, combinations, takewhile, zip_longest
 from typing import Any
 
-from tfm.data.readers.columns import ID_NAME
+from tfm.data.readers.columns import (
+    ID_NAME,
+    TOP_ROWS,
+    Sheet,
+    column_numbers,
+    describe_columns,
+    find_header,
+    require_cells,
+)
 from tfm.data.readers.delimited import SAMPLE_ROWS, usual_width
 from tfm.data.readers.files import USUAL, Format, Watch, is_path, refuse_text_as_path, require_rereadable
-from tfm.data.readers.headers import TOP_ROWS, find_header
-from tfm.data.readers.languages import are_other_languages, columns_of, language_of, languages_in_names
+from tfm.data.readers.languages import CODES, are_other_languages, columns_of, language_of, languages_in_names
 from tfm.data.readers.records import are_tables, as_items
-from tfm.data.readers.tables import KEYS_LINE, ExtraCells, Row, Table, column_numbers, describe_columns
+from tfm.data.readers.tables import KEYS_LINE, Row, Table
 from tfm.data.readers.text import fingerprint, read_lines
 from tfm.errors import UserError
 from tfm.runtime.console import counted, listed, say, warn
@@ -19,14 +26,9 @@ from tfm.runtime.paths import PathLike
 
 Pair = tuple[str, str]
 
+_SIDES = "source|target|src|tgt|trg|input|output|text|sentence|translation|original|reference|原文|译文|源文|翻译"
 # A first row that has such a name above both sentences is a header.
-_COLUMN_NAME = re.compile(
-    r"((source|target|src|tgt|trg|input|output|text|sentence|translation|original|reference"
-    r"|english|chinese|german|french|spanish|japanese|korean|russian|italian|portuguese|arabic|deutsch"
-    r"|en|eng|zh|zho|cmn|cn|de|deu|fr|fra|es|spa|ja|jpn|ko|kor|ru|rus|it|ita|pt|por|ar|ara"
-    r"|英文|英语|中文|汉语|原文|译文|源文|翻译)[ _-]?\d?)+",
-    re.IGNORECASE,
-)
+_COLUMN_NAME = re.compile(rf"(({_SIDES}|{'|'.join(CODES)})[ _-]?\d?)+", re.IGNORECASE)
 _NO_SENTENCE = re.compile(r"[\d.,+-]*|https?://\S+")
 _STRUCTURE = re.compile(r"""\{["'].*\}|\[["'{].*\]""", re.DOTALL)
 
@@ -77,43 +79,38 @@ class PairsTable:
     ) -> None:
         self._watch = Watch(data) if is_path(data) else Watch()
         self.table = table = Table(data, format)
-        sample = list(islice((row for row in table if not row.blank), SAMPLE_ROWS))
-        if not sample:
-            raise UserError(f"{table} is empty")
-        titles = list(takewhile(_is_title, sample[: min(TOP_ROWS, len(sample) - 1)]))
-        sample = sample[len(titles) :]
-        first = sample[0]
+        rows = table.filled_rows(SAMPLE_ROWS)
+        titles = list(takewhile(lambda row: row.may_be_title, rows[: min(TOP_ROWS, len(rows) - 1)]))
+        first, *below = rows = rows[len(titles) :]
         if expected and not columns:
             columns = _columns_of_languages(table, first, expected)
-        self.width, _ = usual_width(row.cells for row in sample)
-        self._extra_cells = ExtraCells(table, self.width, allowed=bool(columns))
         if not columns:
             _refuse_languages(table, first)
-        self._require_pair(first)
+        _require_pair(table, first)
+        self._chosen = bool(columns)
         self.columns = column_numbers(table, first, columns or (0, 1), flag)
         if len(self.columns) != 2 or self.columns[0] == self.columns[1]:
             raise UserError(f"{flag} takes two different columns: the source's, then the target's")
 
-        def is_known(row: Row) -> bool:
-            return all(_COLUMN_NAME.fullmatch(row.cells[column]) for column in self.columns)
-
-        has_header = find_header([first], columns or (), None, is_known) is not None
+        # Only the first row can be the header: further down, "Source" and "Text" are a phrase and its translation.
+        has_header = find_header([first], columns or (), None, self._has_known_names) is not None
+        width, _ = usual_width(row.cells for row in rows)
+        self._sheet = Sheet(table, first, below, width) if has_header else Sheet(table, None, rows, width)
+        self._sheet.check_extra_cells(first, allowed=self._chosen)
         self.header_line = first.line if has_header else None
         if titles and not has_header:  # they may be sentences that lack a translation
-            self._require_pair(titles[0])
+            _require_pair(table, titles[0])
         elif titles:
             say(f"{table}: skipped {counted(len(titles), 'line')} above the header")
         if not columns:
-            self._check_default_columns(sample)
-        self.languages: list[str] | None = None  # the header's names of the source and the target
+            _check_first_two_columns(table, first, below, width)
         self.chose_direction = has_header and not columns
-        if has_header:
-            if not columns and first.cells[1].lower().startswith(("source", "src", "原文", "源文")):
-                self.columns.reverse()
-            source, target = (first.cells[column] for column in self.columns)
-            self.languages = [source, target]
-            found = f"line {first.line} is read as a header; " if first.line != KEYS_LINE else ""
-            say(f"{table}: {found}the source is {source!r}, and the target {target!r}")
+        if self.chose_direction and first.names[1].startswith(("source", "src", "原文", "源文")):
+            self.columns.reverse()
+        # The header's names of the source and the target.
+        self.languages = [first.cells[column] for column in self.columns] if has_header else None
+        if self.languages:
+            self._sheet.say(f"the source is {self.languages[0]!r}, and the target {self.languages[1]!r}")
 
     def __str__(self) -> str:
         return str(self.table)
@@ -134,42 +131,35 @@ class PairsTable:
             if row.blank:
                 yield row.line, ("", "")
             elif self.header_line is None or row.line > self.header_line:
-                self._check_width(row, needed=max(source, target) + 1)
+                require_cells(self.table, row, max(source, target) + 1)
+                self._sheet.check_extra_cells(row, allowed=self._chosen)
                 yield row.line, (row.cells[source], row.cells[target])
 
-    def _require_pair(self, row: Row) -> None:
-        self._check_width(row, needed=2)
-        if _is_title(row):
-            raise UserError(f"{self.table}, line {row.line}, has text in one column only; remove it if it is a title")
+    def _has_known_names(self, row: Row) -> bool:
+        return all(_COLUMN_NAME.fullmatch(row.cells[column]) for column in self.columns)
 
-    def _check_width(self, row: Row, needed: int) -> None:
-        if len(row.cells) < needed:
+
+def _require_pair(table: Table, row: Row) -> None:
+    require_cells(table, row, 2)
+    if row.may_be_title:
+        raise UserError(f"{table}, line {row.line}, has text in one column only; remove it if it is a title")
+
+
+def _check_first_two_columns(table: Table, first: Row, below: list[Row], width: int) -> None:
+    """They are the pair unless the user says otherwise, so they must hold sentences."""
+    spare = width > 2
+    # Two plain columns of a text file are what the user meant, whatever they hold.
+    may_be_other = spare or first.line == KEYS_LINE or first.names[0] == "id"
+    for column in 0, 1:
+        cells = [row.cells[column] for row in below if len(row.cells) > column]
+        is_id = ID_NAME.fullmatch(first.names[column]) and not any(" " in cell for cell in cells)
+        is_metadata = spare and (all(map(_NO_SENTENCE.fullmatch, cells)) or len(set(cells)) <= len(cells) // 20)
+        if cells and may_be_other and (is_id or is_metadata or all(map(_STRUCTURE.fullmatch, cells))):
             raise UserError(
-                f"{self.table}, line {row.line}, has {len(row.cells)} of {needed} columns; "
-                "complete it, or remove it if a title"
+                f"column {column} of {table} does not hold sentences; give --columns from {describe_columns(first)}"
             )
-        self._extra_cells.check(row)
-
-    def _check_default_columns(self, sample: list[Row]) -> None:
-        first, *body = sample
-        spare = self.width > 2
-        # Two plain columns of a text file are what the user meant, whatever they hold.
-        may_be_other = spare or first.line == KEYS_LINE or first.cells[0].casefold() == "id"
-        for column in self.columns:
-            cells = [row.cells[column] for row in body if len(row.cells) > column]
-            is_id = ID_NAME.fullmatch(first.cells[column].casefold()) and not any(" " in cell for cell in cells)
-            is_metadata = spare and (all(map(_NO_SENTENCE.fullmatch, cells)) or len(set(cells)) <= len(cells) // 20)
-            if cells and may_be_other and (is_id or is_metadata or all(map(_STRUCTURE.fullmatch, cells))):
-                raise UserError(
-                    f"column {column} of {self.table} does not hold sentences; "
-                    f"give --columns from {describe_columns(first)}"
-                )
-        if spare:
-            say(f"{self.table}: reading columns 0 and 1; --columns picks others from {describe_columns(first)}")
-
-
-def _is_title(row: Row) -> bool:
-    return row.line != KEYS_LINE and sum(map(bool, row.cells)) == 1
+    if spare:
+        say(f"{table}: reading columns 0 and 1; --columns picks others from {describe_columns(first)}")
 
 
 def _columns_of_languages(table: Table, first: Row, languages: Sequence[str]) -> list[str] | None:

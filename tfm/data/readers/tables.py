@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from tfm.data.readers.delimited import Delimited
@@ -27,6 +27,15 @@ class Row(NamedTuple):
     @property
     def blank(self) -> bool:
         return not any(self.cells)
+
+    @property
+    def may_be_title(self) -> bool:
+        return self.line != KEYS_LINE and sum(map(bool, self.cells)) == 1
+
+    @property
+    def names(self) -> list[str]:
+        """Its cells as a header's, whose letter case makes no difference."""
+        return [cell.casefold() for cell in self.cells]
 
     def cell(self, column: int) -> str:
         """Empty if the row ends before that column."""
@@ -64,6 +73,13 @@ class Table:
 
     def __iter__(self) -> Iterator[Row]:
         return (Row(line, [cell.strip() for cell in cells]) for line, cells in self._rows())
+
+    def filled_rows(self, most: int | None = None) -> list[Row]:
+        """Those that are not blank, of which there must be one."""
+        rows = list(islice((row for row in self if not row.blank), most))
+        if not rows:
+            raise UserError(f"{self} is empty")
+        return rows
 
     def fingerprint(self) -> list[object] | None:
         return [fingerprint([self._data]), repr(self._format)] if is_path(self._data) else None
@@ -125,52 +141,8 @@ def find_records(data: Any, format: Format, json: bool = True) -> Callable[[], R
     return None
 
 
-def column_numbers(table: object, first: Row, columns: Sequence[int | str], flag: str) -> list[int]:
-    """Columns are numbers from 0, or names in the first row, in any letter case."""
-    numbers = []
-    for column in map(str, columns):
-        found = named([cell.casefold() for cell in first.cells], column)
-        if column.isdecimal() and int(column) < len(first.cells):
-            numbers.append(int(column))
-        elif len(found) == 1:
-            numbers += found
-        else:
-            where = f"{table}, line {max(first.line, 1)},"
-            raise UserError(f"{where} has no single column {column}; give {flag} from {describe_columns(first)}")
-    return numbers
-
-
 def named(names: Sequence[str], wanted: str) -> list[int]:
     """Where it is among names in lower case. The end of a nested field's name will do: `en` for `translation.en`."""
     wanted = field_name(wanted)
     whole = [number for number, name in enumerate(names) if name == wanted]
     return whole or [number for number, name in enumerate(names) if name.endswith("." + wanted)]
-
-
-def describe_columns(row: Row) -> str:
-    return ", ".join(f"{number} ({cell[:30]!r})" for number, cell in enumerate(row.cells[:12]))
-
-
-def refuse_extra_cells(table: object, row: Row, width: int, otherwise: str = "") -> None:
-    if any(row.cells[width:]):
-        raise UserError(f"{_too_wide(table, row, width)}; remove the separator in its text{otherwise}")
-
-
-def _too_wide(table: object, row: Row, width: int) -> str:
-    return f"{table}, line {row.line}, has {len(row.cells)} columns where most have {width}"
-
-
-class ExtraCells:
-    """Watches for rows with more cells than most. They are refused, unless the user has said which columns to read."""
-
-    def __init__(self, table: object, width: int, allowed: bool) -> None:
-        self._table, self._width, self._allowed = table, width, allowed
-        self._warned = False
-
-    def check(self, row: Row) -> None:
-        if not self._allowed:
-            refuse_extra_cells(self._table, row, self._width, ", or name the columns to read")
-        elif not self._warned and any(row.cells[self._width :]):
-            found = _too_wide(self._table, row, self._width)
-            warn(f"{found}; in it and in any like it, only the columns that were asked for are read: {row.cells!r:.80}")
-            self._warned = True

@@ -3,13 +3,11 @@
 import re
 from typing import Any
 
-from tfm.data.readers.columns import ID_NAME, as_number
+from tfm.data.readers.columns import Column, Sheet, as_number, columns_in
 from tfm.data.readers.examples import Columns, Example, from_python, sources
-from tfm.data.readers.headers import table_of_texts
 from tfm.data.readers.label_lists import is_list
-from tfm.data.readers.tables import ExtraCells, Row, Table, column_numbers, describe_columns
 from tfm.errors import UserError
-from tfm.runtime.console import counted, quoted, say, warn
+from tfm.runtime.console import counted, quoted, warn
 
 # The names of each of the three columns.
 _ROLES = tuple(
@@ -30,7 +28,7 @@ def read_matches(data: Any, asked: Columns) -> list[Example]:
     examples = []
     for source, is_table in sources(data):
         if is_table:
-            examples += _read_table(Table(source, asked.format), asked)
+            examples += _read_table(source, asked)
         else:
             examples += from_python(source, _of_tuple, "two texts that belong together, and perhaps one that does not")
     whole = [example for example in examples if all(map(str.strip, example.texts[:2]))]
@@ -48,49 +46,43 @@ def _of_tuple(first: str, second: str, negative: str | None = None) -> tuple[tup
     return (first, second, "" if negative is None else negative), None
 
 
-def _read_table(table: Table, asked: Columns) -> list[Example]:
-    header, body, width = table_of_texts(table, asked, _is_name)
-    top = header or max(body, key=lambda row: len(row.cells))
-    columns = column_numbers(table, top, asked.text or (), "--text-columns") or _choose(table, header, top, body)
-    if len(set(columns)) != len(columns) or len(columns) not in (2, 3):
+def _read_table(data: Any, asked: Columns) -> list[Example]:
+    sheet = Sheet.of_texts(data, asked, (*_ROLES, _ANY_TEXT))
+    if not sheet.header:  # most rows may lack a hard negative
+        sheet.top = max(sheet.body, key=lambda row: len(row.cells))
+    texts = sheet.numbers(asked.text, "--text-columns") or _choose(sheet)
+    if len(set(texts)) != len(texts) or len(texts) not in (2, 3):
         raise UserError("--text-columns takes two different columns, and a third if there are hard negatives")
-    shown = [repr(header.cells[n]) if header else str(n) for n in columns]
-    negatives = f", and {shown[2]} holds hard negatives" if len(shown) > 2 else ""
-    say(f"{table}: {'' if header else 'no header; '}column {shown[0]} goes with {shown[1]}{negatives}")
-
-    extra_cells, examples = ExtraCells(table, max(width, max(columns) + 1), allowed=bool(asked.text)), []
-    for row in body:
-        extra_cells.check(row)
-        example = Example(tuple(map(row.cell, columns)), None, str(table), (row.line,))
+    negatives = f", and {sheet.shown(texts[2])} holds hard negatives" if len(texts) > 2 else ""
+    sheet.say(f"column {sheet.shown(texts[0])} goes with {sheet.shown(texts[1])}{negatives}")
+    examples = [sheet.example(row, texts) for row in sheet.checked_rows(texts, chosen=bool(asked.text))]
+    for example in examples:
         if any(text[:2] in ('["', "['", "[]") and is_list(text) for text in example.texts):
             raise UserError(f"{example.where()} has a list of texts in one cell; give a row for each")
-        examples.append(example)
     return examples
 
 
-def _is_name(cell: str) -> bool:
-    return any(pattern.fullmatch(cell.casefold()) for pattern in (*_ROLES, _ANY_TEXT))
-
-
-def _choose(table: Table, header: Row | None, top: Row, body: list[Row]) -> list[int]:
-    names = [cell.casefold() for cell in header.cells] if header else [""] * len(top.cells)
-    cells = {n: [row.cell(n) for row in body if row.cell(n)] for n in range(len(names))}
-    counting = [str(n) for n in range(len(body) + 1)]
-    used = [
-        n
-        for n in cells
-        if cells[n] and not ID_NAME.fullmatch(names[n]) and cells[n] not in (counting[1:], counting[:-1])
-    ]
-    remedy = f"give --text-columns from {describe_columns(top)}"
-    for n in used:
-        if all(map(as_number, cells[n])) or (n == used[-1] and len(used) > 2 and len(set(cells[n])) <= len(body) // 10):
-            raise UserError(
-                f"column {n} of {table} looks like labels, and every row is taken for a match; "
-                f"keep only the rows that match, and {remedy}"
+def _choose(sheet: Sheet) -> list[int]:
+    rows = len(sheet.body)
+    columns = columns_in(sheet.header, sheet.body, len((sheet.header or sheet.top).cells))
+    used = [column for column in columns if column.cells and not _is_id(column, rows)]
+    for column in used:
+        is_last_of_few_values = column is used[-1] and len(used) > 2 and len(set(column.cells)) <= rows // 10
+        if is_last_of_few_values or all(map(as_number, column.cells)):
+            raise sheet.unclear(
+                f"column {column.number} of the table looks like labels, and every row is taken for a match, "
+                "so keep only the rows that match",
+                "--text-columns",
             )
-    by_role = [[n for n in used if role.fullmatch(names[n])] for role in _ROLES]
+    numbers = [column.number for column in used]
+    by_role = [[column.number for column in used if role.fullmatch(column.name)] for role in _ROLES]
     if len(used) > 1 and all(len(found) == 1 for found in by_role[: len(used)]):
         return [number for (number,) in by_role[: len(used)]]
-    if (len(used) == 2 and not by_role[2]) or (len(used) == 3 and (not header or by_role[2] == used[2:])):
-        return used
-    raise UserError(f"it is not plain which columns of {table} hold the texts that belong together; {remedy}")
+    if (len(used) == 2 and not by_role[2]) or (len(used) == 3 and (not sheet.header or by_role[2] == numbers[2:])):
+        return numbers
+    raise sheet.unclear("it is not plain which columns hold the texts that belong together", "--text-columns")
+
+
+def _is_id(column: Column, rows: int) -> bool:
+    counting = [str(n) for n in range(rows + 1)]
+    return column.is_named_as_id or column.cells in (counting[1:], counting[:-1])

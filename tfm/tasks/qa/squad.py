@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from tfm.data.readers.columns import refuse_extra_cells
 from tfm.data.readers.examples import Example
 from tfm.data.readers.files import USUAL, Format, file_kind, suffixes
 from tfm.data.readers.records import as_cell, field_name
-from tfm.data.readers.tables import Table, find_records, name_of, refuse_extra_cells
+from tfm.data.readers.tables import Table, find_records, name_of
 from tfm.data.readers.text import parse_json, read_json_lines, read_lines
 from tfm.errors import UserError
 from tfm.runtime.console import counted, warn
