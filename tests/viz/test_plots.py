@@ -10,7 +10,7 @@ from matplotlib import font_manager
 import tfm
 from tests.toy import random_model, records
 from tfm import plots
-from tfm.viz import lettering
+from tfm.viz import picture
 
 
 def images(figure):
@@ -33,7 +33,7 @@ def installed(monkeypatch):
     files, manager = [], font_manager.fontManager
     monkeypatch.setattr(manager, "ttflist", [font for font in manager.ttflist if "mpl-data" in font.fname])
     monkeypatch.setattr(font_manager, "findSystemFonts", lambda: files)
-    caches = (lettering._add_new_fonts, lettering._name_the_font, manager._findfont_cached)
+    caches = (picture._add_new_fonts, picture._name_the_font, manager._findfont_cached)
     for cache in caches:
         cache.cache_clear()
     yield files
@@ -148,7 +148,7 @@ def test_next_tokens_takes_other_weights(translator):
 def test_the_tree_has_a_full_beam_at_each_step_and_marks_the_translation(translator, beam):
     found = translator.search(["red cat."], beam=beam)[0][0]
     boxes = plots.beam_tree(translator, "red cat.", beam=beam).axes[0].texts
-    letters = lettering.Lettering(found.tokens)
+    letters = picture.Lettering(found.tokens)
     blue = [box.get_text().split("\n") for box in boxes if box.get_bbox_patch().get_facecolor() != (1, 1, 1, 1)]
     assert [token for token, _ in blue] == [letters(token) for token in found.tokens]
     assert [float(score) for _, score in blue] == pytest.approx(np.cumsum(np.log(found.probabilities)), abs=0.006)

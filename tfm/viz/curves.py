@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from tfm.viz.lettering import Lettering
-from tfm.viz.picture import Picture
+from tfm.viz.picture import Lettering, Picture
 
 Records = Sequence[Mapping[str, float]]  # the lines of a `metrics.jsonl`
 PACE = ("step", "learning_rate", "tokens_per_second", "examples_per_second", "mfu", "epoch", "seconds")

@@ -6,8 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib.figure import Figure
 
-from tfm.viz.lettering import Lettering
-from tfm.viz.picture import Picture
+from tfm.viz.picture import Lettering, Picture
 
 CELL = 0.3  # inches
 RIVALS = 6

@@ -11,8 +11,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
-from tfm.viz.lettering import Lettering
-from tfm.viz.picture import Picture
+from tfm.viz.picture import Lettering, Picture
 
 # In inches: a cell that a label fits beside, the narrowest map that a title fits over, and the space between maps.
 CELL, NARROWEST, GAP = 0.17, 1.2, 0.28

@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from matplotlib.figure import Figure
 
-from tfm.viz.lettering import Lettering
-from tfm.viz.picture import Picture
+from tfm.viz.picture import Lettering, Picture
 
 Path = tuple[int, ...]
 ROW = 0.55  # inches

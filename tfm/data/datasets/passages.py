@@ -8,12 +8,11 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate, islice
 from typing import NamedTuple
 
-from tfm.data.chunks import chunked_by_size
+from tfm.data.chunks import Spool, chunked_by_size
 from tfm.data.datasets.repeats import Excerpts
 from tfm.data.datasets.store import kept, local_cache, remembered
 from tfm.data.readers.documents import Documents, Paragraphs
 from tfm.data.sentences import cut_sentences
-from tfm.data.spool import Spool
 from tfm.errors import UserError
 from tfm.runtime.console import counted, say, warn
 from tfm.runtime.paths import Path

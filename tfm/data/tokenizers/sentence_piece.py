@@ -7,9 +7,8 @@ import numpy as np
 import sentencepiece
 from jaxtyping import Bool
 
-from tfm.data.chunks import chunked
+from tfm.data.chunks import Spool, chunked
 from tfm.data.hashing import short_digest
-from tfm.data.spool import Spool
 from tfm.data.tokenizers import vocabulary
 from tfm.errors import UserError
 from tfm.runtime.paths import Path, PathLike, as_path

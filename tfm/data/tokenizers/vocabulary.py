@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import sentencepiece
 
-from tfm.data.chunks import chunked
-from tfm.data.spool import Spool
+from tfm.data.chunks import Spool, chunked
 from tfm.errors import UserError
 from tfm.runtime.console import say
 

@@ -11,11 +11,10 @@ import sentencepiece
 import tokenizers
 from tokenizers.implementations import BertWordPieceTokenizer
 
-from tfm.data.chunks import chunked_by_size
+from tfm.data.chunks import Spool, chunked_by_size
 from tfm.data.hashing import short_digest
 from tfm.data.readers.text import read_json, read_lines
 from tfm.data.sentences import HAN
-from tfm.data.spool import Spool
 from tfm.data.tokenizers import vocabulary
 from tfm.data.tokenizers.pipeline import Pipeline
 from tfm.data.tokenizers.protocol import Segment
