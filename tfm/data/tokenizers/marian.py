@@ -30,8 +30,9 @@ class MarianPieces(StartsWithPadding):
         self._pieces = {id: piece for piece, id in self._ids.items()}
         special = [config.get(role, usual) for role, usual in _SPECIAL.items()]
         self.pad_id, self.end_id, self.unknown_id = (self._ids[name] for name in special)
-        whole = sorted({*special, *added}, key=len, reverse=True)
-        self._whole = re.compile(f"({'|'.join(map(re.escape, whole))})")
+        self._whole_tokens = sorted({*special, *added})
+        self._whole = _any_of(self._whole_tokens)
+        self.digest = self._digest_with(self._whole)
 
     def save(self, folder: Path, **config: Any) -> None:
         for name, content in zip(FILES, self._contents, strict=True):
@@ -41,9 +42,10 @@ class MarianPieces(StartsWithPadding):
     def __len__(self) -> int:
         return max(self._pieces) + 1
 
-    @property
-    def digest(self) -> str:
-        return short_digest(b"".join([*self._contents, self._whole.pattern.encode()]))
+    def keep_digest(self, stored: str) -> None:
+        """An older run's may have tokens of one length, as <pad> and <unk> are, the other way round."""
+        if stored == self._digest_with(_any_of(self._whole_tokens[::-1])):
+            self.digest = stored
 
     def encode(self, text: str) -> list[int]:
         return self._encode(self._source, text)
@@ -60,6 +62,9 @@ class MarianPieces(StartsWithPadding):
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self._pieces.get(int(id), f"[absent{id}]") for id in ids]
 
+    def _digest_with(self, whole: re.Pattern[str]) -> str:
+        return short_digest(b"".join([*self._contents, whole.pattern.encode()]))
+
     def _encode(self, model: sentencepiece.SentencePieceProcessor, text: str) -> list[int]:
         pieces = []
         for number, part in enumerate(self._whole.split(text)):
@@ -70,3 +75,8 @@ class MarianPieces(StartsWithPadding):
             else:
                 pieces += model.encode(part, out_type=str)
         return [self._ids.get(piece, self.unknown_id) for piece in pieces]
+
+
+def _any_of(tokens: list[str]) -> re.Pattern[str]:
+    """The longest is tried first."""
+    return re.compile(f"({'|'.join(map(re.escape, sorted(tokens, key=len, reverse=True)))})")
