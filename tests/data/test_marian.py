@@ -6,6 +6,7 @@ import pytest
 
 from tests.published import FOLDER
 from tfm.data.tokenizers.kinds import ForTranslators
+from tfm.runs.older import digest_of
 
 # What older runs stored for this tokenizer, in one process or another.
 STORED = ("8e2aad891e16ff07fc61", "93f71518112da56510f7")
@@ -22,5 +23,4 @@ def test_the_digest_is_the_same_in_every_process():
 @pytest.mark.parametrize("stored", [*STORED, "0" * 20])
 def test_an_older_runs_digest_is_kept_if_it_is_this_tokenizers(stored):
     tokenizer = ForTranslators.load(FOLDER / "marian")
-    tokenizer.keep_digest(stored)
-    assert (tokenizer.digest == stored) == (stored in STORED)
+    assert (digest_of(tokenizer, stored) == stored) == (stored in STORED)

@@ -12,7 +12,7 @@ from tfm.data.tokenizers.protocol import AnyTokenizer, Loader
 from tfm.errors import UserError, first_line
 from tfm.runs.checkpoints import Checkpoints
 from tfm.runs.checksums import Damaged, read_sealed, sealed
-from tfm.runs.older import upgraded
+from tfm.runs.older import digest_of, upgraded
 from tfm.runs.spec import History, ModelSpec, RunSpec
 from tfm.runs.spec_file import Json, SchemaOf, history_of, spec_of, to_json
 from tfm.runtime.devices import Params
@@ -99,7 +99,7 @@ class Run:
             tokenizer = kind.load(self.folder)
         except Exception as error:  # any part of the file may be of any type
             raise Damaged(files, first_line(error)) from None
-        if tokenizer.digest != spec.tokenizer:
+        if digest_of(tokenizer, spec.tokenizer) != spec.tokenizer:
             raise UserError(f"{files} is not the tokenizer that the model was trained with; put that back")
         return tokenizer
 

@@ -1,4 +1,4 @@
-"""Reads the `config.json` of an earlier format as one of today's.
+"""Reads what an earlier format wrote in `config.json` as today's. `old_checkpoints.py` reads its weights.
 
 Format 2 added checksums and `origin`. Format 3 added what a translator knows of its pairs. A config's field that an
 older run lacks has its default, which is how things were before it was added.
@@ -8,6 +8,7 @@ from typing import Any
 
 from tfm.data.readers.languages import languages_in_names
 from tfm.data.segments import are_sentence_pairs
+from tfm.data.tokenizers.marian import MarianPieces
 from tfm.runtime.paths import Path
 
 
@@ -16,6 +17,13 @@ def upgraded(written: dict[str, Any], folder: Path) -> dict[str, Any]:
         return written
     limits = {"sentences": _had_sentences(folder), "languages": _languages(written)} | written["limits"]
     return {name: value for name, value in written.items() if name != "languages"} | {"limits": limits}
+
+
+def digest_of(tokenizer: Any, stored: str | None) -> str:
+    """The `stored` digest, if an earlier format could have given this tokenizer that one."""
+    if isinstance(tokenizer, MarianPieces) and stored in tokenizer.possible_digests():
+        return str(stored)
+    return tokenizer.digest
 
 
 def _had_sentences(folder: Path) -> bool | None:

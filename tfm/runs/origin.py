@@ -24,7 +24,7 @@ DATA_FLAGS = (
     *("encoding", "separator", "quoting", "columns", "languages", "tfds", "documents"),
     *("text_columns", "label_column", "header", "ignore_label"),
 )
-LIBRARIES = ("tfm", "jax", "jaxlib", "flax", "optax", "numpy", "grain", "sentencepiece", "tokenizers")
+LIBRARIES = ("tfm", "jax", "jaxlib", "flax", "optax", "numpy", "sentencepiece", "tokenizers")
 _SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/(\w+)")  # a download from the Hub
 
 

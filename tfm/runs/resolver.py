@@ -17,6 +17,7 @@ from tfm.kernels.choice import Choice, for_training, operations_for
 from tfm.layers.config import TransformerConfig
 from tfm.runs.command import Command
 from tfm.runs.folder import Run
+from tfm.runs.older import digest_of
 from tfm.runs.origin import origin_of, require_unchanged
 from tfm.runs.own_parts import digest_part, names_of
 from tfm.runs.parameters import completed, warn_if_untrained
@@ -147,7 +148,7 @@ class Resolver:
             training=recipe.training,
             options=recipe.options,
             asked_vocabulary=recipe.model.vocab_size if tokenizer else None,
-            tokenizer=tokenizer.digest if tokenizer else None,
+            tokenizer=digest_of(tokenizer, resumed.tokenizer if resumed else None) if tokenizer else None,
             limits=limits,
             facts=facts or {},
             weights=weights,

@@ -89,9 +89,6 @@ class Trainer:
 
     def fit(self, make_state: Callable[[], State] | None, *notes: str) -> None:
         """`make_state` is that of a fresh run, and None if the run resumes."""
-        # Grain replaces `__import__` for every thread while it loads, so it comes before any of the run's threads.
-        import grain  # noqa: F401
-
         describe_run(self.stepper, self.budget.total, notes)
         self._peak_flops = peak_flops(self.config.dtype) if self.task.row_flops else None
         if make_state:

@@ -27,8 +27,10 @@ from tfm.runtime.paths import PathLike
 Pair = tuple[str, str]
 
 _SIDES = "source|target|src|tgt|trg|input|output|text|sentence|translation|original|reference|原文|译文|源文|翻译"
+# A stored run has read a row of these as a pair, and would not resume without it.
+_NEVER_HEADERS = {"ger", "fre", "français", "español", "日本語", "ro", "ron", "romanian", "nl", "nld", "dutch"}
 # A first row that has such a name above both sentences is a header.
-_COLUMN_NAME = re.compile(rf"(({_SIDES}|{'|'.join(CODES)})[ _-]?\d?)+", re.IGNORECASE)
+_COLUMN_NAME = re.compile(rf"(({_SIDES}|{'|'.join(CODES.keys() - _NEVER_HEADERS)})[ _-]?\d?)+", re.IGNORECASE)
 _NO_SENTENCE = re.compile(r"[\d.,+-]*|https?://\S+")
 _STRUCTURE = re.compile(r"""\{["'].*\}|\[["'{].*\]""", re.DOTALL)
 

@@ -42,10 +42,9 @@ class MarianPieces(StartsWithPadding):
     def __len__(self) -> int:
         return max(self._pieces) + 1
 
-    def keep_digest(self, stored: str) -> None:
+    def possible_digests(self) -> tuple[str, str]:
         """An older run's may have tokens of one length, as <pad> and <unk> are, the other way round."""
-        if stored == self._digest_with(_any_of(self._whole_tokens[::-1])):
-            self.digest = stored
+        return self.digest, self._digest_with(_any_of(self._whole_tokens[::-1]))
 
     def encode(self, text: str) -> list[int]:
         return self._encode(self._source, text)
