@@ -9,6 +9,7 @@ from tests import toy
 from tests.toy import QUICK, assert_close, records, toy_documents, toy_pairs, write_documents
 from tfm.kernels.checks import TOLERANCE, attention_mismatch, norm_mismatch
 from tfm.kernels.choice import FUSED, HOPPER, for_training
+from tfm.layers.norm import add_and_norm
 from tfm.runtime.target import Target
 
 pytestmark = pytest.mark.accelerator
@@ -70,7 +71,7 @@ def test_the_fused_kernel_matches_the_plain_core(fused, depth):
 def test_the_norm_that_training_gets_matches_the_plain_one(fused, width, rate):
     config = tfm.BertConfig(width=width, norm="post", dropout=rate)
     chosen = for_training(fused, Target.here(), config, "bfloat16", 512)
-    assert norm_mismatch(chosen.operations.add_and_norm, width, rate) < TOLERANCE
+    assert norm_mismatch(chosen.operations[add_and_norm], width, rate) < TOLERANCE
     assert ("norm: fused" in chosen.notes[-1]) == (Target.here().generation == HOPPER), chosen.notes
 
 

@@ -1,4 +1,3 @@
-import dataclasses
 from functools import partial
 
 import jax
@@ -55,7 +54,7 @@ def test_what_cudnn_is_handed_gives_the_plain_core_under_xla():
 @pytest.mark.parametrize("length", [8, 16])
 def test_a_model_with_fused_attention_gives_its_layers_states_at_any_length(length):
     """Asking for them also traces the weights, whose one-hot values are as wide as a head where the length is 8."""
-    operations = dataclasses.replace(choice.GPU, attend=partial(cudnn_attend, implementation="xla"))
+    operations = choice.GPU.using({tfm.attend: partial(cudnn_attend, implementation="xla")})
     model = tfm.Bert(CONFIG, "bfloat16", operations=operations)
     params = jax.eval_shape(model.init_body, jax.random.key(0))
     states = jax.eval_shape(model.layer_states, params, tfm.Tokens.pad([[1] * length]))
@@ -71,5 +70,5 @@ def test_a_kernel_that_ignores_the_mask_is_never_chosen(monkeypatch):
     bad = choice.Fused(lambda q, k, v, *_: jax.nn.dot_product_attention(q, k, v), "tpu", 0)
     monkeypatch.setitem(choice.FUSED, "splash", bad)
     chosen = choice.for_training("auto", Target("tpu", "any", tuple(jax.devices())), CONFIG, "float32", 512)
-    assert chosen.operations.attend is tfm.attend
+    assert chosen.operations[tfm.attend] is tfm.attend
     assert "splash differs from the plain version" in chosen.notes[0]

@@ -1,6 +1,5 @@
 """What an accelerator is given by default, read from programs that a CPU lowers for it."""
 
-import dataclasses
 import re
 from types import SimpleNamespace
 
@@ -11,6 +10,7 @@ import pytest
 import tfm
 from tests.toy import SMALL, random_encoder
 from tfm.kernels import choice
+from tfm.layers.norm import add_and_norm
 from tfm.layers.operations import PLAIN
 from tfm.models.elmo import Elmo, ElmoConfig
 from tfm.runtime.hardware import default_precision
@@ -48,12 +48,12 @@ def test_a_gpu_rounds_no_product_of_a_model_in_float32(kind, plain):
 @pytest.mark.parametrize(("dtype", "fused"), [("float32", False), ("bfloat16", True)])
 def test_inference_on_a_tpu_takes_splash_only_in_bfloat16(dtype, fused):
     module = choice.for_inference(MODELS["gpt"][0].clone(dtype=dtype), TPU, 512)
-    assert (module.operations.attend is choice.FUSED["splash"].attend) == fused
+    assert (module.operations[tfm.attend] is choice.FUSED["splash"].attend) == fused
 
 
 @pytest.mark.parametrize(("asked", "ours"), [("auto", False), ("cudnn", False), ("hopper", True)])
 def test_bert_base_on_an_h100_takes_our_kernels_only_when_asked(asked, ours):
     chosen = choice.for_training(asked, H100, tfm.BertConfig.preset("base"), "bfloat16", 512)
-    expected = dataclasses.replace(choice.GPU, attend=choice.FUSED["hopper" if ours else "cudnn"].attend)
-    assert dataclasses.replace(chosen.operations, add_and_norm=choice.GPU.add_and_norm) == expected
-    assert (chosen.operations.add_and_norm.__name__ == "hopper_add_and_norm") == ours
+    expected = choice.GPU.using({tfm.attend: choice.FUSED["hopper" if ours else "cudnn"].attend})
+    assert chosen.operations.using({add_and_norm: choice.GPU[add_and_norm]}) == expected
+    assert (chosen.operations[add_and_norm].__name__ == "hopper_add_and_norm") == ours

@@ -14,7 +14,9 @@ from tests.toy import assert_close, random_model
 from tfm import Tokens
 from tfm.kernels.choice import CPU, GPU
 from tfm.kernels.vocabulary_loss import ACCELERATOR_LOSS, CPU_LOSS, _cpu_rounded
-from tfm.layers.linear import Linear
+from tfm.layers.embedding import vocabulary_loss
+from tfm.layers.feed_forward import activate
+from tfm.layers.linear import Linear, affine
 from tfm.layers.norm import LayerNorm
 from tfm.layers.operations import PLAIN
 
@@ -37,7 +39,7 @@ def outcome(module, params, x):
 def test_layer_norm_equals_flaxs(operations):
     params, x = {"scale": normal(8), "bias": normal(8)[::-1]}, 3 * normal(2, 5, 8) + 20
     expected = outcome(nn.LayerNorm(1e-5, use_fast_variance=False), params, x)
-    assert_close(outcome(LayerNorm(8, 1e-5, operations.layer_norm), params, x), expected)
+    assert_close(outcome(LayerNorm(8, 1e-5, operations), params, x), expected)
 
 
 def test_layer_norm_of_bfloat16_states_equals_flaxs_in_float32():
@@ -49,15 +51,15 @@ def test_layer_norm_of_bfloat16_states_equals_flaxs_in_float32():
         return jax.tree.leaves((y, backward(normal(5, 2, 8).reshape(x.shape).astype(y.dtype))))
 
     plain = with_gradients(nn.LayerNorm(1e-5, use_fast_variance=False), np.float32(x))
-    for actual, expected in zip(with_gradients(LayerNorm(8, 1e-5, GPU.layer_norm), x), plain, strict=True):
+    for actual, expected in zip(with_gradients(LayerNorm(8, 1e-5, GPU), x), plain, strict=True):
         assert_close(np.float32(actual), expected, 1e-2)
 
 
 def test_the_gelu_of_a_gpus_epilogue_is_the_exact_one_within_bfloat16s_rounding():
     x = jnp.linspace(-8, 8, 1001).astype(jnp.bfloat16)
-    slope = jax.grad(lambda x: GPU.activate("gelu", x).sum(dtype=jnp.float32))(x)
+    slope = jax.grad(lambda x: GPU[activate]("gelu", x).sum(dtype=jnp.float32))(x)
     exact, exact_slope = jax.vmap(jax.value_and_grad(partial(jax.nn.gelu, approximate=False)))(np.float32(x))
-    np.testing.assert_allclose(np.float32(GPU.activate("gelu", x)), exact, rtol=1e-2, atol=1e-2)
+    np.testing.assert_allclose(np.float32(GPU[activate]("gelu", x)), exact, rtol=1e-2, atol=1e-2)
     np.testing.assert_allclose(np.float32(slope), exact_slope, rtol=5e-3, atol=2e-3)
 
 
@@ -92,13 +94,13 @@ def test_an_accelerator_is_told_not_to_round_float32(dtype, chosen, whole):
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 3e-2)])
 def test_linear_equals_flaxs(operations, dtype, tolerance):
     params, x = {"kernel": 0.3 * normal(8, 6), "bias": normal(6)}, normal(2, 5, 8)
-    actual = outcome(Linear(6, dtype, affine=operations.affine), params, x)
+    actual = outcome(Linear(6, dtype, operations), params, x)
     assert_close(actual, outcome(nn.Dense(6), params, x), tolerance)
 
 
 @pytest.mark.parametrize(("chunk", "smoothing"), [(1, 0.1), (600, 0.0), (10**6, 0.3)])
 def test_the_vocabulary_loss_equals_optaxs_on_one_hot_labels(operations, chunk, smoothing):
-    loss = operations.vocabulary_loss
+    loss = operations[vocabulary_loss]
     if operations is not PLAIN:
         loss = dataclasses.replace(loss, chunk=chunk)
     labels = np.random.default_rng(0).integers(30, size=(3, 13))
@@ -140,9 +142,9 @@ def test_bfloat16_gradients_run_at_any_shape_and_may_be_transposed(operations, s
 
     def gradients(dtype):
         def loss(x, kernel, table):
-            states = operations.affine(x, kernel, table[0], dtype)
+            states = operations[affine](x, kernel, table[0], dtype)
             labels, weights = np.zeros(rows, int), np.ones(rows, np.float32)
-            return operations.vocabulary_loss(states, table, labels, weights, dtype=dtype, bias=table[:, 0])
+            return operations[vocabulary_loss](states, table, labels, weights, dtype=dtype, bias=table[:, 0])
 
         return jax.jit(lambda *inputs: [d.T for d in jax.grad(loss, (0, 1, 2))(*inputs)])(x, kernel, table)
 

@@ -1,4 +1,3 @@
-import dataclasses
 import math
 
 import jax
@@ -6,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.toy import assert_close, random_model
-from tfm import Tokens
+from tfm import Tokens, attend
 from tfm.kernels.choice import CPU
 from tfm.kernels.cpu_attention import cpu_attend
 from tfm.layers.operations import PLAIN
@@ -48,7 +47,7 @@ def test_logits_loss_and_gradients_equal_torchs(norm, activation, fast):
     import torch
 
     model, params = random_model(norm=norm, activation=activation)
-    model = model.clone(operations=dataclasses.replace(CPU, attend=cpu_attend) if fast else PLAIN)
+    model = model.clone(operations=CPU.using({attend: cpu_attend}) if fast else PLAIN)
     source, target = Tokens.pad([[4, 5, 6, 7, 3], [8, 3]]), Tokens.pad([[2, 9, 10], [2, 11, 12, 13]])
     labels, valid = Tokens.pad([[9, 10, 3], [11, 12, 13, 3]]).ids, target.segment_ids > 0
 

@@ -90,7 +90,7 @@ def test_the_word_vector_losses_equal_their_formulas():
 
 @pytest.mark.parametrize("operations", [PLAIN, CPU], ids=["plain", "fast"])
 def test_character_filters_equal_a_convolution_and_its_maximum(operations):
-    rng, filters = np.random.default_rng(0), Filters(3, 5, operations.highest_responses)
+    rng, filters = np.random.default_rng(0), Filters(3, 5, operations)
     characters, table = rng.integers(256, size=(4, 9)), rng.normal(size=(256, 16)).astype("f")
     params = random_params(lambda key: filters.init(key, characters, table))
 

@@ -1,4 +1,3 @@
-import dataclasses
 import math
 
 import jax
@@ -125,9 +124,9 @@ def test_rows_of_padding_give_a_finite_loss_and_gradients(dtype, attend):
     @jax.jit
     @jax.value_and_grad
     def loss(params, weights):
-        bound = model.clone(operations=dataclasses.replace(CPU, attend=attend)).bind(params)
+        bound = model.clone(operations=CPU.using({tfm.attend: attend})).bind(params)
         states = bound.decode(target, bound.encode(source))
-        return bound.operations.vocabulary_loss(states, bound.embedding.table, target.ids, weights, 0.1, dtype)
+        return bound.embedding.loss(states, target.ids, weights, 0.1)
 
     for weights in (target.segment_ids, 0 * target.segment_ids):
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(loss(params, np.float32(weights))))

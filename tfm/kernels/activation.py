@@ -1,31 +1,13 @@
 """`activate` for bfloat16 states, with no float32 array of their size kept for the gradient."""
 
 import math
-import re
 from functools import partial
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from tfm.kernels.linear import ROUNDED_KERNEL
-from tfm.layers.feed_forward import FeedForward, activate
-
-
-class LeanFeedForward(FeedForward):
-    """In every second block, the activation's output is not kept for the gradient.
-
-    That output is a quarter of what a block keeps. The pass that takes the activation's gradient writes it again, so
-    each byte of memory that is saved costs a byte of traffic.
-    """
-
-    def _output(self, hidden: Array, gate: Array | None) -> Array:
-        in_even_block = re.search(r"layer_\d*[02468]/", "/".join(self.path))
-        if not in_even_block:
-            return FeedForward._output(self, hidden, gate)
-        policy = jax.checkpoint_policies.save_only_these_names(ROUNDED_KERNEL)
-        return nn.remat(FeedForward._output, policy=policy)(self, hidden, gate)
+from tfm.layers.feed_forward import activate
 
 
 def recomputed_activate(name: str, x: Array) -> Array:

@@ -10,9 +10,10 @@ from jax.typing import DTypeLike
 
 from tfm.layers.attention import Attend, Mask, attend
 from tfm.layers.dropout import Dropout
-from tfm.layers.norm import AddAndNorm, add_and_norm
+from tfm.layers.norm import add_and_norm
 from tfm.runtime.target import Target
 
+AddAndNorm = Callable[[jax.Array, jax.Array, Dropout, jax.Array, jax.Array, float], jax.Array]
 TOLERANCE = 0.05  # of the largest value: wide enough for bfloat16, and far below what a wrong mask gives
 
 

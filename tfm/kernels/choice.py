@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from tfm.errors import UserError, first_line
-from tfm.kernels.activation import LeanFeedForward, epilogue_activate, recomputed_activate
+from tfm.kernels.activation import epilogue_activate, recomputed_activate
 from tfm.kernels.checks import TOLERANCE, attention_mismatch, norm_mismatch
 from tfm.kernels.convolution import tabled_responses
 from tfm.kernels.cpu_attention import cpu_attend
@@ -19,26 +19,30 @@ from tfm.kernels.norm import fast_add_and_norm, fast_layer_norm
 from tfm.kernels.vocabulary_loss import ACCELERATOR_LOSS, CPU_LOSS
 from tfm.layers.attention import Attend, attend
 from tfm.layers.config import TransformerConfig
-from tfm.layers.operations import Operations
+from tfm.layers.convolution import highest_responses
+from tfm.layers.embedding import vocabulary_loss
+from tfm.layers.feed_forward import activate
+from tfm.layers.linear import affine
+from tfm.layers.norm import add_and_norm, layer_norm
+from tfm.layers.operations import PLAIN, Operations
+from tfm.layers.stack import states_at
 from tfm.runtime.target import Target
 
 # A CPU would wait for the conversions of low-precision states, where an accelerator waits for memory.
-CPU = Operations(
-    affine=cpu_affine,
-    layer_norm=fast_layer_norm,
-    add_and_norm=fast_add_and_norm,
-    vocabulary_loss=CPU_LOSS,
-    states_at=skipping_states_at,
-    highest_responses=tabled_responses,
+CPU = PLAIN.using(
+    {
+        affine: cpu_affine,
+        layer_norm: fast_layer_norm,
+        add_and_norm: fast_add_and_norm,
+        vocabulary_loss: CPU_LOSS,
+        states_at: skipping_states_at,
+        highest_responses: tabled_responses,
+    }
 )
-TPU = replace(
-    CPU,
-    affine=accelerator_affine,
-    activate=recomputed_activate,
-    vocabulary_loss=ACCELERATOR_LOSS,
-    low_precision_states=True,
+TPU = replace(CPU, low_precision_states=True).using(
+    {affine: accelerator_affine, activate: recomputed_activate, vocabulary_loss: ACCELERATOR_LOSS}
 )
-GPU = replace(TPU, activate=epilogue_activate, feed_forward=LeanFeedForward)
+GPU = TPU.using({activate: epilogue_activate})
 HOPPER = 9
 
 
@@ -76,7 +80,7 @@ def for_inference(module: Any, target: Target, length: int = 0) -> Any:
     if length and getattr(module, "attend", None) is attend and jnp.dtype(module.dtype) != jnp.float32:
         name, _ = _first_usable(target, module.config, module.dtype, length)
         if name:
-            operations = replace(operations, attend=FUSED[name].attend)
+            operations = operations.using({attend: FUSED[name].attend})
     return module.clone(operations=operations)
 
 
@@ -88,7 +92,7 @@ def for_training(asked: str, target: Target, config: TransformerConfig, dtype: A
     operations, name, notes = operations_for(target), asked, []
     checked = "checked on this device" if target.present else "assumed to pass its check on the device"
     if asked == "auto" and target.platform == "cpu":
-        operations, name = replace(operations, attend=cpu_attend), "plain"
+        operations, name = operations.using({attend: cpu_attend}), "plain"
         notes.append("attention: plain, with its gradient written out for a CPU")
     elif asked == "auto":
         found, reasons = _first_usable(target, config, dtype, length)
@@ -97,7 +101,7 @@ def for_training(asked: str, target: Target, config: TransformerConfig, dtype: A
     elif asked != "own":
         notes.append(f"attention: {asked}")
     if name in FUSED:
-        operations = replace(operations, attend=FUSED[name].attend)
+        operations = operations.using({attend: FUSED[name].attend})
 
     if name == "hopper" and _suits_hopper_norm(target, config, dtype):
         from tfm.kernels.hopper_norm import hopper_add_and_norm  # slow to import
@@ -105,7 +109,7 @@ def for_training(asked: str, target: Target, config: TransformerConfig, dtype: A
         if target.present and (fault := _failure(norm_mismatch, hopper_add_and_norm, config.width, config.dropout)):
             notes.append(f"norm: XLA's, since the fused one {fault}")
         else:
-            operations = replace(operations, add_and_norm=hopper_add_and_norm)
+            operations = operations.using({add_and_norm: hopper_add_and_norm})
             notes.append(f"norm: fused with dropout and the residual sum, {checked}")
     return Choice(operations, name, notes)
 

@@ -2,18 +2,14 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from tfm.layers.config import TransformerConfig
-from tfm.layers.linear import Affine, Linear, affine, einsum
+from tfm.layers.linear import Layer, einsum
 from tfm.layers.positions import rotate
 
 # Finite, so that a padding query with no key to see gives numbers and not NaN.
@@ -69,23 +65,15 @@ class KeyValues(NamedTuple):
     values: Float[Array, "batch keys heads head_width"]
 
 
-class MultiHeadAttention(nn.Module):
+class MultiHeadAttention(Layer):
     """Section 3.2.2. Keys and values are projected apart from the queries, so that a decoder can keep them."""
-
-    config: TransformerConfig
-    dtype: DTypeLike = jnp.float32
-    attend: Attend = attend
-    affine: Affine = affine
 
     def setup(self) -> None:
         config = self.config
-        projection = partial(
-            Linear, dtype=self.dtype, stddev=config.init_deviation, affine=self.affine, use_bias=config.biases
-        )
-        self.query = projection(config.heads * config.head_width)
-        self.key = projection(config.heads * config.head_width)
-        self.value = projection(config.heads * config.head_width)
-        self.output = projection(config.width)
+        self.query = self.linear(config.heads * config.head_width)
+        self.key = self.linear(config.heads * config.head_width)
+        self.value = self.linear(config.heads * config.head_width)
+        self.output = self.linear(config.width)
 
     def key_values(
         self, x: Float[Array, "batch keys width"], positions: Int[Array, "batch keys"] | None = None
@@ -105,7 +93,7 @@ class MultiHeadAttention(nn.Module):
         q = self._split_heads(self.query(x), positions)
         if not self.config.scale_scores:
             q *= math.sqrt(self.config.head_width)  # which `attend` divides by
-        heads = self.attend(q, key_values.keys, key_values.values, mask, bias)
+        heads = self.operations[attend](q, key_values.keys, key_values.values, mask, bias)
         if self.is_mutable_collection("intermediates"):
             self.sow("intermediates", "weights", self._weights(q, key_values.keys, mask, bias))
         return self.output(heads.reshape(*x.shape[:2], -1).astype(x.dtype))
@@ -124,4 +112,4 @@ class MultiHeadAttention(nn.Module):
         """Attends to one-hot values, which reads the weights out of any attention function, a user's too."""
         batch, keys, heads, _ = k.shape
         one_hot = jnp.broadcast_to(jnp.eye(keys)[:, None], (batch, keys, heads, keys))
-        return self.attend(q, k, one_hot, mask, bias).swapaxes(1, 2)
+        return self.operations[attend](q, k, one_hot, mask, bias).swapaxes(1, 2)

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from tfm.layers.attention import Attend, KeyValues, Mask, MultiHeadAttention, attend
+from tfm.layers.attention import KeyValues, Mask, MultiHeadAttention
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Dropout, Seeds
+from tfm.layers.feed_forward import FeedForward
 from tfm.layers.norm import make_norm
 from tfm.layers.operations import PLAIN, Operations
 
@@ -41,36 +42,32 @@ class Block(nn.Module):
 
     config: TransformerConfig
     dtype: DTypeLike = jnp.float32
-    attend: Attend = attend
     operations: Operations = PLAIN
 
     def setup(self) -> None:
-        config, operations = self.config, self.operations
-        # A user's own attention function wins over a kernel.
-        attention = self.attend if self.attend is not attend else operations.attend
-        self.self_attention = MultiHeadAttention(config, self.dtype, attention, operations.affine)
+        self.self_attention = MultiHeadAttention(self.config, self.dtype, self.operations)
         # A sublayer gets parameters only when it is called, so an encoder has none for this one.
-        self.cross_attention = MultiHeadAttention(config, self.dtype, attention, operations.affine)
-        self.feed_forward = operations.feed_forward(config, self.dtype, operations.affine, operations.activate)
-        self.norm = {name: make_norm(config, operations.layer_norm, operations.add_and_norm) for name in SUBLAYERS}
+        self.cross_attention = MultiHeadAttention(self.config, self.dtype, self.operations)
+        self.feed_forward = FeedForward(self.config, self.dtype, self.operations)
+        self.norm = {name: make_norm(self.config, self.operations) for name in SUBLAYERS}
 
     @nn.compact  # so that the layers which a subclass makes in its methods get different names
     def __call__(
         self, x: States, context: Context, memory: KeyValues | None = None, cache: BlockCache | None = None
     ) -> tuple[States, KeyValues]:
         """The new states, and the keys and values that self-attention saw."""
-        y = self._pre_norm("self_attention", x)
+        y = self.norm_before("self_attention", x)
         y, key_values = self.self_attention_sublayer(y, context, cache)
-        x = self._add_and_norm("self_attention", x, y, context)
+        x = self.add_and_norm("self_attention", x, y, context)
 
         if memory is not None:
-            y = self._pre_norm("cross_attention", x)
+            y = self.norm_before("cross_attention", x)
             y = self.cross_attention_sublayer(y, context, memory)
-            x = self._add_and_norm("cross_attention", x, y, context)
+            x = self.add_and_norm("cross_attention", x, y, context)
 
-        y = self._pre_norm("feed_forward", x)
+        y = self.norm_before("feed_forward", x)
         y = self.feed_forward_sublayer(y, context)
-        x = self._add_and_norm("feed_forward", x, y, context)
+        x = self.add_and_norm("feed_forward", x, y, context)
         return x, key_values
 
     def self_attention_sublayer(
@@ -89,13 +86,13 @@ class Block(nn.Module):
     def feed_forward_sublayer(self, x: States, context: Context) -> States:
         return self.feed_forward(x)
 
-    def _pre_norm(self, sublayer: str, x: States) -> States:
+    def norm_before(self, sublayer: str, x: States) -> States:
         """Pre-norm (Xiong et al. 2020) normalises a sublayer's input, in place of the residual sum."""
         if sublayer == "self_attention" and not self.config.first_norm:
             return x
         return self.norm[sublayer](x) if self.config.norm == "pre" else x
 
-    def _add_and_norm(self, sublayer: str, x: States, y: States, context: Context) -> States:
+    def add_and_norm(self, sublayer: str, x: States, y: States, context: Context) -> States:
         """The residual connection around a sublayer, whose output is `y`."""
         dropout = Dropout(self.config.dropout, context.seeds, (*self.path, sublayer))
         y = y.astype(x.dtype)

@@ -1,13 +1,9 @@
 """Filters over a word's characters, each with its maximum over the word (Kim et al. 2016)."""
 
-from collections.abc import Callable
-
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from tfm.layers.linear import einsum
-
-HighestResponses = Callable[[Array, Array, Array], Array]
 
 
 def highest_responses(

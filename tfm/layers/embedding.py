@@ -1,4 +1,4 @@
-"""Token and position embeddings (sections 3.4 and 3.5)."""
+"""The table of a vocabulary: embeddings (sections 3.4 and 3.5), logits, and their loss."""
 
 import flax.linen as nn
 import jax
@@ -8,8 +8,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from tfm.errors import UserError
-from tfm.layers.config import TransformerConfig
-from tfm.layers.linear import einsum
+from tfm.layers.linear import Layer, einsum
 from tfm.layers.positions import sinusoids
 from tfm.tokens import Tokens
 
@@ -30,11 +29,27 @@ def check_range(indices: Int[Array, "*batch"], size: int, what: str) -> None:
             raise UserError(f"{what} {outside[0]} is outside this model's range of 0 to {size - 1}")
 
 
-class Embedding(nn.Module):
+def vocabulary_loss(
+    states: Float[Array, "batch length width"],
+    table: Float[Array, "vocab width"],
+    labels: Int[Array, "batch length"],
+    weights: Float[Array, "batch length"],
+    smoothing: float = 0.0,
+    dtype: DTypeLike = jnp.float32,
+    bias: Float[Array, " vocab"] | None = None,
+) -> Float[Array, ""]:
+    """The weighted sum of the cross-entropies of states · tableᵀ + bias, with label smoothing (section 5.4)."""
+    logits = einsum("blw,vw->blv", states, table, dtype)
+    if bias is not None:
+        logits += bias
+    targets = (1 - smoothing) * jax.nn.one_hot(labels, len(table)) + smoothing / len(table)
+    losses = -jnp.sum(targets * jax.nn.log_softmax(logits), axis=-1)
+    return jnp.sum(weights * losses)
+
+
+class Embedding(Layer):
     """One table embeds the tokens, and turns states into logits."""
 
-    config: TransformerConfig
-    dtype: DTypeLike = jnp.float32
     scale: float = 1.0
 
     def setup(self) -> None:
@@ -59,3 +74,8 @@ class Embedding(nn.Module):
 
     def logits(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
         return einsum("...w,vw->...v", states, self.table, self.dtype)
+
+    def loss(
+        self, states: Array, labels: Array, weights: Array, smoothing: float = 0.0, bias: Array | None = None
+    ) -> Float[Array, ""]:
+        return self.operations[vocabulary_loss](states, self.table, labels, weights, smoothing, self.dtype, bias)

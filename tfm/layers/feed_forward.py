@@ -4,14 +4,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from tfm.layers.config import TransformerConfig
-from tfm.layers.linear import Affine, Linear, affine
+from tfm.layers.linear import Layer
 
 
 def gelu(x: Array) -> Array:
@@ -33,32 +30,16 @@ def activate(name: str, x: Array) -> Array:
     return ACTIVATIONS[name](x.astype(jnp.float32)).astype(x.dtype)
 
 
-Activate = Callable[[str, Array], Array]
-Hidden = Float[Array, "batch length ffn_width"]
-
-
-class FeedForward(nn.Module):
+class FeedForward(Layer):
     """f(xW₁ + b₁)W₂ + b₂. In a gated one (Shazeer 2020), f of another projection multiplies the first."""
 
-    config: TransformerConfig
-    dtype: DTypeLike = jnp.float32
-    affine: Affine = affine
-    activate: Activate = activate
-
     def setup(self) -> None:
-        config = self.config
-        linear = partial(
-            Linear, dtype=self.dtype, stddev=config.init_deviation, affine=self.affine, use_bias=config.biases
-        )
-        self.expand = linear(config.ffn_width)
-        self.gate = linear(config.ffn_width)
-        self.contract = linear(config.width)
+        self.expand = self.linear(self.config.ffn_width)
+        self.gate = self.linear(self.config.ffn_width)
+        self.contract = self.linear(self.config.width)
 
     def __call__(self, x: Float[Array, "batch length width"]) -> Float[Array, "batch length width"]:
+        f = partial(self.operations[activate], self.config.nonlinearity)
         gate = self.gate(x) if self.config.gated else None
-        return self._output(self.expand(x), gate)
-
-    def _output(self, hidden: Hidden, gate: Hidden | None) -> Float[Array, "batch length width"]:
-        activate = partial(self.activate, self.config.nonlinearity)
-        hidden = activate(hidden) if gate is None else activate(gate) * hidden
-        return self.contract(hidden)
+        hidden = self.expand(x)
+        return self.contract(f(hidden) if gate is None else f(gate) * hidden)

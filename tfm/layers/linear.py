@@ -1,12 +1,13 @@
 """Matrix products. Their operands are in a model's `dtype`; parameters and sums are in float32."""
 
-from collections.abc import Callable
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
+
+from tfm.layers.config import TransformerConfig
+from tfm.layers.operations import PLAIN, Operations
 
 
 def einsum(subscripts: str, a: Array, b: Array, dtype: DTypeLike | None = None, out: DTypeLike = jnp.float32) -> Array:
@@ -32,14 +33,11 @@ def affine(
     return y.astype(x.dtype)
 
 
-Affine = Callable[[Array, Array, Array | None, DTypeLike], Array]
-
-
 class Linear(nn.Module):
     features: int
     dtype: DTypeLike = jnp.float32
+    operations: Operations = PLAIN
     stddev: float | None = None  # of the first weights; Xavier's if not set
-    affine: Affine = affine
     use_bias: bool = True
 
     @nn.compact
@@ -47,4 +45,16 @@ class Linear(nn.Module):
         init = nn.initializers.normal(self.stddev) if self.stddev else nn.initializers.xavier_uniform()
         kernel = self.param("kernel", init, (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else None
-        return self.affine(x, kernel, bias, self.dtype)
+        return self.operations[affine](x, kernel, bias, self.dtype)
+
+
+class Layer(nn.Module):
+    """A part of a Transformer, which makes its linear layers as the config says."""
+
+    config: TransformerConfig
+    dtype: DTypeLike = jnp.float32
+    operations: Operations = PLAIN
+
+    @nn.nowrap
+    def linear(self, features: int) -> Linear:
+        return Linear(features, self.dtype, self.operations, self.config.init_deviation, self.config.biases)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from tfm.layers.linear import Affine, Linear, affine
+from tfm.layers.linear import Linear, affine
+from tfm.layers.operations import PLAIN, Operations
 
 
 class Lstm(nn.Module):
@@ -17,7 +18,7 @@ class Lstm(nn.Module):
     cells: int
     backward: bool = False
     dtype: DTypeLike = jnp.float32
-    affine: Affine = affine
+    operations: Operations = PLAIN
 
     @nn.compact
     def __call__(
@@ -27,19 +28,22 @@ class Lstm(nn.Module):
         recurrent = self.param("recurrent", _matrix, width, 4 * self.cells)
         projection = self.param("projection", _matrix, self.cells, width)
 
+        def times(x: Array, matrix: dict[str, Array]) -> Array:
+            return self.operations[affine](x, matrix["kernel"], None, self.dtype)
+
         def step(carry: Any, inputs: tuple[Array, Array]) -> tuple[Any, Array]:
             cell, state, last_segment = carry
             from_input, segment = inputs
             same_segment = (segment == last_segment)[:, None]
-            gates = from_input + self.affine(state * same_segment, recurrent["kernel"], None, self.dtype)
+            gates = from_input + times(state * same_segment, recurrent)
             input_gate, forget_gate, output_gate, candidate = jnp.split(gates, 4, axis=-1)
             # The added 1 makes a fresh model keep its memory (Jozefowicz et al. 2015).
             cell = nn.sigmoid(forget_gate + 1) * cell * same_segment + nn.sigmoid(input_gate) * jnp.tanh(candidate)
-            state = self.affine(nn.sigmoid(output_gate) * jnp.tanh(cell), projection["kernel"], None, self.dtype)
+            state = times(nn.sigmoid(output_gate) * jnp.tanh(cell), projection)
             return (cell, state, segment), state
 
         empty = jnp.zeros((batch, self.cells)), jnp.zeros((batch, width)), jnp.zeros(batch, int)
-        from_inputs = Linear(4 * self.cells, self.dtype, affine=self.affine, name="input")(x.swapaxes(0, 1))
+        from_inputs = Linear(4 * self.cells, self.dtype, self.operations, name="input")(x.swapaxes(0, 1))
         _, states = jax.lax.scan(step, empty, (from_inputs, segment_ids.T), reverse=self.backward)
         return states.swapaxes(0, 1)
 

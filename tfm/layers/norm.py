@@ -1,7 +1,5 @@
 """Layer normalisation (Ba et al. 2016), and RMSNorm (Zhang and Sennrich 2019)."""
 
-from collections.abc import Callable
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,6 +7,7 @@ from jaxtyping import Array, Float
 
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Dropout
+from tfm.layers.operations import PLAIN, Operations
 
 
 def layer_norm(
@@ -26,15 +25,10 @@ def add_and_norm(x: Array, y: Array, dropout: Dropout, scale: Array, bias: Array
     return layer_norm(x + dropout(y), scale, bias, epsilon)
 
 
-Normalise = Callable[[Array, Array, Array, float], Array]
-AddAndNorm = Callable[[Array, Array, Dropout, Array, Array, float], Array]
-
-
 class LayerNorm(nn.Module):
     width: int
     epsilon: float
-    layer_norm: Normalise = layer_norm
-    add_and_norm: AddAndNorm = add_and_norm
+    operations: Operations = PLAIN
     use_bias: bool = True
 
     def setup(self) -> None:
@@ -45,10 +39,10 @@ class LayerNorm(nn.Module):
             self.bias = jnp.zeros(self.width)
 
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-        return self.layer_norm(x, self.scale, self.bias, self.epsilon)
+        return self.operations[layer_norm](x, self.scale, self.bias, self.epsilon)
 
     def of_sum(self, x: Array, y: Array, dropout: Dropout) -> Array:
-        return self.add_and_norm(x, y, dropout, self.scale, self.bias, self.epsilon)
+        return self.operations[add_and_norm](x, y, dropout, self.scale, self.bias, self.epsilon)
 
 
 class RMSNorm(nn.Module):
@@ -69,11 +63,8 @@ class RMSNorm(nn.Module):
 
 
 def make_norm(
-    config: TransformerConfig,
-    layer_norm: Normalise = layer_norm,
-    add_and_norm: AddAndNorm = add_and_norm,
-    name: str | None = None,
+    config: TransformerConfig, operations: Operations = PLAIN, name: str | None = None
 ) -> LayerNorm | RMSNorm:
     if config.norm_kind == "rms":
         return RMSNorm(config.width, config.norm_epsilon, name=name)
-    return LayerNorm(config.width, config.norm_epsilon, layer_norm, add_and_norm, config.biases, name=name)
+    return LayerNorm(config.width, config.norm_epsilon, operations, config.biases, name=name)

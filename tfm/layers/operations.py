@@ -1,31 +1,25 @@
-"""The functions that a module computes with. They are the plain ones, unless a caller passes in faster twins."""
+"""How a caller gives a module faster twins of the functions that it computes with."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
 
-from jaxtyping import Array
-
-from tfm.layers.attention import Attend, attend
-from tfm.layers.convolution import HighestResponses, highest_responses
-from tfm.layers.feed_forward import Activate, FeedForward, activate
-from tfm.layers.linear import Affine, affine
-from tfm.layers.loss import VocabularyLoss, vocabulary_loss
-from tfm.layers.norm import AddAndNorm, Normalise, add_and_norm, layer_norm
-from tfm.layers.pooling import states_at
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
 class Operations:
-    attend: Attend = attend
-    affine: Affine = affine
-    layer_norm: Normalise = layer_norm
-    add_and_norm: AddAndNorm = add_and_norm
-    activate: Activate = activate
-    feed_forward: type[FeedForward] = FeedForward
-    vocabulary_loss: VocabularyLoss = vocabulary_loss
-    states_at: Callable[..., Array] = states_at
-    highest_responses: HighestResponses = highest_responses
+    """`operations[attend]` is `attend` itself, unless it has been given a twin, which has the same signature."""
+
+    twins: tuple[tuple[Any, Any], ...] = ()  # no dict, since a module has to be hashable
     low_precision_states: bool = False  # a stack keeps its states in the model's `dtype`, and not in float32
+
+    def __getitem__(self, plain: Function) -> Function:
+        return dict(self.twins).get(plain, plain)
+
+    def using(self, twins: Mapping[Callable[..., Any], Callable[..., Any]]) -> Self:
+        """A copy in which each of these plain functions has this twin."""
+        return replace(self, twins=tuple({**dict(self.twins), **twins}.items()))
 
 
 PLAIN = Operations()

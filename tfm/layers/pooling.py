@@ -5,7 +5,6 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from tfm.layers.dropout import Seeds
 from tfm.layers.linear import einsum
 from tfm.tokens import Tokens
 
@@ -14,12 +13,6 @@ def gather(
     x: Shaped[Any, "batch length ..."], indices: Int[Any, "batch indices"]
 ) -> Shaped[Array, "batch indices ..."]:
     return jnp.take_along_axis(jnp.asarray(x), jnp.expand_dims(indices, range(2, x.ndim)), axis=1)
-
-
-def states_at(stack: Any, x: Array, tokens: Tokens, seeds: Seeds | None, indices: Int[Any, "batch indices"]) -> Array:
-    """The last states of a `Stack` at some tokens, such as the masked ones."""
-    states, _ = stack(x, tokens, seeds)
-    return gather(states, indices)
 
 
 def segment_means(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from tfm.layers.attention import Attend, KeyValues, Mask, attend
 from tfm.layers.block import Block, BlockCache, Context, States
@@ -15,6 +15,7 @@ from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds
 from tfm.layers.norm import make_norm
 from tfm.layers.operations import PLAIN, Operations
+from tfm.layers.pooling import gather
 from tfm.layers.positions import alibi, relative_bias
 from tfm.tokens import Tokens
 
@@ -39,7 +40,7 @@ class Stack(nn.Module):
     depth: int
     causal: bool = False
     dtype: DTypeLike = jnp.float32
-    attend: Attend = attend
+    attend: Attend = attend  # a user's own wins over a twin
     block: type[Block] = Block
     remat: bool = False  # compute each block again in the backward pass, and keep only its input
     operations: Operations = PLAIN
@@ -47,10 +48,9 @@ class Stack(nn.Module):
     def setup(self) -> None:
         config = self.config
         block = nn.remat(self.block) if self.remat else self.block
-        self.layer = [
-            block(config.of_block(n), self.dtype, self.attend, operations=self.operations) for n in range(self.depth)
-        ]
-        self.norm = make_norm(config, self.operations.layer_norm)
+        operations = self.operations if self.attend is attend else self.operations.using({attend: self.attend})
+        self.layer = [block(config.of_block(n), self.dtype, operations) for n in range(self.depth)]
+        self.norm = make_norm(config, operations)
         if config.positions == "relative":
             init = nn.initializers.normal(config.width**-0.5)
             self.relative_bias = self.param("relative_bias", init, (config.buckets, config.heads))
@@ -64,7 +64,7 @@ class Stack(nn.Module):
         cache: Cache | None = None,
     ) -> tuple[States, list[KeyValues]]:
         """The last states, and the keys and values that each block's self-attention saw."""
-        context = self._context(tokens, seeds, memory, cache)
+        context = self.context(tokens, seeds, memory, cache)
         x = x.astype(self.state_dtype)
         all_key_values = []
         for n, block in enumerate(self.layer):
@@ -73,7 +73,7 @@ class Stack(nn.Module):
             block_cache = cache.layers[n] if cache else None
             x, key_values = block(x, within_window(context, block), block_memory, block_cache)
             all_key_values.append(key_values)
-        x = self._output(x)
+        x = self.output(x)
         self.sow("intermediates", "states", x)
         return x, all_key_values
 
@@ -82,7 +82,9 @@ class Stack(nn.Module):
         states = states.astype(self.state_dtype)
         return Memory([block.cross_attention.key_values(states) for block in self.layer], segment_ids)
 
-    def _context(self, tokens: Tokens, seeds: Seeds | None, memory: Memory | None, cache: Cache | None) -> Context:
+    def context(
+        self, tokens: Tokens, seeds: Seeds | None, memory: Memory | None = None, cache: Cache | None = None
+    ) -> Context:
         mask = cache.mask if cache else Mask(tokens.segment_ids, tokens.segment_ids, self.causal)
         memory_mask = Mask(tokens.segment_ids, memory.segment_ids) if memory else None
         key_positions = cache.key_positions if cache else tokens.positions
@@ -94,7 +96,7 @@ class Stack(nn.Module):
             bias = relative_bias(self.relative_bias, tokens.positions, key_positions, self.causal, farthest)
         return Context(mask, tokens.positions, bias, memory_mask, seeds)
 
-    def _output(self, x: States) -> States:
+    def output(self, x: States) -> States:
         """Pre-norm blocks leave their last sum as it is, so it is normalised here."""
         x = x.astype(jnp.float32)
         return self.norm(x) if self.config.norm == "pre" else x
@@ -102,6 +104,14 @@ class Stack(nn.Module):
     @property
     def state_dtype(self) -> DTypeLike:
         return self.dtype if self.operations.low_precision_states else jnp.float32
+
+
+def states_at(
+    stack: Stack, x: States, tokens: Tokens, seeds: Seeds | None, indices: Int[Array, "batch indices"]
+) -> Float[Array, "batch indices width"]:
+    """A stack's last states at some tokens, such as the masked ones."""
+    states, _ = stack(x, tokens, seeds)
+    return gather(states, indices)
 
 
 def within_window(context: Context, block: Block) -> Context:

@@ -5,19 +5,18 @@ from typing import Any, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from tfm.config import internal, option
-from tfm.layers.attention import Attend, attend
-from tfm.layers.block import Block, States
+from tfm.layers.block import States
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds, dropout
-from tfm.layers.embedding import Embedding, look_up
-from tfm.layers.linear import Linear
+from tfm.layers.embedding import look_up
+from tfm.layers.feed_forward import activate
+from tfm.layers.linear import Layer, Linear
 from tfm.layers.norm import make_norm
-from tfm.layers.operations import PLAIN, Operations
-from tfm.layers.stack import Stack
+from tfm.layers.stack import states_at
+from tfm.models.transformer import Transformer
 from tfm.tokens import Tokens
 
 Vectors = Float[Array, "*batch width"]
@@ -70,53 +69,34 @@ class BertConfig(TransformerConfig):
         return self.types > 1 and self.type_ids
 
 
-class MaskedLMHead(nn.Module):
+class MaskedLMHead(Layer):
     """The states to multiply by the embedding table, and the bias to add to those logits."""
 
-    config: BertConfig
-    dtype: DTypeLike
-    operations: Operations
+    def setup(self) -> None:
+        self.transform = self.linear(self.config.width)
+        self.norm = make_norm(self.config, self.operations)
+        self.bias = self.param("bias", nn.initializers.zeros, (self.config.vocab_size,))
 
-    @nn.compact
     def __call__(self, x: Vectors) -> tuple[Vectors, Float[Array, " vocab"]]:
-        config, operations = self.config, self.operations
-        x = Linear(config.width, self.dtype, config.init_deviation, operations.affine, config.biases, name="transform")(
-            x
-        )
-        x = operations.activate(config.nonlinearity, x)
-        x = make_norm(config, operations.layer_norm, name="norm")(x)
-        return x, self.param("bias", nn.initializers.zeros, (config.vocab_size,))
+        x = self.operations[activate](self.config.nonlinearity, self.transform(x))
+        return self.norm(x), self.bias
 
 
-class Bert(nn.Module):
+class Bert(Transformer):
     """Dropout is on when `seeds`, one for each row, are given."""
 
     config: BertConfig
-    dtype: DTypeLike = jnp.float32
-    attend: Attend = attend
-    block: type[Block] = Block
-    remat: bool = False
-    operations: Operations = PLAIN
 
     def setup(self) -> None:
         config, operations = self.config, self.operations
-        self.embedding = Embedding(config, self.dtype)
+        self.embedding = self.make_embedding()
         if config.types:  # they start as small as the paper's at every size
             self.types = self.param("types", nn.initializers.normal(0.02), (config.types, config.width))
-        self.embedding_norm = make_norm(config, operations.layer_norm)
-        self.encoder = Stack(
-            config,
-            config.layers,
-            causal=False,
-            dtype=self.dtype,
-            attend=self.attend,
-            block=self.block,
-            remat=self.remat,
-            operations=operations,
-        )
+        self.embedding_norm = make_norm(config, operations)
+        self.encoder = self.make_stack(config.layers, causal=False)
         self.masked_lm = MaskedLMHead(config, self.dtype, operations)
-        self.pooler = Linear(config.width, self.dtype, config.init_deviation, operations.affine)
-        self.next_sentence = Linear(2, self.dtype, config.init_deviation, operations.affine)
+        self.pooler = Linear(config.width, self.dtype, operations, config.init_deviation)
+        self.next_sentence = Linear(2, self.dtype, operations, config.init_deviation)
 
     def __call__(self, tokens: Tokens, type_ids: TypeIds | None = None, seeds: Seeds | None = None) -> States:
         """The last layer's state of each token."""
@@ -132,7 +112,7 @@ class Bert(nn.Module):
         A model that reads no type ids takes a pair as one text.
         """
         x = self._embed(tokens, type_ids if self.config.reads_type_ids else None, seeds)
-        return self.operations.states_at(self.encoder, x, tokens, seeds, indices)
+        return self.operations[states_at](self.encoder, x, tokens, seeds, indices)
 
     def _embed(self, tokens: Tokens, type_ids: TypeIds | None, seeds: Seeds | None) -> States:
         """Figure 2. The paper's segment embeddings are `types` here, since a segment is one example of a packed row."""
@@ -152,7 +132,7 @@ class Bert(nn.Module):
     ) -> Float[Array, ""]:
         """The weighted sum of the cross-entropies of `token_logits`."""
         x, bias = self.masked_lm(states)
-        return self.operations.vocabulary_loss(x, self.embedding.table, labels, weights, dtype=self.dtype, bias=bias)
+        return self.embedding.loss(x, labels, weights, bias=bias)
 
     def pool(self, cls_states: Vectors) -> Vectors:
         return jnp.tanh(self.pooler(cls_states))

@@ -13,8 +13,9 @@ from tfm.config import Config, option
 from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.errors import UserError
 from tfm.layers.block import States
-from tfm.layers.convolution import HighestResponses, highest_responses
+from tfm.layers.convolution import highest_responses
 from tfm.layers.dropout import Seeds, dropout
+from tfm.layers.embedding import vocabulary_loss
 from tfm.layers.linear import Linear
 from tfm.layers.lstm import Lstm
 from tfm.layers.norm import LayerNorm
@@ -51,7 +52,7 @@ class Filters(nn.Module):
 
     size: int
     count: int
-    highest_responses: HighestResponses = highest_responses
+    operations: Operations = PLAIN
 
     @nn.compact
     def __call__(
@@ -59,7 +60,8 @@ class Filters(nn.Module):
     ) -> Float[Array, "*batch count"]:
         kernel = self.param("kernel", nn.initializers.xavier_uniform(), (self.size * CHARACTER_WIDTH, self.count))
         bias = self.param("bias", nn.initializers.zeros, (self.count,))
-        return bias + self.highest_responses(characters, table, kernel.reshape(self.size, CHARACTER_WIDTH, self.count))
+        kernel = kernel.reshape(self.size, CHARACTER_WIDTH, self.count)
+        return bias + self.operations[highest_responses](characters, table, kernel)
 
 
 class CharacterCnn(nn.Module):
@@ -75,15 +77,15 @@ class CharacterCnn(nn.Module):
         characters = (spellings[..., None] >> jnp.arange(0, 32, 8) & 255).reshape(*spellings.shape[:-1], -1)
         table = self.param("characters", nn.initializers.normal(1.0), (256, CHARACTER_WIDTH))
         sizes = enumerate(config.filters_by_size, 1)
-        filters = partial(Filters, highest_responses=self.operations.highest_responses)
-        found = [filters(size, count, name=f"filters_{size}")(characters, table) for size, count in sizes]
+        filters = [Filters(size, count, self.operations, name=f"filters_{size}") for size, count in sizes]
+        found = [some(characters, table) for some in filters]
         x = nn.relu(jnp.concatenate(found, axis=-1))
-        linear = partial(Linear, dtype=self.dtype, affine=self.operations.affine)
+        linear = partial(Linear, dtype=self.dtype, operations=self.operations)
         for n in range(config.highways):
             new, gate = jnp.split(linear(2 * config.filters, name=f"highway_{n}")(x), 2, axis=-1)
             x += nn.sigmoid(gate - 2) * (nn.relu(new) - x)  # the gate starts mostly shut
         x = linear(config.width // 2, name="projection")(x)
-        return LayerNorm(config.width // 2, 1e-5, self.operations.layer_norm, name="norm")(x)
+        return LayerNorm(config.width // 2, 1e-5, self.operations, name="norm")(x)
 
 
 class Elmo(nn.Module):
@@ -98,7 +100,7 @@ class Elmo(nn.Module):
     def setup(self) -> None:
         config = self.config
         self.cnn = CharacterCnn(config, self.dtype, self.operations)
-        lstm = partial(Lstm, config.cells, dtype=self.dtype, affine=self.operations.affine)
+        lstm = partial(Lstm, config.cells, dtype=self.dtype, operations=self.operations)
         self.forward = [lstm(backward=False) for _ in range(config.layers)]
         self.backward = [lstm(backward=True) for _ in range(config.layers)]
         self.words = self.param("words", nn.initializers.normal(0.05), (config.vocab_size, config.width // 2))
@@ -127,7 +129,7 @@ class Elmo(nn.Module):
     def _loss(self, states: Array, labels: Array) -> Array:
         weights = (labels >= 0).astype(jnp.float32)
         labels = jnp.maximum(labels, 0)
-        return self.operations.vocabulary_loss(states, self.words, labels, weights, dtype=self.dtype, bias=self.bias)
+        return self.operations[vocabulary_loss](states, self.words, labels, weights, dtype=self.dtype, bias=self.bias)
 
     def features(
         self, tokens: Tokens, type_ids: Array, seeds: Seeds | None, indices: Array

@@ -5,17 +5,15 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from tfm.layers.attention import Attend, KeyValues, attend
-from tfm.layers.block import Block, States
+from tfm.layers.attention import KeyValues
+from tfm.layers.block import States
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds, dropout
-from tfm.layers.embedding import Embedding
-from tfm.layers.operations import PLAIN, Operations
 from tfm.layers.pooling import gather
-from tfm.layers.stack import Cache, Stack
+from tfm.layers.stack import Cache
+from tfm.models.transformer import Transformer
 from tfm.tokens import Tokens
 
 _GPT2 = {"positions": "learned", "activation": "gelu_new", "init_deviation": 0.02}
@@ -35,28 +33,14 @@ class GptConfig(TransformerConfig):
     }
 
 
-class Gpt(nn.Module):
+class Gpt(Transformer):
     """One table embeds the tokens, and turns states into logits. Dropout is on when `seeds` are given."""
 
     config: GptConfig
-    dtype: DTypeLike = jnp.float32
-    attend: Attend = attend
-    block: type[Block] = Block
-    remat: bool = False
-    operations: Operations = PLAIN
 
     def setup(self) -> None:
-        self.embedding = Embedding(self.config, self.dtype)
-        self.decoder = Stack(
-            self.config,
-            self.config.layers,
-            causal=True,
-            dtype=self.dtype,
-            attend=self.attend,
-            block=self.block,
-            remat=self.remat,
-            operations=self.operations,
-        )
+        self.embedding = self.make_embedding()
+        self.decoder = self.make_stack(self.config.layers, causal=True)
 
     def __call__(self, tokens: Tokens, seeds: Seeds | None = None) -> Float[Array, "batch length vocab"]:
         """Logits of the token that follows each token."""
@@ -71,7 +55,7 @@ class Gpt(nn.Module):
         """The sum of the cross-entropies, where the label is not negative."""
         weights = (labels >= 0).astype(jnp.float32)
         labels = jnp.maximum(labels, 0)
-        return self.operations.vocabulary_loss(states, self.embedding.table, labels, weights, dtype=self.dtype)
+        return self.embedding.loss(states, labels, weights)
 
     def losses(self, tokens: Tokens, following: Array, seeds: Seeds | None = None) -> list[Array]:
         """One for each direction that the model reads in."""

@@ -11,9 +11,9 @@ from jaxtyping import Array, Float, Int
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds, dropout
 from tfm.layers.feed_forward import activate
-from tfm.layers.linear import Affine, Linear, affine, einsum
+from tfm.layers.linear import Linear, einsum
 from tfm.layers.norm import make_norm
-from tfm.layers.operations import Operations
+from tfm.layers.operations import PLAIN, Operations
 from tfm.tokens import Tokens
 
 HEAD = "head"  # its key among the backbone's parameters
@@ -68,7 +68,7 @@ class Head(nn.Module):
     activation: str | None = None
     dropout: float = 0.0
     dtype: DTypeLike = jnp.float32
-    affine: Affine = affine
+    operations: Operations = PLAIN
     transform: TransformerConfig | None = None  # the hidden layer has this model's biases, and its norm after it
 
     @nn.compact
@@ -80,19 +80,19 @@ class Head(nn.Module):
             x = self.param("scale", nn.initializers.ones, ()) * einsum("l,bplw->bpw", weights, nn.standardize(x))
         if self.activation:
             use_bias = not self.transform or self.transform.biases
-            x = Linear(x.shape[-1], self.dtype, affine=self.affine, use_bias=use_bias, name="hidden")(x)
+            x = Linear(x.shape[-1], self.dtype, self.operations, use_bias=use_bias, name="hidden")(x)
             x = activate(self.activation, x)
         if self.transform:
             x = make_norm(self.transform, name="norm")(x)
         x = dropout(x, self.dropout, seeds, (HEAD,))
-        return Linear(self.outputs, jnp.float32, 0.02, self.affine, name="output")(x)
+        return Linear(self.outputs, jnp.float32, self.operations, stddev=0.02, name="output")(x)
 
 
 def make_head(backbone: Backbone, kind: Kind, outputs: int) -> Head:
     config = backbone.config
     transform = config if getattr(config, "transform_in_heads", False) else None
     activation = backbone.summary_activation if kind == "text" or transform else None
-    return Head(outputs, activation, config.dropout, backbone.dtype, backbone.operations.affine, transform)
+    return Head(outputs, activation, config.dropout, backbone.dtype, backbone.operations, transform)
 
 
 class Projection(nn.Module):

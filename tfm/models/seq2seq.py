@@ -2,23 +2,20 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from tfm.config import internal, option
 from tfm.errors import UserError
-from tfm.layers.attention import Attend, KeyValues, attend
-from tfm.layers.block import Block, States
+from tfm.layers.attention import KeyValues
+from tfm.layers.block import States
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds, dropout
-from tfm.layers.embedding import Embedding
-from tfm.layers.operations import PLAIN, Operations
-from tfm.layers.stack import Cache, Memory, Stack
+from tfm.layers.stack import Cache, Memory
+from tfm.models.transformer import Transformer
 from tfm.tokens import Tokens
 
 # Table 3.
@@ -46,28 +43,20 @@ class Seq2SeqConfig(TransformerConfig):
         return self.decoder_layers or self.layers
 
 
-class Seq2Seq(nn.Module):
+class Seq2Seq(Transformer):
     """One table embeds the source, embeds the target, and turns the decoder's states into logits (section 3.4).
 
     Dropout is on when `seeds`, one for each row, are given.
     """
 
     config: Seq2SeqConfig
-    dtype: DTypeLike = jnp.float32
-    attend: Attend = attend
-    block: type[Block] = Block
-    remat: bool = False
-    operations: Operations = PLAIN
 
     def setup(self) -> None:
         config = self.config
-        stack = partial(
-            Stack, dtype=self.dtype, attend=self.attend, block=self.block, remat=self.remat, operations=self.operations
-        )
-        self.embedding = Embedding(config, self.dtype, scale=math.sqrt(config.width) if config.scale_embeddings else 1)
-        self.encoder = stack(config, config.layers, causal=False)
-        self.decoder = stack(config, config.decoder_depth, causal=True)
-        self.output = self.embedding if config.tied_output else Embedding(config, self.dtype)
+        self.embedding = self.make_embedding(scale=math.sqrt(config.width) if config.scale_embeddings else 1)
+        self.encoder = self.make_stack(config.layers, causal=False)
+        self.decoder = self.make_stack(config.decoder_depth, causal=True)
+        self.output = self.embedding if config.tied_output else self.make_embedding()
         self.bias = self.param("bias", nn.initializers.zeros, (config.vocab_size,)) if config.output_bias else None
 
     def __call__(
@@ -109,9 +98,7 @@ class Seq2Seq(nn.Module):
         """The sum of the cross-entropies of the `labels` that follow the target's tokens."""
         states = self.decode(target, self.encode(source, seeds), seeds)
         weights = (target.segment_ids > 0).astype(jnp.float32)
-        return self.operations.vocabulary_loss(
-            self._scaled(states), self.output.table, labels, weights, smoothing, self.dtype, self.bias
-        )
+        return self.output.loss(self._scaled(states), labels, weights, smoothing, self.bias)
 
     def read(
         self, target: Tokens, cache: Cache, memory: Memory
