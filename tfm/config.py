@@ -44,6 +44,11 @@ class Config:
         return dataclasses.replace(self, **{k: v for k, v in options.items() if k in self.names()})
 
     @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """From those of a function's `arguments` that are fields of this config."""
+        return cls(**{name: value for name, value in arguments.items() if name in cls.names()})
+
+    @classmethod
     def from_stored(cls, values: Mapping[str, Any]) -> Self:
         """From a section of a run's config.json.
 

@@ -15,10 +15,9 @@ from tfm.inference.model import Model, Provenance
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
 from tfm.layers.config import TransformerConfig
-from tfm.runs.folder import Checkpoint, Run, as_checkpoint
+from tfm.runs.folder import Checkpoint, Run, as_checkpoint, read_saved
 from tfm.runs.own_parts import Overrides, as_overrides, overrides_of, require_overrides
 from tfm.runs.parameters import completed
-from tfm.runs.saved import read_saved
 from tfm.runs.spec import RunSpec
 from tfm.runtime.console import say
 from tfm.runtime.devices import Params

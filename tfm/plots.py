@@ -24,10 +24,9 @@ from tfm.tasks.translate.searcher import SearchConfig
 from tfm.training.reporting import METRICS, read_metrics
 from tfm.viz.attention import Attention
 from tfm.viz.curves import plot_curves, plot_runs
-from tfm.viz.distributions import plot_distributions
+from tfm.viz.distributions import plot_distributions, plot_tree
 from tfm.viz.heat_maps import head_grid, plot_mask, plot_weights
 from tfm.viz.positions import Panel, plot_positions
-from tfm.viz.tree import plot_tree
 
 __all__ = ["attention", "beam_tree", "curves", "mask", "next_tokens", "positions"]
 

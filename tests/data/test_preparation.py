@@ -11,14 +11,12 @@ from hypothesis import strategies as st
 from tests.toy import toy_documents
 from tfm import UserError
 from tfm.data.datasets import passages
-from tfm.data.datasets.corpus import Corpus
+from tfm.data.datasets.corpus import Corpus, WordCache
 from tfm.data.datasets.packing import pack
 from tfm.data.datasets.passages import survey
 from tfm.data.sentences import HAN
-from tfm.data.tokenizers import word_cache
 from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.data.tokenizers.lexicon import Lexicon
-from tfm.data.tokenizers.word_cache import WordCache
 from tfm.data.tokenizers.wordpiece import WordPiece
 from tfm.runtime import workers
 from tfm.runtime.paths import as_path
@@ -42,7 +40,7 @@ def test_looking_words_up_gives_the_tokens_of_the_running_text(texts, tokenizer)
     cache = WordCache(tokenizer)
     cache(texts[::2])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(word_cache, "WORDS_AT_ONCE", 3)
+        patch.setattr("tfm.data.datasets.corpus.WORDS_AT_ONCE", 3)
         found = [array.tolist() for array in cache(texts)]
     assert found == [[id for e in encodings for id in e.ids], [len(e) for e in encodings], joined]
 

@@ -36,9 +36,9 @@ def unpacked(name, folder):
     return folder
 
 
-@pytest.fixture(params=["format-1", "format-2"])
+@pytest.fixture(params=["format-1", "format-2", "format-3"])
 def stored(tmp_path, request):
-    """The BERT of format 2 was saved by two processes, under --fsdp."""
+    """The BERTs of formats 2 and 3 were saved by two processes, under --fsdp."""
     return unpacked(request.param, tmp_path)
 
 
@@ -80,10 +80,12 @@ def test_a_releases_run_opens_and_its_command_finds_the_same_data_and_settings(c
 @pytest.mark.parametrize(
     ("release", "kind"), [run if run[1] in IN_CI else pytest.param(*run, marks=pytest.mark.slowest) for run in RELEASED]
 )
-def test_a_releases_run_resumes(command, released, release, kind):
+def test_a_releases_run_resumes_to_the_losses_that_8c0901f_gives(command, released, release, kind):
     status, _, said = command(*released(release, kind), "--steps", 4)
     assert (status, "resumed from step 2" in said, "finished at step 4" in said) == (0, True, True), said
     assert tfm.load(kind, checkpoint=4).folder.name == kind
+    expected = json.loads(Path(__file__).with_name("resumed-losses.json").read_text())[release][kind]
+    assert [line["loss"] for line in records(Path(kind)) if "loss" in line][-1] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -114,14 +116,14 @@ def test_loading_knows_the_fields_that_training_stores():
     assert {name for source in sources for name in source.flags()} | {"train", "valid", "tokenizer"} == set(DATA_FLAGS)
 
 
-@pytest.mark.parametrize("archive", ["format-1-finetuned", "format-2"])
+@pytest.mark.parametrize("archive", ["format-1-finetuned", "format-2", "format-3"])
 def test_a_stored_fine_tuned_run_gives_the_output_that_it_gave(tmp_path, archive):
     unpacked(archive, tmp_path)
     (found,) = tfm.load(tmp_path / "regress").predict([("oak elm.", "ash")])
     assert found == pytest.approx(json.loads((tmp_path / "regress.json").read_text())[0], abs=1e-5)
 
 
-@pytest.mark.parametrize("archive", ["format-1-forerunners", "format-2"])
+@pytest.mark.parametrize("archive", ["format-1-forerunners", "format-2", "format-3"])
 @pytest.mark.parametrize("kind", FORERUNNERS)
 def test_a_stored_forerunner_gives_the_output_that_it_gave(tmp_path, kind, archive):
     outputs = json.loads((unpacked(archive, tmp_path) / "outputs.json").read_text())
@@ -135,9 +137,10 @@ def test_a_stored_skip_gram_run_resumes_with_its_adagrad(tmp_path, capsys):
     assert json.loads((tmp_path / "word2vec/config.json").read_text())["training"]["optimizer"] == "adagrad"
 
 
+@pytest.mark.parametrize("archive", ["format-2", "format-3"])
 @pytest.mark.parametrize("kind", ["translator", "regress"])
-def test_a_saved_model_has_the_weights_of_the_run_that_it_was_saved_from(tmp_path, kind):
-    run, saved = (tfm.load(unpacked(name, tmp_path / name) / kind) for name in ("format-2", "format-2-saved"))
+def test_a_saved_model_has_the_weights_of_the_run_that_it_was_saved_from(tmp_path, kind, archive):
+    run, saved = (tfm.load(unpacked(name, tmp_path / name) / kind) for name in (archive, f"{archive}-saved"))
     assert (type(saved), saved.module, saved.tokenizer.digest) == (type(run), run.module, run.tokenizer.digest)
     assert_same(saved.params, run.params)
 

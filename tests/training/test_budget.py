@@ -1,10 +1,9 @@
 import pytest
 
-from tfm.training import budget as budget_module
-from tfm.training.budget import Budget
+from tfm.training import progress as budget_module
 from tfm.training.config import TrainingConfig
 from tfm.training.optimizers import learning_rate
-from tfm.training.progress import Progress
+from tfm.training.progress import Budget, Progress
 
 
 @pytest.mark.parametrize("spent", [0, 100])

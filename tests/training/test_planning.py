@@ -9,8 +9,7 @@ from tests.toy import QUICK, flags, job_for, records, toy_pairs
 from tfm.runs import jobs
 from tfm.runtime import target
 from tfm.runtime.target import Target
-from tfm.training.planning import USABLE, Plan, first_plan, fitting_plan
-from tfm.training.programs import count_collectives, fusion_bytes
+from tfm.training.planning import USABLE, Plan, count_collectives, first_plan, fitting_plan, fusion_bytes
 
 HLO = """HloModule step
 

@@ -3,18 +3,19 @@
 import argparse
 import contextlib
 import io
+import os
+import queue
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tfm.cli.arguments import add_repeatable, data_format
-from tfm.cli.stream import Stream
 from tfm.data.chunks import chunked_by_size
 from tfm.data.readers.files import suffixes
 from tfm.data.readers.text import LONGEST_INPUT, decode_lines, open_text
 from tfm.errors import UserError
-from tfm.inference.answers import Answers, Refusal, answer_each
-from tfm.inference.lines import Lines
+from tfm.inference.lines import Answers, Lines, Refusal, answer_each
 from tfm.runtime.console import json_line, muted, say, warn
 
 # Lines held at once: enough to sort into even batches, and memory does not grow with the input.
@@ -22,6 +23,7 @@ CHUNK_LINES, LINE_CHARACTERS = 4096, 1000  # a longer line counts for more than 
 TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".json"}
 Answer = Callable[[Lines[str]], Iterable[str]]
 Placed = tuple[str, str | UserError]  # a line's place, and its text or why it has none
+BLOCK_BYTES, BLOCKS_AHEAD = 2**16, 64
 
 
 def add_input(parser: argparse.ArgumentParser) -> None:
@@ -109,3 +111,39 @@ def _as_lines(some: list[Placed], first: int = 0) -> Lines[str]:
 
 def _size(placed: Placed) -> int:
     return max(len(str(placed[1])), LINE_CHARACTERS)
+
+
+class Stream(io.RawIOBase):
+    """A reader of lines asks for more bytes only when it has given every whole line that it holds.
+
+    A thread reads ahead, since not every system can tell whether a pipe has bytes waiting.
+    """
+
+    def __init__(self, descriptor: int, before_waiting: Callable[[], None]) -> None:
+        self._before_waiting = before_waiting
+        self._blocks: queue.Queue[bytes | OSError] = queue.Queue(BLOCKS_AHEAD)
+        self._block = io.BytesIO()
+        self._has_ended = False
+        threading.Thread(target=self._read_ahead, args=(descriptor,), daemon=True).start()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not (count := self._block.readinto(buffer)) and not self._has_ended:
+            if self._blocks.empty():
+                self._before_waiting()
+            block = self._blocks.get()
+            if isinstance(block, OSError):
+                raise block
+            self._block = io.BytesIO(block)
+            self._has_ended = not block
+        return count
+
+    def _read_ahead(self, descriptor: int) -> None:
+        try:
+            while block := os.read(descriptor, BLOCK_BYTES):
+                self._blocks.put(block)
+            self._blocks.put(b"")
+        except OSError as error:
+            self._blocks.put(error)

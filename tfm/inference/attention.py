@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from tfm.data.datasets.buckets import length_buckets
 from tfm.errors import UserError
+from tfm.inference.batching import length_buckets
 from tfm.runtime.devices import Params
 from tfm.tokens import Tokens
 from tfm.viz.attention import Attention, require_showable

@@ -1,7 +1,7 @@
 """Runs a compiled function on all of this host's devices: over rows, or over windows that it packs into rows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import Any
@@ -9,14 +9,18 @@ from typing import Any
 import jax
 import numpy as np
 
+from tfm.data.chunks import chunked
 from tfm.data.datasets.batches import evaluation_batches
 from tfm.data.datasets.windows import SHORTEST_ROW, Window, WindowBatch, WindowRows, power_of_two
 from tfm.errors import UserError
 from tfm.runtime.devices import Params, over_rows, replicated
 from tfm.runtime.target import Target
+from tfm.tokens import Tokens
 
 Start = Callable[[Params, WindowBatch], Callable[[], np.ndarray]]  # as `ByRows.start`
 LONG_ROW = 512  # a batch of longer rows has fewer, since attention takes memory by the square of a row
+SHORTEST = 16
+SMALL_BATCH = 4
 
 
 class ByRows:
@@ -99,3 +103,23 @@ def run_rows(
 def require_batch_size(size: int) -> None:
     if size < 1:
         raise UserError(f"--batch-size must be at least 1, not {size}")
+
+
+def by_length(
+    sequences: Sequence[Sequence[int]], max_length: int, shortest: int = SHORTEST
+) -> defaultdict[int, list[int]]:
+    """The indices of the sequences, shortest first, under the power of two that each is padded to."""
+    buckets = defaultdict(list)
+    for index in sorted(range(len(sequences)), key=lambda index: len(sequences[index])):
+        buckets[min(max(shortest, power_of_two(len(sequences[index]))), max_length)].append(index)
+    return buckets
+
+
+def length_buckets(
+    sequences: Sequence[Sequence[int]], size: int, max_length: int
+) -> Iterator[tuple[list[int], Tokens]]:
+    """Batches of like length, with the index of the sequence in each of their first rows."""
+    for length, indices in by_length(sequences, max_length).items():
+        rows = min(size, SMALL_BATCH) if len(indices) <= SMALL_BATCH else size
+        for members in chunked(indices, rows):
+            yield members, Tokens.pad([sequences[index] for index in members] + [[]] * (rows - len(members)), length)

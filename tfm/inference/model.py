@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from tfm.config import Config
 from tfm.errors import UserError
 from tfm.inference.network import Network
+from tfm.runs.folder import write_saved
 from tfm.runs.own_parts import names_of, overrides_of
 from tfm.runs.parameters import require_alike, require_finite
-from tfm.runs.saved import write_saved
 from tfm.runs.spec import ModelSpec
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path

@@ -24,7 +24,7 @@ import safetensors.numpy
 
 from tfm.data.readers.text import read_json
 from tfm.errors import UserError, first_line
-from tfm.runs import checksums, old_checkpoints
+from tfm.runs import checksums, older
 from tfm.runs.checksums import Damaged
 from tfm.runtime.devices import Pieces
 from tfm.runtime.paths import PARTIAL, Path, copy_files, is_remote, on_disk, scratch_folder
@@ -53,7 +53,7 @@ def is_whole(path: Path) -> bool:
 def is_unfinished(path: Path) -> bool:
     if path.name.isdecimal():
         return not is_whole(path)
-    return path.name.endswith(PARTIAL) or old_checkpoints.UNFINISHED in path.name
+    return path.name.endswith(PARTIAL) or older.UNFINISHED in path.name
 
 
 def write(path: Path, state: Any, progress: dict[str, Any]) -> None:
@@ -94,11 +94,11 @@ def remove(path: Path) -> None:
 def read_progress(path: Path) -> dict[str, Any]:
     with _reading(path):
         part = _parts(path)[0]
-    is_old = old_checkpoints.is_old(part)
-    file = part / (old_checkpoints.PROGRESS if is_old else PROGRESS)
+    is_old = older.is_orbax(part)
+    file = part / (older.PROGRESS if is_old else PROGRESS)
     with _reading(file):
         checksums.verify(part, only=file.name)
-        return old_checkpoints.read_progress(file) if is_old else read_json(file)
+        return older.read_progress(file) if is_old else read_json(file)
 
 
 def read(path: Path, shapes: dict[str, Any], region: Region) -> dict[str, Any]:
@@ -176,7 +176,7 @@ def _opened(path: Path) -> Iterator[dict[str, list[_Piece]]]:
     pieces = defaultdict(list)
     with on_disk(path) as folder, _reading(path), contextlib.ExitStack() as files:
         for part in _whole_parts(folder):
-            stored = old_checkpoints.open_arrays(part) if old_checkpoints.is_old(part) else _open_arrays(part, files)
+            stored = older.open_arrays(part) if older.is_orbax(part) else _open_arrays(part, files)
             for key, shape, reader in stored:
                 name, *start = key.split("@")
                 pieces[name].append(_Piece(tuple(map(int, start)) or (0,) * len(shape), shape, reader))

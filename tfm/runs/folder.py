@@ -2,27 +2,32 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, Literal
 
 import jax
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from tfm.data.tokenizers.protocol import AnyTokenizer, Loader
 from tfm.errors import UserError, first_line
+from tfm.runs import checksums
 from tfm.runs.checkpoints import Checkpoints
 from tfm.runs.checksums import Damaged, read_sealed, sealed
 from tfm.runs.older import digest_of, upgraded
 from tfm.runs.spec import History, ModelSpec, RunSpec
 from tfm.runs.spec_file import Json, SchemaOf, history_of, spec_of, to_json
 from tfm.runtime.devices import Params
-from tfm.runtime.paths import PathLike, as_path, write_whole
+from tfm.runtime.paths import Path, PathLike, as_path, new_folder, write_whole
 from tfm.training.progress import Progress
 from tfm.training.records import METRICS, read_validations
 
 FORMAT_VERSION = 3
 MOST_READS = 100  # of a checkpoint that its run replaces each time
 Checkpoint = Literal["best", "latest"] | int
+FOLDER, FILE = "weights", "params.safetensors"
 
 
 class Run:
@@ -142,3 +147,22 @@ def as_checkpoint(given: Any) -> Checkpoint:
     if not str(given).isdecimal():
         raise UserError(f"--checkpoint must be best, latest or the number of a step, not {given!r}")
     return int(given)
+
+
+def write_saved(out: Path, spec: ModelSpec, params: Params, files: Iterable[Any]) -> None:
+    """Each of the `files`, such as the tokenizer, can `save` itself in a folder."""
+    tensors = {path: np.array(x, order="C") for path, x in flatten_dict(params, sep="/").items()}
+    with new_folder(out, last="config.json") as folder:
+        (folder / FOLDER).mkdir()
+        (folder / FOLDER / FILE).write_bytes(safetensors.numpy.save(tensors))
+        checksums.write_manifest(folder / FOLDER)
+        for part in files:
+            part.save(folder)
+        Run(folder).write(spec, History())
+
+
+def read_saved(run: Run) -> Params:
+    folder = run.folder / FOLDER
+    if not checksums.verify(folder):
+        raise checksums.Damaged(folder / checksums.MANIFEST, "it is missing")
+    return unflatten_dict(safetensors.numpy.load((folder / FILE).read_bytes()), sep="/")

@@ -13,9 +13,9 @@ from tfm.runtime.devices import Params
 from tfm.runtime.hardware import device_memory
 from tfm.runtime.paths import Path
 from tfm.runtime.target import Target
-from tfm.training.budget import total_steps
 from tfm.training.hooks import OwnOptimizer
 from tfm.training.planning import Plan, first_plan, fitting_plan
+from tfm.training.progress import total_steps
 from tfm.training.step import steps_per_epoch
 from tfm.training.task import Task
 

@@ -1,15 +1,24 @@
-"""Reads what an earlier format wrote in `config.json` as today's. `old_checkpoints.py` reads its weights.
+"""Reads the run folders of earlier formats as today's.
 
-Format 2 added checksums and `origin`. Format 3 added what a translator knows of its pairs. A config's field that an
-older run lacks has its default, which is how things were before it was added.
+Format 2 added checksums and `origin`. Format 3 added what a translator knows of its pairs, and left Orbax's layout of
+checkpoints. A config's field that an older run lacks has its default, which is how things were before it was added.
 """
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tfm.data.readers.languages import languages_in_names
+from tfm.data.readers.text import read_json
 from tfm.data.segments import are_sentence_pairs
 from tfm.data.tokenizers.marian import MarianPieces
 from tfm.runtime.paths import Path
+
+PROGRESS = "_CHECKPOINT_METADATA"
+UNFINISHED = ".orbax-checkpoint-tmp"  # in the name of what a killed save left
+_ARRAY = {"driver": "zarr", "fill_missing_data_reads": False}  # a lost chunk is an error, and not zeros
 
 
 def upgraded(written: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -43,3 +52,27 @@ def _languages(written: dict[str, Any]) -> list[str] | None:
     if not names and data.get("source"):
         names = languages_in_names(data["source"][0], data["target"][0])
     return names if names and not any(str(name).isdecimal() for name in names) else None
+
+
+def is_orbax(part: Path) -> bool:
+    """Either file may be the one that is lost."""
+    return (part / PROGRESS).exists() or (part / "manifest.ocdbt").exists()
+
+
+def read_progress(file: Path) -> dict[str, Any]:
+    return read_json(file)["custom_metadata"]
+
+
+def open_arrays(part: Path) -> Iterator[tuple[str, tuple[int, ...], Callable[[], np.ndarray]]]:
+    """The key and shape of each, and a function that reads it. TensorStore is what Orbax is built on."""
+    import tensorstore
+
+    store = tensorstore.KvStore.open({"driver": "ocdbt", "base": {"driver": "file", "path": f"{part}/"}}).result()
+    keys = {key.decode().partition("/")[0] for key in store.list().result()}
+    opening = {key: tensorstore.open(_ARRAY, kvstore=store / f"{key}/") for key in keys}
+    for key, array in opening.items():
+        yield key, array.result().shape, partial(_read, array.result())
+
+
+def _read(array: Any) -> np.ndarray:
+    return array.read().result()

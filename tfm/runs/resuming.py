@@ -14,10 +14,9 @@ from tfm.runs.spec_file import INPUT_NAMES, SchemaOf
 from tfm.runtime import cluster
 from tfm.runtime.console import say, warn
 from tfm.runtime.paths import PathLike
-from tfm.training.budget import Budget, total_steps
 from tfm.training.config import BUDGETS, TrainingConfig
 from tfm.training.hooks import Hooks
-from tfm.training.progress import Progress
+from tfm.training.progress import Budget, Progress, total_steps
 
 # What a resumed run may change. With another budget or other updates, it can no longer be repeated.
 SHAPE_UPDATES = ("learning_rate", "schedule", "warmup_steps", "decay_fraction", "dtype")

@@ -17,14 +17,11 @@ from tfm.runtime.devices import Params
 from tfm.runtime.hardware import peak_flops, peak_memory
 from tfm.runtime.paths import Path
 from tfm.runtime.workers import usable_cores
-from tfm.training.budget import Budget
-from tfm.training.description import describe_run
 from tfm.training.hooks import Hooks
 from tfm.training.optimizers import learning_rate
-from tfm.training.profiling import Profiler
-from tfm.training.progress import Progress
+from tfm.training.progress import Budget, Progress
 from tfm.training.records import Record, total_loss, validation_record
-from tfm.training.reporting import Interval, Reporter, Silent
+from tfm.training.reporting import Interval, Profiler, Reporter, Silent, describe_run
 from tfm.training.sharding import State
 from tfm.training.signals import deferred_signals
 from tfm.training.step import Results, Stepper, final_params, steps_per_epoch

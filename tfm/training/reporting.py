@@ -1,4 +1,4 @@
-"""A run's progress: a bar or plain lines, `metrics.jsonl`, TensorBoard events and `curves.png`."""
+"""What a run tells of itself: its first lines, a bar, `metrics.jsonl`, TensorBoard's events and `curves.png`."""
 
 import contextlib
 import datetime
@@ -6,20 +6,24 @@ import json
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 import rich.console
 import rich.progress
 
-from tfm.runtime.console import say
+from tfm.runtime.console import counted, say
 from tfm.runtime.paths import Path, replacing, write_whole
-from tfm.training.budget import UNKNOWN
 from tfm.training.events import Events
+from tfm.training.progress import UNKNOWN
 from tfm.training.records import METRICS, Record, format_score, read_metrics, validation_record
+from tfm.training.step import Stepper, steps_per_epoch
 
 SECONDS_BETWEEN_PLOTS = 60
+# Steps to let pass, so that compiling is over, and steps to trace.
+SKIPPED, TRACED = 3, 5
 
 
 class Interval:
@@ -104,3 +108,53 @@ class Reporter(contextlib.ExitStack):
             with replacing(self._folder / "curves.png") as partial:
                 plot_curves(records).savefig(partial)
         self._plotted = time.monotonic()
+
+
+def describe_run(stepper: Stepper, total: int, notes: Iterable[str]) -> None:
+    """`total` is its steps."""
+    _describe_state(stepper)
+    for note in notes:
+        say(note)
+    config, task, rows = stepper.config, stepper.task, stepper.batch_rows
+    epoch = steps_per_epoch(task.train, config.batch_tokens)
+    step_tokens = task.train.tokens / epoch
+    batch = f"{rows:,} {task.unit}"
+    if task.unit == "tokens":
+        batch = f"{counted(rows, 'row')} of {task.train.row_tokens} tokens, {step_tokens:,.0f} of them real"
+    parts = f", in {stepper.accumulate} parts" if stepper.accumulate > 1 else ""
+    say(f"global batch: {batch}{parts}")
+    if config.minutes:
+        say(f"as many steps as fit in {config.minutes:g} minutes; an epoch is {epoch:,.0f}")
+    else:
+        say(f"{counted(total, 'step')}, covering {total * step_tokens:,.0f} {task.unit} ({total / epoch:.1f} epochs)")
+
+
+def _describe_state(stepper: Stepper) -> None:
+    config, layout, shapes = stepper.config, stepper.layout, stepper.shapes
+    hosts = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
+    dtype = f"{config.dtype}, " if config.dtype else ""
+    say(
+        f"{counted(jax.device_count(), 'device')} ({jax.devices()[0].device_kind}){hosts}, {layout.name} parallel, "
+        f"{dtype}{stepper.parameters:,} parameters"
+    )
+    if config.trainable is not None:
+        count = stepper.trainable.count
+        say(f"--trainable picks {count:,} of the parameters ({count / stepper.parameters:.2%})")
+    if config.fsdp:
+        share = layout.bytes_held(shapes) / sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
+        say(f"each device holds {share:.1%} of the parameters and the optimizer's state")
+
+
+class Profiler(contextlib.ExitStack):
+    def __init__(self, folder: Path | None, step: int, total: int) -> None:
+        """With no `folder`, it does nothing."""
+        super().__init__()
+        self._folder, self._first = folder, step + max(1, min(SKIPPED + 1, total - step - TRACED + 1))
+
+    def before(self, step: int, state: Any) -> None:
+        if self._folder and step in (self._first, self._first + TRACED):
+            jax.block_until_ready(state)
+            self.close()
+        if self._folder and step == self._first:
+            self.callback(say, f"a profile from step {step} on is in the run's {self._folder.name} folder")
+            self.enter_context(jax.profiler.trace(str(self._folder), create_perfetto_trace=True))

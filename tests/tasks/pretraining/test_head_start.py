@@ -16,8 +16,8 @@ from tfm.layers.attention import MultiHeadAttention
 from tfm.layers.block import SUBLAYERS
 from tfm.models.bert import init_bert
 from tfm.models.seq2seq import init_seq2seq
-from tfm.tasks.masked_lm.head_start import with_head_start
-from tfm.tasks.translate import head_start as translator_start
+from tfm.tasks.masked_lm.task import with_head_start
+from tfm.tasks.translate import task as translator_start
 
 
 def cycling_text(classes, size, count=20_000):

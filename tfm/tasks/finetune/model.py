@@ -82,7 +82,7 @@ class Predictor(Pretrained):
         require_writable(predictions, data)
         problem, format = (
             self.problem.adjusted(options),
-            Format(encoding=encoding, separator=separator, quoting=quoting),
+            Format.of(locals()),
         )
         examples = problem.examples(data, Columns.of(text_columns, label_column, header, ignore_label, format))
         lines, unlabelled = lines_of(examples), [example._replace(label=None) for example in examples]

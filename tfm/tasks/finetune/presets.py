@@ -7,8 +7,8 @@ import jax
 
 from tfm.models.heads import Kind
 from tfm.runtime.devices import Params
-from tfm.training.budget import total_steps
 from tfm.training.config import TrainingConfig
+from tfm.training.progress import total_steps
 
 # The most weights outside the embedding table, and the rate.
 SIZES = {

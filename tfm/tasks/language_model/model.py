@@ -77,8 +77,7 @@ class Generator(LanguageModel):
         batch_size: int = 32,
     ) -> list[str]:
         """What follows each prompt, up to the end of its document. A blank prompt begins a new one."""
-        given = {"top_k": top_k, "top_p": top_p, "max_tokens": max_tokens, "seed": seed, "batch_size": batch_size}
-        config, prompts = SamplingConfig(temperature=temperature).updated(given), as_texts(prompts)
+        config, prompts = SamplingConfig.of(locals()), as_texts(prompts)
         encoded = encode_lines(self.tokenizer, prompts, self.length, "only the end of each is read")
         module = for_inference(self.module, Target.here())  # a step has too few queries for fused attention
         found = continuations(module, self.params, self.tokenizer, self.length, encoded, prompts.first, config)

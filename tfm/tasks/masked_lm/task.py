@@ -1,21 +1,33 @@
-"""Masked LM and next-sentence prediction, as the training loop sees them."""
+"""Masked LM and next-sentence prediction, as the training loop sees them, and the first weights for those."""
 
+import math
 from dataclasses import dataclass, replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from tfm.data.datasets.counted_vectors import counted_vectors
+from tfm.data.datasets.counted_vectors import TokenVectors, counted_vectors
 from tfm.data.datasets.masking import MaskedBatch, MaskedRows
-from tfm.models.bert import Bert, init_bert, trained_heads
+from tfm.models.bert import Bert, BertConfig, init_bert, trained_heads
 from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.runtime.devices import Params
-from tfm.tasks.masked_lm.head_start import with_head_start
 from tfm.tasks.masked_lm.loss import bert_scores, bert_sums, bert_weights
-from tfm.tasks.pretraining.first_heads import aim_at_neighbours, can_aim_at_neighbours, sublayers
+from tfm.tasks.pretraining.first_heads import (
+    aim_at_like_tokens,
+    aim_at_neighbours,
+    can_aim_at_neighbours,
+    has_stock,
+    neighbour_heads,
+    still_features,
+    sublayers,
+)
 from tfm.training.evaluation import Sums
 from tfm.training.task import Measure, Task
+
+LENGTH, NOISE = 0.57, 0.3  # of a token's first vector, and the random share that is added to it
+MATCH_SCORE = 6  # of a token with a copy of itself
 
 
 @dataclass(frozen=True)
@@ -61,3 +73,24 @@ class MaskedLMTask(Task):
 
     def validate(self, params: Params, measure: Measure) -> dict[str, float]:
         return bert_scores(measure())
+
+
+def with_head_start(params: Params, config: BertConfig, vectors: TokenVectors) -> Params:
+    """First weights that spare a small BERT the slowest part of its learning.
+
+    Tokens start at their counted `vectors`, and masked LM's head starts by guessing tokens like the state.
+    The heads that do not look at neighbours look for tokens like their own.
+    """
+    weights = jax.tree.map(jnp.asarray, params["params"])  # a copy, to write in
+    drawn = weights["embedding"]["table"] / weights["embedding"]["table"].std()
+    noise = np.where(vectors.any(axis=1, keepdims=True), NOISE, 1) * drawn
+    weights["embedding"]["table"] = LENGTH / math.sqrt(config.width) * (vectors + noise)
+    weights["masked_lm"]["transform"]["kernel"] += jnp.eye(config.width)
+
+    rng = np.random.default_rng(0)
+    for number in range(config.layers):
+        block = weights["encoder"].get(f"layer_{number}")
+        if has_stock(block, "self_attention"):
+            features = still_features(config.of_block(number))
+            aim_at_like_tokens(block["self_attention"], ~neighbour_heads(config.heads), features, MATCH_SCORE, rng)
+    return {"params": weights}

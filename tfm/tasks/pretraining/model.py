@@ -50,15 +50,7 @@ class Pretrained(Model):
         By default a model of sentence embeddings does as its modules say, and cuts a line that is too long. Any other
         takes the mean, which counts special tokens such as [CLS] and [SEP], over all of a line's windows.
         """
-        config = VectorConfig(
-            pooling=pooling,
-            batch_size=batch_size,
-            normalize=normalize,
-            long=long,
-            prompt=prompt,
-            prompt_name=prompt_name,
-            dimensions=dimensions,
-        )
+        config = VectorConfig.of(locals())
         return self.pooler(as_texts(lines), self._layers(layers), config)
 
     def embed_words(
@@ -94,7 +86,7 @@ class Pretrained(Model):
         Or, on `minimal_pairs`, the `accuracy` with which `score` prefers the good sentence. `predictions` is then a
         file to write, with a line of JSON for each pair.
         """
-        format = Format(encoding=encoding, separator=separator, quoting=quoting)
+        format = Format.of(locals())
         if (data is None) == (minimal_pairs is None):
             raise UserError("give either raw text or minimal_pairs to evaluate on")
         if minimal_pairs is None:

@@ -14,7 +14,7 @@ from tfm.runtime.extras import require
 from tfm.tasks.finetune.problem import Problem
 from tfm.tasks.finetune.sources import LabelledSources, split
 from tfm.tasks.pretraining.model import Pretrained
-from tfm.viz.layers import plot_layer_scores
+from tfm.viz.curves import plot_layer_scores
 
 PROBED = ("classify", "regress", "tag")
 

@@ -74,14 +74,7 @@ class Translator(Model):
 
         A model of sentences gets a line one sentence at a time, unless `segment` says otherwise.
         """
-        config = SearchConfig(
-            beam=beam,
-            length_penalty=length_penalty,
-            batch_size=batch_size,
-            quantize=quantize,
-            stop=stop,
-            shortlist=shortlist,
-        )
+        config = SearchConfig.of(locals())
         found = self._search_lines(lines, prefix, segment, config)
         return [translations[0].text for translations in found]
 
@@ -100,15 +93,7 @@ class Translator(Model):
         segment: Segmenting = "auto",
     ) -> list[list[Translation]]:
         """The `n_best` translations of each line, best first, with their confidence."""
-        config = SearchConfig(
-            beam=beam,
-            n_best=n_best,
-            length_penalty=length_penalty,
-            batch_size=batch_size,
-            quantize=quantize,
-            stop=stop,
-            shortlist=shortlist,
-        )
+        config = SearchConfig.of(locals())
         return self._search_lines(lines, prefix, segment, config)
 
     def score(
@@ -164,7 +149,7 @@ class Translator(Model):
         require_writable(predictions, source, target, pairs)
         if (columns or languages) and pairs is None:
             raise UserError("--columns and --languages pick from a table of pairs; give it as --data")
-        format = Format(encoding=encoding, separator=separator, quoting=quoting)
+        format = Format.of(locals())
         expected = languages_in_prefix(prefix or self.limits.prefix) or self.limits.languages
         opened = open_pairs(source, target, pairs, columns, languages, format, expected=expected)
         if opened is None:
@@ -176,14 +161,7 @@ class Translator(Model):
         if empty := [f"{file}, line {line}," for file, line, pair in given if not any(pair)]:
             warn(f"{empty[0]} has no text, and is skipped ({counted(len(empty), 'pair')} in all)")
         sources, references = zip(*(pair for _, _, pair in kept), strict=True)
-        config = SearchConfig(
-            beam=beam,
-            length_penalty=length_penalty,
-            batch_size=batch_size,
-            quantize=quantize,
-            stop=stop,
-            shortlist=shortlist,
-        )
+        config = SearchConfig.of(locals())
         lines = Lines(sources, [f"{file}, line {line}," for file, line, _ in kept])
         found = [best for (best,) in self._search_lines(lines, prefix, segment, config)]
         write_predictions(predictions, (_review(*where, best) for where, best in zip(kept, found, strict=True)))

@@ -10,11 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from tfm.data.datasets.buckets import length_buckets
 from tfm.data.datasets.shortlist import Shortlist
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.decoding.search import Hypotheses
-from tfm.inference.batching import ByRows, require_batch_size
+from tfm.inference.batching import ByRows, length_buckets, require_batch_size
 from tfm.inference.network import Network
 from tfm.inference.scoring import Score, as_score, of_labels
 from tfm.models.seq2seq import Seq2Seq

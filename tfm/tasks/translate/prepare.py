@@ -1,6 +1,9 @@
 """From sentence pairs to a job: hold some out, find a vocabulary, tokenise, store and pack."""
 
 import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Iterable
 from functools import cache, partial
 from typing import Any
 
@@ -8,9 +11,10 @@ from tfm.data.datasets.bitext import PairRows, survey_pairs
 from tfm.data.datasets.mixture import Mixture
 from tfm.data.datasets.noise import Noise
 from tfm.data.datasets.shortlist import Shortlist
-from tfm.data.readers.pairs import languages_of
+from tfm.data.readers.pairs import Pair, languages_of, located
 from tfm.data.segments import are_sentence_pairs
 from tfm.data.tokenizers.kinds import ForTranslators
+from tfm.data.tokenizers.protocol import UNKNOWN_MARK, TranslatorTokenizer
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.interop import ctranslate2
 from tfm.interop.limits import warn_if_not_exportable
@@ -18,18 +22,18 @@ from tfm.models.seq2seq import Seq2Seq
 from tfm.runs.jobs import Job
 from tfm.runs.resolver import Resolver
 from tfm.runs.spec import Inputs, Recipe
-from tfm.runtime.console import counted, say
+from tfm.runtime.console import counted, listed, quoted, say, warn
 from tfm.runtime.hardware import default_precision
 from tfm.runtime.paths import Path
 from tfm.tasks.translate.limits import Limits
 from tfm.tasks.translate.presets import PRESETS, published
 from tfm.tasks.translate.searcher import Searcher
 from tfm.tasks.translate.segmenting import Segmenter, prefix_ids
-from tfm.tasks.translate.spelling import warn_of_unwritable
 from tfm.tasks.translate.task import METRICS, TranslationTask
 
 # A line is split when it is longer than every training source, and than this many tokens.
 NEVER_SPLIT = 32
+SHOWN = 30  # characters
 
 
 def prepare(resolver: Resolver) -> Job[TranslationTask]:
@@ -105,3 +109,25 @@ def _save_files(task: TranslationTask, folder: Path) -> None:
     Shortlist.of_pairs(task.train.sources, task.train.targets, task.module.config.vocab_size).save(folder)
     for name, lines in zip(("source", "target"), zip(*task.valid_pairs, strict=True), strict=True):
         (folder / f"valid.{name}").write_bytes("".join(line.replace("\n", " ") + "\n" for line in lines).encode())
+
+
+def warn_of_unwritable(pairs: Iterable[Pair], tokenizer: TranslatorTokenizer) -> None:
+    unknown_ids = set(tokenizer.ids_of("unknown"))
+
+    @functools.cache
+    def is_unwritable(character: str) -> bool:
+        return not unknown_ids.isdisjoint(*tokenizer.encode_targets([character]))
+
+    counts: Counter[str] = Counter()
+    first, affected = None, 0
+    for file, line, (_, target) in located(pairs):
+        if lacking := sorted(filter(is_unwritable, set(target))):
+            counts.update(lacking)
+            first = first or f"{file}, line {line}, {quoted(target)}"
+            affected += 1
+    if first:
+        characters = listed([character for character, _ in counts.most_common()], SHOWN)
+        warn(
+            f"this model's vocabulary cannot write {characters}, so it will learn {UNKNOWN_MARK} in their place "
+            f"({counted(affected, 'target')} in all); the first is of {first}"
+        )

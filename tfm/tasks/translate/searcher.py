@@ -14,7 +14,6 @@ from jaxtyping import Array, Int
 
 from tfm.config import Config, option
 from tfm.data.chunks import chunked
-from tfm.data.datasets.buckets import SHORTEST, SMALL_BATCH, by_length
 from tfm.data.datasets.shortlist import NONE, Shortlist
 from tfm.data.tokenizers.protocol import TranslatorTokenizer, never_written
 from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side, so_far, with_beams
@@ -22,7 +21,7 @@ from tfm.decoding.pool import Likeliest, StepInput, likeliest, pooled_search
 from tfm.decoding.search import CUT, Hypotheses, Search, Stop, beam_search
 from tfm.decoding.shortlisted import Candidates, likeliest_listed
 from tfm.errors import UserError
-from tfm.inference.batching import ByRows
+from tfm.inference.batching import SHORTEST, SMALL_BATCH, ByRows, by_length
 from tfm.inference.own_block import can_cache
 from tfm.kernels.choice import for_inference
 from tfm.kernels.few_rows import weights_on_the_left

@@ -1,24 +1,26 @@
-"""Translation as the training loop sees it."""
+"""Translation as the training loop sees it, and the first weights for that."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from tfm.data.datasets.bitext import PairBatch, PairRows
-from tfm.data.datasets.counted_vectors import bilingual_vectors
+from tfm.data.datasets.counted_vectors import TokenVectors, bilingual_vectors
 from tfm.data.readers.pairs import Pair
 from tfm.layers.auxiliary import AUXILIARY, LOSSES, auxiliary_sums, auxiliary_weights
 from tfm.layers.dropout import Seeds, dropout
 from tfm.metrics.translation import score
 from tfm.models.flops import stack_flops, vocabulary_flops
-from tfm.models.seq2seq import Seq2Seq, init_seq2seq
+from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig, init_seq2seq
 from tfm.runtime import cluster
 from tfm.runtime.devices import Params
-from tfm.tasks.translate.head_start import with_head_start
+from tfm.tasks.pretraining.first_heads import aim_at_like_tokens, aim_at_neighbours, can_aim_at_neighbours, sublayers
 from tfm.tasks.translate.presets import TranslationConfig
 from tfm.tasks.translate.searcher import SearchConfig, Searcher
 from tfm.tasks.translate.segmenting import Segmenter
@@ -29,6 +31,9 @@ from tfm.training.task import Measure, Task
 
 METRICS = ("loss", "bleu", "chrf")
 OF_ENCODER, OF_DECODER = f"encoder_{AUXILIARY}", f"decoder_{AUXILIARY}"
+LENGTH = 0.7  # of a piece's first vector
+QUIET = 0.3  # what is left of the random weights, which would drown the rest
+MATCH_SCORE = 3  # of a target piece with its translation in the source
 
 
 @dataclass(frozen=True)
@@ -93,3 +98,27 @@ class TranslationTask(Task):
         (unknown_id,) = self.segmenter.tokenizer.ids_of("unknown")
         is_kept = dropout(jnp.ones(tokens.ids.shape), self.options.word_dropout, seeds, (site,)) > 0
         return tokens._replace(ids=jnp.where(is_kept, tokens.ids, unknown_id))
+
+
+def with_head_start(params: Params, config: Seq2SeqConfig, vectors: TokenVectors) -> Params:
+    """First weights under which a translator is near to going word by word.
+
+    A piece starts near its translations, so cross-attention that copies a source piece makes those likely.
+    """
+    weights = jax.tree.map(jnp.asarray, params["params"])  # a copy, to write in
+    weights["embedding"]["table"] = jnp.asarray(LENGTH / math.sqrt(config.width) * vectors)
+
+    for stack in "encoder", "decoder":
+        for feed_forward in sublayers(weights[stack], "feed_forward"):
+            feed_forward["contract"]["kernel"] *= QUIET
+        for attention in sublayers(weights[stack], "self_attention"):
+            attention["output"]["kernel"] *= QUIET
+            if can_aim_at_neighbours(config):
+                attention["query"]["kernel"] *= QUIET
+                attention["key"]["kernel"] *= QUIET
+                aim_at_neighbours(attention, config, causal=stack == "decoder")
+
+    rng = np.random.default_rng(0)
+    for attention in sublayers(weights["decoder"], "cross_attention"):
+        aim_at_like_tokens(attention, np.ones(config.heads, bool), np.ones(config.head_width, bool), MATCH_SCORE, rng)
+    return {"params": weights}

@@ -104,7 +104,7 @@ class WordVectors(Pretrained):
         pairs: list[Example] = []
         analogies: list[Example] = []
         scores: dict[str, Any] = {}
-        format = Format(encoding=encoding, separator=separator, quoting=quoting)
+        format = Format.of(locals())
         sources: list[Any] = [data] if is_in_memory(data) else expand(data)
         for source in sources:
             if is_path(source) and is_analogies(source, encoding):
