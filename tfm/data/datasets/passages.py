@@ -8,12 +8,11 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate, islice
 from typing import NamedTuple
 
-from tfm.data.chunks import chunked_by_size
+from tfm.data.chunks import Spool, chunked_by_size
 from tfm.data.datasets.repeats import Excerpts
 from tfm.data.datasets.store import kept, local_cache, remembered
 from tfm.data.readers.documents import Documents, Paragraphs
 from tfm.data.sentences import cut_sentences
-from tfm.data.spool import Spool
 from tfm.errors import UserError
 from tfm.runtime.console import counted, say, warn
 from tfm.runtime.paths import Path
@@ -111,7 +110,7 @@ class Text:
         stride = min(max(HELD_OUT_SHARE, self.characters // HELD_OUT_CHARACTERS), self.passages)
         training = dataclasses.replace(self, stride=stride)
         if drop_repeats:
-            training = training._without_repeats(cache)
+            training = training.without_repeats(cache)
         return training, dataclasses.replace(self, stride=training.stride, held_out=True)
 
     def warn_of_overlap(self, valid: "Text", cache: Path | None = None) -> None:
@@ -137,7 +136,7 @@ class Text:
     def _held_out(self) -> Excerpts:
         return Excerpts(passage.sentences for passage in islice(self.source, self.stride - 1, None, self.stride))
 
-    def _without_repeats(self, cache: Path | None) -> "Text":
+    def without_repeats(self, cache: Path | None) -> "Text":
         """Of a corpus with many copies of each text, less is held out. Of one that is little else, the copies stay."""
         text = self
         while True:
