@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 import tfm
-from tfm.commands import command_for
+from tfm.catalogue import problem_named
 from tfm.data.tokenizers.wordpiece import WordPiece
-from tfm.families import problem_named
+from tfm.flags import command_for
 from tfm.inference.headed import Headed
 from tfm.inference.model import Provenance
 from tfm.models.bert import CLASSIC, HEADS, init_bert

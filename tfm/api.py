@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 
-from tfm.commands import SHELL_FLAGS, command_for, command_of, labelled_sources
+from tfm.catalogue import FIT, TRANSLATOR, backbone_named, problem_named, schema_of
 from tfm.config import flag
 from tfm.data.readers.documents import Paths, Split, TextColumns
 from tfm.data.readers.files import Quoting
 from tfm.data.readers.sources import Pairs
 from tfm.errors import UserError
-from tfm.families import FIT, TRANSLATOR, backbone_named, problem_named, schema_of
+from tfm.flags import SHELL_FLAGS, command_for, command_of, labelled_sources
 from tfm.inference.model import Model
 from tfm.layers.attention import Attend
 from tfm.layers.block import Block
@@ -49,7 +49,7 @@ def train(
     weights: Sequence[float] | None = None,
     encoding: str | None = None,
     separator: str | None = None,
-    quoting: Quoting = "auto",
+    quoting: Quoting | None = None,
     out: PathLike | None = None,
     preset: str | None = None,
     init: PathLike | None = None,
@@ -80,10 +80,10 @@ def pretrain(
     weights: Sequence[float] | None = None,
     encoding: str | None = None,
     separator: str | None = None,
-    quoting: Quoting = "auto",
+    quoting: Quoting | None = None,
     out: PathLike | None = None,
     preset: str | None = None,
-    classic: bool = False,
+    classic: bool | None = None,
     init: PathLike | None = None,
     tokenizer: PathLike | None = None,
     cache: PathLike | None = None,
@@ -111,7 +111,7 @@ def finetune(
     ignore_label: Any = None,
     encoding: str | None = None,
     separator: str | None = None,
-    quoting: Quoting = "auto",
+    quoting: Quoting | None = None,
     out: PathLike | None = None,
     preset: str | None = None,
     cache: PathLike | None = None,
@@ -176,10 +176,8 @@ def probe(
 
 
 def _trained(task: str, arguments: dict[str, Any]) -> Any:
-    """From all the `arguments` of a training function. One that has its default counts as not given."""
-    unset = {"quoting": "auto", "classic": False}
-    named = {name: value for name, value in arguments.items() if name not in ("kind", "options") and value is not None}
-    given = {name: value for name, value in named.items() if name not in unset or value != unset[name]}
+    """The `arguments` of a training function are its flags, by the same names. One that is None was not given."""
+    given = {name: value for name, value in arguments.items() if name not in ("kind", "options") and value is not None}
     command = command_for(task, given | arguments["options"])
     if for_the_shell := [name for name in SHELL_FLAGS if getattr(command, name)]:
         raise UserError(f"{flag(for_the_shell[0])} is a flag of the tfm command, and no option in Python")

@@ -84,7 +84,9 @@ def refuse_unknown_names(names: Iterable[str], known: Collection[str], complaint
 def refuse_later_fields(stored: Iterable[str], known: Collection[str], where: object) -> None:
     """Of a file that tfm wrote. Without such a field, the model or the run would be another."""
     if unknown := [name for name in stored if name not in known]:
-        raise UserError(f"{where} has {', '.join(unknown)}, which this tfm does not know; upgrade tfm to open it")
+        close = difflib.get_close_matches(unknown[0], known, n=1, cutoff=0.9)
+        remedy = f"did you mean {close[0]}?" if close else "upgrade tfm to open it"
+        raise UserError(f"{where} has {', '.join(unknown)}, which this tfm does not know; {remedy}")
 
 
 def without_none(hint: Any) -> Any:

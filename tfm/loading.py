@@ -8,8 +8,8 @@ from functools import partial
 from os import PathLike as FileName
 from typing import Any
 
+from tfm.catalogue import BACKBONES, BY_TASK, FIT, imported, problem_named, schema_of
 from tfm.errors import UserError
-from tfm.families import BACKBONES, BY_TASK, FIT, problem_named, resolve, schema_of
 from tfm.inference.headed import Headed, head_of, with_head
 from tfm.inference.model import Model, Provenance
 from tfm.layers.attention import Attend
@@ -61,7 +61,7 @@ def open_model(
     if run.exists():
         return _from_run(run, overrides, checkpoint, dtype)
     if as_path(model).exists() and not as_path(model).is_dir():
-        return resolve(BACKBONES["word2vec"].model).from_file(model)
+        return imported(BACKBONES["word2vec"].model).from_file(model)
     return _published(model, revision, dtype)
 
 
@@ -102,10 +102,10 @@ def _from_run(run: Run, overrides: Overrides, checkpoint: Checkpoint, dtype: Pre
     overrides = {kind: part for kind, part in overrides.items() if kind in spec.parts}
     require_overrides(run.folder, spec.parts, overrides)
 
-    family = BY_TASK[spec.backbone or spec.task]
-    kind = resolve(family.model)
-    module = resolve(family.module)(spec.model, dtype, **overrides)
-    tokenizer = run.tokenizer(resolve(family.tokenizer), spec)
+    entry = BY_TASK[spec.backbone or spec.task]
+    kind = imported(entry.model)
+    module = imported(entry.module)(spec.model, dtype, **overrides)
+    tokenizer = run.tokenizer(imported(entry.tokenizer), spec)
     problem = spec.backbone and problem_named(spec.task).of(
         dict(spec.facts), spec.options, tokenizer, spec.limits.length
     )
@@ -128,11 +128,11 @@ def _published(name: PathLike, revision: str | None, dtype: Precision) -> Model:
     folder = hub.find(name, revision, check=require_supported)
     with on_disk(folder, hub.needed(files_in(folder)) if is_remote(folder) else None) as local:
         found = read_published(local)
-    family, head = BY_TASK[found.task], found.head
-    module = resolve(family.module)(found.config, dtype)
-    limits = resolve(family.limits).of_published(found.length, found.prefix)
+    entry, head = BY_TASK[found.task], found.head
+    module = imported(entry.module)(found.config, dtype)
+    limits = imported(entry.limits).of_published(found.length, found.prefix)
     provenance = Provenance(for_users(folder), "published")
-    model = resolve(family.model).assemble(found.tokenizer, module, found.params, limits, provenance)
+    model = imported(entry.model).assemble(found.tokenizer, module, found.params, limits, provenance)
     if not head:
         return model
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import jax
 
+from tfm.catalogue import BY_TASK, FIT, PROBLEMS, imported, problem_named, schema_of
 from tfm.errors import UserError
-from tfm.families import BY_TASK, FIT, PROBLEMS, problem_named, resolve, schema_of
 from tfm.inference.model import Model
 from tfm.loading import backbone_of, load_pretrained, open_model
 from tfm.runs.command import Command
 from tfm.runs.folder import Run
 from tfm.runs.jobs import Job
-from tfm.runs.launch import launched, require_agreement, train
+from tfm.runs.launch import launched, require_agreement, train_job
 from tfm.runs.locks import leader_first
 from tfm.runs.resolver import Resolver
 from tfm.runs.resuming import Precedents, find_precedents
@@ -26,12 +26,12 @@ def run_command(command: Command, started: float | None = None) -> Run:
     with launched(command, started) as site:
         with leader_first(site.run.folder):
             precedents = find_precedents(command, site.run, schema_of)
-            job = prepare(command, site.run, site.target, precedents)
+            job = prepare_job(command, site.run, site.target, precedents)
         require_agreement(job.spec)
         if command.prepare_only:
             say(f"the data is ready in {command.cache or site.run.cache}")
         else:
-            train(job, command, precedents.resumed, site)
+            train_job(job, command, precedents.resumed, site)
     return site.run
 
 
@@ -51,19 +51,20 @@ def job_of(command: Command, target: Target | None = None) -> Job:
     assert command.out is not None
     run = Run(command.out)
     run.require_usable(command.cache)
-    return prepare(command, run, target or Target.everywhere(), find_precedents(command, run, schema_of))
+    return prepare_job(command, run, target or Target.everywhere(), find_precedents(command, run, schema_of))
 
 
-def prepare(command: Command, run: Run, target: Target, precedents: Precedents) -> Job:
-    """Opens the model to start from. The task's own `prepare` then reads the data, and resolves the spec."""
+def prepare_job(command: Command, run: Run, target: Target, precedents: Precedents) -> Job:
+    """Opens the data and the model to start from. The task's own `prepare` reads the data, and resolves the spec."""
+    data = command.data.open() if command.task in BY_TASK else command.data
     start = _start(command, precedents)
-    resolver = Resolver(command, run, target, precedents, start)
+    resolver = Resolver(command, run, target, precedents, data, start)
     if command.task == FIT:
-        return resolve("tasks.fit.prepare:prepare")(resolver)
+        return imported("tasks.fit.prepare:prepare")(resolver)
     if command.task in PROBLEMS:
         defaults = BY_TASK[start.trained_by].finetuning
-        return resolve("tasks.finetune.prepare:prepare")(resolver, problem_named(command.task), defaults)
-    return resolve(BY_TASK[command.task].prepare)(resolver)
+        return imported("tasks.finetune.prepare:prepare")(resolver, problem_named(command.task), defaults)
+    return imported(BY_TASK[command.task].prepare)(resolver)
 
 
 def _start(command: Command, precedents: Precedents) -> Any:
@@ -75,14 +76,14 @@ def _start(command: Command, precedents: Precedents) -> Any:
     if command.task in PROBLEMS:
         return load_pretrained(model).for_finetuning()
 
-    family, backbone = BY_TASK[command.task], backbone_of(model)
-    wanted = resolve(family.model)
+    entry, backbone = BY_TASK[command.task], backbone_of(model)
+    wanted = imported(entry.model)
     if not isinstance(backbone, wanted):
         raise UserError(f"--init {command.init} holds {model.noun}, and this command trains {wanted.noun}")
     if backbone is model:
         return model
     # A fine-tuned model's preset names a recipe of fine-tuning, so it goes on as a published one does.
-    provenance = model.provenance._replace(preset="published" if family.published else "tiny")
+    provenance = model.provenance._replace(preset="published" if entry.published else "tiny")
     return wanted(backbone.tokenizer, backbone.network, provenance)
 
 

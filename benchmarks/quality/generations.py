@@ -11,7 +11,7 @@ from pathlib import Path
 
 import tfm
 from benchmarks.texts import wiki_files
-from tfm.families import BACKBONES
+from tfm.catalogue import BACKBONES
 from tfm.training.reporting import METRICS, read_metrics
 
 PROBES = {

@@ -32,7 +32,7 @@ def run(trial: Trial, data: Path, scratch: Path, clock: Clock) -> None:
         tfm.pretrain("bert", training, valid_text=valid, out=scratch / "run", **OPTIONS, **options)
         return
 
-    from tfm.commands import command_for
+    from tfm.flags import command_for
     from tfm.running import job_of
 
     flags = {"text": training, "valid_text": valid, "out": scratch / "run"}

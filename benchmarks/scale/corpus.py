@@ -20,9 +20,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.sides import cpu_name
-from tfm.commands import command_for
 from tfm.data.datasets.batches import training_batches
 from tfm.data.readers.documents import Documents
+from tfm.flags import command_for
 from tfm.running import job_of
 
 BATCH_TOKENS, ROUNDS, PIECES = 32_768, 3, 8000

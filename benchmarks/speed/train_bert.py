@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.speed.turns import our_turn, torch_setups, torch_turn
-from tfm.commands import command_for
 from tfm.data.datasets.batches import evaluation_batches
+from tfm.flags import command_for
 from tfm.interop.huggingface.bert import BertLayout
 from tfm.models.bert import CLASSIC
 from tfm.running import job_of

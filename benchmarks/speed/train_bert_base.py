@@ -11,8 +11,8 @@ from benchmarks import texts
 from benchmarks.speed import on_gpu
 from benchmarks.speed.train_bert import torch_model
 from benchmarks.speed.turns import our_turn, torch_turn
-from tfm.commands import command_for
 from tfm.data.datasets.masking import PAPER_RATE
+from tfm.flags import command_for
 from tfm.models.bert import BertConfig
 from tfm.running import job_of
 

@@ -11,7 +11,7 @@ from benchmarks import texts
 from benchmarks.speed import on_gpu
 from benchmarks.speed.train_translation import torch_model
 from benchmarks.speed.turns import our_turn, torch_turn
-from tfm.commands import command_for
+from tfm.flags import command_for
 from tfm.running import job_of
 from tfm.tasks.translate.presets import PRESETS
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.speed.turns import our_turn, torch_setups, torch_turn
-from tfm.commands import command_for
+from tfm.flags import command_for
 from tfm.layers.positions import sinusoids
 from tfm.running import job_of
 from tfm.tokens import Tokens

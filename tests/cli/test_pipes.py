@@ -21,9 +21,9 @@ def test_what_has_arrived_is_answered_together_and_half_a_line_waits(encoding, m
     reading, writing = os.pipe()
     asked = queue.Queue()
 
-    def answer(lines, done):
+    def answer(lines):
         if lines:
-            asked.put((lines, done))
+            asked.put((lines, lines.first))
         return lines
 
     with open(reading) as stdin, ThreadPoolExecutor(1) as thread, open(writing, "wb", buffering=0) as pipe:
@@ -43,7 +43,7 @@ def test_a_redirected_file_keeps_its_full_chunks(tmp_path, monkeypatch):
     sizes = []
     with (tmp_path / "lines.txt").open() as stdin:
         monkeypatch.setattr(sys, "stdin", stdin)
-        answer_lines(argparse.Namespace(input=None), lambda lines, _: sizes.append(len(lines)) or [], False)
+        answer_lines(argparse.Namespace(input=None), lambda lines: sizes.append(len(lines)) or [], False)
     assert sizes == [0, CHUNK_LINES, 3]
 
 
@@ -74,7 +74,7 @@ def test_a_bad_flag_is_not_taken_for_a_fault_of_each_line(translator, command):
 def test_a_line_that_is_too_long_is_refused_at_the_limit_and_the_next_is_answered(tmp_path, capsys):
     (tmp_path / "lines.gz").write_bytes(gzip.compress(b"a" * 2**20) * 64 + gzip.compress(b"\nnext\n"))
     tracemalloc.start()
-    status = answer_lines(argparse.Namespace(input=[tmp_path / "lines.gz"]), lambda lines, _: lines, False)
+    status = answer_lines(argparse.Namespace(input=[tmp_path / "lines.gz"]), lambda lines: lines, False)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     out, err = capsys.readouterr()

@@ -16,13 +16,13 @@ import pytest
 from hypothesis import given, strategies
 
 from tfm import UserError
+from tfm.catalogue import problem_named
 from tfm.data.readers.documents import Documents, as_texts
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format
 from tfm.data.readers.labelled import read_labelled
 from tfm.data.readers.pairs import open_pairs
 from tfm.data.readers.tables import Table
-from tfm.families import problem_named
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -166,7 +166,7 @@ def test_a_file_that_was_cut_short_is_refused_by_its_name(tmp_path, name):
 def test_parquet_names_its_extra(tmp_path, monkeypatch):
     (tmp_path / "a.parquet").write_bytes(FILES["parquet"])
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    with pytest.raises(UserError, match="tables extra; run: pip install pyarrow"):
+    with pytest.raises(UserError, match="tables extra; run: pip install 'pyarrow"):
         list(Table(tmp_path / "a.parquet"))
 
 

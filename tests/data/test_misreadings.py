@@ -7,6 +7,7 @@ import pyarrow
 import pytest
 
 from tfm import UserError
+from tfm.catalogue import problem_named
 from tfm.cli.main import parse
 from tfm.data.readers.documents import Documents
 from tfm.data.readers.examples import Columns
@@ -15,7 +16,6 @@ from tfm.data.readers.pairs import PairsTable, open_pairs
 from tfm.data.readers.tables import MOST_FIELDS, Table
 from tfm.data.readers.text import LONGEST_INPUT
 from tfm.data.tokenizers.lexicon import Lexicon
-from tfm.families import problem_named
 from tfm.metrics.classes import class_scores
 from tfm.metrics.translation import score
 from tfm.runtime.paths import as_path

@@ -52,7 +52,6 @@ SAVED_AS = {
     "trailing-tab.tsv": TSV.replace("\n", "\t\n"),
     "credit.tsv": TSV.replace("\n", "\tCC BY\n"),
     "header.tsv": "English\tZH\n" + TSV,
-    "own-names.tsv": "Français\tNL\n" + TSV,
     "swapped.tsv": "Target\tSource\n" + "".join(f"{b}\t{a}\n" for a, b in PAIRS),
     "excel.tsv": spreadsheet("\t"),
     "commas.csv": spreadsheet(","),

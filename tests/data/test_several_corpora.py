@@ -9,6 +9,7 @@ import pytest
 
 import tfm
 from tests.toy import QUICK, SMALL, SMALL_KINDS, TOPICS, assert_same, flags, job_for, records, toy_documents, toy_pairs
+from tfm.catalogue import BACKBONES, imported
 from tfm.data.datasets import noise
 from tfm.data.datasets.batches import training_batches
 from tfm.data.datasets.bitext import survey_pairs
@@ -16,7 +17,6 @@ from tfm.data.datasets.mixture import Mixture
 from tfm.data.readers.documents import Texts
 from tfm.data.readers.pairs import SeveralCorpora
 from tfm.data.readers.sources import PairSources
-from tfm.families import BACKBONES, resolve
 from tfm.runtime.paths import as_path
 
 
@@ -64,7 +64,7 @@ def test_a_small_corpus_of_text_gets_its_share(tmp_path, kind):
     options = SMALL | {"nsp": False} if kind == "bert" else SMALL_KINDS[kind]
     job = job_for(BACKBONES[kind].task, tmp_path, text=text, weights=[1, 3], **options)
     job.save_files(as_path(tmp_path))
-    tokenizer = resolve(BACKBONES[kind].tokenizer).load(tmp_path)
+    tokenizer = imported(BACKBONES[kind].tokenizer).load(tmp_path)
     trees = [np.ravel(token)[0] for token in tokenizer.encode(" " + TOPICS[1])]
     ids = np.concatenate([getattr(batch, "tokens", batch).ids for batch in first_batches(job)])
     ids = ids[..., 0] if ids.ndim > 2 else ids

@@ -43,6 +43,7 @@ def test_a_checkpoint_is_safetensors_and_json_that_others_may_read(tmp_path):
 
 def test_arrays_of_any_kind_come_back_as_they_were(tmp_path):
     state = {"half": MATRIX.astype(jnp.bfloat16), "turned": MATRIX.T, "empty": MATRIX[:0], "a@1.b": np.array(True)}
+    state |= {"float8": MATRIX.astype(jnp.float8_e4m3fn), "int8": -MATRIX.astype(np.int8)}
     found = saved(tmp_path, state).restore(3, state)
     for name, x in state.items():
         assert (found[name].dtype, found[name].shape, found[name].tolist()) == (x.dtype, x.shape, x.tolist())

@@ -11,7 +11,7 @@ import pytest
 
 import tfm
 from tests.toy import QUICK, job_for, random_encoder, records, toy_documents, toy_pairs, write_documents
-from tfm.families import schema_of
+from tfm.catalogue import schema_of
 from tfm.inference.headed import Headed
 from tfm.inference.network import Network
 from tfm.runs.folder import Run

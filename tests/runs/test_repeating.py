@@ -17,7 +17,7 @@ from tests.toy import (
     toy_pairs,
     write_documents,
 )
-from tfm.families import schema_of
+from tfm.catalogue import schema_of
 from tfm.runs.config_file import with_config
 
 OPTIONS = {"steps": 3, "seed": 5, "dropout": 0.2, "log_every": 1, "schedule": "cosine"}

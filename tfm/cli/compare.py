@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
+from tfm.catalogue import schema_of
 from tfm.cli.arguments import require_plot_file
-from tfm.families import schema_of
 from tfm.runs.comparing import best_scores, differing_settings, short_names
 from tfm.runs.folder import Run
 from tfm.runtime.console import display_width, printable, say

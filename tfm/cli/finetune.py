@@ -2,9 +2,9 @@
 
 import argparse
 
+from tfm.catalogue import problem_named
 from tfm.cli.arguments import add_config, add_labelled
 from tfm.cli.training import add_rarer_flags, add_run, run_training
-from tfm.families import problem_named
 from tfm.tasks.finetune.presets import DROPOUT, RECIPES
 
 # What each kind learns, and the file of its example.

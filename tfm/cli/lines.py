@@ -15,7 +15,7 @@ from tfm.data.chunks import chunked_by_size
 from tfm.data.readers.files import suffixes
 from tfm.data.readers.text import LONGEST_INPUT, decode_lines, open_text
 from tfm.errors import UserError
-from tfm.inference.lines import Answers, Lines, Refusal, answer_each
+from tfm.inference.lines import Answers, Lines, Refusal, answer_each, show
 from tfm.runtime.console import json_line, muted, say, warn
 
 # Lines held at once: enough to sort into even batches, and memory does not grow with the input.
@@ -82,8 +82,7 @@ class _Chunk:
         self._waiting, self._size = [], 0
 
     def _show(self, answers: Answers) -> None:
-        for notice in answers.notices:
-            warn(notice.message)
+        show(answers.notices)
         for answer in answers.each:
             if isinstance(answer, Refusal):
                 say(f"error: {answer.message}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tfm.cli.arguments import add_model, load_model
 from tfm.cli.lines import add_input, answer_lines
 from tfm.inference.lines import Lines
-from tfm.runtime.console import json_line, printable
+from tfm.runtime.console import json_line, printable, warn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,8 @@ def run(a: argparse.Namespace) -> int:
             taken = [word for sign, word in terms if sign == "-"]
             if unknown := [word for word in added + taken if word not in vectors]:
                 hint = "; put spaces around the signs of a sum" if any(sign in unknown[0] for sign in "+-") else ""
-                lines.note(index, f"has no answer, since there is no vector for {unknown[0][:60]!r}{hint}")
+                fault = f"has no answer, since there is no vector for {unknown[0][:60]!r}{hint}"
+                warn(f"{lines.place(index)} {fault}")
             answerable = sorted(added) != sorted(taken) and not unknown
             found = vectors.nearest(added, taken, top_k=a.top_k) if answerable else []
             yield json_line(found) if a.json else printable(" ".join(entry["word"] for entry in found))

@@ -2,9 +2,9 @@
 
 import argparse
 
+from tfm.catalogue import BACKBONES, imported
 from tfm.cli.arguments import add_documents, add_repeatable, add_tfds, add_weights
 from tfm.cli.training import add_switch, add_training, run_training
-from tfm.families import BACKBONES, resolve
 from tfm.training.config import SparseConfig
 
 EXAMPLE = "tfm pretrain {0} --text corpus/ --out runs/{0}"
@@ -22,12 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         if "weights" not in kind.unused:
             add_weights(data)
         add_tfds(data)
-        group = add_training(command, resolve(kind.presets), f"runs/{name}", kind.unused)
+        group = add_training(command, imported(kind.presets), f"runs/{name}", kind.unused)
         if kind.classic:
             add_switch(group, "--classic", "The paper's architecture, at the preset's size.")
 
 
 def run(a: argparse.Namespace) -> None:
-    family = BACKBONES[a.kind]
-    is_sparse = isinstance(resolve(family.presets)["tiny"].training, SparseConfig)
-    run_training(family.task, a, each_core=not is_sparse)
+    entry = BACKBONES[a.kind]
+    is_sparse = isinstance(imported(entry.presets)["tiny"].training, SparseConfig)
+    run_training(entry.task, a, each_core=not is_sparse)

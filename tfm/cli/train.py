@@ -2,9 +2,9 @@
 
 import argparse
 
+from tfm.catalogue import TRANSLATOR
 from tfm.cli.arguments import add_columns, add_repeatable, add_tfds, add_weights
 from tfm.cli.training import add_training, run_training
-from tfm.families import TRANSLATOR
 from tfm.tasks.translate.presets import PRESETS
 
 

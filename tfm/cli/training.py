@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tfm.cli.arguments import add_config, add_format
-from tfm.commands import command_for
 from tfm.errors import UserError
+from tfm.flags import command_for
 from tfm.running import dry_run, run_command
 from tfm.runs.spec import Recipe
 from tfm.runtime.absent import CARDS

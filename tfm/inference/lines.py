@@ -1,6 +1,8 @@
 """A model's inputs. Each gets its own answer or its own refusal, and whoever asked decides how to show them."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from tfm.data.readers.examples import Example
@@ -13,14 +15,23 @@ T = TypeVar("T")
 
 
 class Notice(NamedTuple):
-    """Something to know about some inputs, which were answered all the same."""
+    """Something to know about one input, which was answered all the same."""
 
-    numbers: list[int]  # of those inputs, from 0
-    message: str
+    number: int  # of the input, from 0
+    place: str
+    fault: str  # it starts with a verb
+    text: Any
 
 
-def show(notice: Notice) -> None:
-    warn(notice.message)
+Notify = Callable[[list[Notice]], None]
+
+
+def show(notices: list[Notice], unit: str = "line") -> None:
+    """A warning for each fault, with its first input and a count."""
+    for fault, count in Counter(notice.fault for notice in notices).items():
+        first = next(notice for notice in notices if notice.fault == fault)
+        example = quoted(" ".join(first.text) if isinstance(first.text, list | tuple) else first.text)
+        warn(f"{first.place} {fault} ({counted(count, unit)} in all): {example}")
 
 
 class Lines(list[T]):
@@ -30,40 +41,30 @@ class Lines(list[T]):
     """
 
     def __init__(
-        self,
-        lines: Iterable[T],
-        places: Sequence[str] | None = None,
-        first: int = 0,
-        notify: Callable[[Notice], None] = show,
-        unit: str = "line",
+        self, lines: Iterable[T], places: Sequence[str] | None = None, first: int = 0, notify: Notify = show
     ) -> None:
         super().__init__(lines)
-        self.first, self._places, self._notify, self._unit = first, places, notify, unit
+        self.first, self._places, self._notify = first, places, notify
 
     def place(self, index: int) -> str:
         return f"line {self.first + index + 1}" if self._places is None else self._places[index]
 
     def replaced(self, lines: Iterable[Any]) -> "Lines[Any]":
         """Other lines in the same places."""
-        return Lines(lines, self._places, self.first, self._notify, self._unit)
+        return Lines(lines, self._places, self.first, self._notify)
 
-    def part(self, start: int, stop: int, notify: Callable[[Notice], None]) -> "Lines[T]":
+    def part(self, start: int, stop: int, notify: Notify) -> "Lines[T]":
         return Lines(self[start:stop], self._places and self._places[start:stop], self.first + start, notify)
 
-    def note(self, index: int, fault: str) -> None:
-        self._notify(Notice([self.first + index], f"{self.place(index)} {fault}"))
-
     def warn(self, affected: Iterable[object], fault: str) -> None:
-        """Once for all the lines that are `affected`, which has a truth value for each. `fault` starts with a verb."""
-        if indices := [index for index, is_affected in enumerate(affected) if is_affected]:
-            line, count = self[indices[0]], counted(len(indices), self._unit)
-            example = quoted(" ".join(line) if isinstance(line, list | tuple) else line)
-            message = f"{self.place(indices[0])} {fault} ({count} in all): {example}"
-            self._notify(Notice([self.first + index for index in indices], message))
+        """Gives a notice of each line that is `affected`, which has a truth value for each."""
+        indices = [index for index, is_affected in enumerate(affected) if is_affected]
+        self._notify([Notice(self.first + index, self.place(index), fault, self[index]) for index in indices])
 
 
 def lines_of(examples: Sequence[Example]) -> Lines[tuple[str, ...]]:
-    return Lines((example.texts for example in examples), [example.where() for example in examples], unit="example")
+    places = [example.where() for example in examples]
+    return Lines((example.texts for example in examples), places, notify=partial(show, unit="example"))
 
 
 def as_lines(lines: Iterable[T]) -> Lines[T]:
@@ -120,8 +121,9 @@ def answer_each(answer: Callable[[Lines[Any]], Iterable[Any]], lines: Lines[Any]
     def of_part(start: int, stop: int) -> Answers:
         notices: list[Notice] = []
         try:
-            return Answers(list(answer(lines.part(start, stop, notices.append))), notices)
+            return Answers(list(answer(lines.part(start, stop, notices.extend))), notices)
         except UserError as error:
+            list(answer(lines.part(0, 0, notices.extend)))  # a fault of the options is raised here, and is no line's
             if stop - start == 1:
                 return Answers([Refusal.of(lines.first + start, lines.place(start), error)], [])
         middle = (start + stop) // 2

@@ -1,20 +1,22 @@
 """A model's network: windows of tokens in, arrays out. This one is JAX's.
 
-A head asks only for `states`, for `logits`, or to `run` a program of its own, so another engine can stand in for it.
+To embed and to predict, a head asks only for its `config`, `states`, `logits` and `projected`, so another engine can
+stand in for it there. A program to `run`, as for filling masks, needs JAX.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
 from tfm.data.datasets.windows import Window, WindowBatch, WindowRows
 from tfm.inference.batching import ByRows, require_no_nan, run_rows, run_windows
-from tfm.inference.headed import Headed, HeadShape
+from tfm.inference.headed import Headed, HeadShape, with_head
 from tfm.kernels.choice import for_inference
 from tfm.layers.pooling import gather, segment_means
 from tfm.runtime.devices import Params
@@ -34,6 +36,10 @@ class Network:
     limits: Any  # how long a text it takes
 
     @property
+    def config(self) -> Any:
+        return self.module.config
+
+    @property
     def fast(self) -> Any:
         """The module with this host's operations."""
         return for_inference(self.module, Target.here(), self.limits.length)
@@ -42,6 +48,9 @@ class Network:
     def files(self) -> list[Any]:
         """What it has beside its weights. Each can `save` itself in a folder."""
         return []
+
+    def with_head(self, head: Params) -> Self:
+        return replace(self, params=with_head(self.params, jax.device_put(head)))
 
     def run(self, program: ByRows, fixed: Sequence[Any], windows: Sequence[Window], batch_size: int) -> list[Any]:
         """What `program(module, *fixed, params, batch)` gives at the indices of each window."""
@@ -59,6 +68,10 @@ class Network:
             return []
         program = partial(_logits.start, Headed.of(self.fast, head))
         return run_rows(program, self.params, WindowRows(windows), batch_size, watch)
+
+    def projected(self, head: HeadShape, vectors: Any) -> np.ndarray:
+        """Through the layers of a head of vectors."""
+        return np.array(Headed.of(self.module, head).logits(self.params, vectors))
 
 
 def from_indices(segments: Int[Any, "batch length"], indices: Int[Any, "batch indices"]) -> Int[Array, "batch length"]:

@@ -16,7 +16,6 @@ from tfm.inference.tokenising import encode_lines, warn_of_unknown
 from tfm.inference.vectors import VectorConfig
 from tfm.layers.config import TransformerConfig
 from tfm.metrics.retrieval import Vectors
-from tfm.runtime.console import warn
 
 
 @dataclass(frozen=True)
@@ -34,8 +33,8 @@ class Pooler:
     ) -> Vectors:
         """The pooling leaves out the first `skipped` tokens of each line, which are its prompt's."""
         mean = config.pooling != "cls"
-        if not mean and not isinstance(self.network.module.config, TransformerConfig):
-            warn("no token stands for a text in this model, so the mean is taken")
+        if not mean and not isinstance(self.network.config, TransformerConfig):
+            lines.warn(lines, "gets the mean, since no token stands for a text in this model")
             mean = True
         size = capacity(self.tokenizer, length)
         if config.prompt and len(self.tokenizer.encode(config.prompt)) >= size:
@@ -80,7 +79,7 @@ class Pooler:
 
     def _encode(self, lines: Lines[str], config: VectorConfig, length: int) -> list[list[Any]]:
         prompted = lines.replaced((config.prompt or "") + line for line in lines)
-        if self.network.module.config.layers:
+        if self.network.config.layers:
             if_long = "its end is not read" if config.long == "cut" else "the vectors of its windows are averaged"
             encoded = encode_lines(self.tokenizer, prompted, length, if_long)
             warn_of_unknown(self.tokenizer, lines, encoded)
@@ -93,4 +92,4 @@ class Pooler:
         return encoded
 
     def _zeros(self, rows: int, layers: tuple[int, ...]) -> Vectors:
-        return np.zeros((rows, len(layers) * self.network.module.config.width), np.float32)
+        return np.zeros((rows, len(layers) * self.network.config.width), np.float32)

@@ -148,7 +148,7 @@ def _write_part(folder: Path, arrays: dict[str, np.ndarray], progress: dict[str,
         return
     folder.mkdir(parents=True)
     (folder / PROGRESS).write_text(json.dumps(progress))
-    safetensors.numpy.save_file({name: np.asarray(x, order="C") for name, x in arrays.items()}, folder / ARRAYS)
+    safetensors.numpy.save_file({name: _storable(x) for name, x in arrays.items()}, folder / ARRAYS)
     shutil.copymode(folder / PROGRESS, folder / ARRAYS)  # safetensors makes it for its owner alone
     checksums.write_manifest(folder)
     (folder / WHOLE).write_text("")
@@ -203,15 +203,25 @@ def _joined(pieces: list[_Piece], like: jax.ShapeDtypeStruct, region: Region) ->
     first = np.array([side.start for side in sides])
     last = np.array([side.stop for side in sides])
     if tuple(last - first) == pieces[0].shape == like.shape:
-        return pieces[0].read()
+        return _as_it_was(pieces[0].read(), like.dtype)
     joined = np.empty(last - first, like.dtype)
     for piece in pieces:
         start = np.maximum(first, piece.start)
         end = np.minimum(last, np.add(piece.start, piece.shape))
         if (start < end).all():
-            inside = piece.read()[_between(start - piece.start, end - piece.start)]
+            inside = _as_it_was(piece.read(), like.dtype)[_between(start - piece.start, end - piece.start)]
             joined[_between(start - first, end - first)] = inside
     return joined
+
+
+def _storable(array: np.ndarray) -> np.ndarray:
+    """Such types as float8 and int4 go as their bytes, since safetensors would not give them back."""
+    array = np.asarray(array, order="C")
+    return array.view(np.uint8) if array.itemsize == 1 and array.dtype != bool else array
+
+
+def _as_it_was(stored: np.ndarray, dtype: Any) -> np.ndarray:
+    return stored.view(dtype) if stored.dtype == np.uint8 else stored
 
 
 def _between(start: np.ndarray, end: np.ndarray) -> tuple[slice, ...]:

@@ -51,7 +51,7 @@ def launched(command: Command, started: float | None = None) -> Iterator[Site]:
         lock = locks.Lock()
         with cluster.in_step():
             if cluster.is_leader():
-                run.require_usable(command.cache)
+                Run(run.folder).require_usable(command.cache)  # apart, since the lock's holder may still write
                 lock = held.enter_context(locks.exclusive(run.folder))
         locks.require_shared(run.folder)
         run.checkpoints.set_aside_damaged()
@@ -65,7 +65,7 @@ def require_agreement(spec: RunSpec) -> None:
         raise UserError("the processes were given different flags or data; start all with the same command")
 
 
-def train(job: Job, command: Command, resumed: RunSpec | None, site: Site) -> None:
+def train_job(job: Job, command: Command, resumed: RunSpec | None, site: Site) -> None:
     """From the first step, or from where the `resumed` run has come to."""
     spec, run = job.spec, site.run
     update = _digest_optimizer(job, command, site.target)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from tfm.config import flag, refuse_unknown
-from tfm.data.datasets.mixture import as_weights
+from tfm.data.datasets.mixture import Mixture, as_weights
 from tfm.data.datasets.store import cached
 from tfm.data.tokenizers.protocol import AnyTokenizer, Loader, Tokenizer
 from tfm.errors import UserError
@@ -37,24 +37,28 @@ INIT_RATE_DIVISOR = 5
 
 
 class Resolver:
-    def __init__(self, command: Command, run: Run, target: Target, precedents: Precedents, start: Any) -> None:
-        """`start` is the model that the command starts from, opened."""
+    def __init__(
+        self, command: Command, run: Run, target: Target, precedents: Precedents, data: Any, start: Any
+    ) -> None:
+        """`data` and `start` are the command's data and its model to start from, opened."""
         if start and command.tokenizer is not None:
             raise UserError("--init brings its own vocabulary; leave out --tokenizer")
-        self.command, self.run, self.target, self.start = command, run, target, start
-        self.resumed, self.repeated, self.basis = precedents
+        self.command, self.run, self.target, self.data, self.start = command, run, target, data, start
+        self.resumed, self.repeated, self.earlier, self.basis = precedents
         self.given = command.options
         self.cache = as_path(command.cache or run.cache)
-        earlier = self.resumed or (self.repeated and self.repeated.spec)
+        weights = self.resumed.weights if self.resumed and command.weights is None else command.weights
+        self.weights = None if weights is None else as_weights(weights, len(self._corpora))
+        first = self.earlier.origin if self.earlier else None
         self._origin = origin_of(
             {**command.data.flags(), "tokenizer": command.tokenizer},
             start and start.folder,
             command.checkpoint,
-            "vocab_size" in self.given or bool(earlier and earlier.origin and earlier.origin.fixed_vocabulary),
+            "vocab_size" in self.given or bool(first and first.fixed_vocabulary),
             self.resumed.origin if self.resumed else None,
         )
         if self.repeated and not self.resumed:
-            require_unchanged(self.repeated.path, self.repeated.spec.origin, self._origin)
+            require_unchanged(self.repeated.path, first, self._origin)
 
     def options(self, usual: Options) -> Options:
         """The task's own, for a task that needs them before it can make its presets."""
@@ -75,7 +79,7 @@ class Resolver:
         `published` is the preset of a published model to start from. If the run `continues` what that model was trained
         for, its rate is lower.
         """
-        if published and (self.start or self.resumed or self.repeated):
+        if published and (self.start or self.earlier):
             presets = {**presets, "published": published}
         usual = usual or (self.start.provenance.preset if self.start else "tiny")
         name = self.basis.preset if self.basis else self.command.preset or usual
@@ -96,10 +100,6 @@ class Resolver:
         if training.best_metric not in metrics:
             raise UserError(f"--best-metric must be one of {', '.join(metrics)}, not {training.best_metric!r}")
         return Recipe(model.updated(self.given), training, options.updated(self.given), name)
-
-    def weights(self, corpora: Sequence[str]) -> Sequence[float] | None:
-        given = self.command.weights
-        return as_weights(self.resumed.weights if given is None and self.resumed else given, len(corpora))
 
     def tokenizer(
         self, recipe: Recipe, kind: Loader[AnyTokenizer], key: list[Any], train: Callable[[int, bool], AnyTokenizer]
@@ -126,13 +126,12 @@ class Resolver:
         inputs: Inputs,
         tokenizer: Tokenizer | None = None,
         *,
-        limits: Any = None,
+        limits: Callable[[], Any] = lambda: None,
         facts: Mapping[str, Any] | None = None,
-        weights: Sequence[float] | None = None,
         backbone: str | None = None,
         digests: Mapping[str, str] | None = None,
     ) -> RunSpec[ModelConfig, Options]:
-        """Refuses one that the run to resume, or to repeat, could not have had."""
+        """Refuses one that the run to resume, or to repeat, could not have had. Only a new run measures `limits`."""
         command, resumed, model = self.command, self.resumed, recipe.model
         if tokenizer and not self.start:  # a published model may have more embeddings than pieces
             model = replace(model, vocab_size=resumed.model.vocab_size if resumed else len(tokenizer))
@@ -149,9 +148,9 @@ class Resolver:
             options=recipe.options,
             asked_vocabulary=recipe.model.vocab_size if tokenizer else None,
             tokenizer=digest_of(tokenizer, resumed.tokenizer if resumed else None) if tokenizer else None,
-            limits=limits,
+            limits=resumed.limits if resumed else limits(),
             facts=facts or {},
-            weights=weights,
+            weights=self.weights,
             inputs=inputs,
             parts=names_of(command.overrides),
             hooks=names_of({"optimizer": command.hooks.optimizer, "schedule": command.hooks.schedule}),
@@ -188,6 +187,15 @@ class Resolver:
         params, fresh = completed(self.start.params, init, spec.training.seed, spare)
         warn_if_untrained(fresh, "--trainable", spec.training.trainable)
         return params
+
+    def mixture(self, first_rows: Sequence[int]) -> Mixture | None:
+        """From the first row of each corpus, and then the count of all rows."""
+        return Mixture(self._corpora, first_rows, self.weights) if self.weights else None
+
+    @property
+    def _corpora(self) -> Sequence[str]:
+        training, _ = self.data
+        return getattr(training, "names", [str(training)])
 
     def _first_configs(self, preset: Recipe, defaults: Mapping[str, Any], continues: bool) -> tuple[Any, Any, Any]:
         model = self.start.module.config if self.start else preset.model

@@ -35,7 +35,8 @@ class Precedents(NamedTuple):
 
     resumed: RunSpec | None  # the one in --out
     repeated: Repeated | None  # the one that --config names
-    basis: RunSpec | None  # that of the two whose configs take the place of the preset
+    earlier: RunSpec | None  # that of the two whose settings win
+    basis: RunSpec | None  # the same, if its configs take the place of the preset
 
 
 class Resumption(NamedTuple):
@@ -62,12 +63,12 @@ def find_precedents(command: Command, run: Run, schema_of: SchemaOf) -> Preceden
     repeated = command.repeats
     if resumed:
         require_overrides(run.folder, resumed.parts, command.overrides)
+        _require_own_functions(run.folder, resumed, command)
     if repeated:
         _require_own_functions(repeated.path, repeated.spec, command)
-    if resumed:
-        _require_own_functions(run.folder, resumed, command)
-    basis = repeated.spec if repeated else resumed
-    return Precedents(resumed, repeated, basis if basis and command.preset in (None, basis.preset) else None)
+    earlier = repeated.spec if repeated else resumed
+    basis = earlier if earlier and command.preset in (None, earlier.preset) else None
+    return Precedents(resumed, repeated, earlier, basis)
 
 
 def require_resumable(folder: PathLike, old: RunSpec, new: RunSpec) -> None:
@@ -153,7 +154,7 @@ def _require_own_functions(where: PathLike, spec: RunSpec, command: Command) -> 
 
 
 def _differing(old: object, new: object, names: Sequence[str]) -> list[str]:
-    values = [(flag(name), getattr(old, name, None), getattr(new, name)) for name in names]
+    values = [(flag(name), getattr(old, name), getattr(new, name)) for name in names]
     return [f"{name} {'none' if was is None else was}, not {now}" for name, was, now in values if was != now]
 
 

@@ -28,15 +28,15 @@ class SparseStepper(Stepper):
 
     def gradients(self, params: Params, batch: Batch) -> Any:
         weights = self.layout.total(self.task.weights(batch))
-        measure = jax.value_and_grad(self._objective, has_aux=True)
-        (loss, _), gradients = measure(self._looked_up(params, batch), batch, weights)
+        measure = jax.value_and_grad(self.objective, has_aux=True)
+        (loss, _), gradients = measure(self.looked_up(params, batch), batch, weights)
         everywhere = jax.lax.all_gather((self.task.rows_read(batch), gradients), self.layout.axes, tiled=True)
         return self.layout.total(loss), weights["loss"], *everywhere
 
-    def _new_optimizer(self, params: Params) -> Any:
+    def new_optimizer(self, params: Params) -> Any:
         return jax.tree.map(lambda table: jnp.zeros(len(table)), params)
 
-    def _apply(self, state: State, found: Any, rate: Float[Array, ""]) -> tuple[State, Results]:
+    def apply(self, state: State, found: Any, rate: Float[Array, ""]) -> tuple[State, Results]:
         """AdaGrad (Duchi et al. 2011) or SGD. A row that a batch reads several times gets each of those gradients."""
         loss, examples, rows, gradients = found
         results = Results(loss, optax.tree.norm(gradients), {})

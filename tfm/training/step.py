@@ -60,7 +60,7 @@ class Stepper:
         sharing = target.mesh if _cores_share_update(config, target) else None
         self.optimizer = own_optimizer(own, config) if own else stock_optimizer(config, sharing)
         self.evaluator = Evaluator(
-            lambda params, batch: task.sums(self._looked_up(params, batch), batch, False), task.weights
+            lambda params, batch: task.sums(self.looked_up(params, batch), batch, False), task.weights
         )
         self.batch_rows = batch_rows(task.train, config.batch_tokens)
         self.accumulate = config.accumulate or 1
@@ -69,7 +69,7 @@ class Stepper:
         self.trainable = Trainable(task, params, config.trainable)
         self.shapes = jax.eval_shape(self._new_state, params)
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.shapes["params"]))
-        self.layout = parallelism(config, target)(self.gradients, self._apply, self.shapes, target)
+        self.layout = parallelism(config, target)(self.gradients, self.apply, self.shapes, target)
 
     @cached_property
     def compiled(self) -> Any:
@@ -109,7 +109,7 @@ class Stepper:
         @partial(jax.value_and_grad, has_aux=True)
         def measure(trainable: Params, micro_batch: Batch) -> tuple[Array, Sums]:
             whole = jax.tree.map(lambda frozen, trained: frozen if trained is None else trained, params, trainable)
-            return self._objective(whole, micro_batch, weights)
+            return self.objective(whole, micro_batch, weights)
 
         def accumulate(gradients: Params, micro_batch: Batch) -> tuple[Params, Any]:
             measured, more = measure(trainable, micro_batch)
@@ -128,27 +128,27 @@ class Stepper:
         params = jax.eval_shape(self.trainable.of, self.shapes["params"])
         return digest_program(self.optimizer.update, params, self.shapes["optimizer"], params, np.float32(0))
 
-    def _objective(self, params: Params, micro_batch: Batch, weights: Sums) -> tuple[Array, Sums]:
+    def objective(self, params: Params, micro_batch: Batch, weights: Sums) -> tuple[Array, Sums]:
         """With the sums that are reported."""
         sums = self.task.sums(params, micro_batch, training=True)
         means = [sums[name] / jnp.where(weights[name] > 0, weights[name], 1) for name in sums if name.endswith("loss")]
         return jnp.stack(means).sum(), {name: sums[name] for name in sums if self.task.reports(name)}
 
-    def _looked_up(self, params: Params, batch: Batch) -> Params:
+    def looked_up(self, params: Params, batch: Batch) -> Params:
         """For a sparse task, the entries of its tables that the batch reads."""
         indices = self.task.rows_read(batch)
         return params if indices is None else jax.tree.map(lambda table, some: table[some], params, indices)
 
-    def _new_optimizer(self, params: Params) -> Any:
+    def new_optimizer(self, params: Params) -> Any:
         return self.optimizer.init(self.trainable.of(params))
 
     def _new_state(self, params: Params | None) -> State:
         if params is None:
             params = self.task.give_head_start(self.task.init(jax.random.key(self.config.seed)))
-        state = {"step": jnp.zeros((), jnp.int32), "params": params, "optimizer": self._new_optimizer(params)}
+        state = {"step": jnp.zeros((), jnp.int32), "params": params, "optimizer": self.new_optimizer(params)}
         return state | ({"average": params} if self.config.average else {})
 
-    def _apply(self, state: State, found: Any, rate: Float[Array, ""]) -> tuple[State, Results]:
+    def apply(self, state: State, found: Any, rate: Float[Array, ""]) -> tuple[State, Results]:
         (loss, reported), gradients = found
         trainable = self.trainable.of(state["params"])
         updates, optimizer = self.optimizer.update(gradients, state["optimizer"], trainable, rate)

@@ -13,9 +13,9 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 import tfm
 from tests.toy import TOPICS, problem_of, random_encoder, toy_pairs, with_random_head
+from tfm.catalogue import problem_named
 from tfm.data.datasets.windows import WindowRows
 from tfm.data.readers.examples import Columns
-from tfm.families import problem_named
 from tfm.metrics.classes import label_set_scores
 from tfm.tasks.classify.problem import Classification, ClassifyingConfig
 

@@ -5,8 +5,8 @@ import pytest
 
 from tests.tasks.finetune.test_problems import TOKENIZER
 from tests.toy import TOPICS, assert_same, job_for, problem_of, random_encoder, with_random_head
+from tfm.catalogue import problem_named
 from tfm.data.readers.examples import Columns, digest_examples, hold_out
-from tfm.families import problem_named
 from tfm.tasks.finetune.model import predictor_of
 from tfm.tasks.finetune.sources import split
 

@@ -1,1 +1,1 @@
-"""Hugging Face's folders, read and written. Each family has a file, and `folders.py` lists them."""
+"""Hugging Face's folders, read and written. Each family has a file, and `families.py` lists them."""

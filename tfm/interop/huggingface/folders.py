@@ -8,28 +8,14 @@ import safetensors.numpy
 from tfm.data.readers.text import read_json
 from tfm.data.tokenizers import tokenizer_config
 from tfm.errors import UserError
-from tfm.interop.huggingface import bert, distilbert, gpt2, marian, modernbert, roberta, roformer, t5, vocabularies
+from tfm.interop.huggingface import vocabularies
+from tfm.interop.huggingface.families import LAYOUTS
 from tfm.interop.huggingface.layout import CONFIG, Fields, Layout, Published, unsupported, write_json
 from tfm.interop.huggingface.weights import WEIGHTS, Tensors
 from tfm.interop.limits import own_parts
 from tfm.layers.config import TransformerConfig
 from tfm.runtime.paths import Path, new_folder
 
-LAYOUTS: dict[str, Layout] = {
-    layout.model_type: layout
-    for layout in (
-        bert.BertLayout(),
-        roformer.RoFormerLayout(),
-        distilbert.DistilBertLayout(),
-        roberta.RobertaLayout(),
-        roberta.XlmRobertaLayout(),
-        roberta.CamembertLayout(),
-        modernbert.ModernBertLayout(),
-        gpt2.Gpt2Layout(),
-        marian.MarianLayout(),
-        t5.T5Layout(),
-    )
-}
 # These find a text's words with a program of their own, of which their files say nothing.
 SEGMENTING = ("BertJapanese", "RoFormer", "RoCBert", "Bertweet", "Phobert", "Bartpho", "Flaubert", "Cpm")
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from tokenizers.normalizers import Lowercase
 
 from tfm.errors import UserError
-from tfm.inference.headed import Headed, HeadShape
+from tfm.inference.headed import HeadShape
 from tfm.inference.lines import Lines
 from tfm.inference.pooling import Pooler
 from tfm.inference.vectors import VectorConfig
@@ -70,7 +69,7 @@ class SentencePooler(Pooler):
     length: int  # at which a line is cut
 
     def __call__(self, lines: Lines[str], layers: tuple[int, ...], config: VectorConfig) -> Vectors:
-        modules, module = self.modules, self.network.module
+        modules = self.modules
         prompt = modules.prompt(config.prompt_name) if config.prompt is None else config.prompt
         config = replace(config, prompt=modules.cased(prompt), prompt_name=None, long=config.long or "cut")
         lines = lines.replaced(map(modules.cased, lines))
@@ -78,9 +77,9 @@ class SentencePooler(Pooler):
             return config.finished(self.pooled(lines, layers, config, self.length))
 
         head = modules.head_shape
-        if head.layers and layers not in ((-1,), (module.config.layers,)):
+        if head.layers and layers not in ((-1,), (self.network.config.layers,)):
             raise UserError("this model's Dense layer reads only the last layer; give --pooling to embed without it")
         normalize = modules.metadata["normalize"] if config.normalize is None else config.normalize
         config = replace(config, pooling=modules.metadata["pooling"], normalize=normalize)
-        pooled: Any = self.pooled(lines, layers, config, self.length, modules.skipped(prompt))
-        return config.finished(np.array(Headed.of(module, head).logits(self.network.params, pooled)))
+        pooled = self.pooled(lines, layers, config, self.length, modules.skipped(prompt))
+        return config.finished(self.network.projected(head, pooled))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format, Quoting
 from tfm.errors import UserError
-from tfm.inference.headed import Headed, head_of, with_head
+from tfm.inference.headed import Headed, head_of
 from tfm.inference.lines import as_lines, lines_of
 from tfm.inference.network import Network
 from tfm.inference.predictions import require_writable, write_predictions
@@ -36,7 +36,7 @@ class Predictor(Pretrained):
 
     def __init__(self, backbone: Pretrained, problem: Problem, head: Params) -> None:
         require_finite({"params": {"head": head}}, backbone.folder)
-        network = replace(backbone.network, params=with_head(backbone.params, jax.device_put(head)))
+        network = backbone.network.with_head(head)
         super().__init__(backbone.tokenizer, network, backbone.provenance)
         self.backbone, self.problem = backbone, problem
         self.noun, self.trained_by = backbone.noun, backbone.trained_by
@@ -120,7 +120,7 @@ class Predictor(Pretrained):
         export_encoder(self, out, format, self.problem.published_head(head_of(self.params)))
 
     def with_network(self, network: Network) -> Self:
-        backbone = self.backbone.with_network(replace(network, params=with_head(network.params, {})))
+        backbone = self.backbone.with_network(network.with_head({}))
         return type(self)(backbone, self.problem, head_of(network.params))
 
     def spec(self) -> ModelSpec:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tfm.data.datasets.windows import WindowRows
@@ -14,7 +15,7 @@ from tfm.models.bert import Bert
 from tfm.models.heads import TABLE
 from tfm.runs.jobs import Job
 from tfm.runs.resolver import Resolver
-from tfm.runs.spec import Inputs, Recipe, RunSpec
+from tfm.runs.spec import Inputs, Recipe
 from tfm.runtime.console import counted, say, warn
 from tfm.tasks.finetune import presets
 from tfm.tasks.finetune.first_weights import first_params
@@ -34,15 +35,13 @@ def prepare(resolver: Resolver, kind: type[Problem], backbone_defaults: Mapping[
     limits = resumed.limits if resumed else start.network.limits
 
     columns = _columns(resolver)
-    examples, metadata = kind.training_examples(command.data.train, columns, options)
+    examples, metadata = kind.training_examples(resolver.data.train, columns, options)
     metadata = kind.going_on_from(metadata, start.problem if isinstance(start, Predictor) else None)
     problem = kind.of(metadata, options, start.tokenizer, limits.length)
     _refuse_misfits(problem, start.module, resolver.given)
-    recipe = _recipe(resolver, problem, defaults)
 
-    examples, valid = split(
-        problem, examples, command.data.valid, columns, resumed.inputs.validation if resumed else None
-    )
+    held_out_before = resumed.inputs.validation if resumed else None
+    examples, valid = split(problem, examples, resolver.data.valid, columns, held_out_before)
     readings = problem.readings(examples, lines_of(examples))
     valid_readings = problem.readings(valid, lines_of(valid))
     windows, valid_windows = windows_of(readings), windows_of(valid_readings)
@@ -52,12 +51,10 @@ def prepare(resolver: Resolver, kind: type[Problem], backbone_defaults: Mapping[
     _report(examples, readings, rows, start.tokenizer.unknown_id)
 
     inputs = Inputs(digest_examples(examples), digest_examples(valid))
-    if resolver.basis:
-        training = _stored_training(resolver, resolver.basis, recipe, rows, inputs)
-    else:
-        training = _first_training(resolver, recipe, rows, problem)
-    recipe = replace(recipe, training=training)
-    spec = resolver.spec(recipe, inputs, start.tokenizer, limits=limits, facts=metadata, backbone=start.trained_by)
+    recipe = _recipe(resolver, problem, defaults, rows, inputs)
+    spec = resolver.spec(
+        recipe, inputs, start.tokenizer, limits=lambda: limits, facts=metadata, backbone=start.trained_by
+    )
 
     module, kernels = resolver.module(type(start.module), spec, rows.row_tokens)
     task = FinetuningTask(
@@ -68,7 +65,7 @@ def prepare(resolver: Resolver, kind: type[Problem], backbone_defaults: Mapping[
         valid=WindowRows(valid_windows),
         valid_examples=valid,
         valid_readings=valid_readings,
-        whole_table=bool(command.hooks.optimizer) or not is_chosen("/".join(TABLE), training.trainable),
+        whole_table=bool(command.hooks.optimizer) or not is_chosen("/".join(TABLE), spec.training.trainable),
     )
     params = None if options.from_scratch else first_params(start, spec, task, examples, resumes=bool(resumed))
     return Job(spec, task, params, start.tokenizer.save, kernels)
@@ -76,50 +73,45 @@ def prepare(resolver: Resolver, kind: type[Problem], backbone_defaults: Mapping[
 
 def _columns(resolver: Resolver) -> Columns:
     """A run that goes on, or is repeated, ignores the labels that it ignored before."""
-    columns, resumed = resolver.command.data.columns, resolver.resumed
-    earlier = resolver.repeated.spec if resolver.repeated else resumed
+    columns, earlier, resumed = resolver.data.columns, resolver.earlier, resolver.resumed
     if earlier and columns.ignored is None:
         columns = columns._replace(ignored=earlier.facts.get("ignored"))
     return columns._replace(known=resumed.facts.get("labels", ())) if resumed else columns
 
 
-def _recipe(resolver: Resolver, problem: Problem, defaults: Mapping[str, Any]) -> Recipe:
-    """By the size of the model. The size of the data has yet to adapt it."""
-    config, best = resolver.start.module.config, {"best_metric": problem.metrics[0]}
-    by_size = {size: Recipe(config, recipe.updated(best), problem.options) for size, recipe in presets.RECIPES.items()}
+def _recipe(
+    resolver: Resolver, problem: Problem, defaults: Mapping[str, Any], rows: WindowRows, inputs: Inputs
+) -> Recipe:
+    """The preset goes by the size of the model, and is adapted to the size of the data."""
+    config, basis, given = resolver.start.module.config, resolver.basis, dict(resolver.given)
+    # As many rows as hold --batch-size windows, on average.
+    batch = {
+        "batch_tokens": rows.row_tokens * max(1, round(problem.options.batch_size * len(rows) / len(rows.windows)))
+    }
+    adapted = partial(_adapted, resolver.start, problem, rows, batch | given)
+    by_size = {size: Recipe(config, adapted(size), problem.options) for size in presets.RECIPES}
     usual = presets.preset_for(resolver.start.params, config.vocab_size * config.width)
-    return resolver.recipe(by_size, ("loss", *problem.metrics), usual=usual, defaults=defaults, continues=False)
+    recipe = resolver.recipe(by_size, ("loss", *problem.metrics), usual=usual, defaults=defaults, continues=False)
+    if not basis:
+        return recipe
+
+    training = recipe.training
+    if resolver.repeated and (given.keys() & {"batch_size", "length"} or basis.inputs.training != inputs.training):
+        training = training.updated(batch | given)
+    steps = steps_per_epoch(rows, training.batch_tokens)
+    return replace(recipe, training=presets.rescheduled(basis.training, training, steps, given))
 
 
-def _batch_tokens(rows: WindowRows, batch_size: int) -> int:
-    """Of the rows that hold so many windows, on average."""
-    return rows.row_tokens * max(1, round(batch_size * len(rows) / len(rows.windows)))
-
-
-def _first_training(resolver: Resolver, recipe: Recipe, rows: WindowRows, problem: Problem) -> TrainingConfig:
-    """The preset, adapted to the size of the data."""
-    start, options = resolver.start, recipe.options
-    sizes = {"batch_tokens": _batch_tokens(rows, options.batch_size), "dtype": recipe.training.dtype, **resolver.given}
-    steps = steps_per_epoch(rows, sizes["batch_tokens"])
-    preset = presets.RECIPES[recipe.preset].updated({"best_metric": problem.metrics[0]})
-    if recipe.preset == "tiny" and isinstance(start.module, Bert) and not options.from_scratch:
+def _adapted(start: Any, problem: Problem, rows: WindowRows, given: dict[str, Any], size: str) -> TrainingConfig:
+    preset = presets.RECIPES[size].updated({"best_metric": problem.metrics[0], "batch_tokens": given["batch_tokens"]})
+    steps = steps_per_epoch(rows, preset.batch_tokens)
+    if size == "tiny" and isinstance(start.module, Bert) and not problem.options.from_scratch:
         is_ours = start.provenance.preset == "tiny" and not isinstance(start, Predictor)
         if problem.head == "span":
             preset = preset.updated(presets.TINY_ANSWERING)
         elif problem.head == "text" and is_ours and steps <= presets.FEW_STEPS_PER_EPOCH:
             preset = preset.updated(presets.OUR_TINY_ON_FEW_TEXTS)
-    return presets.adapted_recipe(recipe.preset, preset, steps, sizes, options.freeze, problem.head)
-
-
-def _stored_training(
-    resolver: Resolver, basis: RunSpec, recipe: Recipe, rows: WindowRows, inputs: Inputs
-) -> TrainingConfig:
-    """That of the run that goes on or is repeated."""
-    training, given = recipe.training, dict(resolver.given)
-    other_rows = given.keys() & {"batch_size", "length"} or basis.inputs.training != inputs.training
-    if other_rows and resolver.repeated:
-        training = training.updated({"batch_tokens": _batch_tokens(rows, recipe.options.batch_size)} | given)
-    return presets.rescheduled(basis.training, training, steps_per_epoch(rows, training.batch_tokens), given)
+    return presets.adapted_recipe(size, preset, steps, given, problem.options.freeze, problem.head)
 
 
 def _refuse_misfits(problem: Problem, module: Any, given: Mapping[str, Any]) -> None:

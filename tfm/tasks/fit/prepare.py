@@ -38,7 +38,7 @@ class OwnSources(NamedTuple):
 
 
 def prepare(resolver: Resolver) -> Job[OwnLossTask]:
-    (loss, params, examples, valid), given = resolver.command.data, resolver.given
+    (loss, params, examples, valid), given = resolver.data, resolver.given
     if unsuited := [name for name in NOT_FOR_A_LOSS if name in given]:
         raise UserError(f"{unsuited[0]} does not apply to tfm.fit, which takes batch_size and leaves the model to you")
     if valid is None and (needs_valid := [name for name in ("patience", "best_metric") if given.get(name)]):

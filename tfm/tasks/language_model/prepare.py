@@ -51,5 +51,5 @@ def _job(
     valid_rows = model_type.rows_of(corpora.valid, tokenizer, length, spec.options.valid_size)
     module, kernels = resolver.module(module_type, spec, length)
     task = task_type(module, rows, valid_rows)
-    mixture = corpora.mixture(rows.first_rows(corpora.train.first_documents))
+    mixture = resolver.mixture(rows.first_rows(corpora.train.first_documents))
     return Job(spec, task, resolver.first_params(spec, task.init), tokenizer.save, kernels, mixture)

@@ -58,7 +58,7 @@ def prepare(resolver: Resolver) -> Job[MaskedLMTask]:
     module, kernels = resolver.module(Bert, spec, length)
     task = MaskedLMTask(module, rows, valid_rows, options.nsp, options.head_start)
     params = resolver.first_params(spec, task.init, spare=HEADS)
-    return Job(spec, task, params, tokenizer.save, kernels, corpora.mixture(examples.first_rows))
+    return Job(spec, task, params, tokenizer.save, kernels, resolver.mixture(examples.first_rows))
 
 
 def _recipe(resolver: Resolver) -> Recipe[BertConfig, PretrainingConfig]:

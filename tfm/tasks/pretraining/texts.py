@@ -1,13 +1,12 @@
 """What all kinds of pretraining do with raw text: hold some out, find a vocabulary, and store the tokens."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 from tfm.config import flag
 from tfm.data.datasets.corpus import Corpus
-from tfm.data.datasets.mixture import Mixture
 from tfm.data.datasets.passages import Text, survey
 from tfm.data.readers.documents import Paragraphs, Prose
 from tfm.data.tokenizers.lexicon import Lexicon, needs_segmenter
@@ -26,8 +25,6 @@ class Surveyed(NamedTuple):
 
     text: Text
     valid: Paragraphs | None
-    names: Sequence[str]  # of the corpora
-    weights: Sequence[float] | None
     facts: Mapping[str, bool]  # how the text is read and parted. A run that has not stored one goes on without it
 
 
@@ -36,19 +33,12 @@ class Corpora(NamedTuple):
     tokenizer: Any
     train: Corpus
     valid: Corpus
-    names: Sequence[str]
-
-    def mixture(self, first_rows: Sequence[int]) -> Mixture | None:
-        """From the first row of each corpus, and then the count of all rows."""
-        return Mixture(self.names, first_rows, self.spec.weights) if self.spec.weights else None
 
 
 def surveyed(resolver: Resolver) -> Surveyed:
-    paragraphs, valid = resolver.command.data.open()
-    names = getattr(paragraphs, "names", [str(paragraphs)])
-    weights = resolver.weights(names)
+    paragraphs, valid = resolver.data
     facts = resolver.resumed.facts if resolver.resumed else FACTS
-    return Surveyed(_survey(paragraphs, facts, resolver.cache), valid, names, weights, facts)
+    return Surveyed(_survey(paragraphs, facts, resolver.cache), valid, facts)
 
 
 def tokenised(
@@ -85,12 +75,11 @@ def tokenised(
             raise UserError(f"the vocabulary was made with {made_with} already; leave that out")
 
     inputs = Inputs(*(part.exact_digest if exact else part.digest for part in (text, valid_text)))
-    limits = _limits(resolver, length)
-    spec = resolver.spec(recipe, inputs, tokenizer, limits=limits, facts=given.facts, weights=given.weights)
+    spec = resolver.spec(recipe, inputs, tokenizer, limits=partial(_limits, resolver.start, length), facts=given.facts)
     corpus, valid = (Corpus(part, tokenizer, resolver.cache) for part in (text, valid_text))
     corpus.report("training", tolerated)
     valid.report("validation" if given.valid else "held out", tolerated)
-    return Corpora(spec, tokenizer, corpus, valid, given.names)
+    return Corpora(spec, tokenizer, corpus, valid)
 
 
 def word_corpora(resolver: Resolver, recipe: Recipe, kind: type[Lexicon], length: int) -> Corpora:
@@ -119,11 +108,9 @@ def _survey(paragraphs: Paragraphs, facts: Mapping[str, bool], cache: Path | Non
     return survey(paragraphs, cache)
 
 
-def _limits(resolver: Resolver, length: int) -> TextLimits:
+def _limits(start: Any, length: int) -> TextLimits:
     """Shorter rows leave a model the length that it had."""
-    if resolver.resumed:
-        return resolver.resumed.limits
-    if resolver.start and length < resolver.start.length:
-        say(f"the rows have {length:,} tokens, and the result takes {resolver.start.length:,}, as --init does")
-        return resolver.start.network.limits
+    if start and length < start.length:
+        say(f"the rows have {length:,} tokens, and the result takes {start.length:,}, as --init does")
+        return start.network.limits
     return TextLimits(length)

@@ -8,7 +8,6 @@ from functools import cache, partial
 from typing import Any
 
 from tfm.data.datasets.bitext import PairRows, survey_pairs
-from tfm.data.datasets.mixture import Mixture
 from tfm.data.datasets.noise import Noise
 from tfm.data.datasets.shortlist import Shortlist
 from tfm.data.readers.pairs import Pair, languages_of, located
@@ -37,9 +36,8 @@ SHOWN = 30  # characters
 
 
 def prepare(resolver: Resolver) -> Job[TranslationTask]:
-    pairs, valid_pairs = resolver.command.data.open()
-    names = getattr(pairs, "names", [str(pairs)])
-    recipe, weights, overrides = _recipe(resolver), resolver.weights(names), resolver.command.overrides
+    pairs, valid_pairs = resolver.data
+    recipe, overrides = _recipe(resolver), resolver.command.overrides
     options, max_length, holds_out = recipe.options, recipe.model.max_length, valid_pairs is None
     warn_if_not_exportable(ctranslate2.obstacles(recipe.model, overrides), "CTranslate2")
 
@@ -53,17 +51,18 @@ def prepare(resolver: Resolver) -> Job[TranslationTask]:
     prefix = _prefix(resolver, options.prefix)
     opening = prefix_ids(tokenizer, prefix, max_length)
 
-    # Tokenising is slow, so a resume is compared with its run first.
-    stored_rows = cache(partial(PairRows, corpus, tokenizer, max_length, resolver.cache, bool(weights), opening))
-    if resolver.resumed:
-        limits = resolver.resumed.limits
-    else:
+    # Tokenising is slow, so it waits until a resume has been compared with its run.
+    stored_rows = cache(
+        partial(PairRows, corpus, tokenizer, max_length, resolver.cache, bool(resolver.weights), opening)
+    )
+
+    def limits() -> Limits:
         rows, sentences = stored_rows(), are_sentence_pairs(corpus.sample)
         least = resolver.start.limits.longest_source if resolver.start else min(NEVER_SPLIT, max_length)
         longest = max(rows.statistics["longest"][0], 2 * len(opening), least)  # a prefix may take half
-        limits = Limits(longest, rows.tokens / len(rows.sources.values), prefix, sentences, languages_of(pairs))
-    spec = resolver.spec(recipe, Inputs(corpus.digest, valid.digest), tokenizer, limits=limits, weights=weights)
+        return Limits(longest, rows.tokens / len(rows.sources.values), prefix, sentences, languages_of(pairs))
 
+    spec = resolver.spec(recipe, Inputs(corpus.digest, valid.digest), tokenizer, limits=limits)
     rows = stored_rows()
     sample = dataclasses.replace(survey_pairs(valid.sample, len(valid.sample)), name="the validation data")
     valid_rows = PairRows(sample, tokenizer, max_length, resolver.cache, prefix=opening)
@@ -76,9 +75,9 @@ def prepare(resolver: Resolver) -> Job[TranslationTask]:
     valid_rows.report("validation", 0 if holds_out else valid.empty)
 
     module, kernels = resolver.module(Seq2Seq, spec, rows.row_tokens)
-    searcher = Searcher(Seq2Seq(spec.model, default_precision(training=False), **overrides), tokenizer, limits)
-    task = TranslationTask(module, options, rows, valid_rows, valid.sample, Segmenter(tokenizer, limits), searcher)
-    mixture = Mixture(names, rows.statistics["first_rows"], weights) if weights else None
+    searcher = Searcher(Seq2Seq(spec.model, default_precision(training=False), **overrides), tokenizer, spec.limits)
+    task = TranslationTask(module, options, rows, valid_rows, valid.sample, Segmenter(tokenizer, spec.limits), searcher)
+    mixture = resolver.mixture(rows.statistics["first_rows"])
     return Job(spec, task, resolver.first_params(spec, task.init), partial(_save_files, task), kernels, mixture)
 
 

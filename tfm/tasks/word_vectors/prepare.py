@@ -22,7 +22,7 @@ def prepare_word2vec(resolver: Resolver) -> Job[Word2VecTask]:
     draws = corpora.train.counts, options.window, options.subsample
     rows = ContextRows(corpora.train, *draws)
     task = Word2VecTask(spec.model, options, rows, ContextRows(corpora.valid, *draws, most=options.valid_size))
-    mixture = corpora.mixture(rows.stream.first_rows(corpora.train.first_documents))
+    mixture = resolver.mixture(rows.stream.first_rows(corpora.train.first_documents))
     return Job(spec, task, _first_params(resolver.start, spec, task), corpora.tokenizer.save, mixture=mixture)
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from tfm.catalogue import BY_TASK, PROBLEMS, TRANSLATOR, imported, problem_named, schema_of
 from tfm.config import as_boolean, flag
 from tfm.data.readers.documents import as_texts
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format
 from tfm.data.readers.sources import PairSources, TextSources
 from tfm.errors import UserError
-from tfm.families import BY_TASK, PROBLEMS, TRANSLATOR, problem_named, resolve, schema_of
 from tfm.layers.config import TransformerConfig
 from tfm.runs.command import Command
 from tfm.runs.config_file import with_config
@@ -31,6 +31,7 @@ def command_for(task: str, given: Mapping[str, Any]) -> Command:
     """`given` holds the flags that the user gave. Those of its --config fill in the rest."""
     flags, repeats = dict(given), None
     if (file := flags.pop("config", None)) is not None:
+        flags = {name: value for name, value in flags.items() if value is not None}
         flags, repeats = with_config(file, task, flags, _known_flags(task), schema_of)
     overrides = as_overrides(flags.pop("attend", None), flags.pop("block", None))
 
@@ -88,13 +89,13 @@ def _format(flags: Flags) -> Format:
 
 def _apply_architecture(task: str, flags: Flags) -> None:
     """Spells out --classic, and refuses the flags that this kind of model has no use for."""
-    family = BY_TASK[task]
-    unused = [name for name in flags if name in family.unused]
+    entry = BY_TASK[task]
+    unused = [name for name in flags if name in entry.unused]
     if as_boolean("classic", flags.pop("classic", False)):
         if flags.get("preset") == "modern":
             raise UserError("--classic and --preset modern are two architectures; give one of them")
-        if family.classic:
-            flags.update(resolve(family.classic) | flags)
+        if entry.classic:
+            flags.update(imported(entry.classic) | flags)
         else:
             unused.append("classic")
     if unused:
@@ -108,7 +109,7 @@ def _known_flags(task: str) -> list[str]:
         configs = TransformerConfig, TrainingConfig, problem_named(task).Options
     else:
         names = ["init", "tokenizer", "weights", *(PAIR_FLAGS if task == TRANSLATOR.task else TEXT_FLAGS)]
-        configs = resolve(BY_TASK[task].presets)["tiny"].configs
+        configs = imported(BY_TASK[task].presets)["tiny"].configs
     return [*names, *RUN_FLAGS, *(name for config in (*configs, Format, ClusterConfig) for name in config.names())]
 
 

@@ -1,6 +1,7 @@
 """The kinds of model and of fine-tuning. A new kind is its own folder in `tasks` and one row here.
 
-A row names what it needs, and `resolve` imports that when it is used, so that a command loads only its own kind.
+A row names what it needs, and `imported` imports that when it is used, so that a command loads only its own kind.
+The families of published models, such as RoBERTa, are listed in `interop/huggingface/families.py`.
 """
 
 import pkgutil
@@ -13,7 +14,7 @@ from tfm.runs.spec import Schema, TextLimits
 from tfm.training.config import TrainingConfig
 
 
-class Family(NamedTuple):
+class Entry(NamedTuple):
     task: str  # as a run's spec has it
     summary: str
     module: str
@@ -32,7 +33,7 @@ FIT = "fit"  # the task of a user's own loss, which has no model
 TEXT_FACTS = ("unwraps", "drops_repeats")
 _NO_BLOCKS = ("remat", "attention")
 _SPARSE = (*_NO_BLOCKS, "beta1", "beta2", "epsilon", "weight_decay", "clip_norm", "average", "accumulate", "trainable")
-_WORD2VEC = Family(
+_WORD2VEC = Entry(
     task="word2vec",
     summary="word vectors by skip-gram or CBOW",
     module="models.word_vectors:Vectors",
@@ -43,7 +44,7 @@ _WORD2VEC = Family(
     unused=(*_SPARSE, "best_metric", "dropout"),
     finetuning={"freeze": True},
 )
-TRANSLATOR = Family(
+TRANSLATOR = Entry(
     task="translate",
     summary="an encoder and a decoder",
     module="models.seq2seq:Seq2Seq",
@@ -56,7 +57,7 @@ TRANSLATOR = Family(
 )
 # By the name that `tfm pretrain` takes.
 BACKBONES = {
-    "bert": Family(
+    "bert": Entry(
         task="masked_lm",
         summary="masked LM and next-sentence prediction",
         module="models.bert:Bert",
@@ -67,7 +68,7 @@ BACKBONES = {
         published=True,
         classic="models.bert:CLASSIC",
     ),
-    "gpt": Family(
+    "gpt": Entry(
         task="gpt",
         summary="a decoder that predicts the next token",
         module="models.gpt:Gpt",
@@ -78,7 +79,7 @@ BACKBONES = {
         published=True,
         finetuning={"lm_weight": 0.5, "both_orders": True},
     ),
-    "elmo": Family(
+    "elmo": Entry(
         task="elmo",
         summary="LSTMs that predict words both ways",
         module="models.elmo:Elmo",
@@ -98,7 +99,7 @@ BACKBONES = {
         prepare="tasks.word_vectors.prepare:prepare_glove",
     ),
 }
-BY_TASK = {family.task: family for family in (TRANSLATOR, *BACKBONES.values())}
+BY_TASK = {entry.task: entry for entry in (TRANSLATOR, *BACKBONES.values())}
 # By the name that `tfm finetune` takes.
 PROBLEMS = {
     "classify": "tasks.classify.problem:Classification",
@@ -110,11 +111,11 @@ PROBLEMS = {
 }
 
 
-def resolve(name: str) -> Any:
+def imported(name: str) -> Any:
     return pkgutil.resolve_name(f"tfm.{name}")
 
 
-def backbone_named(kind: str) -> Family:
+def backbone_named(kind: str) -> Entry:
     if kind not in BACKBONES:
         raise UserError(f"the first argument is the kind of model, one of {', '.join(BACKBONES)}; not {kind!r}")
     return BACKBONES[kind]
@@ -123,18 +124,18 @@ def backbone_named(kind: str) -> Family:
 def problem_named(kind: str) -> Any:
     if kind not in PROBLEMS:
         raise UserError(f"the first argument is the kind of problem, one of {', '.join(PROBLEMS)}; not {kind!r}")
-    return resolve(PROBLEMS[kind])
+    return imported(PROBLEMS[kind])
 
 
 def schema_of(task: str, backbone: str | None = None) -> Schema | None:
     """None if this release does not have them."""
     if task == FIT:
-        return Schema(Config, TrainingConfig, resolve("tasks.fit.presets:FitConfig"))
-    family = BY_TASK.get(backbone or task)
-    if not family or (backbone and task not in PROBLEMS):
+        return Schema(Config, TrainingConfig, imported("tasks.fit.presets:FitConfig"))
+    entry = BY_TASK.get(backbone or task)
+    if not entry or (backbone and task not in PROBLEMS):
         return None
-    tiny = resolve(family.presets)["tiny"]
+    tiny = imported(entry.presets)["tiny"]
     if not backbone:
-        return Schema(type(tiny.model), type(tiny.training), type(tiny.options), resolve(family.limits), TEXT_FACTS)
+        return Schema(type(tiny.model), type(tiny.training), type(tiny.options), imported(entry.limits), TEXT_FACTS)
     problem = problem_named(task)
     return Schema(type(tiny.model), TrainingConfig, problem.Options, TextLimits, (*problem.facts, "ignored"))
