@@ -15,8 +15,8 @@ from tfm.data.chunks import chunked_by_size
 from tfm.data.readers.files import suffixes
 from tfm.data.readers.text import LONGEST_INPUT, decode_lines, open_text
 from tfm.errors import UserError
-from tfm.inference.lines import Answers, Lines, Refusal, answer_each, show
-from tfm.runtime.console import json_line, muted, say, warn
+from tfm.inference.lines import Answers, Lines, Refusal, answer_each, require_options, show
+from tfm.runtime.console import json_line, say, warn
 
 # Lines held at once: enough to sort into even batches, and memory does not grow with the input.
 CHUNK_LINES, LINE_CHARACTERS = 4096, 1000  # a longer line counts for more than one
@@ -48,8 +48,7 @@ def answer_lines(arguments: argparse.Namespace, answer: Answer, as_json: bool) -
 
     It works a chunk at a time. A pipe's or a terminal's chunk also ends when no more input is waiting.
     """
-    with muted(True):
-        list(answer(Lines([])))  # a fault of the model or the flags shows here, and is not taken for a line's
+    require_options(answer)  # before it waits for a line
     chunk = _Chunk(answer, as_json)
     is_stream = not arguments.input and not sys.stdin.buffer.seekable()
     stdin = io.BufferedReader(Stream(sys.stdin.fileno(), chunk.flush)) if is_stream else sys.stdin.buffer

@@ -9,7 +9,7 @@ from tfm.data.readers.examples import Example
 from tfm.data.readers.records import is_in_memory
 from tfm.data.readers.text import require_short
 from tfm.errors import UserError
-from tfm.runtime.console import counted, quoted, warn
+from tfm.runtime.console import counted, muted, quoted, warn
 
 T = TypeVar("T")
 
@@ -115,6 +115,12 @@ class Answers(NamedTuple):
     notices: list[Notice]
 
 
+def require_options(answer: Callable[[Lines[Any]], Iterable[Any]]) -> None:
+    """Raises a fault of the model or of the options, which is no line's."""
+    with muted(True):
+        list(answer(Lines([])))
+
+
 def answer_each(answer: Callable[[Lines[Any]], Iterable[Any]], lines: Lines[Any]) -> Answers:
     """`answer` is a model's method, which refuses all the lines of a call for one of them. Halving finds which."""
 
@@ -123,7 +129,7 @@ def answer_each(answer: Callable[[Lines[Any]], Iterable[Any]], lines: Lines[Any]
         try:
             return Answers(list(answer(lines.part(start, stop, notices.extend))), notices)
         except UserError as error:
-            list(answer(lines.part(0, 0, notices.extend)))  # a fault of the options is raised here, and is no line's
+            require_options(answer)
             if stop - start == 1:
                 return Answers([Refusal.of(lines.first + start, lines.place(start), error)], [])
         middle = (start + stop) // 2

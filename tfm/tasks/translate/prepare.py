@@ -1,7 +1,6 @@
 """From sentence pairs to a job: hold some out, find a vocabulary, tokenise, store and pack."""
 
 import dataclasses
-import functools
 from collections import Counter
 from collections.abc import Iterable
 from functools import cache, partial
@@ -113,7 +112,7 @@ def _save_files(task: TranslationTask, folder: Path) -> None:
 def warn_of_unwritable(pairs: Iterable[Pair], tokenizer: TranslatorTokenizer) -> None:
     unknown_ids = set(tokenizer.ids_of("unknown"))
 
-    @functools.cache
+    @cache
     def is_unwritable(character: str) -> bool:
         return not unknown_ids.isdisjoint(*tokenizer.encode_targets([character]))
 
