@@ -4,7 +4,7 @@ import pytest
 from scipy.special import log_softmax
 
 from tests.toy import random_model, toy_pairs
-from tfm.decoding.pool import BLOCK, likeliest
+from tfm.decoding.likeliest import BLOCK, likeliest
 from tfm.tasks.translate.limits import Limits
 from tfm.tasks.translate.searcher import SPARE_STEPS, SearchConfig, Searcher
 
@@ -77,6 +77,6 @@ def test_a_large_models_shortcuts_change_no_result(translator, monkeypatch):
 
     ids, scores = search()
     monkeypatch.setattr("tfm.tasks.translate.searcher.LARGE", 0)
-    monkeypatch.setattr("tfm.kernels.few_rows.FEWEST_WEIGHTS", 0)
-    monkeypatch.setattr("tfm.kernels.few_rows.MOST_ROWS", 128)
+    monkeypatch.setattr("tfm.kernels.products.FEWEST_ON_THE_LEFT", 0)
+    monkeypatch.setattr("tfm.kernels.products.FEW_ROWS", 128)
     assert search() == (ids, pytest.approx(scores, abs=1e-4))

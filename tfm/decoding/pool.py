@@ -2,7 +2,6 @@
 
 - A pool of slots is searched at once, and a sentence that stops gives its slot to the next in the queue.
 - The cache is never reordered. A slot's beams write side by side in one ring, and each sees the keys of its ancestors.
-- The likeliest tokens are sought in the few blocks of the vocabulary that can hold them.
 """
 
 import math
@@ -12,14 +11,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
+from tfm.decoding.likeliest import Likeliest
 from tfm.decoding.search import Beams, Cache, Hypotheses, Search, take
 
-BLOCK = 32
 GROUPS = 8  # a slot waits until this share of the pool is free, so that sentences enter together
-Likeliest = tuple[Float[Array, "*batch k"], Int[Array, "*batch k"]]  # log-probabilities, and their tokens
 Context = Any  # what a step reads of each sentence: a pytree whose arrays lead with the sentence axis
 
 
@@ -93,19 +90,3 @@ def pooled_search(
     empty = Pool(search.start(jnp.zeros(slots, jnp.int32)), jnp.zeros((slots, beam, keys), bool), cache, jnp.int32(0))
     start = jnp.int32(0), jnp.full(slots, len(limits)), context, empty, search.start(limits).ended
     return jax.lax.while_loop(lambda carry: carry[0] < count, encode_and_admit, start)[-1]
-
-
-def likeliest(logits: Float[Array, "*batch vocab"], k: int, never: Bool[np.ndarray, " vocab"]) -> Likeliest:
-    """The top `k` log-probabilities and their tokens, leaving out those that are `never` written."""
-    rows, spare = logits.reshape(-1, len(never)), -len(never) % BLOCK
-    blocks = jnp.pad(rows, ((0, 0), (0, spare)), constant_values=-jnp.inf).reshape(len(rows), -1, BLOCK)
-    banned = np.pad(never, (0, spare)).reshape(-1, BLOCK)
-    # A block may owe its place to a banned token, so one more is taken for each block that has any.
-    tops = blocks.max(axis=-1)
-    _, chosen = jax.lax.top_k(tops, min(k + banned.any(axis=1).sum(), len(banned)))
-    top = tops.max(axis=-1, keepdims=True)  # a slice of top_k's result would make XLA sort whole rows
-    log_total = jnp.log(jnp.exp(rows - top).sum(axis=-1, keepdims=True))
-    near = jnp.where(jnp.asarray(banned)[chosen], -jnp.inf, take(blocks, chosen)).reshape(len(rows), -1)
-    best, indices = jax.lax.top_k(near, min(k, len(never)))
-    tokens = jnp.minimum(take(chosen, indices // BLOCK) * BLOCK + indices % BLOCK, len(never) - 1)
-    return (best - top - log_total).reshape(*logits.shape[:-1], -1), tokens.reshape(*logits.shape[:-1], -1)
