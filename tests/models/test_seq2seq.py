@@ -8,7 +8,7 @@ import pytest
 import tfm
 from tests.toy import assert_close, random_model
 from tfm import Tokens
-from tfm.decoding.cache import empty_cache, following, with_beams
+from tfm.decoding.cache import empty_cache, following
 from tfm.kernels.choice import CPU
 from tfm.kernels.cpu_attention import cpu_attend
 
@@ -47,12 +47,11 @@ def test_packed_equals_unpacked(variant):
     assert_close(packed[target.segment_ids > 0], padded[TARGET.segment_ids > 0])
 
 
-def test_cached_equals_uncached_with_two_beams_on_each_memory(variant):
+def test_cached_equals_uncached(variant):
     model, params, apply = variant
-    memory = jax.jit(lambda: model.apply(params, Tokens.pad(SOURCES[:2], 5), method="encode"))()
-    expected = np.asarray(apply(params, Tokens.pad([SOURCES[i] for i in (0, 0, 1, 1)], 5), TARGET))
-    decoder = model.clone(attend=with_beams(tfm.attend))
-    step = jax.jit(lambda *arguments: decoder.apply(params, *following(*arguments), memory, method="read"))
+    memory = jax.jit(lambda: model.apply(params, SOURCE, method="encode"))()
+    expected = np.asarray(apply(params, SOURCE, TARGET))
+    step = jax.jit(lambda *arguments: model.apply(params, *following(*arguments), memory, method="read"))
     cache = empty_cache(model.config, model.config.layers, 4, 7, model.dtype)
     for position in range(5):
         logits, cache = step(cache, TARGET.ids[:, position, None], position)

@@ -9,7 +9,7 @@ from flax import struct
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from tfm.layers.attention import Attend, KeyValues, Mask
+from tfm.layers.attention import KeyValues, Mask
 from tfm.layers.config import TransformerConfig
 from tfm.layers.stack import Cache
 from tfm.tokens import Tokens
@@ -99,16 +99,3 @@ def side_by_side(
 
 def _key_indices(layers: Sequence[HeadsFirst]) -> Int[Array, "1 keys"]:
     return jnp.arange(layers[0].keys.shape[1])[None]
-
-
-def with_beams(attend: Attend) -> Attend:
-    """For beams that are consecutive rows. In cross-attention they become queries on one copy of their memory."""
-
-    def attend_with_beams(q: Array, k: Array, v: Array, mask: Mask, bias: Array | None = None) -> Array:
-        if len(q) == len(k):
-            return attend(q, k, v, mask, bias)
-        mask = Mask(mask.query_segments.reshape(len(k), -1), mask.key_segments)
-        grouped = attend(q.reshape(len(k), -1, *q.shape[2:]), k, v, mask, bias)
-        return grouped.reshape(*q.shape[:3], -1)
-
-    return attend_with_beams

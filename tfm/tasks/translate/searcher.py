@@ -16,7 +16,7 @@ from tfm.data.chunks import chunked
 from tfm.data.datasets.buckets import SHORTEST, SMALL_BATCH, by_length
 from tfm.data.datasets.shortlist import NONE, Shortlist
 from tfm.data.tokenizers.protocol import TranslatorTokenizer, never_written
-from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side, so_far, with_beams
+from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side, so_far
 from tfm.decoding.likeliest import Candidates, Likeliest, likeliest, likeliest_listed
 from tfm.decoding.pool import StepInput, pooled_search
 from tfm.decoding.search import CUT, Hypotheses, Search, Stop, beam_search
@@ -222,7 +222,7 @@ class Searcher:
         source, limits, candidates = queue
         search = self._rules(self._limit(source.ids.shape[1]), config)
         memory = self.module.bind(params).encode(source)
-        decoder = self.module.clone(attend=with_beams(self.module.attend))
+        memory = jax.tree.map(lambda x: jnp.repeat(x, search.beam, axis=0), memory)
         listed: Any = True
         if candidates is not None:
             candidates = jnp.hstack([jnp.tile(self._common, (len(limits), 1)), candidates])
@@ -231,12 +231,12 @@ class Searcher:
             listed = jnp.repeat(listed, search.beam, axis=0)
 
         def read(ids: Array, position: Array, layers: Any) -> tuple[Array, Any]:
-            logits, layers = decoder.bind(params).read(*following(layers, ids[:, None], position), memory)
+            logits, layers = self.module.bind(params).read(*following(layers, ids[:, None], position), memory)
             return logits[:, 0], layers
 
         def reread(ids: Array, position: Array, written: Array) -> tuple[Array, Array]:
             model, tokens = self.module.bind(params), so_far(written, ids, position)
-            states = model.decode(tokens, jax.tree.map(lambda x: jnp.repeat(x, search.beam, axis=0), memory))
+            states = model.decode(tokens, memory)
             return model.logits(states[:, position]), tokens.ids
 
         def step(ids: Array, position: Array, cache: Any) -> tuple[Array, Any]:
