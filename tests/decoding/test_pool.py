@@ -63,7 +63,7 @@ def test_a_pool_of_sentences_that_end_early_finds_what_the_plain_search_does(tra
 
 @pytest.mark.slow
 def test_a_large_models_shortcuts_change_no_result(translator, monkeypatch):
-    """Its buckets are joined, its encoder reads a part of each row, and its weights stand on the left."""
+    """Its buckets are joined, and its encoder reads a part of each row."""
     pairs = toy_pairs(200, seed=3)
     lines = [" ".join(source for source, _ in pairs[n : n + 2 + n % 6]) for n in range(130)]
     sources = [[*translator.tokenizer.encode(line)[:31], translator.tokenizer.end_id] for line in lines]
@@ -77,6 +77,4 @@ def test_a_large_models_shortcuts_change_no_result(translator, monkeypatch):
 
     ids, scores = search()
     monkeypatch.setattr("tfm.tasks.translate.searcher.LARGE", 0)
-    monkeypatch.setattr("tfm.kernels.products.FEWEST_ON_THE_LEFT", 0)
-    monkeypatch.setattr("tfm.kernels.products.FEW_ROWS", 128)
     assert search() == (ids, pytest.approx(scores, abs=1e-4))

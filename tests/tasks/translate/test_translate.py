@@ -148,7 +148,7 @@ def test_a_mistyped_option_is_refused(tmp_path):
 
 
 def test_int8_gives_nearly_the_same_translations_and_odds(translator, command, monkeypatch):
-    monkeypatch.setattr("tfm.kernels.products.FEWEST_ROUNDED", 1)
+    monkeypatch.setattr("tfm.kernels.int8.FEWEST_WEIGHTS", 1)
     lines = [source for source, _ in UNSEEN]
     _, out, _ = command("translate", translator.folder, "--quantize", "int8", "--json", stdin="\n".join(lines))
     rounded, exact = map(json.loads, out.splitlines()), translator.search(lines)

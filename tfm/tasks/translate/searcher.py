@@ -1,5 +1,6 @@
 """Runs a search over a translator's token ids, compiled for a few shapes only."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from tfm.errors import UserError
 from tfm.inference.batching import ByRows
 from tfm.inference.own_block import can_cache
 from tfm.kernels.choice import for_inference
-from tfm.kernels.products import Products, int8_products, using_products, weights_on_the_left
+from tfm.kernels.int8 import int8_products
 from tfm.layers.attention import MASKED
 from tfm.layers.stack import Memory
 from tfm.models.seq2seq import Seq2Seq
@@ -45,6 +46,8 @@ SLOTS = 32
 # made larger and fewer, and its encoder is compiled for several shares of a bucket's length.
 LARGE, LARGE_POOL = 2**25, 128
 ENCODED_SHARES = (4 / 8, 5 / 8, 6 / 8, 1)
+# With so few weights and a shortlist, a CPU's step waits for the pool's cache, which fewer slots keep closer to hand.
+SMALL, SMALL_POOL_SLOTS = 2**22, 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,6 +151,8 @@ class Searcher:
             return config.batch_size
         if self._is_large(params, config):
             return max(SLOTS, LARGE_POOL // config.beam)
+        if config.shortlist and self._pools_on_a_cpu(config) and _count_weights(params) < SMALL:
+            return max(SMALL_POOL_SLOTS, SLOTS // config.beam)
         return SLOTS
 
     def _queued(self, params: Params, sources: list[list[int]], config: SearchConfig, shape: Shape) -> list[Hypotheses]:
@@ -181,23 +186,18 @@ class Searcher:
         return jnp.asarray(self._writable(self.shortlist.common))
 
     def _search_rows(self, config: SearchConfig, slots: int, steps: int, params: Params, queue: Queue) -> Hypotheses:
-        with using_products(self._products(params, config)):
+        with int8_products(params) if config.quantize else contextlib.nullcontext():
             if self._pools(config):
                 is_long_queue = len(queue.limits) > SHORT_QUEUE
                 shares = ENCODED_SHARES if is_long_queue and self._is_large(params, config) else (1,)
                 return self._pooled(params, queue, self._rules(steps, config), slots, shares)
             return self._plain(params, queue, config)
 
-    def _products(self, params: Params, config: SearchConfig) -> Products:
-        if config.quantize:
-            return int8_products(params)
-        # A user's own block may use its layers in any way, as under `nn.vmap`.
-        on_cpu = Target.here().platform == "cpu" and jnp.dtype(self.module.dtype) == jnp.float32
-        return weights_on_the_left(params) if on_cpu and not overrides_of(self.module) else {}
-
     def _is_large(self, params: Params, config: SearchConfig) -> bool:
-        weights = sum(x.size for x in jax.tree.leaves(params))
-        return self._pools(config) and Target.here().platform == "cpu" and weights >= LARGE
+        return self._pools_on_a_cpu(config) and _count_weights(params) >= LARGE
+
+    def _pools_on_a_cpu(self, config: SearchConfig) -> bool:
+        return self._pools(config) and Target.here().platform == "cpu"
 
     def _pools(self, config: SearchConfig) -> bool:
         return self.pooled and config.beam <= WIDEST_POOLED_BEAM
@@ -287,3 +287,7 @@ class Searcher:
     def _empty_cache(self, batch: int, capacity: int) -> list[HeadsFirst]:
         config = self.module.config
         return empty_cache(config, config.decoder_depth, batch, capacity, self.module.dtype)
+
+
+def _count_weights(params: Params) -> int:
+    return sum(x.size for x in jax.tree.leaves(params))
