@@ -4,7 +4,7 @@ import pytest
 from scipy.special import log_softmax
 
 from tests.toy import random_model, toy_pairs
-from tfm.decoding.pool import BLOCK, likeliest
+from tfm.decoding.likeliest import BLOCK, likeliest
 from tfm.tasks.translate.inspecting import source_ids
 from tfm.tasks.translate.limits import Limits
 from tfm.tasks.translate.searcher import SPARE_STEPS, SearchConfig, Searcher
@@ -64,7 +64,7 @@ def test_a_pool_of_sentences_that_end_early_finds_what_the_plain_search_does(tra
 
 @pytest.mark.slow
 def test_a_large_models_shortcuts_change_no_result(translator, monkeypatch):
-    """Its buckets are joined, its encoder reads a part of each row, and its weights stand on the left."""
+    """Its buckets are joined, and its encoder reads a part of each row."""
     pairs = toy_pairs(200, seed=3)
     lines = [" ".join(source for source, _ in pairs[n : n + 2 + n % 6]) for n in range(130)]
     sources = [[*translator.tokenizer.encode(line)[:31], translator.tokenizer.end_id] for line in lines]
@@ -78,6 +78,4 @@ def test_a_large_models_shortcuts_change_no_result(translator, monkeypatch):
 
     ids, scores = search()
     monkeypatch.setattr("tfm.tasks.translate.searcher.LARGE", 0)
-    monkeypatch.setattr("tfm.kernels.few_rows.FEWEST_WEIGHTS", 0)
-    monkeypatch.setattr("tfm.kernels.few_rows.MOST_ROWS", 128)
     assert search() == (ids, pytest.approx(scores, abs=1e-4))

@@ -16,15 +16,14 @@ from tfm.config import Config, option
 from tfm.data.chunks import chunked
 from tfm.data.datasets.shortlist import NONE, Shortlist
 from tfm.data.tokenizers.protocol import TranslatorTokenizer, never_written
-from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side, so_far, with_beams
-from tfm.decoding.pool import Likeliest, StepInput, likeliest, pooled_search
+from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side, so_far
+from tfm.decoding.likeliest import Candidates, Likeliest, likeliest, likeliest_listed
+from tfm.decoding.pool import StepInput, pooled_search
 from tfm.decoding.search import CUT, Hypotheses, Search, Stop, beam_search
-from tfm.decoding.shortlisted import Candidates, likeliest_listed
 from tfm.errors import UserError
 from tfm.inference.batching import SHORTEST, SMALL_BATCH, ByRows, by_length
 from tfm.inference.own_block import can_cache
 from tfm.kernels.choice import for_inference
-from tfm.kernels.few_rows import weights_on_the_left
 from tfm.kernels.int8 import int8_products
 from tfm.layers.attention import MASKED
 from tfm.layers.stack import Memory
@@ -186,19 +185,12 @@ class Searcher:
         return jnp.asarray(self._writable(self.shortlist.common))
 
     def _search_rows(self, config: SearchConfig, slots: int, steps: int, params: Params, queue: Queue) -> Hypotheses:
-        with self._products(params, config):
+        with int8_products(params) if config.quantize else contextlib.nullcontext():
             if self._pools(config):
                 is_long_queue = len(queue.limits) > SHORT_QUEUE
                 shares = ENCODED_SHARES if is_long_queue and self._is_large(params, config) else (1,)
                 return self._pooled(params, queue, self._rules(steps, config), slots, shares)
             return self._plain(params, queue, config)
-
-    def _products(self, params: Params, config: SearchConfig) -> contextlib.AbstractContextManager[None]:
-        if config.quantize:
-            return int8_products(params)
-        # A user's own block may use its layers in any way, as under `nn.vmap`.
-        on_cpu = Target.here().platform == "cpu" and jnp.dtype(self.module.dtype) == jnp.float32
-        return weights_on_the_left(params) if on_cpu and not overrides_of(self.module) else contextlib.nullcontext()
 
     def _is_large(self, params: Params, config: SearchConfig) -> bool:
         return self._pools_on_a_cpu(config) and _count_weights(params) >= LARGE
@@ -229,7 +221,7 @@ class Searcher:
         source, limits, candidates = queue
         search = self._rules(self._limit(source.ids.shape[1]), config)
         memory = self.module.bind(params).encode(source)
-        decoder = self.module.clone(attend=with_beams(self.module.attend))
+        memory = jax.tree.map(lambda x: jnp.repeat(x, search.beam, axis=0), memory)
         listed: Any = True
         if candidates is not None:
             candidates = jnp.hstack([jnp.tile(self._common, (len(limits), 1)), candidates])
@@ -238,12 +230,12 @@ class Searcher:
             listed = jnp.repeat(listed, search.beam, axis=0)
 
         def read(ids: Array, position: Array, layers: Any) -> tuple[Array, Any]:
-            logits, layers = decoder.bind(params).read(*following(layers, ids[:, None], position), memory)
+            logits, layers = self.module.bind(params).read(*following(layers, ids[:, None], position), memory)
             return logits[:, 0], layers
 
         def reread(ids: Array, position: Array, written: Array) -> tuple[Array, Array]:
             model, tokens = self.module.bind(params), so_far(written, ids, position)
-            states = model.decode(tokens, jax.tree.map(lambda x: jnp.repeat(x, search.beam, axis=0), memory))
+            states = model.decode(tokens, memory)
             return model.logits(states[:, position]), tokens.ids
 
         def step(ids: Array, position: Array, cache: Any) -> tuple[Array, Any]:
