@@ -1,13 +1,28 @@
 """`activate` for bfloat16 states, with no float32 array of their size kept for the gradient."""
 
 import math
+import re
 from functools import partial
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from tfm.layers.feed_forward import activate
+from tfm.kernels.linear import ROUNDED_KERNEL
+from tfm.layers.feed_forward import FeedForward, activate, contracted
+
+
+def lean_contracted(layer: FeedForward, hidden: Array, gate: Array | None) -> Array:
+    """In every second block, the activation's output is not kept for the gradient.
+
+    That output is a quarter of what a block keeps. The pass that takes the activation's gradient writes it again, so
+    each byte of memory that is saved costs a byte of traffic.
+    """
+    if not re.search(r"layer_\d*[02468]/", "/".join(layer.path)):
+        return contracted(layer, hidden, gate)
+    policy = jax.checkpoint_policies.save_only_these_names(ROUNDED_KERNEL)
+    return nn.remat(contracted, policy=policy)(layer, hidden, gate)
 
 
 def recomputed_activate(name: str, x: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from tfm.errors import UserError, first_line
-from tfm.kernels.activation import epilogue_activate, recomputed_activate
+from tfm.kernels.activation import epilogue_activate, lean_contracted, recomputed_activate
 from tfm.kernels.checks import TOLERANCE, attention_mismatch, norm_mismatch
 from tfm.kernels.convolution import tabled_responses
 from tfm.kernels.cpu_attention import cpu_attend
@@ -21,7 +21,7 @@ from tfm.layers.attention import Attend, attend
 from tfm.layers.config import TransformerConfig
 from tfm.layers.convolution import highest_responses
 from tfm.layers.embedding import vocabulary_loss
-from tfm.layers.feed_forward import activate
+from tfm.layers.feed_forward import activate, contracted
 from tfm.layers.linear import affine
 from tfm.layers.norm import add_and_norm, layer_norm
 from tfm.layers.operations import PLAIN, Operations
@@ -42,7 +42,7 @@ CPU = PLAIN.using(
 TPU = replace(CPU, low_precision_states=True).using(
     {affine: accelerator_affine, activate: recomputed_activate, vocabulary_loss: ACCELERATOR_LOSS}
 )
-GPU = TPU.using({activate: epilogue_activate})
+GPU = TPU.using({activate: epilogue_activate, contracted: lean_contracted})
 HOPPER = 9
 
 

@@ -6,12 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from tfm.layers.linear import einsum
 
 OverTokens = Callable[[Array, Array, DTypeLike], Array]
+ROUNDED_KERNEL = "rounded kernel"  # by which a rematerialised layer can keep it
 
 
 def row_major(x: Array) -> Array:
@@ -62,7 +64,7 @@ def _forward(
     x: Array, kernel: Array, bias: Array | None, dtype: DTypeLike, kernel_gradient: OverTokens
 ) -> tuple[Array, Any]:
     y = _affine(x, kernel, bias, dtype, kernel_gradient)
-    return y, (x.astype(dtype), kernel.astype(dtype), bias)
+    return y, (x.astype(dtype), checkpoint_name(kernel.astype(dtype), ROUNDED_KERNEL), bias)
 
 
 def _backward(

@@ -39,7 +39,11 @@ class FeedForward(Layer):
         self.contract = self.linear(self.config.width)
 
     def __call__(self, x: Float[Array, "batch length width"]) -> Float[Array, "batch length width"]:
-        f = partial(self.operations[activate], self.config.nonlinearity)
         gate = self.gate(x) if self.config.gated else None
-        hidden = self.expand(x)
-        return self.contract(f(hidden) if gate is None else f(gate) * hidden)
+        return self.operations[contracted](self, self.expand(x), gate)
+
+
+def contracted(layer: FeedForward, hidden: Array, gate: Array | None) -> Array:
+    """The activation, and the second product."""
+    f = partial(layer.operations[activate], layer.config.nonlinearity)
+    return layer.contract(f(hidden) if gate is None else f(gate) * hidden)
