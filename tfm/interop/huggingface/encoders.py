@@ -48,10 +48,6 @@ class EncoderLayout(Layout):
         found = {path.partition("/")[0] for path in paths if self.spelling(tensor_name(names, path)[0]) in tensors}
         return {part: shape for part, shape in shapes.items() if part in found or part not in HEADS}
 
-    def architecture(self, params: Params) -> str:
-        suffix = "ForPreTraining" if "next_sentence" in params else "ForMaskedLM" if "masked_lm" in params else "Model"
-        return self.stem + suffix
-
     def completed(self, model: Published, folder: Path, tokenizer_class: str, tensors: Tensors) -> Published:
         config, length = model.config, model.length
         tokenizer = ForEncoders.load(folder, tokenizer_class)
@@ -83,12 +79,13 @@ class EncoderLayout(Layout):
             say(f"{self.stem} has no {' or '.join(lacking).replace('_', '-')} head, so the export leaves that out")
         return {name: part for name, part in params.items() if name not in {*dropped, *lacking}}
 
-    def more_fields(self, model: Published) -> Fields:
+    def more_fields(self, model: Published, params: Params) -> Fields:
         start, end = model.tokenizer.cls_id, model.tokenizer.sep_id
-        fields = {"bos_token_id": start, "cls_token_id": start, "eos_token_id": end, "sep_token_id": end}
+        ids = {"bos_token_id": start, "cls_token_id": start, "eos_token_id": end, "sep_token_id": end}
         if head := _task_head(model):
-            fields |= head.fields() | {"architectures": [self.stem + SUFFIXES[head.kind]]}
-        return fields
+            return {"architectures": [self.stem + SUFFIXES[head.kind]]} | ids | head.fields()
+        suffix = "ForPreTraining" if "next_sentence" in params else "ForMaskedLM" if "masked_lm" in params else "Model"
+        return {"architectures": [self.stem + suffix]} | ids
 
     def more_tensors(self, model: Published, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         head = _task_head(model)

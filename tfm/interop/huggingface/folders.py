@@ -72,8 +72,7 @@ def write_published(out: Path, model: Published, overrides: Mapping[str, Any]) -
         raise UserError(f"transformers has no class for a model with {' and '.join(found)}")
     layout = layout_for(model.config)
     params = layout.kept_params(model)
-    fields = layout.their_fields(model.config, model.tokenizer.pad_id)
-    fields |= {"architectures": [layout.architecture(params)]} | layout.more_fields(model)
+    fields = layout.their_fields(model.config, model.tokenizer.pad_id) | layout.more_fields(model, params)
     tensors = layout.write_params(params, layout.names(model.config), fields)
     tensors |= layout.more_tensors(model, tensors)
     with new_folder(out, last=CONFIG) as folder:

@@ -29,6 +29,7 @@ class Gpt2Layout(Layout):
     model_type = "gpt2"
     task = "gpt"
     config = GptConfig
+    architecture = "GPT2LMHeadModel"
     tokenizer_class = "GPT2Tokenizer"
     fields = {
         "vocab_size": "vocab_size",
@@ -63,9 +64,6 @@ class Gpt2Layout(Layout):
 
     def shapes(self, config: Any, tensors: Tensors) -> Params:
         return jax.eval_shape(Gpt(config).init_body, jax.random.key(0))["params"]
-
-    def architecture(self, params: Params) -> str:
-        return "GPT2LMHeadModel"
 
     def completed(self, model: Published, folder: Path, tokenizer_class: str, tensors: Tensors) -> Published:
         if (folder / MODULES).exists():

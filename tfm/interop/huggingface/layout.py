@@ -53,8 +53,9 @@ class Published(NamedTuple):
 
 class Layout:
     model_type: ClassVar[str]
-    task: ClassVar[str]  # that trains such a model, as `families.py` has it
+    task: ClassVar[str]  # that trains such a model, as `catalogue.py` has it
     config: ClassVar[type[TransformerConfig]]
+    architecture: ClassVar[str]  # their class, unless the heads decide it
     tokenizer_class: ClassVar[str]  # if its folder names none
 
     fields: ClassVar[Names]  # their name for each of ours
@@ -78,10 +79,6 @@ class Layout:
 
     def shapes(self, config: Any, tensors: Tensors) -> Params:
         """Of the parameters to read."""
-        raise NotImplementedError
-
-    def architecture(self, params: Params) -> str:
-        """The class for a model with these parameters, and no task's head."""
         raise NotImplementedError
 
     def completed(self, model: Published, folder: Path, tokenizer_class: str, tensors: Tensors) -> Published:
@@ -116,9 +113,9 @@ class Layout:
         """Those that an export holds under `names`."""
         return model.params["params"]
 
-    def more_fields(self, model: Published) -> Fields:
-        """Of an export's config, which follow from the tokenizer or the head."""
-        return {}
+    def more_fields(self, model: Published, params: Params) -> Fields:
+        """Of an export's config, which follow from the tokenizer, the head or the kept `params`."""
+        return {"architectures": [self.architecture]}
 
     def more_tensors(self, model: Published, tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """What they store beside the `tensors` of the kept parameters."""

@@ -29,6 +29,7 @@ _TWINS = {
 
 class MarianLayout(TranslatorLayout):
     model_type = "marian"
+    architecture = "MarianMTModel"
     tokenizer_class = "MarianTokenizer"
     fields = {
         "vocab_size": "vocab_size",
@@ -61,9 +62,6 @@ class MarianLayout(TranslatorLayout):
             **in_blocks("encoder", "model.encoder.layers", _ENCODER_BLOCK),
             **in_blocks("decoder", "model.decoder.layers", _DECODER_BLOCK),
         }
-
-    def architecture(self, params: Any) -> str:
-        return "MarianMTModel"
 
     def our_fields(self, saved: Fields) -> Fields:
         require_only(saved, {name: saved[twin] for name, twin in _TWINS.items()})

@@ -15,6 +15,7 @@ _SUBLAYERS = {"self_attention": "SelfAttention", "cross_attention": "EncDecAtten
 
 class T5Layout(TranslatorLayout):
     model_type = "t5"
+    architecture = "T5ForConditionalGeneration"
     tokenizer_class = "T5Tokenizer"
     fields = {
         "vocab_size": "vocab_size",
@@ -66,9 +67,6 @@ class T5Layout(TranslatorLayout):
             names[f"{stack}/norm"] = f"{stack}.final_layer_norm"
             names[f"{stack}/relative_bias"] = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"
         return names
-
-    def architecture(self, params: Any) -> str:
-        return "T5ForConditionalGeneration"
 
     def prefix(self, saved: Fields) -> str | None:
         """One that was trained on several tasks must be told which."""

@@ -67,8 +67,9 @@ class TranslatorLayout(Layout):
     def obstacles(self, config: TransformerConfig) -> list[str]:
         return super().obstacles(config.updated({"tied_output": True}))
 
-    def more_fields(self, model: Published) -> Fields:
-        fields = _first_and_last(model.tokenizer) | {"forced_eos_token_id": model.tokenizer.end_id}
+    def more_fields(self, model: Published, params: Params) -> Fields:
+        fields = super().more_fields(model, params) | _first_and_last(model.tokenizer)
+        fields["forced_eos_token_id"] = model.tokenizer.end_id
         return fields | ({"prefix": model.prefix} if model.prefix else {})
 
     def write_more_files(self, folder: Path, model: Published) -> None:

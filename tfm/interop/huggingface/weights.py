@@ -1,7 +1,7 @@
 """The tensors in a published model's folder: in safetensors, whole or in shards, or in Flax's msgpack."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection
 from functools import partial
 
 import flax.serialization
@@ -26,7 +26,7 @@ def chosen(files: Collection[str]) -> list[str]:
     return [FLAX] if FLAX in files else []
 
 
-class Tensors(Mapping[str, np.ndarray]):
+class Tensors:
     """In float32, under PyTorch's names as `spell` writes them. Each is read when it is asked for."""
 
     def __init__(self, folder: Path, spell: Callable[[str], str] = str) -> None:
@@ -50,12 +50,6 @@ class Tensors(Mapping[str, np.ndarray]):
 
     def __contains__(self, name: object) -> bool:
         return name in self._readers
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._readers)
-
-    def __len__(self) -> int:
-        return len(self._readers)
 
     def take(self, name: str, *others: str) -> np.ndarray:
         """The tensor of this name, or else of another that it may have been saved under."""
