@@ -18,13 +18,8 @@ EMPTY_ROW = -1
 
 
 class Rows(Protocol):
-    @property
-    def row_tokens(self) -> int:
-        """What one row counts for in a batch size."""
-
-    @property
-    def tokens(self) -> int:
-        """Real tokens in all rows."""
+    row_tokens: int  # what one row counts for in a batch size
+    tokens: int  # real ones, in all rows
 
     def __len__(self) -> int: ...
 

@@ -37,13 +37,10 @@ class OwnRows:
             raise UserError(f"{name} is empty")
         self._examples, self._name, self._seeded = examples, name, seeded
         self._first, self._structure = self._arrays(0)
+        self.tokens = len(examples)
 
     def __len__(self) -> int:
         return len(self._examples)
-
-    @property
-    def tokens(self) -> int:
-        return len(self)
 
     def batch(self, rows: np.ndarray, seeds: np.ndarray) -> OwnBatch:
         examples = [self._first if row == EMPTY_ROW else self._checked(row) for row in rows.tolist()]

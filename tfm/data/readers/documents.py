@@ -83,6 +83,7 @@ class Documents(Prose):
         self._split, self._format = split, format
         self._columns = [columns] if isinstance(columns, int | str) else columns
         self.given = [data] if isinstance(data, Texts) else as_items(data)
+        self.names = ["the given texts" if isinstance(corpus, Texts) else name_of(corpus) for corpus in self.given]
         self.files: list[Path] = []
         self.starts: list[int] = []
         self._corpora: list[list[Any]] = []
@@ -102,10 +103,6 @@ class Documents(Prose):
 
     def __str__(self) -> str:
         return listed(self.names, 3)
-
-    @property
-    def names(self) -> list[str]:
-        return ["the given texts" if isinstance(corpus, Texts) else name_of(corpus) for corpus in self.given]
 
     def fingerprint(self) -> list[object] | None:
         if not all(map(is_path, self.given)):

@@ -206,13 +206,10 @@ class PairsInMemory(list[Pair]):
 class SeveralCorpora:
     def __init__(self, parts: Sequence[Any]) -> None:
         self.parts = parts
+        self.names = list(map(str, parts))
 
     def __str__(self) -> str:
         return listed(self.names, 3)
-
-    @property
-    def names(self) -> list[str]:
-        return list(map(str, self.parts))
 
     def __iter__(self) -> Iterator[Pair]:
         return chain.from_iterable(self.parts)

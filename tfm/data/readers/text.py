@@ -25,12 +25,10 @@ codecs.register_error(_MARKING, lambda error: (_UNDECODED, error.end))
 _JSON_START = re.compile(r'\s*(\{\s*("[^"]*"\s*:|$)|\[\s*(\{|$))')
 
 
-def read_lines(
-    path: PathLike, encoding: str | None = None, exact: bool = False, longest: int = LONGEST_LINE
-) -> Iterator[str]:
+def read_lines(path: PathLike, encoding: str | None = None, exact: bool = False) -> Iterator[str]:
     """If `exact`, a line keeps its end, and only the first loses a BOM."""
     with open_text(path) as file:
-        for line in decode_lines(file, str(path), encoding, longest, exact):
+        for line in decode_lines(file, str(path), encoding, LONGEST_LINE, exact):
             if isinstance(line, UserError):
                 raise line
             yield line

@@ -6,7 +6,7 @@ import struct
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import regex
 
@@ -61,19 +61,18 @@ def needs_segmenter(sample: str) -> bool:
     return han > 0.05 * len(sample) and han > LONGEST_MEAN_WORD * len(runs)
 
 
-class WordEncoding:
+class WordEncoding(NamedTuple):
     """The words of a text, and their tokens."""
 
-    __slots__ = ("_text", "_words", "ids")
-
-    def __init__(self, text: str, words: list[str], ids: list[Any]) -> None:
-        self._text, self._words, self.ids = text, words, ids
+    text: str
+    words: list[str]
+    ids: list[Any]
 
     @property
     def offsets(self) -> list[tuple[int, int]]:
         spans, end = [], 0
-        for word in self._words:
-            start = self._text.index(word, end)
+        for word in self.words:
+            start = self.text.index(word, end)
             spans.append((start, end := start + len(word)))
         return spans
 

@@ -26,6 +26,7 @@ class SentencePiece:
 
     def __init__(self, model: bytes) -> None:
         self.model = model
+        self.digest = short_digest(model)
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
         self.start_id: int = self._pieces.bos_id()
         self.end_id: int = self._pieces.eos_id()
@@ -66,10 +67,6 @@ class SentencePiece:
     def __len__(self) -> int:
         return len(self._pieces)
 
-    @property
-    def digest(self) -> str:
-        return short_digest(self.model)
-
     def encode(self, text: str) -> list[int]:
         return self._pieces.encode(text.replace(_SPACE_MARK, _STAND_IN))
 
@@ -86,7 +83,6 @@ class SentencePiece:
         return [self._pieces.id_to_piece(int(id)) for id in ids]
 
     def ids_of(self, *kinds: str) -> list[int]:
-        """The ids of the `control`, `unknown` or `byte` pieces."""
         return [id for id in range(len(self)) if any(getattr(self._pieces, f"is_{kind}")(id) for kind in kinds)]
 
     def never_written(self) -> Bool[np.ndarray, " pieces"]:
