@@ -85,10 +85,8 @@ def positions(module: Any, params: Params | None = None, *, length: int | None =
         table = np.asarray(rotate(ones, indices, length, config.rope_base, config.interleaved))[0, :, 0]
         title = "RoPE: a query or key of ones, turned"
     elif config.positions == "sinusoidal":
-        table, title = (
-            sinusoids(length, config.width, interleaved=config.interleaved),
-            "sinusoids: added to the embedding",
-        )
+        table = sinusoids(length, config.width, interleaved=config.interleaved)
+        title = "sinusoids: added to the embedding"
     else:
         table = np.asarray(weights["embedding"]["positions"])[:length]
         title = "learned: added to the embedding"

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable
+from itertools import pairwise
 
 _CLOSERS = "\"'”’»）)\\]」』】》"
 # Each pattern matches what ends a part, with the space that follows it.
@@ -22,14 +23,8 @@ LONGEST_MEAN_WORD = 3
 
 
 def _cut(text: str, ends: re.Pattern[str]) -> list[str]:
-    parts, start = [], 0
-    for match in ends.finditer(text):
-        stop = match.end()
-        parts.append(text[start:stop])
-        start = stop
-    if start < len(text):
-        parts.append(text[start:])
-    return parts
+    stops = [match.end() for match in ends.finditer(text)]
+    return [text[start:stop] for start, stop in pairwise([0, *stops, len(text)]) if start < stop]
 
 
 def cut_sentences(paragraph: str) -> list[str]:

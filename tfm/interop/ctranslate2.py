@@ -23,9 +23,8 @@ ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_new": "GELUTanh", "silu": "
 def obstacles(config: Seq2SeqConfig, overrides: Mapping[str, Any]) -> list[str]:
     """CTranslate2 has ALiBi in its decoder alone, and no window in only some blocks."""
     positions = "rope" if config.positions == "alibi" else config.positions
-    return differences(config, {"positions": positions, "local_window": None, "first_norm": True}) + own_parts(
-        overrides
-    )
+    expressible = {"positions": positions, "local_window": None, "first_norm": True}
+    return differences(config, expressible) + own_parts(overrides)
 
 
 def write(

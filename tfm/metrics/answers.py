@@ -14,7 +14,7 @@ def answer_scores(predicted: str, answers: list[str], by_characters: bool = Fals
     """SQuAD's exact match and F1, each against the answer that suits best. Characters may count as words."""
     guess = _normal_words(predicted, by_characters)
     truths = [words for answer in answers if (words := _normal_words(answer, by_characters))] or [[]]
-    shared = [sum((Counter(guess) & Counter(truth)).values()) for truth in truths]
+    shared = [(Counter(guess) & Counter(truth)).total() for truth in truths]
     overlaps = (
         2 * n / (len(guess) + len(truth)) if truth else not guess for n, truth in zip(shared, truths, strict=True)
     )

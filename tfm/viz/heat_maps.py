@@ -88,9 +88,8 @@ def _plot(grids: Sequence[Grid], scale: Normalize, extra_width: float) -> tuple[
     margin = letters.inches(labels) + 0.5
     heights = [grid.rows * grid.pitch[1] for grid in grids]
     width = max(grid.width for grid in grids)
-    figure = Picture(
-        width + margin + extra_width, sum(heights) + sum(margin + 0.3 * bool(grid.heading) for grid in grids)
-    )
+    extra_height = sum(margin + 0.3 * bool(grid.heading) for grid in grids)
+    figure = Picture(width + margin + extra_width, sum(heights) + extra_height)
     for axes, grid in zip(figure.subplots(len(grids), squeeze=False, height_ratios=heights)[:, 0], grids, strict=True):
         image = _draw(axes, grid, scale, letters)
         axes.set_xlim(0, width)

@@ -185,9 +185,8 @@ def _build(
             for chunk in chunked_by_size(filter(corpus.keeps, part), _characters, CHUNK_CHARACTERS):
                 fitting = _encoded(chunk, tokenizer, max_length, prefix)
                 if not too_long and len(fitting) < len(chunk):
-                    first_long = next(
-                        _hash(pair) for pair in chunk if not _encoded([pair], tokenizer, max_length, prefix)
-                    )
+                    long_pairs = (pair for pair in chunk if not _encoded([pair], tokenizer, max_length, prefix))
+                    first_long = _hash(next(long_pairs))
                 too_long += len(chunk) - len(fitting)
                 written += len(fitting)
                 for side, writer in enumerate((sources, targets) if fitting else ()):

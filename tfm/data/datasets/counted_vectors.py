@@ -28,10 +28,8 @@ TokenVectors = Float[np.ndarray, "vocab width"]
 
 def counted_vectors(corpus: Corpus, width: int) -> TokenVectors:
     """Each has features of variance 1, or is all zeros if its token was not met."""
-    size = len(corpus.counts)
-    return _kept(
-        corpus.cache, [*corpus.key, width], lambda: vectors_of(_sample(corpus.tokens, MOST_TOKENS), size, width)
-    )
+    key, size = [*corpus.key, width], len(corpus.counts)
+    return _kept(corpus.cache, key, lambda: vectors_of(_sample(corpus.tokens, MOST_TOKENS), size, width))
 
 
 def bilingual_vectors(rows: PairRows, vocab_size: int, width: int) -> TokenVectors:

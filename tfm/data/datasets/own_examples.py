@@ -88,9 +88,8 @@ def _is_list_of_numbers(x: Any) -> bool:
 
 
 def _fits(array: np.ndarray, first: np.ndarray) -> bool:
-    return array.shape == first.shape and (
-        array.dtype == first.dtype or np.can_cast(array.dtype, first.dtype, "same_kind")
-    )
+    is_castable = array.dtype == first.dtype or np.can_cast(array.dtype, first.dtype, "same_kind")
+    return array.shape == first.shape and is_castable
 
 
 def _described(structure: Any, arrays: list[np.ndarray]) -> str:

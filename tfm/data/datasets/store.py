@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, Self
 
@@ -30,9 +31,9 @@ def cached(cache: Path, kind: str, key: Any, build: Callable[[Path], object]) ->
         folder.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder.with_name(f".{name}.lock")):  # other runs may share the cache
             if not _whole(folder):
-                _fill(
-                    folder, (lambda to: copy_files(remote, to, last=MANIFEST)) if remote and _whole(remote) else build
-                )
+                if remote and _whole(remote):
+                    build = partial(copy_files, remote, last=MANIFEST)
+                _fill(folder, build)
     if remote and not _whole(remote):
         copy_files(folder, remote, last=MANIFEST)
     return folder

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,9 +28,8 @@ class Window(NamedTuple):
     @classmethod
     def of_summaries(cls, segments: Sequence[Segment], targets: Sequence[Any] = ()) -> "Window":
         starts = accumulate((len(segment.ids) for segment in segments), initial=0)
-        return cls(
-            segments, [start + segment.summary for start, segment in zip(starts, segments, strict=False)], targets
-        )
+        indices = [start + segment.summary for start, segment in zip(starts, segments, strict=False)]
+        return cls(segments, indices, targets)
 
     @property
     def ids(self) -> list[Any]:
@@ -54,7 +53,7 @@ def centred_windows(
     """Windows over a text of any length. Each of `indices` is read once, in order, where it has the most context."""
     size = capacity(tokenizer, length)
     spans = sliding(len(ids), size, size // 2)
-    borders = [(later.start + earlier.stop) // 2 for earlier, later in zip(spans, spans[1:], strict=False)]
+    borders = [(later.start + earlier.stop) // 2 for earlier, later in pairwise(spans)]
     cuts = [0, *np.searchsorted(indices, borders).tolist(), len(indices)] if borders else [0, len(indices)]
     windows = []
     for span, first, end in zip(spans, cuts, cuts[1:], strict=False):
@@ -97,9 +96,8 @@ class WindowRows:
 
     def batch(self, rows: np.ndarray, seeds: np.ndarray) -> WindowBatch:
         members = [[] if row == EMPTY_ROW else [self.windows[i] for i in self.plan[row]] for row in rows]
-        tokens = Tokens.pack(
-            [[segment.ids for window in row for segment in window.segments] for row in members], self.row_tokens
-        )
+        ids = [[segment.ids for window in row for segment in window.segments] for row in members]
+        tokens = Tokens.pack(ids, self.row_tokens)
         if not any(members):  # with no token to go by, `pack` cannot know that an id is a spelling
             tokens = tokens._replace(ids=np.zeros(tokens.ids.shape + np.shape(self.windows[0].ids[0]), np.int32))
         shape, dtype = (len(rows), self._most), np.float32 if self._target.dtype.kind == "f" else np.int32

@@ -54,9 +54,8 @@ class AlignedFiles:
 
     def _pairs(self) -> Iterator[Pair]:
         sources = targets = 0
-        for source, target in zip_longest(
-            read_lines(self.source, self.encoding), read_lines(self.target, self.encoding)
-        ):
+        sides = read_lines(self.source, self.encoding), read_lines(self.target, self.encoding)
+        for source, target in zip_longest(*sides):
             sources += source is not None
             targets += target is not None
             if source is not None and target is not None:
@@ -180,11 +179,8 @@ def _refuse_languages(table: Table, first: Row) -> None:
     in_the_way = any("." in name for name in first.cells[:2])
     are_languages = sum(bool(_COLUMN_NAME.fullmatch(name)) for name in nested) > 1
     are_languages |= any(name.startswith("translation.") for name in first.cells)
-    if (
-        first.line == KEYS_LINE
-        and (in_the_way or are_languages)
-        and not all(map(_COLUMN_NAME.fullmatch, first.cells[:2]))
-    ):
+    starts_with_pair = all(map(_COLUMN_NAME.fullmatch, first.cells[:2]))
+    if first.line == KEYS_LINE and (in_the_way or are_languages) and not starts_with_pair:
         raise UserError(
             f"{table} has the nested fields {listed(nested, 30)}; "
             "name the source's and the target's with --languages, or with --columns"

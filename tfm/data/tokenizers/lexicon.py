@@ -103,9 +103,8 @@ class Lexicon:
                 f"fewer than two words occur {least} times or more and fit in --vocab-size {size}; "
                 "give more text, or lower --min-count"
             )
-        say(
-            f"the vocabulary has {kept:,} of {len(counts):,} words: those seen {counts[common[kept - 1]]} times or more"
-        )
+        fewest = counts[common[kept - 1]]
+        say(f"the vocabulary has {kept:,} of {len(counts):,} words: those seen {fewest} times or more")
         return cls(common[:kept], lowercase, segment, joined=True)
 
     @classmethod

@@ -179,9 +179,8 @@ class EncoderPipeline(Pipeline):
     @cached_property
     def han(self) -> np.ndarray:
         """Whether each piece has a Chinese character, or the start of one."""
-        return np.array(
-            [bool(HAN.search(p)) or p.lstrip().startswith(_HAN_BYTES) for p in self.pieces(range(len(self)))]
-        )
+        pieces = self.pieces(range(len(self)))
+        return np.array([bool(HAN.search(piece)) or piece.lstrip().startswith(_HAN_BYTES) for piece in pieces])
 
     @cached_property
     def _corpus_backend(self) -> tokenizers.Tokenizer:

@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-import safetensors.numpy
-
 from tfm.data.readers.text import read_json
 from tfm.data.tokenizers import tokenizer_config
 from tfm.errors import UserError
 from tfm.interop.huggingface import vocabularies
 from tfm.interop.huggingface.families import LAYOUTS
 from tfm.interop.huggingface.layout import CONFIG, Fields, Layout, Published, unsupported, write_json
-from tfm.interop.huggingface.weights import WEIGHTS, Tensors
+from tfm.interop.huggingface.weights import Tensors, write_weights
 from tfm.interop.limits import own_parts
 from tfm.layers.config import TransformerConfig
 from tfm.runtime.paths import Path, new_folder
@@ -77,6 +75,6 @@ def write_published(out: Path, model: Published, overrides: Mapping[str, Any]) -
     tensors |= layout.more_tensors(model, tensors)
     with new_folder(out, last=CONFIG) as folder:
         write_json(folder / CONFIG, fields)
-        (folder / WEIGHTS).write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
+        write_weights(folder, tensors)
         model.tokenizer.save(folder, **layout.tokenizer_options(model))
         layout.write_more_files(folder, model)

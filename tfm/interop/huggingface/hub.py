@@ -34,13 +34,10 @@ def find(model: PathLike, revision: str | None = None, check: Check = lambda _: 
         if (as_path(model) / "model.onnx").exists() and not (as_path(model) / CONFIG).exists():
             raise UserError(f"{model} is an export for ONNX Runtime; give the model that it came from")
         return as_path(model)
-    name, missing = str(model), f"there is no folder {model}"
-    if (
-        not isinstance(model, str)
-        or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name)
-        or Path(name.split("/")[0]).exists()
-    ):
-        raise UserError(missing)
+    name = str(model)
+    is_hub_name = isinstance(model, str) and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name)
+    if not is_hub_name or Path(name.split("/")[0]).exists():
+        raise UserError(f"there is no folder {model}")
     try:
         return _from_hub(name, revision, check)
     except UserError:

@@ -5,13 +5,12 @@ import re
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from tfm.data.readers.text import read_json
 from tfm.errors import UserError
 from tfm.interop.huggingface.heads import SUFFIXES, PublishedHead
 from tfm.interop.huggingface.layout import Fields, Unsupported, require_only, unsupported, write_json
-from tfm.interop.huggingface.weights import WEIGHTS, Tensors
+from tfm.interop.huggingface.weights import WEIGHTS, Tensors, write_weights
 from tfm.runtime.paths import Path
 
 MODULES, MODEL_CONFIG = "modules.json", "config_sentence_transformers.json"
@@ -50,9 +49,8 @@ _WITH_HEADS = (*SUFFIXES.values(), "LMHeadModel", "MTModel", "ForConditionalGene
 
 
 def is_read(name: str) -> bool:
-    return name in (MODULES, MODEL_CONFIG, *ENCODER_CONFIGS) or bool(
-        re.fullmatch(rf"\d+_\w+/(config.json|{WEIGHTS})", name)
-    )
+    is_of_a_module = bool(re.fullmatch(rf"\d+_\w+/(config.json|{WEIGHTS})", name))
+    return is_of_a_module or name in (MODULES, MODEL_CONFIG, *ENCODER_CONFIGS)
 
 
 def may_have_modules(config: Fields) -> bool:
@@ -200,9 +198,8 @@ def write_modules(folder: Path, head: PublishedHead, width: int) -> None:
     def add(kind: str, config: Fields) -> Path:
         number = len(modules)
         path = f"{number}_{kind}"
-        modules.append(
-            {"idx": number, "name": str(number), "path": path, "type": f"sentence_transformers.models.{kind}"}
-        )
+        class_name = f"sentence_transformers.models.{kind}"
+        modules.append({"idx": number, "name": str(number), "path": path, "type": class_name})
         (folder / path).mkdir()
         write_json(folder / path / "config.json", config)
         return folder / path
@@ -216,10 +213,7 @@ def write_modules(folder: Path, head: PublishedHead, width: int) -> None:
         config = {"in_features": width, "out_features": features, "bias": use_bias, "activation_function": function}
         layer = head.params[f"layer_{n}"]
         tensors = {"linear.weight": layer["kernel"].T} | ({"linear.bias": layer["bias"]} if use_bias else {})
-        content = safetensors.numpy.save(
-            {name: np.array(x, order="C") for name, x in tensors.items()}, {"format": "pt"}
-        )
-        (add("Dense", config) / WEIGHTS).write_bytes(content)
+        write_weights(add("Dense", config), {name: np.array(x, order="C") for name, x in tensors.items()})
         width = features
     if metadata["normalize"]:
         add("Normalize", {})

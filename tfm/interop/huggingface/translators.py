@@ -84,10 +84,7 @@ def _first_and_last(tokenizer: TranslatorTokenizer) -> Fields:
 
 def _require_our_search(saved: Fields, tokenizer: TranslatorTokenizer, where: object) -> None:
     """`saved` is a config.json or a generation_config.json. The user chooses the beam and length penalty."""
-    ours = _first_and_last(tokenizer) | {
-        "forced_eos_token_id": tokenizer.end_id,
-        "bad_words_ids": [[tokenizer.start_id]],
-    }
-    for name, value in (_NO_RULES | ours).items():
+    our_rules = {"forced_eos_token_id": tokenizer.end_id, "bad_words_ids": [[tokenizer.start_id]]}
+    for name, value in (_NO_RULES | _first_and_last(tokenizer) | our_rules).items():
         if saved.get(name) not in (None, value, [value]):
             raise unsupported(where, name, saved[name])

@@ -6,7 +6,7 @@ from functools import partial
 
 import flax.serialization
 import numpy as np
-import safetensors
+import safetensors.numpy
 from flax.traverse_util import flatten_dict
 
 from tfm.data.readers.text import read_json
@@ -57,6 +57,10 @@ class Tensors:
             if candidate in self:
                 return self[candidate]
         raise UserError(f"{self.file} lacks the tensor {name}")
+
+
+def write_weights(folder: Path, tensors: dict[str, np.ndarray]) -> None:
+    (folder / WEIGHTS).write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
 
 
 def _shards(index: Path) -> list[str]:

@@ -44,18 +44,16 @@ class _Encoder:
         self.positions = graph.Sub(self.counts, self.mask)
 
     def states(self, params: Params) -> Value:
-        config = self.config
+        config, stack = self.config, params["encoder"]
         x = self._embed(params)
-        score_bias = self._score_bias(params["encoder"])
+        score_bias = self._score_bias(stack)
         blocks = [config.of_block(n) for n in range(config.layers)]
         # Blocks of one kind share these.
         biases = {size: self._within(size, score_bias) for size in dict.fromkeys(one.local_window for one in blocks)}
         turns = {base: self._turns(base) for base in dict.fromkeys(one.rope_base for one in blocks)}
         for n, block in enumerate(blocks):
-            x = self._block(
-                x, params["encoder"][f"layer_{n}"], block, biases[block.local_window], turns[block.rope_base]
-            )
-        return self._norm(x, params["encoder"]["norm"]) if config.norm == "pre" else x
+            x = self._block(x, stack[f"layer_{n}"], block, biases[block.local_window], turns[block.rope_base])
+        return self._norm(x, stack["norm"]) if config.norm == "pre" else x
 
     def vectors(self, states: Value, head: PublishedHead | None) -> Outputs:
         graph, size = self.graph, self.config.width

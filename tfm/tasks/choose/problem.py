@@ -100,9 +100,8 @@ class Choosing(Problem):
         return found | {"choice": example.texts[1 + best], "scores": scores.tolist()}
 
     def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
-        return compared(self._label(example.label), prediction["label"], prediction["score"]) | {
-            "scores": prediction["scores"]
-        }
+        expected = self._label(example.label)
+        return compared(expected, prediction["label"], prediction["score"]) | {"scores": prediction["scores"]}
 
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
         right = sum(p["label"] == self._label(e.label) for e, p in zip(examples, predictions, strict=True))

@@ -166,10 +166,8 @@ class MultiLabel(Classification):
         if marks := count_marks(examples):
             say(f"each example has {marks} zeros and ones, which are read as marks of the labels 0, 1, ...")
             examples = list(map(marked, examples))
-        return [e._replace(label=tuple(dict.fromkeys(e.label))) for e in examples], {
-            "multi_label": True,
-            "marks": marks,
-        }
+        examples = [example._replace(label=tuple(dict.fromkeys(example.label))) for example in examples]
+        return examples, {"multi_label": True, "marks": marks}
 
     def read(self, data: Data, columns: Columns) -> list[Example]:
         """Lists are marks if they were in training. For a published head, they are if there is one for each label."""
@@ -207,10 +205,8 @@ class MultiLabel(Classification):
         if not logits:
             return {"labels": [], "scores": {}}
         scores = dict(zip(self.labels.names, expit(logits[0].mean(axis=0)).tolist(), strict=True))
-        return {
-            "labels": [label for label, score in scores.items() if score >= self.options.threshold],
-            "scores": scores,
-        }
+        labels = [label for label, score in scores.items() if score >= self.options.threshold]
+        return {"labels": labels, "scores": scores}
 
     def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
         """The score is the probability of this very set of labels."""

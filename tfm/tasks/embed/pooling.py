@@ -59,8 +59,8 @@ class Modules:
 
     @cached_property
     def _special_names(self) -> re.Pattern[str]:
-        tokenizer: Any = self.tokenizer
-        return re.compile(f"({'|'.join(map(re.escape, tokenizer.pieces(tokenizer.special_ids)))})")
+        names = self.tokenizer.pieces(self.tokenizer.special_ids)
+        return re.compile(f"({'|'.join(map(re.escape, names))})")
 
 
 @dataclass(frozen=True)

@@ -99,9 +99,8 @@ class Retrieval(Problem):
         examples = read_matches(data, columns)
         if len({text for example in examples for text in example.texts[1:]}) == 1:
             raise UserError(f"every pair in {examples[0].source} has the same second text, so nothing is a negative")
-        return examples, {"columns": columns.text and columns.text[:2]} | (
-            {"pooling": options.pooling} if options.pooling else {}
-        )
+        pooling = {"pooling": options.pooling} if options.pooling else {}
+        return examples, {"columns": columns.text and columns.text[:2]} | pooling
 
     @classmethod
     def going_on_from(cls, metadata: Metadata, earlier: Problem | None) -> Metadata:

@@ -105,10 +105,9 @@ class Answering(Problem):
         contexts = {text: (found.ids, np.array(found.offsets, int).reshape(-1, 2)) for text, found in encoded}
         size = capacity(self.tokenizer, self.length, 2)
         longest_question = size * 3 // 4
+        questions = self.tokenizer.encode_corpus([example.texts[0] for example in examples])
         readings = []
-        for example, question in zip(
-            examples, self.tokenizer.encode_corpus([e.texts[0] for e in examples]), strict=True
-        ):
+        for example, question in zip(examples, questions, strict=True):
             ids, offsets = contexts[example.texts[1]]
             asked = question.ids[:longest_question]
             faults = []

@@ -70,9 +70,8 @@ def _answers(record: Record) -> list[tuple[str, int | None]]:
         return []
     if "answer" in record and "answers" not in record:  # a table's one column
         answers = record["answer"]
-        answers = (
-            answers if isinstance(answers, dict) else {"text": answers, "answer_start": record.get("answer_start")}
-        )
+        if not isinstance(answers, dict):
+            answers = {"text": answers, "answer_start": record.get("answer_start")}
     else:
         answers = record["answers"]
     if isinstance(answers, dict):

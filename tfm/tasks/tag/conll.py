@@ -51,14 +51,11 @@ def read_conll(data: Any, asked: Columns) -> list[Example]:
     names = header or (_CONLL_U if numbered and width == len(_CONLL_U.cells) else None)
     word, tag = _columns(table, names, filled, width, asked, numbered)
 
-    if (
-        table.records
-        and not any(map(_SENTENCE_NAME.fullmatch, header.cells if header else ()))
-        and all(row.cells for row in rows)
-    ):
+    sentence_column = next(iter(_named(_SENTENCE_NAME, header)), None)
+    if table.records and sentence_column is None and all(row.cells for row in rows):
         raise UserError(f"{table} does not say where sentences end; give it a column named sentence")
     examples = []
-    for sentence in _sentences(rows, header):
+    for sentence in _sentences(rows, sentence_column):
         # In CoNLL-U, a range such as 3-4 and an empty node such as 5.1 are not words.
         words = [row for row in sentence if not (numbered and re.fullmatch(r"\d+[-.]\d+", row.cells[0]))]
         for row in words:
@@ -145,18 +142,18 @@ def _uncommented(rows: list[Row], width: int) -> Iterator[Row]:
 
 def _header(rows: list[Row], asked: Columns) -> Row | None:
     def is_known(row: Row) -> bool:
-        named = any(map(_WORD_NAME.fullmatch, row.cells)) and any(map(_TAG_NAME.fullmatch, row.cells))
+        may_be = bool(_named(_WORD_NAME, row) and _named(_TAG_NAME, row)) and row in rows[:4]
         # The word "text" with the tag POS is no header if other words have that tag.
-        return (
-            named
-            and row in rows[:4]
-            and not any(other.cells[-1] == row.cells[-1] for other in rows if other is not row)
-        )
+        return may_be and not any(other.cells[-1] == row.cells[-1] for other in rows if other is not row)
 
     index = find_header(rows, asked.all, asked.header, is_known)
     if index is None or (not asked.header and _ID.fullmatch(rows[index].cells[0])):
         return None  # CoNLL-U's columns have names without a header
     return rows[index]
+
+
+def _named(pattern: re.Pattern[str], header: Row | None) -> list[int]:
+    return [n for n, name in enumerate(header.cells) if pattern.fullmatch(name)] if header else []
 
 
 def _columns(
@@ -165,9 +162,7 @@ def _columns(
     top = names or next(row for row in rows if len(row.cells) == width)
     if asked.text and len(asked.text) > 1:
         raise UserError("for tagging, --text-columns takes one column: the words")
-    words, tags = (
-        [n for n, c in enumerate(top.cells) if names and kind.fullmatch(c)] for kind in (_WORD_NAME, _TAG_NAME)
-    )
+    words, tags = _named(_WORD_NAME, names), _named(_TAG_NAME, names)
     (word,) = column_numbers(table, top, asked.text or words[:1] or [int(numbered)], "--text-columns")
     wanted = asked.label if asked.label is not None else tags[-1] if tags else width - 1
     (tag,) = column_numbers(table, top, [wanted], "--label-column")
@@ -180,11 +175,8 @@ def _columns(
     return word, tag
 
 
-def _sentences(rows: list[Row], header: Row | None) -> Iterator[list[Row]]:
-    """A blank line ends a sentence, and so does a new value in a column that numbers the sentences."""
-    column = (
-        next((n for n, name in enumerate(header.cells) if _SENTENCE_NAME.fullmatch(name)), None) if header else None
-    )
+def _sentences(rows: list[Row], column: int | None) -> Iterator[list[Row]]:
+    """A blank line ends a sentence, and so does a new value in the `column` that numbers the sentences."""
     keys, key = [], ""
     for row in rows:
         if column is not None:

@@ -128,18 +128,14 @@ class Tagging(Problem):
             return {"words": [], "tags": [], "entities": []}
         probabilities = softmax(np.concatenate(logits)[reading.notes], axis=-1)
         words, tags = example.texts, [self.labels.names[number] for number in probabilities.argmax(axis=-1)]
+        scores = probabilities.max(axis=-1)
         found = []
         for kind, first, end in entities(self._in_iob2(tags)) if self.has_entities else ():
             a, b = words[first], words[end - 1]
             if isinstance(a, Word) and isinstance(b, Word):
-                start, stop, score = a.start, b.start + len(b), float(probabilities[first:end].max(axis=-1).mean())
+                start, stop, score = a.start, b.start + len(b), float(scores[first:end].mean())
                 found.append({"text": a.text[start:stop], "label": kind, "start": start, "end": stop, "score": score})
-        return {
-            "words": list(map(str, words)),
-            "tags": tags,
-            "entities": found,
-            "_scores": probabilities.max(axis=-1).tolist(),
-        }
+        return {"words": list(map(str, words)), "tags": tags, "entities": found, "_scores": scores.tolist()}
 
     def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
         """A sentence's score is that of its least certain tag."""
