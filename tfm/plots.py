@@ -25,8 +25,7 @@ from tfm.training.reporting import METRICS, read_metrics
 from tfm.viz.attention import Attention
 from tfm.viz.curves import plot_curves, plot_runs
 from tfm.viz.distributions import plot_distributions, plot_tree
-from tfm.viz.heat_maps import head_grid, plot_mask, plot_weights
-from tfm.viz.positions import Panel, plot_positions
+from tfm.viz.heat_maps import Panel, head_grid, plot_mask, plot_positions, plot_weights
 
 __all__ = ["attention", "beam_tree", "curves", "mask", "next_tokens", "positions"]
 

@@ -14,7 +14,7 @@ from seqscore.scoring import score_label_sequences
 
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.labelled import read_labelled
-from tfm.metrics.answers import answer_scores
+from tfm.metrics.texts import answer_scores
 from tfm.tasks.qa.squad import read_squad
 from tfm.tasks.tag.conll import read_conll
 

@@ -10,7 +10,7 @@ import json
 from pathlib import Path
 
 import tfm
-from tfm.metrics.translation import score
+from tfm.metrics.texts import score
 from tfm.runtime.process import use_each_core
 
 MODEL, PREFIX = "google-t5/t5-small", "translate English to German:"

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.sides import CORES, PEER_ENVIRONMENT, cpu_name, fastest
-from tfm.metrics.translation import score
+from tfm.metrics.texts import score
 
 MODEL, PREFIX, LONGEST = "google-t5/t5-small", "translate English to German: ", 128
 SIZES = [{"batch_size": 32}, {"batch_size": 128}]

@@ -3,8 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tfm.data.datasets.batches import EMPTY_ROW, training_batches
-from tfm.data.datasets.mixture import Mixture
+from tfm.data.datasets.batches import EMPTY_ROW, Mixture, training_batches
 from tfm.data.datasets.shuffle import AT_ONCE, Shuffle
 
 

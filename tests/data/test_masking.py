@@ -12,9 +12,8 @@ from scipy import stats
 from tests.toy import assert_same
 from tfm.data.datasets.batches import training_batches
 from tfm.data.datasets.corpus import Corpus
-from tfm.data.datasets.masking import MaskedRows
+from tfm.data.datasets.masking import Examples, MaskedRows
 from tfm.data.datasets.passages import survey
-from tfm.data.datasets.spans import Examples
 from tfm.data.tokenizers.wordpiece import SPECIAL, WordPiece
 
 rng = random.Random(0)

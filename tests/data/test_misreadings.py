@@ -17,7 +17,7 @@ from tfm.data.readers.tables import MOST_FIELDS, Table
 from tfm.data.readers.text import LONGEST_INPUT
 from tfm.data.tokenizers.lexicon import Lexicon
 from tfm.metrics.classes import class_scores
-from tfm.metrics.translation import score
+from tfm.metrics.texts import score
 from tfm.runtime.paths import as_path
 from tfm.tasks.qa.squad import read_squad
 

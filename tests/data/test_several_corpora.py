@@ -11,9 +11,8 @@ import tfm
 from tests.toy import QUICK, SMALL, SMALL_KINDS, TOPICS, assert_same, flags, job_for, records, toy_documents, toy_pairs
 from tfm.catalogue import BACKBONES, imported
 from tfm.data.datasets import noise
-from tfm.data.datasets.batches import training_batches
+from tfm.data.datasets.batches import Mixture, training_batches
 from tfm.data.datasets.bitext import survey_pairs
-from tfm.data.datasets.mixture import Mixture
 from tfm.data.readers.documents import Texts
 from tfm.data.readers.pairs import SeveralCorpora
 from tfm.data.readers.sources import PairSources

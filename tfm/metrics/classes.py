@@ -1,4 +1,4 @@
-"""Accuracy, precision, recall and F1."""
+"""Accuracy, precision, recall and F1: of classes, of sets of labels, and of entities."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -52,3 +52,17 @@ def rates(right: int, guessed: int, support: int) -> dict[str, float]:
         "f1": 200 * right / max(1, guessed + support),
         "support": support,
     }
+
+
+def entity_scores(true: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> dict[str, Any]:
+    """CoNLL's scores of whole entities, from each sentence's tags in IOB2."""
+    from seqscore.scoring import score_label_sequences  # only tagging needs it
+
+    found, _ = score_label_sequences(predicted, true, "BIO", repair=None)
+    by_kind = {kind: _rates(part) for kind, part in sorted(found.type_scores.items())}
+    overall = {name: rate for name, rate in _rates(found).items() if name != "support"}
+    return overall | {"classes": by_kind}
+
+
+def _rates(score: Any) -> dict[str, float]:
+    return rates(score.true_pos, score.total_pos, score.total_ref)

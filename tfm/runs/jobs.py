@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from tfm.data.datasets.mixture import Mixture
+from tfm.data.datasets.batches import Mixture
 from tfm.kernels.choice import Choice, require_kernel
 from tfm.runs.spec import RunSpec
 from tfm.runtime import cluster

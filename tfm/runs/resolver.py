@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from tfm.config import flag, refuse_unknown
-from tfm.data.datasets.mixture import Mixture, as_weights
+from tfm.data.datasets.batches import Mixture, as_weights
 from tfm.data.datasets.store import cached
 from tfm.data.tokenizers.protocol import AnyTokenizer, Loader, Tokenizer
 from tfm.errors import UserError

@@ -8,8 +8,7 @@ from typing import Any, NoReturn, Protocol
 import jax
 import numpy as np
 
-from tfm.data.datasets.batches import training_batches
-from tfm.data.datasets.mixture import Mixture
+from tfm.data.datasets.batches import Mixture, training_batches
 from tfm.errors import UserError
 from tfm.runtime import cluster
 from tfm.runtime.console import counted, say

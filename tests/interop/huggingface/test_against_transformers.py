@@ -7,9 +7,8 @@ import tfm
 from tests.toy import assert_close, random_encoder, toy_documents
 from tfm.data.datasets.batches import evaluation_batches
 from tfm.data.datasets.corpus import Corpus
-from tfm.data.datasets.masking import MaskedRows
+from tfm.data.datasets.masking import Examples, MaskedRows
 from tfm.data.datasets.passages import survey
-from tfm.data.datasets.spans import Examples
 from tfm.interop.huggingface.folders import LAYOUTS
 from tfm.interop.huggingface.layout import tensor_name
 from tfm.tasks.masked_lm.presets import PRESETS

@@ -4,7 +4,7 @@ import pytest
 
 from tfm import UserError
 from tfm.data.readers.examples import Columns
-from tfm.metrics.answers import answer_scores
+from tfm.metrics.texts import answer_scores
 from tfm.tasks.qa.problem import Answering
 from tfm.tasks.qa.squad import read_squad
 

@@ -11,7 +11,7 @@ import tfm
 from tests import published
 from tests.toy import QUICK, WORDS, assert_same, job_for, records, toy_pairs
 from tfm.data.tokenizers.kinds import ForTranslators
-from tfm.metrics.translation import score
+from tfm.metrics.texts import score
 
 UNSEEN = sorted(set(toy_pairs(100, seed=1)) - set(toy_pairs(1500)))
 

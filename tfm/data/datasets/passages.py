@@ -4,12 +4,11 @@ import dataclasses
 import hashlib
 import os
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, islice
 from typing import NamedTuple
 
 from tfm.data.chunks import Spool, chunked_by_size
-from tfm.data.datasets.repeats import Excerpts
 from tfm.data.datasets.store import kept, local_cache, remembered
 from tfm.data.readers.documents import Documents, Paragraphs
 from tfm.data.sentences import cut_sentences
@@ -24,6 +23,8 @@ HELD_OUT_SHARE, HELD_OUT_CHARACTERS = 20, 200_000
 # Shares of a corpus that may be left out because they repeat the held-out text: as a rule, and at the very most.
 USUAL_REPEATS, MOST_REPEATS = 0.1, 0.5
 CHUNK_CHARACTERS = 2**19  # that a core works on at once
+# A shorter sentence, such as "Thank you.", recurs in any text. It is a repeat only among the same neighbours.
+TELLING_BYTES, TELLING_RUN = 32, 3
 
 
 class Passage(NamedTuple):
@@ -63,6 +64,48 @@ class Passages:
             spool.extend(list(map(tuple, chunk)))
             yield from chunk
         self._spool = spool
+
+
+class Excerpts:
+    """What tells some passages again: each long sentence, each run of a few, and each whole passage.
+
+    Letter case and spaces make no difference.
+    """
+
+    def __init__(self, passages: Iterable[Sequence[str]]) -> None:
+        self._sentences: set[str] = set()
+        self._excerpts: set[tuple[str, ...]] = set()
+        for sentences in map(_plain, passages):
+            self._sentences.update(sentences)
+            self._excerpts.update(sentences[span.start : span.stop] for span in _spans(sentences))
+
+    def found_in(self, passage: Sequence[str]) -> dict[range, tuple[str, ...]]:
+        """Those that this passage has, by the places of their sentences."""
+        sentences = _plain(passage)
+        if self._sentences.isdisjoint(sentences):
+            return {}
+        excerpts = {span: sentences[span.start : span.stop] for span in _spans(sentences)}
+        return {span: excerpt for span, excerpt in excerpts.items() if excerpt in self._excerpts}
+
+    def repeats_in(self, passage: Sequence[str]) -> set[int]:
+        """The places of this passage's sentences that are in any."""
+        return {place for span in self.found_in(passage) for place in span}
+
+    def keep_those_in(self, passages: Iterable[Sequence[str]]) -> None:
+        self._excerpts = {excerpt for passage in passages for excerpt in self.found_in(passage).values()}
+
+
+def _plain(sentences: Sequence[str]) -> tuple[str, ...]:
+    return tuple("\n".join(sentences).casefold().replace(" ", "").split("\n"))
+
+
+def _spans(sentences: Sequence[str]) -> Iterator[range]:
+    yield range(len(sentences))
+    for place, sentence in enumerate(sentences):
+        if len(sentence.encode()) >= TELLING_BYTES:
+            yield range(place, place + 1)
+        if place + TELLING_RUN <= len(sentences):
+            yield range(place, place + TELLING_RUN)
 
 
 @dataclasses.dataclass(frozen=True)

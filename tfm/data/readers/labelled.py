@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tfm.data.readers.class_names import NO_CLASS, class_names, naming, numbers_in, with_names
 from tfm.data.readers.columns import TOP_ROWS, Sheet, as_number, require_cells
 from tfm.data.readers.examples import Columns, Example, from_python, sources, without_ignored
+from tfm.data.readers.label_cells import NO_CLASS, class_names, is_list, naming, numbers_in, with_names
 from tfm.data.readers.label_columns import choose_columns, labelled_header
-from tfm.data.readers.label_lists import is_list
 from tfm.data.readers.tables import Row, Table
 from tfm.errors import UserError
 from tfm.runtime.console import counted, warn

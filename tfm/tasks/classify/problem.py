@@ -14,7 +14,7 @@ from scipy.special import expit, softmax
 from tfm.config import option
 from tfm.data.datasets.windows import Window, WindowBatch
 from tfm.data.readers.examples import Columns, Example, spelling
-from tfm.data.readers.label_lists import SEPARATOR, count_marks, is_list, likely_separator, marked, with_label_lists
+from tfm.data.readers.label_cells import SEPARATOR, count_marks, is_list, likely_separator, marked, with_label_lists
 from tfm.data.readers.labelled import require_label
 from tfm.data.readers.records import as_cell
 from tfm.data.tokenizers.protocol import BackboneTokenizer

@@ -5,7 +5,7 @@ from typing import Any
 
 from tfm.data.readers.columns import Column, Sheet, as_number, columns_in
 from tfm.data.readers.examples import Columns, Example, from_python, sources
-from tfm.data.readers.label_lists import is_list
+from tfm.data.readers.label_cells import is_list
 from tfm.errors import UserError
 from tfm.runtime.console import counted, quoted, warn
 

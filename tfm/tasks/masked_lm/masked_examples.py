@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from tfm.data.datasets.corpus import Corpus
-from tfm.data.datasets.masking import MaskedBatch, MaskedRows
+from tfm.data.datasets.masking import Examples, MaskedBatch, MaskedRows
 from tfm.data.datasets.passages import survey
-from tfm.data.datasets.spans import Examples
 from tfm.data.readers.documents import Documents
 from tfm.data.tokenizers.protocol import EncoderTokenizer
 from tfm.errors import UserError

@@ -10,9 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from tfm.data.datasets.corpus import Corpus
-from tfm.data.datasets.masking import MaskedRows
+from tfm.data.datasets.masking import Examples, MaskedRows
 from tfm.data.datasets.passages import survey
-from tfm.data.datasets.spans import Examples
 from tfm.data.datasets.windows import Window, WindowBatch, capacity
 from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split
 from tfm.errors import UserError

@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from tfm.data.datasets.batches import evaluation_batches
-from tfm.data.datasets.masking import MaskedRows
+from tfm.data.datasets.masking import Examples, MaskedRows
 from tfm.data.datasets.passages import Text
-from tfm.data.datasets.spans import Examples
 from tfm.data.sentences import LONGEST_MEAN_WORD
 from tfm.data.tokenizers.kinds import ForEncoders
 from tfm.data.tokenizers.protocol import EncoderTokenizer

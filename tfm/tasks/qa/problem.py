@@ -18,7 +18,7 @@ from tfm.data.readers.files import USUAL
 from tfm.data.sentences import is_chinese, is_unspaced
 from tfm.errors import UserError
 from tfm.layers.attention import MASKED
-from tfm.metrics.answers import answer_scores
+from tfm.metrics.texts import answer_scores
 from tfm.runtime.console import counted, warn
 from tfm.tasks.finetune.problem import (
     Data,

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from tfm.data.readers.class_names import class_names, naming
 from tfm.data.readers.columns import TOP_ROWS, column_numbers, describe_columns, find_header
 from tfm.data.readers.delimited import usual_width
 from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.files import file_kind, is_path
+from tfm.data.readers.label_cells import class_names, naming
 from tfm.data.readers.records import as_cell
 from tfm.data.readers.tables import KEYS_LINE, Row, Table
 from tfm.data.readers.text import first_lines, is_json

@@ -22,8 +22,7 @@ from tfm.data.readers.tags import (
 )
 from tfm.data.tokenizers.words import Words, encode_sentences
 from tfm.errors import UserError
-from tfm.metrics.classes import class_scores
-from tfm.metrics.entities import entity_scores
+from tfm.metrics.classes import class_scores, entity_scores
 from tfm.runtime.console import counted, listed, say, warn
 from tfm.tasks.finetune.labels import Labels, respelled
 from tfm.tasks.finetune.problem import Data, Metadata, Prediction, Problem, Reading, compared, texts_of

@@ -20,7 +20,7 @@ from tfm.inference.model import Model, Provenance, require_format
 from tfm.inference.predictions import require_writable, write_predictions
 from tfm.inference.scoring import Score, as_score
 from tfm.interop import ctranslate2
-from tfm.metrics.translation import score, sentence_chrf
+from tfm.metrics.texts import score, sentence_chrf
 from tfm.models.seq2seq import init_seq2seq
 from tfm.runs.own_parts import overrides_of
 from tfm.runs.parameters import require_finite

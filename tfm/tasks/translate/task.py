@@ -15,7 +15,7 @@ from tfm.data.datasets.counted_vectors import TokenVectors, bilingual_vectors
 from tfm.data.readers.pairs import Pair
 from tfm.layers.auxiliary import AUXILIARY, LOSSES, auxiliary_sums, auxiliary_weights
 from tfm.layers.dropout import Seeds, dropout
-from tfm.metrics.translation import score
+from tfm.metrics.texts import score
 from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig, init_seq2seq
 from tfm.runtime import cluster
