@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-import safetensors.numpy
-
 from tfm.data.readers.text import read_json
 from tfm.data.tokenizers import tokenizer_config
 from tfm.errors import UserError
 from tfm.interop.huggingface import vocabularies
 from tfm.interop.huggingface.families import LAYOUTS
 from tfm.interop.huggingface.layout import CONFIG, Fields, Layout, Published, unsupported, write_json
-from tfm.interop.huggingface.weights import WEIGHTS, Tensors
+from tfm.interop.huggingface.weights import Tensors, write_weights
 from tfm.interop.limits import own_parts
 from tfm.layers.config import TransformerConfig
 from tfm.runtime.paths import Path, new_folder
@@ -72,12 +70,11 @@ def write_published(out: Path, model: Published, overrides: Mapping[str, Any]) -
         raise UserError(f"transformers has no class for a model with {' and '.join(found)}")
     layout = layout_for(model.config)
     params = layout.kept_params(model)
-    fields = layout.their_fields(model.config, model.tokenizer.pad_id)
-    fields |= {"architectures": [layout.architecture(params)]} | layout.more_fields(model)
+    fields = layout.their_fields(model.config, model.tokenizer.pad_id) | layout.more_fields(model, params)
     tensors = layout.write_params(params, layout.names(model.config), fields)
     tensors |= layout.more_tensors(model, tensors)
     with new_folder(out, last=CONFIG) as folder:
         write_json(folder / CONFIG, fields)
-        (folder / WEIGHTS).write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
+        write_weights(folder, tensors)
         model.tokenizer.save(folder, **layout.tokenizer_options(model))
         layout.write_more_files(folder, model)

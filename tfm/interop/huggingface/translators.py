@@ -67,8 +67,9 @@ class TranslatorLayout(Layout):
     def obstacles(self, config: TransformerConfig) -> list[str]:
         return super().obstacles(config.updated({"tied_output": True}))
 
-    def more_fields(self, model: Published) -> Fields:
-        fields = _first_and_last(model.tokenizer) | {"forced_eos_token_id": model.tokenizer.end_id}
+    def more_fields(self, model: Published, params: Params) -> Fields:
+        fields = super().more_fields(model, params) | _first_and_last(model.tokenizer)
+        fields["forced_eos_token_id"] = model.tokenizer.end_id
         return fields | ({"prefix": model.prefix} if model.prefix else {})
 
     def write_more_files(self, folder: Path, model: Published) -> None:
@@ -83,10 +84,7 @@ def _first_and_last(tokenizer: TranslatorTokenizer) -> Fields:
 
 def _require_our_search(saved: Fields, tokenizer: TranslatorTokenizer, where: object) -> None:
     """`saved` is a config.json or a generation_config.json. The user chooses the beam and length penalty."""
-    ours = _first_and_last(tokenizer) | {
-        "forced_eos_token_id": tokenizer.end_id,
-        "bad_words_ids": [[tokenizer.start_id]],
-    }
-    for name, value in (_NO_RULES | ours).items():
+    our_rules = {"forced_eos_token_id": tokenizer.end_id, "bad_words_ids": [[tokenizer.start_id]]}
+    for name, value in (_NO_RULES | _first_and_last(tokenizer) | our_rules).items():
         if saved.get(name) not in (None, value, [value]):
             raise unsupported(where, name, saved[name])

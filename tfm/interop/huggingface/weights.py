@@ -1,12 +1,12 @@
 """The tensors in a published model's folder: in safetensors, whole or in shards, or in Flax's msgpack."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection
 from functools import partial
 
 import flax.serialization
 import numpy as np
-import safetensors
+import safetensors.numpy
 from flax.traverse_util import flatten_dict
 
 from tfm.data.readers.text import read_json
@@ -26,7 +26,7 @@ def chosen(files: Collection[str]) -> list[str]:
     return [FLAX] if FLAX in files else []
 
 
-class Tensors(Mapping[str, np.ndarray]):
+class Tensors:
     """In float32, under PyTorch's names as `spell` writes them. Each is read when it is asked for."""
 
     def __init__(self, folder: Path, spell: Callable[[str], str] = str) -> None:
@@ -51,18 +51,16 @@ class Tensors(Mapping[str, np.ndarray]):
     def __contains__(self, name: object) -> bool:
         return name in self._readers
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._readers)
-
-    def __len__(self) -> int:
-        return len(self._readers)
-
     def take(self, name: str, *others: str) -> np.ndarray:
         """The tensor of this name, or else of another that it may have been saved under."""
         for candidate in name, *others:
             if candidate in self:
                 return self[candidate]
         raise UserError(f"{self.file} lacks the tensor {name}")
+
+
+def write_weights(folder: Path, tensors: dict[str, np.ndarray]) -> None:
+    (folder / WEIGHTS).write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
 
 
 def _shards(index: Path) -> list[str]:
