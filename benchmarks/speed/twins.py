@@ -1,6 +1,6 @@
 """What each fast twin gains on a CPU: a job's time without it, over its time with it.
 
-    python benchmarks/speed/twins.py --run RUN --lines val.en [JOB ...]
+    python -m benchmarks.speed.twins --run RUN --lines val.en [JOB ...]
 
 RUN is a `tiny` translator of Multi30k. The sides of a job take turns in one process, after a call that compiles. A
 figure is the median of the turns' ratios, with their quartiles.

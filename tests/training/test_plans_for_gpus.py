@@ -21,7 +21,7 @@ def test_bert_base_moves_and_keeps_little(plan):
     found = plan("bert", "--preset base --batch-tokens 32768 --on h100:1")
     assert (found["attention"], found["accumulate"], found["remat"]) == ("cudnn", 1, False)
     assert found["parameters"] > 110e6
-    assert found["fusion_gb"] <= 30
+    assert found["fusion_gb"] <= 34  # with XLA's own norm
     assert found["working_gb"] <= 9
 
 
