@@ -2,7 +2,8 @@
 
 A peer reads the text through our own code, so it has the same vocabulary, packed rows and masks. It computes logits at
 the masked positions alone, starts them at the tokens' frequencies as we do, has no dropout, and is spared NSP. It
-trains with fused AdamW, at a rate that rises for a tenth of the run and then falls in a line.
+trains with fused AdamW, or as we do with Muon for the blocks' matrices. Its rate rises for a tenth of the run and then
+falls in a line.
 """
 
 from pathlib import Path
@@ -13,8 +14,10 @@ from benchmarks.races.trials import Clock, Entrant, Trial, our_options
 from benchmarks.texts import wiki_files
 
 TITLE, TARGET = "BERT: masked-LM loss", 4.6
-WE = Entrant({"tfm": [None, 6e-3, 12e-3]}, sweep_steps=250, steps=312)
-PEER = Entrant({"RoFormer": [2e-3, 4e-3, 8e-3], "ModernBERT": [2e-3, 4e-3, 8e-3]}, sweep_steps=1000, steps=1440)
+WE = Entrant({"tfm": [None]}, sweep_steps=0, steps=312)
+RATES = [2e-3, 4e-3, 8e-3]
+PEER = Entrant(dict.fromkeys(["RoFormer", "RoFormer, Muon", "ModernBERT, Muon"], RATES), sweep_steps=960, steps=960)
+BATCH_TOKENS = 2048  # a peer's
 OPTIONS = {"vocab_size": 8000, "valid_size": 1000}  # the target is a loss over so many pieces
 NEAR = 64  # ModernBERT's own window, to each side
 
@@ -47,27 +50,47 @@ def train_peer(trial: Trial, job, clock: Clock) -> None:
 
     torch.manual_seed(0)
     rows, counts = job.task.train, job.task.train.examples.corpus.counts
-    model, summed_loss = peer_model(trial.side, job.task.module.config)
+    family, _, optimizer_name = trial.side.partition(", ")
+    model, summed_loss = peer_model(family, job.task.module.config)
     model.get_output_embeddings().bias.data.copy_(torch.tensor(np.log((counts + 1) / (counts + 1).mean())))
-    matrices, others = ([x for x in model.parameters() if (x.ndim > 1) == wanted] for wanted in (True, False))
-    groups = [{"params": matrices}, {"params": others, "weight_decay": 0}]
-    optimizer = torch.optim.AdamW(groups, trial.rate, betas=(0.9, 0.98), fused=True)
-    schedule = transformers.get_linear_schedule_with_warmup(optimizer, trial.steps // 10, trial.steps + 1)
+    optimizers = peer_optimizers(model, optimizer_name == "Muon", trial.rate)
+    linear = transformers.get_linear_schedule_with_warmup
+    schedules = [linear(optimizer, trial.steps // 10, trial.steps + 1) for optimizer in optimizers]
 
-    size = job.spec.training.batch_tokens // rows.row_tokens
+    size = BATCH_TOKENS // rows.row_tokens
     for step, batch in zip(range(1, trial.steps + 1), training_batches(rows, size, 1, seed=0), strict=False):
         with torch.autocast("cpu", torch.bfloat16, enabled=trial.precision == "bfloat16"):
             loss = summed_loss(batch) / batch.masks.valid.sum()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        schedule.step()
-        optimizer.zero_grad()
+        for optimizer, schedule in zip(optimizers, schedules, strict=True):
+            optimizer.step()
+            schedule.step()
+        model.zero_grad()
         if step % trial.every == 0 or step == trial.steps:
             clock.pause()
             with torch.no_grad():
                 sums = [(summed_loss(x).item(), x.masks.valid.sum()) for x in evaluation_batches(job.task.valid, 32, 1)]
             clock.report(float(np.divide(*np.sum(sums, axis=0))))
+
+
+def peer_optimizers(model, muon: bool, rate: float) -> list:
+    """Muon's update is scaled to the size of AdamW's, as ours is, so that one rate suits both."""
+    import torch
+
+    table = model.get_input_embeddings().weight
+    layers = [module.weight for module in model.modules() if isinstance(module, torch.nn.Linear)]
+    turned = {x for x in layers if muon and x is not table}
+    others = [x for x in model.parameters() if x not in turned]
+    groups = [
+        {"params": [x for x in others if x.ndim > 1]},
+        {"params": [x for x in others if x.ndim <= 1], "weight_decay": 0},
+    ]
+    optimizers = [torch.optim.AdamW(groups, rate, betas=(0.9, 0.98), fused=True)]
+    if muon:
+        matrices = [x for x in layers if x in turned]
+        optimizers.append(torch.optim.Muon(matrices, rate, weight_decay=0.01, adjust_lr_fn="match_rms_adamw"))
+    return optimizers
 
 
 def peer_model(side: str, ours) -> tuple:

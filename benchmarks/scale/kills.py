@@ -55,7 +55,7 @@ def kill_during(phase: str, process: subprocess.Popen, out: Path, rng: random.Ra
 
     while process.poll() is None and not due():
         time.sleep(0.002)
-    time.sleep(rng.uniform(0, 0.5 if phase == "preparing" else 0.02))
+    time.sleep(rng.uniform(0, {"preparing": 0.5, "saving": 0.004}.get(phase, 0.02)))
     if process.poll() is not None:
         raise RuntimeError(f"the run ended with status {process.returncode} before it could be killed")
     process.kill()
