@@ -10,7 +10,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraint
 PYTEST := pytest --numprocesses 2 --dist loadfile
 QUICK := -m 'not slow and not peers and not accelerator'
 
-.PHONY: install demo test test-slow test-oldest test-newest test-all check bench race notebooks test-gpu bench-gpu gpu-report
+.PHONY: install cuda-newest demo test test-slow test-oldest test-newest test-all check bench race notebooks test-gpu bench-gpu gpu-report
 
 install: .venv/installed
 
@@ -33,6 +33,11 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv/cuda
 	.venv/cuda/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[cuda]'
 	touch $@
+
+# With no pins, and brought up to date each time.
+cuda-newest:
+	test -x .venv/cuda-newest/bin/python || $(NEWEST_PYTHON) -m venv .venv/cuda-newest
+	.venv/cuda-newest/bin/python -m pip install --quiet --no-compile --upgrade --upgrade-strategy eager --editable '.[cuda]'
 
 # Apart, since Eole pins libraries that tfm uses too. It imports aiohttp without asking for it.
 .venv/eole/installed:
@@ -63,7 +68,7 @@ test-newest:
 	.venv/newest/bin/python -m pip install --quiet --no-compile --upgrade --upgrade-strategy eager --editable '.[$(EXTRAS)]'
 	.venv/newest/bin/$(PYTEST) $(QUICK)
 
-test-all: .venv/peers .venv/cuda/installed test-oldest test-newest
+test-all: .venv/peers .venv/cuda/installed cuda-newest test-oldest test-newest
 	$(BIN)/$(PYTEST) -m 'not accelerator'
 
 check: install

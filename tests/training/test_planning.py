@@ -2,12 +2,14 @@ import json
 import math
 
 import jax
+import numpy as np
 import pytest
 
 import tfm
 from tests.toy import QUICK, flags, job_for, records, toy_pairs
 from tfm.runs import jobs
 from tfm.runtime import target
+from tfm.runtime.absent import assumptions, compile_for
 from tfm.runtime.target import Target
 from tfm.training.planning import USABLE, Plan, count_collectives, first_plan, fitting_plan, fusion_bytes
 
@@ -63,6 +65,7 @@ def test_a_dry_run_prints_the_plan_and_writes_only_the_cache(command, pairs, tmp
     assert [plan[key] for key in ("steps", "accumulate", "remat", "attention", "fits")] == [7, 1, False, "plain", True]
     assert plan["state_gb"] == pytest.approx(3 * 4 * plan["parameters"] / 1e9, rel=0.01)  # weights and two moments
     assert min(plan["working_gb"], plan["fusion_gb"], plan["collectives"]["all-reduce"]) > 0
+    assert plan["assumed"] == []
 
 
 @pytest.mark.parametrize(
@@ -139,3 +142,15 @@ def test_accumulation_comes_before_rematerialisation_and_a_given_flag_stands(job
 def test_a_compiler_option_that_jax_does_not_know_is_left_out(monkeypatch):
     monkeypatch.setattr(target, "GPU_OPTIONS", {"xla_gpu_no_such_option": True})
     assert target.Target("gpu", "any", tuple(jax.devices())).jit(lambda x: x + 1)(1) == 2
+
+
+def test_a_program_for_absent_gpus_reaches_xla_without_cudnn_and_says_so(monkeypatch):
+    def program(x):
+        return [jax.ffi.ffi_call(name, x)(x) for name in ("__cudnn$fmhaSoftmax", "another")]
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda lowered, options=None: lowered.as_text())
+    here, absent = Target.here(), Target("gpu", "H100", (), present=False, memory=6e10)
+    kept, replaced = (compile_for(devices, jax.jit(program).lower(np.float32(0))) for devices in (here, absent))
+    assert ("__cudnn" in kept, "__cudnn" in replaced, "@another" in replaced) == (True, False, True)
+    assert assumptions(absent, kept) == ["JAX gets 60.0 GB of each H100"]
+    assert "needs no workspace" in assumptions(absent, replaced)[-1]

@@ -1,5 +1,6 @@
-"""What XLA compiles for H100s that are not here. `make test-all` installs the cuda extra for these, apart."""
+"""What XLA compiles for H100s that are not here. `make test-all` installs the cuda extra apart, with two JAXes."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -7,14 +8,24 @@ import pytest
 from benchmarks.scale.plans import PRESETS, dry_run, write_data
 
 pytestmark = pytest.mark.peers
-PYTHON = Path(__file__).parents[2] / ".venv/cuda/bin/python"
+ENVIRONMENTS = Path(__file__).parents[2] / ".venv"
+
+
+@pytest.fixture(scope="module", params=["cuda", "cuda-newest"], ids=["pinned", "newest"])
+def python(request):
+    return ENVIRONMENTS / request.param / "bin/python"
 
 
 @pytest.fixture(scope="module")
-def plan(tmp_path_factory):
+def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plans")
     write_data(folder)
-    return lambda kind, flags: dry_run(PYTHON, folder, kind, flags)
+    return folder
+
+
+@pytest.fixture
+def plan(python, folder):
+    return partial(dry_run, python, folder)
 
 
 def test_bert_base_moves_and_keeps_little(plan):
@@ -23,6 +34,12 @@ def test_bert_base_moves_and_keeps_little(plan):
     assert found["parameters"] > 110e6
     assert found["fusion_gb"] <= 34  # with XLA's own norm
     assert found["working_gb"] <= 9
+    assert "needs no workspace" in found["assumed"][-1]
+
+
+def test_heads_that_cudnn_does_not_take_are_planned_with_plain_attention(plan):
+    found = plan("bert", "--width 100 --heads 5 --layers 1 --on h100:1")
+    assert (found["attention"], found["assumed"]) == ("plain", ["JAX gets 63.7 GB of each NVIDIA H100 80GB HBM3"])
 
 
 def test_fsdp_saves_working_memory(plan):

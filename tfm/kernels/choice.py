@@ -155,6 +155,9 @@ def _obstacle(name: str, target: Target, config: TransformerConfig, dtype: Any) 
         return f"cannot go with --positions {config.positions}"
     if name != "cudnn" and config.local_window:
         return "cannot go with --local-window"
+    # With no GPU to ask, JAX refuses the wider heads that an H100 takes.
+    if name == "cudnn" and not target.present and config.head_width not in range(8, 129, 8):
+        return "is planned only for heads of up to 128 features, in multiples of 8"
     if not target.present:
         return None
     return _failure(attention_mismatch, kernel, config.heads, config.head_width, dtype, config.biases_scores)

@@ -3,7 +3,9 @@
 import importlib.util
 import os
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from jax.extend.mlir import ir
 
 from tfm.errors import UserError, first_line
 from tfm.runtime.extras import install_command
@@ -30,6 +32,7 @@ CARDS = {
     "a100": Card("NVIDIA A100-SXM4-80GB", 8, 84_929_347_584, 2.04e12, 40 * 2**20, 108, 64, 164 * 2**10, 1.41),
 }
 JAX_SHARE = 0.75  # of a GPU's memory, which JAX takes by default
+CUDNN_ATTENTION, STAND_IN = "__cudnn$fmha", "stand_in_for_cudnn"  # the targets of custom calls
 
 
 def absent_target(on: str) -> Target:
@@ -55,6 +58,35 @@ def absent_target(on: str) -> Target:
     share = os.environ.get("XLA_CLIENT_MEM_FRACTION") or os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION") or JAX_SHARE
     hosts = 1 if count % PER_HOST else count // PER_HOST
     return Target("gpu", card.name, tuple(topology.devices), False, float(share) * card.memory, hosts)
+
+
+def compile_for(target: Target, lowered: Any) -> Any:
+    """`lowered.compile()`, for devices that may be absent.
+
+    XLA has cuDNN build its attention, which takes a driver. So with no device, each call of it becomes one that does
+    nothing, and has the same operands and results. Such a program can be measured, and must not be run.
+    """
+    if target.present:
+        return lowered.compile()
+
+    def replace_cudnn(operation: Any) -> Any:
+        attributes = operation.attributes
+        if "call_target_name" in attributes and attributes["call_target_name"].value.startswith(CUDNN_ATTENTION):
+            attributes["call_target_name"] = ir.StringAttr.get(STAND_IN, operation.context)
+        return ir.WalkResult.ADVANCE
+
+    lowered.compiler_ir().operation.walk(replace_cudnn)
+    return lowered.compile({"xla_gpu_mock_custom_calls": True})
+
+
+def assumptions(target: Target, hlo: str) -> list[str]:
+    """What only the devices could tell of a program from `compile_for`."""
+    if target.present:
+        return []
+    assumed = [f"JAX gets {target.memory / 1e9:.1f} GB of each {target.kind}"]
+    if STAND_IN in hlo:
+        assumed.append("cuDNN's attention passes its check, and needs no workspace")
+    return assumed
 
 
 def _describe(card: Card) -> str:

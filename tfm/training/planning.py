@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tfm.errors import UserError
+from tfm.runtime.absent import assumptions
 from tfm.runtime.target import Target
 from tfm.training.config import TrainingConfig
 from tfm.training.hooks import OwnOptimizer
@@ -106,6 +107,7 @@ class Plan:
             "fits": self.fits,
             "fusion_gb": round(fusion_bytes(hlo) / 1e9, 6),
             "collectives": count_collectives(hlo),
+            "assumed": assumptions(self.target, hlo),
         }
 
 

@@ -13,6 +13,7 @@ import optax
 from jaxtyping import Array, Float
 
 from tfm.data.datasets.batches import Batch, Rows, evaluation_batches
+from tfm.runtime.absent import compile_for
 from tfm.runtime.devices import Params
 from tfm.runtime.target import Target
 from tfm.training.config import TrainingConfig
@@ -74,7 +75,7 @@ class Stepper:
     @cached_property
     def compiled(self) -> Any:
         """The program of `update`, which can be made with no state and no device."""
-        return self._lowered().compile()
+        return compile_for(self.layout.target, self._lowered())
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
