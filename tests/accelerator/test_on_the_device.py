@@ -67,12 +67,19 @@ def test_the_fused_kernel_matches_the_plain_core(fused, depth):
         assert attention_mismatch(FUSED[name].attend, 4, depth, "bfloat16") < TOLERANCE
 
 
+def test_a_gpu_fuses_attention_with_t5s_learned_bias(fused):
+    config = tfm.Seq2SeqConfig(width=512, heads=8, positions="relative")
+    chosen = for_training("auto", Target.here(), config, "bfloat16", 512)
+    assert chosen.attention == ("cudnn" if fused == "cudnn" else "plain"), chosen.notes
+
+
 @pytest.mark.parametrize(("width", "rate"), [(512, 0.0), (768, 0.1), (1024, 0.3)])
 def test_the_norm_that_training_gets_matches_the_plain_one(fused, width, rate):
     config = tfm.BertConfig(width=width, norm="post", dropout=rate)
-    chosen = for_training(fused, Target.here(), config, "bfloat16", 512)
+    asked = "hopper" if Target.here().generation == HOPPER else fused
+    chosen = for_training(asked, Target.here(), config, "bfloat16", 512)
     assert norm_mismatch(chosen.operations[add_and_norm], width, rate) < TOLERANCE
-    assert ("norm: fused" in chosen.notes[-1]) == (Target.here().generation == HOPPER), chosen.notes
+    assert ("norm: fused" in chosen.notes[-1]) == (asked == "hopper"), chosen.notes
 
 
 @pytest.mark.parametrize("extra", [{}, {"remat": True, "fsdp": True}, {"pmap": True, "accumulate": 2}])

@@ -72,3 +72,16 @@ def test_a_kernel_that_ignores_the_mask_is_never_chosen(monkeypatch):
     chosen = choice.for_training("auto", Target("tpu", "any", tuple(jax.devices())), CONFIG, "float32", 512)
     assert chosen.operations[tfm.attend] is tfm.attend
     assert "splash differs from the plain version" in chosen.notes[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("learns", [True, False])
+def test_t5_gets_cudnn_only_if_its_bias_gets_the_right_gradient(monkeypatch, learns):
+    def kernel(q, k, v, mask, bias):
+        return cudnn_attend(q, k, v, mask, bias if learns else jax.lax.stop_gradient(bias), "xla")
+
+    monkeypatch.setitem(choice.FUSED, "cudnn", choice.Fused(kernel, "gpu", 0))
+    config = tfm.Seq2SeqConfig(width=8, heads=1, positions="relative")
+    chosen = choice.for_training("auto", Target("gpu", "any", tuple(jax.devices())), config, "bfloat16", 512)
+    assert chosen.operations[tfm.attend] is (kernel if learns else tfm.attend)
+    assert ("cudnn, checked" if learns else "cudnn differs from the plain version by 100%") in chosen.notes[0]

@@ -45,10 +45,32 @@ def test_a_gpu_rounds_no_product_of_a_model_in_float32(kind, plain):
     assert [product for product in products if "[HIGHEST, HIGHEST]" not in product] == []
 
 
-@pytest.mark.parametrize(("dtype", "fused"), [("float32", False), ("bfloat16", True)])
-def test_inference_on_a_tpu_takes_splash_only_in_bfloat16(dtype, fused):
-    module = choice.for_inference(MODELS["gpt"][0].clone(dtype=dtype), TPU, 512)
-    assert (module.operations[tfm.attend] is choice.FUSED["splash"].attend) == fused
+@pytest.mark.parametrize(
+    ("dtype", "longest_text", "row", "fused"),
+    [
+        ("float32", 512, 512, False),
+        ("bfloat16", 512, 512, True),
+        ("bfloat16", 512, 256, False),
+        ("bfloat16", 384, 512, True),
+    ],
+)
+def test_inference_on_a_tpu_takes_splash_only_for_long_rows_in_bfloat16(monkeypatch, dtype, longest_text, row, fused):
+    calls = []
+    splash = choice.FUSED["splash"]._replace(attend=lambda q, *_: calls.append(q) or q)
+    monkeypatch.setitem(choice.FUSED, "splash", splash)
+    plain = tfm.Bert(tfm.BertConfig(**SMALL | {"max_length": 512}), dtype)
+    module = choice.for_inference(plain, TPU, longest_text)
+    jax.eval_shape(module.init, jax.random.key(0), tfm.Tokens.pad([[1]], row))
+    assert bool(calls) == fused
+    assert {module} == {choice.for_inference(plain, TPU, longest_text)}  # or each call would compile again
+
+
+@pytest.mark.parametrize(("version", "said"), [((0, 10, 2), True), ((0, 11, 0), True), ((0, 11, 1), False)])
+@pytest.mark.parametrize("asked", ["auto", "cudnn", "plain"])
+def test_a_run_with_cudnn_says_which_jax_spares_the_masks_gradient(monkeypatch, asked, version, said):
+    monkeypatch.setattr(jax, "__version_info__", version)
+    notes = choice.for_training(asked, H100, tfm.BertConfig.preset("base"), "bfloat16", 512).notes
+    assert ("'jax[cuda12]>=0.11.1'" in notes[-1]) == (said and asked != "plain")
 
 
 @pytest.mark.parametrize(("asked", "ours"), [("auto", False), ("cudnn", False), ("hopper", True)])

@@ -1,5 +1,6 @@
 """What XLA compiles for H100s that are not here. `make test-all` installs the cuda extra apart, with two JAXes."""
 
+import subprocess
 from functools import partial
 from pathlib import Path
 
@@ -11,8 +12,9 @@ pytestmark = pytest.mark.peers
 ENVIRONMENTS = Path(__file__).parents[2] / ".venv"
 
 
-@pytest.fixture(scope="module", params=["cuda", "cuda-newest"], ids=["pinned", "newest"])
-def python(request):
+@pytest.fixture(params=["cuda", "cuda-newest"], ids=["pinned", "newest"])
+def python(request, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")  # the newest JAX aborts on our other flag
     return ENVIRONMENTS / request.param / "bin/python"
 
 
@@ -40,6 +42,32 @@ def test_bert_base_moves_and_keeps_little(plan):
 def test_heads_that_cudnn_does_not_take_are_planned_with_plain_attention(plan):
     found = plan("bert", "--width 100 --heads 5 --layers 1 --on h100:1")
     assert (found["attention"], found["assumed"]) == ("plain", ["JAX gets 63.7 GB of each NVIDIA H100 80GB HBM3"])
+
+
+def test_relative_positions_need_less_memory_with_cudnn(plan):
+    flags = "--preset base --layers 2 --positions relative --on h100:1"
+    fused, plain = plan("translator", flags), plan("translator", f"{flags} --attention plain")
+    assert fused["attention"] == "cudnn"
+    assert fused["working_gb"] < plain["working_gb"]
+
+
+GRADIENT = """
+import jax, tfm
+from tfm.kernels.choice import for_training
+from tfm.runtime.absent import absent_target
+
+jax.config.update("jax_platforms", "cpu")
+chosen = for_training("auto", absent_target("h100"), tfm.BertConfig.preset("base"), "bfloat16", 512)
+segments = jax.numpy.ones((2, 512), int)
+loss = lambda x: chosen.operations[tfm.attend](x, x, x, tfm.Mask(segments, segments)).sum()
+program = jax.make_jaxpr(jax.grad(loss))(jax.ShapeDtypeStruct((2, 512, 12, 64), "bfloat16"))
+print(*(len(step.outvars) for step in program.eqns if "attention_bwd" in step.primitive.name), *chosen.notes)
+"""
+
+
+def test_cudnn_computes_no_gradient_for_the_mask_or_else_the_run_says_so(python):
+    gradients, notes = subprocess.check_output([python, "-c", GRADIENT], text=True).split(maxsplit=1)
+    assert int(gradients) == (4 if "a gradient for the mask" in notes else 3)
 
 
 def test_fsdp_saves_working_memory(plan):

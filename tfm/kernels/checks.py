@@ -18,20 +18,28 @@ TOLERANCE = 0.05  # of the largest value: wide enough for bfloat16, and far belo
 
 
 def attention_mismatch(kernel: Attend, heads: int, depth: int, dtype: DTypeLike, biased: bool = False) -> float:
-    """On packed and padded rows: in self-attention, with and without a causal mask, and in cross-attention."""
+    """On packed and padded rows: in self-attention, with and without a causal mask, and in cross-attention.
+
+    If `biased`, self-attention has a bias, whose gradient counts too, since T5 learns by it.
+    """
     rng = np.random.default_rng(0)
     queries = np.repeat([[1, 2, 0], [1, 1, 1], [0, 0, 0]], [70, 100, 10], axis=1)
     other_keys = np.repeat([[1, 2], [1, 0], [0, 0]], [28, 162], axis=1)
     cases = []
     for keys, causal in ((queries, False), (queries, True), (other_keys, False)):
         qkv = [rng.normal(size=(*side.shape, heads, depth)).astype(dtype) for side in (queries, keys, keys)]
-        bias = np.float32(rng.normal(size=(3, heads, queries.shape[1], keys.shape[1]))) if biased else None
+        scores_shape = 3, heads, queries.shape[1], keys.shape[1]
+        bias = np.float32(rng.normal(size=scores_shape)) if biased and keys is queries else None
         cotangent = np.float32(rng.normal(size=qkv[0].shape))
         cases.append((qkv, Mask(jnp.asarray(queries), jnp.asarray(keys), causal), bias, cotangent))
 
     def with_gradients(function: Attend, qkv: Any, mask: Mask, bias: Any, cotangent: jax.Array) -> Any:
         valid = (mask.query_segments > 0)[..., None, None]
-        result, backward = jax.vjp(lambda q, k, v: function(q, k, v, mask, bias).astype(jnp.float32) * valid, *qkv)
+
+        def at_real_tokens(q: jax.Array, k: jax.Array, v: jax.Array, bias: jax.Array | None) -> jax.Array:
+            return function(q, k, v, mask, bias).astype(jnp.float32) * valid
+
+        result, backward = jax.vjp(at_real_tokens, *qkv, bias)
         return result, backward(cotangent)
 
     return _mismatch(with_gradients, kernel, attend, cases)

@@ -5,8 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+from jax import Array
 
+from tfm.data.datasets.windows import power_of_two
 from tfm.errors import UserError, first_line
 from tfm.kernels.activation import epilogue_activate, lean_contracted, recomputed_activate
 from tfm.kernels.checks import TOLERANCE, attention_mismatch, norm_mismatch
@@ -17,7 +20,7 @@ from tfm.kernels.last_block import skipping_states_at
 from tfm.kernels.linear import accelerator_affine, cpu_affine
 from tfm.kernels.norm import fast_add_and_norm, fast_layer_norm
 from tfm.kernels.vocabulary_loss import ACCELERATOR_LOSS, CPU_LOSS
-from tfm.layers.attention import Attend, attend
+from tfm.layers.attention import Attend, Mask, attend
 from tfm.layers.config import TransformerConfig
 from tfm.layers.convolution import highest_responses
 from tfm.layers.embedding import vocabulary_loss
@@ -51,6 +54,11 @@ class Fused(NamedTuple):
     platform: str
     shortest_row: int  # that gains from it
 
+    def attend_if_long(self, q: Array, k: Array, v: Array, mask: Mask, bias: Array | None = None) -> Array:
+        """For inference, whose rows are as long as the texts of each batch need."""
+        kernel = self.attend if k.shape[1] >= self.shortest_row else attend
+        return kernel(q, k, v, mask, bias)
+
 
 AUTOMATIC = ("cudnn", "splash")  # ours, with our norm, is taken only when asked for, until it has run on a GPU
 FUSED = {
@@ -72,15 +80,16 @@ def operations_for(target: Target) -> Operations:
 
 
 def for_inference(module: Any, target: Target, length: int = 0) -> Any:
-    """A copy of a module with the target's operations. Given the `length` of its rows, its attention may be fused.
+    """A copy of a module with the target's operations. Given the longest text's `length`, attention may be fused.
 
     Not in float32, since a fused kernel may round the operands of its products.
     """
     operations = operations_for(target)
     if length and getattr(module, "attend", None) is attend and jnp.dtype(module.dtype) != jnp.float32:
-        name, _ = _first_usable(target, module.config, module.dtype, length)
+        longest_row = power_of_two(length)
+        name, _ = _first_usable(target, module.config, module.dtype, longest_row)
         if name:
-            operations = operations.using({attend: FUSED[name].attend})
+            operations = operations.using({attend: FUSED[name].attend_if_long})
     return module.clone(operations=operations)
 
 
@@ -102,6 +111,11 @@ def for_training(asked: str, target: Target, config: TransformerConfig, dtype: A
         notes.append(f"attention: {asked}")
     if name in FUSED:
         operations = operations.using({attend: FUSED[name].attend})
+    if name == "cudnn" and jax.__version_info__ < (0, 11, 1):
+        notes.append(
+            f"JAX {jax.__version__} has cuDNN compute a gradient for the mask, which nothing uses; "
+            "to spare that, use Python 3.12 or later and run: pip install 'jax[cuda12]>=0.11.1'"
+        )
 
     if name == "hopper" and _suits_hopper_norm(target, config, dtype):
         from tfm.kernels.hopper_norm import hopper_add_and_norm  # slow to import
@@ -150,8 +164,7 @@ def _obstacle(name: str, target: Target, config: TransformerConfig, dtype: Any) 
         return "needs a GPU such as the H100 or H200"
     if name == "hopper" and config.head_width not in (32, 64, 128):
         return "needs heads of 32, 64 or 128 features"
-    # cuDNN takes a bias, and gives it a gradient only if all rows share it, which packed rows do not.
-    if config.positions == "relative" or (name != "cudnn" and config.biases_scores):
+    if name != "cudnn" and config.biases_scores:
         return f"cannot go with --positions {config.positions}"
     if name != "cudnn" and config.local_window:
         return "cannot go with --local-window"
