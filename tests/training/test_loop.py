@@ -225,3 +225,16 @@ def test_with_xlas_optimisations_a_run_learns_and_imports_neither_pytorch_nor_on
     assert not re.findall("a thread imports.*|PyTorch is imported", said)
     (_, first), *_, (_, last) = losses(tmp_path / "run")
     assert last < 0.6 * first
+
+
+@pytest.mark.slow
+def test_a_validation_that_runs_out_of_memory_loses_no_step(unbroken, tmp_path, monkeypatch, capsys):
+    def exhaust(*_):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(TranslationTask, "validate", exhaust)
+        with pytest.raises(tfm.UserError, match="validation ran out of memory .* step 10 is saved"):
+            train(tmp_path, eval_every=10)
+    assert_same(train(tmp_path, eval_every=10).params, unbroken.params)
+    assert "resumed from step 10" in capsys.readouterr().err

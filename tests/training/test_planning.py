@@ -1,5 +1,6 @@
 import json
 import math
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -12,7 +13,9 @@ from tfm.runtime import target
 from tfm.runtime.absent import assumptions, compile_for
 from tfm.runtime.target import Target
 from tfm.training.planning import USABLE, Plan, count_collectives, first_plan, fitting_plan, fusion_bytes
+from tfm.training.step import Stepper
 
+TOO_LARGE = "RESOURCE_EXHAUSTED: 22G of 16G\n\nA long list of arrays"
 HLO = """HloModule step
 
 %fused (a: f32[4]) -> f32[4] {
@@ -101,7 +104,7 @@ def test_a_run_takes_the_least_that_fits_and_makes_the_same_updates(tmp_path, mo
 
     def need(**chosen):
         plan = job_for("translate", tmp_path / "plan", pairs=data, **options | chosen).plan(Target.everywhere())
-        return (plan.state + plan.working + 1) / USABLE
+        return (plan.state + plan.peak + 1) / USABLE
 
     def losses(memory, **chosen):
         monkeypatch.setattr(jobs, "device_memory", lambda target: memory)
@@ -154,3 +157,62 @@ def test_a_program_for_absent_gpus_reaches_xla_without_cudnn_and_says_so(monkeyp
     assert ("__cudnn" in kept, "__cudnn" in replaced, "@another" in replaced) == (True, False, True)
     assert assumptions(absent, kept) == ["JAX gets 60.0 GB of each H100"]
     assert "needs no workspace" in assumptions(absent, replaced)[-1]
+
+
+def refusing_steps(monkeypatch, error, unless):
+    """XLA raises `error` for a step, unless that is true of its config. Gives the (accumulate, remat) of each tried."""
+    tried, lowered = [], Stepper._lowered
+
+    def refuse():
+        raise jax.errors.JaxRuntimeError(error)
+
+    def lower(stepper):
+        tried.append((stepper.config.accumulate, stepper.config.remat))
+        return lowered(stepper) if unless(stepper.config) else SimpleNamespace(compile=refuse)
+
+    monkeypatch.setattr(Stepper, "_lowered", lower)
+    return tried
+
+
+def test_a_step_that_xla_refuses_in_every_form_does_not_fit(job, monkeypatch):
+    tried = refusing_steps(monkeypatch, TOO_LARGE, unless=lambda config: False)
+    plan = job.plan(Target.everywhere())
+    with pytest.raises(tfm.UserError, match=r"than XLA can find \(RESOURCE_EXHAUSTED: 22G of 16G\).*smaller model"):
+        plan.require_fit()
+    assert tried == [(parts, remat) for remat in (False, True) for parts in (1, 2, 4, 8)]
+    assert [plan.summary()[key] for key in ("fits", "working_gb", "validation_gb")] == [False, None, None]
+
+
+def test_another_error_of_xla_is_not_taken_for_a_lack_of_memory(job, monkeypatch):
+    refusing_steps(monkeypatch, "INTERNAL: a fault", unless=lambda config: False)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="a fault"):
+        job.plan(Target.everywhere())
+
+
+@pytest.mark.slow
+def test_a_run_whose_first_step_xla_refuses_trains_in_parts(pairs, tmp_path, monkeypatch, capsys):
+    tried = refusing_steps(monkeypatch, TOO_LARGE, unless=lambda config: config.accumulate > 1)
+    tfm.train(pairs=pairs, out=tmp_path, steps=2, **QUICK)
+    assert tried == [(1, False), (2, False)]
+    assert "chose --accumulate 2 to fit" in capsys.readouterr().err
+    assert records(tmp_path)[-1]["step"] == 2
+
+
+@pytest.mark.parametrize(
+    ("given", "room", "fits"),
+    [
+        ({}, 1.01, True),
+        ({"fsdp": True}, 1.01, False),
+        ({"fsdp": True}, 1.51, True),
+        ({"trainable": "norm"}, 1.9, False),
+    ],
+)
+def test_a_plan_has_room_for_the_whole_weights_that_a_validation_takes(job, monkeypatch, given, room, fits):
+    """The step takes as much as the weights do. Under --fsdp half of that is gradients, and with few trained, none."""
+    monkeypatch.setattr(Plan, "working", property(lambda plan: 4 * plan.stepper.parameters))
+    plan = first_plan(job.task, job.spec.training.updated(given), Target.everywhere(), math.inf)
+    plan.memory = (plan.state + room * plan.working) / USABLE
+    assert plan.fits == fits
+    if not fits:
+        with pytest.raises(tfm.UserError, match="more to validate, with all the weights on each device"):
+            plan.require_fit()

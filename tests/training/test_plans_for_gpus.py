@@ -74,6 +74,7 @@ def test_fsdp_saves_working_memory(plan):
     found = plan("bert", "--preset large --batch-tokens 16384 --fsdp --remat --on h100:8")
     assert (found["accumulate"], found["parameters"] > 335e6) == (1, True)
     assert found["working_gb"] <= 1.5
+    assert found["validation_gb"] > 4 * found["parameters"] / 1e9
     assert found["collectives"]["reduce-scatter"] > 0
 
 

@@ -81,7 +81,7 @@ def train_job(job: Job, command: Command, resumed: RunSpec | None, site: Site) -
     say("compiling the step")
     first, make_state = job.first_plan(site.target, command.hooks.optimizer), None
     if first.state_fits and not resumption.progress.step:
-        with first.stepper.compiling():
+        with first.compiling():
             make_state = first.stepper.state_maker(job.params)
     plan = fitting_plan(first, spec.training)
     plan.require_fit()

@@ -73,6 +73,11 @@ def peak_memory() -> int | None:
     return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Of XLA's errors, as it compiles a program or runs one."""
+    return isinstance(error, jax.errors.JaxRuntimeError) and "RESOURCE_EXHAUSTED" in str(error)
+
+
 def cpu_features() -> str:
     info = Path("/proc/cpuinfo")
     found = re.search(r"^(flags|Features)\s*:.*", info.read_text(), re.MULTILINE) if info.exists() else None

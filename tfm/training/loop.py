@@ -9,11 +9,11 @@ import jax
 import numpy as np
 
 from tfm.data.datasets.batches import Mixture, training_batches
-from tfm.errors import UserError
+from tfm.errors import UserError, first_line
 from tfm.runtime import cluster
 from tfm.runtime.console import counted, say
 from tfm.runtime.devices import Params
-from tfm.runtime.hardware import peak_flops, peak_memory
+from tfm.runtime.hardware import is_out_of_memory, peak_flops, peak_memory
 from tfm.runtime.paths import Path
 from tfm.runtime.workers import usable_cores
 from tfm.training.hooks import Hooks
@@ -224,7 +224,20 @@ class Trainer:
         if not all(cluster.gather(_is_finite(saved["params"]))):
             self._diverge(self.progress.step, "a weight")
         if validate and self.task.valid is not None:
-            self._validate(final_params(saved) if alone else layout.to_host(final_params(state)), reporter)
+            try:
+                self._validate(final_params(saved) if alone else layout.to_host(final_params(state)), reporter)
+            except jax.errors.JaxRuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                self._save(saved)
+                self.store.finish_saving()
+                raise UserError(
+                    f"validation ran out of memory ({first_line(error)}); step {self.progress.step} is saved. Run "
+                    "again with a larger --accumulate, or with a smaller --batch-size if this is fine-tuning"
+                ) from None
+        self._save(saved)
+
+    def _save(self, saved: State) -> None:
         self.progress.seconds = self.budget.seconds(finished=self._used_budget)
         self.store.save(saved, self.progress)
         self._saved_step = self.progress.step

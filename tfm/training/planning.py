@@ -1,13 +1,17 @@
 """Compiles a run's step before it starts, and picks the least accumulation and rematerialisation that fit in memory."""
 
+import contextlib
 import dataclasses
 import math
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tfm.errors import UserError
+import jax
+
+from tfm.errors import UserError, first_line
 from tfm.runtime.absent import assumptions
+from tfm.runtime.hardware import is_out_of_memory
 from tfm.runtime.target import Target
 from tfm.training.config import TrainingConfig
 from tfm.training.hooks import OwnOptimizer
@@ -34,11 +38,42 @@ class Plan:
         self.stepper = stepper_for(task, config, target, own)
         self.state = self.stepper.layout.bytes_held(self.stepper.shapes)
         self.device_rows = math.ceil(self.stepper.batch_rows / target.count)
+        self._refusal: str | None = None  # XLA's. For a TPU, it compiles no step that is too large
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        """XLA compiles the step beside the work that is done inside."""
+        with contextlib.ExitStack() as compilation:
+            compilation.enter_context(self.stepper.compiling())
+            yield
+            with self._noting_refusal():
+                compilation.close()
 
     @property
-    def working(self) -> int:
-        """What the step needs beside the state. The first use compiles it."""
-        return self.stepper.compiled.memory_analysis().temp_size_in_bytes
+    def working(self) -> float:
+        """What the step needs beside the state, which is infinite if XLA refuses it. The first use compiles it."""
+        if not self._refusal:
+            with self._noting_refusal():
+                return self.stepper.compiled.memory_analysis().temp_size_in_bytes
+        return math.inf
+
+    @property
+    def validation(self) -> float:
+        """An estimate of what a validation needs beside the state.
+
+        In any layout, each device gets another copy of all the weights. The rest is as in a step, with no gradients.
+        """
+        if self.task.valid is None:
+            return 0
+        weights = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self.stepper.shapes["params"]))
+        shards = self.target.count // self.target.hosts if self.config.fsdp else 1
+        gradients = weights * self.stepper.trainable.count / self.stepper.parameters / shards
+        return weights + max(0, self.working - gradients)
+
+    @property
+    def peak(self) -> float:
+        """Beside the state. Steps and validations take turns."""
+        return max(self.working, self.validation)
 
     @property
     def state_fits(self) -> bool:
@@ -46,16 +81,22 @@ class Plan:
 
     @property
     def fits(self) -> bool:
-        return self.state_fits and self.state + self.working <= USABLE * self.memory
+        return self.state_fits and self.state + self.peak <= USABLE * self.memory
 
     def with_more_accumulation(self) -> "Plan | None":
-        """With the fewest parts that may fit, if working memory is the gradients and a share for each row."""
+        """With the fewest parts that may fit, if working memory is the gradients and a share for each row.
+
+        A step that XLA has refused has no size to go by, so its parts are halved.
+        """
         rows = math.ceil(self.device_rows / self.stepper.accumulate)
         if rows == 1 or not self.task.splits:
             return None
-        gradients = min(4 * self.stepper.parameters, self.working / 2)
-        capacity = USABLE * self.memory - self.state - gradients
-        fitting_rows = max(1, min(rows - 1, math.floor(rows * capacity / (self.working - gradients))))
+        if math.isinf(self.working):
+            fitting_rows = math.ceil(rows / 2)
+        else:
+            gradients = min(4 * self.stepper.parameters, self.peak / 2)
+            capacity = USABLE * self.memory - self.state - gradients
+            fitting_rows = max(1, min(rows - 1, math.floor(rows * capacity / (self.peak - gradients))))
         config = dataclasses.replace(self.config, accumulate=math.ceil(self.device_rows / fitting_rows))
         return Plan(self.task, config, self.target, self.memory, self._own)
 
@@ -71,7 +112,7 @@ class Plan:
         config, remedies = self.config, []
         need = f"{self.state / 1e9:,.1f} GB a device for the parameters and the optimizer's state"
         if self.state_fits:
-            need += f", and {self.working / 1e9:,.1f} GB more in a step"
+            need += f", and {self._describe_peak()}"
             if not self.task.splits:
                 remedies.append("a smaller batch")
             elif self.stepper.accumulate < self.device_rows:
@@ -96,19 +137,36 @@ class Plan:
         return f"{line}; chose {' '.join(chosen)} to fit" if chosen else line
 
     def summary(self) -> dict[str, Any]:
-        """What `--dry-run` prints of it."""
-        hlo = self.stepper.compiled.as_text()
+        """What `--dry-run` prints of it. What only a compiled step can tell is None for one that XLA has refused."""
+        hlo = "" if math.isinf(self.working) else self.stepper.compiled.as_text()
         return {
             "parameters": self.stepper.parameters,
             "accumulate": self.config.accumulate,
             "remat": self.config.remat,
             "state_gb": round(self.state / 1e9, 6),
-            "working_gb": round(self.working / 1e9, 6),
+            "working_gb": round(self.working / 1e9, 6) if hlo else None,
+            "validation_gb": round(self.validation / 1e9, 6) if hlo else None,
             "fits": self.fits,
-            "fusion_gb": round(fusion_bytes(hlo) / 1e9, 6),
-            "collectives": count_collectives(hlo),
+            "fusion_gb": round(fusion_bytes(hlo) / 1e9, 6) if hlo else None,
+            "collectives": count_collectives(hlo) if hlo else None,
             "assumed": assumptions(self.target, hlo),
         }
+
+    def _describe_peak(self) -> str:
+        if self._refusal:
+            return f"more in a step than XLA can find ({self._refusal})"
+        if self.state + self.working > USABLE * self.memory:
+            return f"{self.working / 1e9:,.1f} GB more in a step"
+        return f"{self.validation / 1e9:,.1f} GB more to validate, with all the weights on each device"
+
+    @contextlib.contextmanager
+    def _noting_refusal(self) -> Iterator[None]:
+        try:
+            yield
+        except jax.errors.JaxRuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            self._refusal = first_line(error)
 
 
 def first_plan(

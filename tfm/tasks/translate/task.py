@@ -19,7 +19,7 @@ from tfm.metrics.texts import score
 from tfm.models.flops import stack_flops, vocabulary_flops
 from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig, init_seq2seq
 from tfm.runtime import cluster
-from tfm.runtime.devices import Params
+from tfm.runtime.devices import Params, replicated
 from tfm.tasks.pretraining.first_heads import aim_at_like_tokens, aim_at_neighbours, can_aim_at_neighbours, sublayers
 from tfm.tasks.translate.presets import TranslationConfig
 from tfm.tasks.translate.searcher import SearchConfig, Searcher
@@ -85,7 +85,7 @@ class TranslationTask(Task):
         return {"loss": measure()["loss"], "bleu": scores["bleu"], "chrf": scores["chrf"]}
 
     def _greedy(self, params: Params, lines: Sequence[str]) -> list[str]:
-        search = partial(self.searcher, jax.device_put(params, jax.local_devices()[0]))
+        search = partial(self.searcher, replicated(params))
         config = SearchConfig(beam=1, batch_size=64)
         return [
             best.text for (best,) in translate_parts(search, self.segmenter(lines), self.segmenter.tokenizer, config)
