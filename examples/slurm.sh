@@ -4,6 +4,7 @@
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=8
+#SBATCH --cpus-per-task=32
 #SBATCH --time=4:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append
@@ -19,5 +20,6 @@ out_of_time() {
 trap out_of_time USR1
 
 # In the background, since a shell runs no trap while a command is in the foreground.
-srun tfm pretrain bert --preset base --text "$1" --out "$2" &
+# The cores make the batches. Some releases of Slurm give srun one, whatever the job has, unless it asks too.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" tfm pretrain bert --preset base --text "$1" --out "$2" &
 wait $!

@@ -15,7 +15,7 @@ from tfm.runtime.console import counted, say
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import is_out_of_memory, peak_flops, peak_memory
 from tfm.runtime.paths import Path
-from tfm.runtime.workers import usable_cores
+from tfm.training.feeding import count_workers, watched
 from tfm.training.hooks import Hooks
 from tfm.training.optimizers import learning_rate
 from tfm.training.progress import Budget, Progress
@@ -24,8 +24,6 @@ from tfm.training.reporting import Interval, Profiler, Reporter, Silent, describ
 from tfm.training.sharding import State
 from tfm.training.signals import deferred_signals
 from tfm.training.step import Results, Stepper, final_params, steps_per_epoch
-
-LARGE_BATCH = 16_384  # tokens
 
 
 class Store(Protocol):
@@ -127,7 +125,8 @@ class Trainer:
 
     def _train(self, state: State, reporter: Reporter | Silent, traces: Path | None, signals: list[int]) -> None:
         config, progress, budget, stepper = self.config, self.progress, self.budget, self.stepper
-        batches = training_batches(
+        workers = count_workers(config, stepper.layout.target)
+        made = training_batches(
             self.task.train,
             stepper.batch_rows,
             stepper.row_multiple,
@@ -135,13 +134,14 @@ class Trainer:
             start=progress.step,
             process=jax.process_index(),
             processes=jax.process_count(),
-            workers=self._workers,
+            workers=workers,
             mixture=self.mixture,
         )
+        batches = watched(made, workers, stepper.layout.target)
         agreement = cluster.Agreement(0, False, budget.total)
         interval = Interval()
         unread: list[tuple[int, Results]] = []
-        with contextlib.closing(batches), Profiler(traces, progress.step, budget.total) as profiler:
+        with contextlib.closing(made), Profiler(traces, progress.step, budget.total) as profiler:
             while not self.finished:
                 progress.step += 1
                 step = progress.step
@@ -190,15 +190,6 @@ class Trainer:
         if self.hooks.callbacks:
             stop = cluster.together(lambda: cluster.is_leader() and self.hooks.call_back(record))
             self._called_off |= any(cluster.gather(stop))
-
-    @property
-    def _workers(self) -> int:
-        """A thread keeps up with a CPU, and with small batches. For more, it would hold up the loop."""
-        if self.config.workers is not None:
-            return self.config.workers
-        if self.stepper.layout.target.platform == "cpu" or self.config.batch_tokens < LARGE_BATCH:
-            return 0
-        return min(usable_cores() // 2, 1 + jax.local_device_count())
 
     def _read(self, step: int, results: Results, interval: Interval) -> None:
         loss, gradient_norm, reported = self.stepper.layout.to_host(results)
