@@ -20,9 +20,9 @@ def test_splash_matches_the_plain_core_with_its_gradients():
     assert attention_mismatch(partial(splash_attend, interpret=True), 2, 16, "float32") < 1e-5
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="Pallas's interpreter for GPUs is not complete before")
+@pytest.mark.newest
 def test_the_hopper_kernel_matches_the_plain_core_with_its_gradients():
+    """Pallas's interpreter for GPUs is not complete before JAX 0.12."""
     from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams
 
     assert attention_mismatch(partial(hopper_attend, interpret=InterpretGPUParams()), 1, 64, "bfloat16") < 0.02
