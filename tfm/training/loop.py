@@ -1,6 +1,7 @@
 """The training loop, for every task."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable
 from typing import Any, NoReturn, Protocol
@@ -24,6 +25,7 @@ from tfm.training.reporting import Interval, Profiler, Reporter, Silent, describ
 from tfm.training.sharding import State
 from tfm.training.signals import deferred_signals
 from tfm.training.step import Results, Stepper, final_params, steps_per_epoch
+from tfm.training.task import Measure
 
 
 class Store(Protocol):
@@ -223,8 +225,8 @@ class Trainer:
                 self._save(saved)
                 self.store.finish_saving()
                 raise UserError(
-                    f"validation ran out of memory ({first_line(error)}); step {self.progress.step} is saved. Run "
-                    "again with a larger --accumulate, or with a smaller --batch-size if this is fine-tuning"
+                    f"validation ran out of memory ({first_line(error)}); step {self.progress.step} is saved. "
+                    "Run again with a larger --accumulate, or with --fsdp on more devices"
                 ) from None
         self._save(saved)
 
@@ -244,7 +246,7 @@ class Trainer:
             self._require_finite(progress.step, means, "the validation loss")
             return means
 
-        metrics = self.task.validate(params, measure)
+        metrics = self.task.validate(params, Measure(measure, math.ceil(size / jax.local_device_count())))
         self._require_finite(progress.step, metrics, "the validation loss")
         if self.config.best_name not in metrics:
             raise UserError(f"{self.config.best_name} has no weight in the validation data; give more of it")

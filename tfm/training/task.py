@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Array, Int
@@ -10,7 +11,16 @@ from tfm.data.datasets.batches import Batch, Rows
 from tfm.runtime.devices import Params
 from tfm.training.evaluation import Sums
 
-Measure = Callable[[], dict[str, float]]  # each sum / its weight, over the validation rows
+
+@dataclass(frozen=True)
+class Measure:
+    """A call gives each sum / its weight, over the validation rows."""
+
+    means: Callable[[], dict[str, float]]
+    device_rows: int  # that the plan has room for on a device at once, which a task's own passes keep to
+
+    def __call__(self) -> dict[str, float]:
+        return self.means()
 
 
 class Task(ABC):

@@ -113,7 +113,8 @@ class FinetuningTask(Task):
 
         network = Network(self.plain, params, TextLimits(problem.limit))
         examples, readings = cluster.own_share(self.valid_examples), cluster.own_share(self.valid_readings)
-        own = problem.decisions(network, examples, readings, problem.options.batch_size, watch)
+        batch_size = measure.device_rows * len(self.valid.windows) // len(self.valid)
+        own = problem.decisions(network, examples, readings, batch_size, watch)
         predictions = [prediction for share in cluster.gather(own) for prediction in share]
         if problem.whole_batch:
             loss = problem.whole_loss(self.valid_examples, predictions)
