@@ -8,9 +8,9 @@ EXTRAS := chinese,ctranslate2,dev,demo,notebooks,onnx,sklearn,tables,tfds
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 # The tests spend their time compiling, on one core each.
 PYTEST := pytest --numprocesses 2 --dist loadfile
-QUICK := -m 'not slow and not peers and not accelerator'
+QUICK := -m 'not slow and not peers and not newest and not accelerator'
 
-.PHONY: install demo test test-slow test-oldest test-newest test-all check bench race notebooks test-gpu bench-gpu gpu-report
+.PHONY: install cuda-newest demo test test-slow test-oldest test-newest test-all check bench race notebooks test-gpu bench-gpu gpu-report
 
 install: .venv/installed
 
@@ -33,6 +33,11 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv/cuda
 	.venv/cuda/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[cuda]'
 	touch $@
+
+# With no pins, and brought up to date each time.
+cuda-newest:
+	test -x .venv/cuda-newest/bin/python || $(NEWEST_PYTHON) -m venv .venv/cuda-newest
+	.venv/cuda-newest/bin/python -m pip install --quiet --no-compile --upgrade --upgrade-strategy eager --editable '.[cuda]'
 
 # Apart, since Eole pins libraries that tfm uses too. It imports aiohttp without asking for it.
 .venv/eole/installed:
@@ -62,9 +67,10 @@ test-newest:
 	test -x .venv/newest/bin/python || $(NEWEST_PYTHON) -m venv .venv/newest
 	.venv/newest/bin/python -m pip install --quiet --no-compile --upgrade --upgrade-strategy eager --editable '.[$(EXTRAS)]'
 	.venv/newest/bin/$(PYTEST) $(QUICK)
+	.venv/newest/bin/pytest -m newest
 
-test-all: .venv/peers .venv/cuda/installed test-oldest test-newest
-	$(BIN)/$(PYTEST) -m 'not accelerator'
+test-all: .venv/peers .venv/cuda/installed cuda-newest test-oldest test-newest
+	$(BIN)/$(PYTEST) -m 'not newest and not accelerator'
 
 check: install
 	$(BIN)/ruff check

@@ -1,6 +1,7 @@
 """The training loop, for every task."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable
 from typing import Any, NoReturn, Protocol
@@ -9,13 +10,13 @@ import jax
 import numpy as np
 
 from tfm.data.datasets.batches import Mixture, training_batches
-from tfm.errors import UserError
+from tfm.errors import UserError, first_line
 from tfm.runtime import cluster
 from tfm.runtime.console import counted, say
 from tfm.runtime.devices import Params
-from tfm.runtime.hardware import peak_flops, peak_memory
+from tfm.runtime.hardware import is_out_of_memory, peak_flops, peak_memory
 from tfm.runtime.paths import Path
-from tfm.runtime.workers import usable_cores
+from tfm.training.feeding import count_workers, watched
 from tfm.training.hooks import Hooks
 from tfm.training.optimizers import learning_rate
 from tfm.training.progress import Budget, Progress
@@ -24,8 +25,7 @@ from tfm.training.reporting import Interval, Profiler, Reporter, Silent, describ
 from tfm.training.sharding import State
 from tfm.training.signals import deferred_signals
 from tfm.training.step import Results, Stepper, final_params, steps_per_epoch
-
-LARGE_BATCH = 16_384  # tokens
+from tfm.training.task import Measure
 
 
 class Store(Protocol):
@@ -127,7 +127,8 @@ class Trainer:
 
     def _train(self, state: State, reporter: Reporter | Silent, traces: Path | None, signals: list[int]) -> None:
         config, progress, budget, stepper = self.config, self.progress, self.budget, self.stepper
-        batches = training_batches(
+        workers = count_workers(config, stepper.layout.target)
+        made = training_batches(
             self.task.train,
             stepper.batch_rows,
             stepper.row_multiple,
@@ -135,13 +136,14 @@ class Trainer:
             start=progress.step,
             process=jax.process_index(),
             processes=jax.process_count(),
-            workers=self._workers,
+            workers=workers,
             mixture=self.mixture,
         )
+        batches = watched(made, workers, stepper.layout.target)
         agreement = cluster.Agreement(0, False, budget.total)
         interval = Interval()
         unread: list[tuple[int, Results]] = []
-        with contextlib.closing(batches), Profiler(traces, progress.step, budget.total) as profiler:
+        with contextlib.closing(made), Profiler(traces, progress.step, budget.total) as profiler:
             while not self.finished:
                 progress.step += 1
                 step = progress.step
@@ -191,15 +193,6 @@ class Trainer:
             stop = cluster.together(lambda: cluster.is_leader() and self.hooks.call_back(record))
             self._called_off |= any(cluster.gather(stop))
 
-    @property
-    def _workers(self) -> int:
-        """A thread keeps up with a CPU, and with small batches. For more, it would hold up the loop."""
-        if self.config.workers is not None:
-            return self.config.workers
-        if self.stepper.layout.target.platform == "cpu" or self.config.batch_tokens < LARGE_BATCH:
-            return 0
-        return min(usable_cores() // 2, 1 + jax.local_device_count())
-
     def _read(self, step: int, results: Results, interval: Interval) -> None:
         loss, gradient_norm, reported = self.stepper.layout.to_host(results)
         self._require_finite(step, (loss, gradient_norm), "the loss or its gradient")
@@ -224,7 +217,20 @@ class Trainer:
         if not all(cluster.gather(_is_finite(saved["params"]))):
             self._diverge(self.progress.step, "a weight")
         if validate and self.task.valid is not None:
-            self._validate(final_params(saved) if alone else layout.to_host(final_params(state)), reporter)
+            try:
+                self._validate(final_params(saved) if alone else layout.to_host(final_params(state)), reporter)
+            except jax.errors.JaxRuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                self._save(saved)
+                self.store.finish_saving()
+                raise UserError(
+                    f"validation ran out of memory ({first_line(error)}); step {self.progress.step} is saved. "
+                    "Run again with a larger --accumulate, or with --fsdp on more devices"
+                ) from None
+        self._save(saved)
+
+    def _save(self, saved: State) -> None:
         self.progress.seconds = self.budget.seconds(finished=self._used_budget)
         self.store.save(saved, self.progress)
         self._saved_step = self.progress.step
@@ -240,7 +246,7 @@ class Trainer:
             self._require_finite(progress.step, means, "the validation loss")
             return means
 
-        metrics = self.task.validate(params, measure)
+        metrics = self.task.validate(params, Measure(measure, math.ceil(size / jax.local_device_count())))
         self._require_finite(progress.step, metrics, "the validation loss")
         if self.config.best_name not in metrics:
             raise UserError(f"{self.config.best_name} has no weight in the validation data; give more of it")
