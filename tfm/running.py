@@ -11,7 +11,7 @@ from tfm.loading import backbone_of, load_pretrained, open_model
 from tfm.runs.command import Command
 from tfm.runs.folder import Run
 from tfm.runs.jobs import Job
-from tfm.runs.launch import launched, require_agreement, train_job
+from tfm.runs.launch import launched, require_agreement, train_job, training_target
 from tfm.runs.locks import leader_first
 from tfm.runs.resolver import Resolver
 from tfm.runs.resuming import Precedents, find_precedents
@@ -39,7 +39,7 @@ def dry_run(command: Command) -> dict[str, Any]:
     """Prepares the data and compiles the step, for the GPUs that --on names or else for this host's devices."""
     if command.on is None:
         keep_compiled_programs()
-        target = Target.everywhere()
+        target = training_target()
     else:
         jax.config.update("jax_platforms", "cpu")
         target = absent_target(command.on)
@@ -51,7 +51,7 @@ def job_of(command: Command, target: Target | None = None) -> Job:
     assert command.out is not None
     run = Run(command.out)
     run.require_usable(command.cache)
-    return prepare_job(command, run, target or Target.everywhere(), find_precedents(command, run, schema_of))
+    return prepare_job(command, run, target or training_target(), find_precedents(command, run, schema_of))
 
 
 def prepare_job(command: Command, run: Run, target: Target, precedents: Precedents) -> Job:

@@ -167,8 +167,6 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.serve:
         trial, scratch = Trial(*json.loads(arguments.serve[0])), Path(arguments.serve[1])
-        if trial.side == OURS:
-            importlib.import_module("tfm.runtime.process").use_each_core()  # as the `tfm` command does
         module_of(arguments.races[0]).run(trial, arguments.data, scratch, Clock())
         return
     arguments.out.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ import jax
 from benchmarks.sides import Turn
 from tfm.data.datasets.batches import training_batches
 from tfm.runtime.hardware import default_precision, peak_flops
-from tfm.runtime.target import Target
+from tfm.runs.launch import training_target
 
 RATE = 1e-4
 
@@ -21,7 +21,7 @@ def torch_setups() -> list[str]:
 
 def our_turn(job, real_tokens: Callable, steps: int) -> Turn:
     """The trainer's own step and data loader."""
-    stepper = job.plan(Target.everywhere()).stepper
+    stepper = job.plan(training_target()).stepper
     state = stepper.new_state()
     batches = training_batches(job.task.train, stepper.batch_rows, stepper.row_multiple, seed=0)
 

@@ -5,7 +5,6 @@ import argparse
 from tfm.catalogue import BACKBONES, imported
 from tfm.cli.arguments import add_documents, add_repeatable, add_tfds, add_weights
 from tfm.cli.training import add_switch, add_training, run_training
-from tfm.training.config import SparseConfig
 
 EXAMPLE = "tfm pretrain {0} --text corpus/ --out runs/{0}"
 
@@ -28,6 +27,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(a: argparse.Namespace) -> None:
-    entry = BACKBONES[a.kind]
-    is_sparse = isinstance(imported(entry.presets)["tiny"].training, SparseConfig)
-    run_training(entry.task, a, each_core=not is_sparse)
+    run_training(BACKBONES[a.kind].task, a)

@@ -22,4 +22,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(a: argparse.Namespace) -> None:
-    run_training(TRANSLATOR.task, a, each_core=True)
+    run_training(TRANSLATOR.task, a)

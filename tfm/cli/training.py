@@ -14,7 +14,6 @@ from tfm.runs.spec import Recipe
 from tfm.runtime.absent import CARDS
 from tfm.runtime.cluster import ClusterConfig, joining_arguments
 from tfm.runtime.lost_process import lost_process_explained
-from tfm.runtime.process import use_each_core
 
 NOT_FLAGS = ("command", "kind", "started", "flags_given", "usual_out")  # among the parsed arguments
 
@@ -59,19 +58,16 @@ def add_training(
     return group
 
 
-def run_training(task: str, a: argparse.Namespace, each_core: bool = False) -> None:
-    """`each_core` suits a step that costs far more than its update, which devices repeat or exchange."""
+def run_training(task: str, a: argparse.Namespace) -> None:
     given = {name: value for name, value in vars(a).items() if name not in NOT_FLAGS and value is not None}
     command = command_for(task, given)
     if command.out is None:
         command = replace(command, out=a.usual_out)
     if command.on is not None and not command.dry_run:
         raise UserError("--on names the GPUs to plan for; give --dry-run too")
-    alone = joining_arguments(command.hosts) is None
-    if each_core and alone:
-        use_each_core()
     if command.dry_run:
         print(json.dumps(dry_run(command)))
         return
+    alone = joining_arguments(command.hosts) is None
     with contextlib.nullcontext() if alone else lost_process_explained():
         run_command(command, a.started)

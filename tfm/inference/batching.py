@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from tfm.data.chunks import chunked
 from tfm.data.datasets.batches import evaluation_batches
@@ -24,10 +25,10 @@ SMALL_BATCH = 4
 
 
 class ByRows:
-    """Compiles `function(*fixed, params, rows)` for all local devices. The `fixed` first arguments are hashable.
+    """Compiles `function(*fixed, params, rows)` for the devices that `params` are `replicated` on.
 
-    Each array of `rows` and of the result leads with rows. Under `shard_map` no device waits for another, even in a
-    search that ends at a different step on each.
+    The `fixed` first arguments are hashable. Each array of `rows` and of the result leads with rows. Under `shard_map`
+    no device waits for another, even in a search that ends at a different step on each.
     """
 
     def __init__(self, function: Callable[..., Any], fixed: int) -> None:
@@ -38,10 +39,10 @@ class ByRows:
         """Made at the first call, so that importing a module touches no device."""
         function, fixed = self._function, self._fixed
 
-        def spread(*arguments: Any) -> Any:
-            return over_rows(partial(function, *arguments[:fixed]), Target.here().mesh)(*arguments[fixed:])
+        def spread(mesh: Mesh, *arguments: Any) -> Any:
+            return over_rows(partial(function, *arguments[:fixed]), mesh)(*arguments[fixed:])
 
-        return Target.here().jit(spread, static_argnums=range(fixed))
+        return Target.here().jit(spread, static_argnums=range(1 + fixed))
 
     def __call__(self, *arguments: Any) -> Any:
         return self.start(*arguments)()
@@ -51,11 +52,11 @@ class ByRows:
 
         Rows of zeros, which are padding in any batch, make a multiple of the devices.
         """
-        *others, rows = arguments
-        count = len(jax.tree.leaves(rows)[0])
-        if spare := -count % jax.local_device_count():
+        *fixed, params, rows = arguments
+        mesh, count = jax.tree.leaves(params)[0].sharding.mesh, len(jax.tree.leaves(rows)[0])
+        if spare := -count % mesh.size:
             rows = jax.tree.map(lambda x: np.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1)), rows)
-        return partial(jax.tree.map, lambda x: np.asarray(x)[:count], self.compiled(*others, rows))
+        return partial(jax.tree.map, lambda x: np.asarray(x)[:count], self.compiled(mesh, *fixed, params, rows))
 
 
 def run_windows(function: Start, params: Params, windows: Sequence[Window], batch_size: int) -> list[np.ndarray]:
@@ -87,9 +88,13 @@ def run_rows(
 ) -> list[np.ndarray]:
     """`function` gives an output at each place. `batch_size` counts the windows on a device, roughly."""
     require_batch_size(batch_size)
-    share = min(1, batch_size * jax.local_device_count() / len(rows.windows))
-    fitting = jax.local_device_count() * max(1, batch_size * LONG_ROW**2 // rows.row_tokens**2)
-    batches, params = evaluation_batches(rows, min(power_of_two(len(rows) * share), fitting), 1), replicated(params)
+    target = Target.here()
+    if len(rows) == 1:  # the other devices would only be given a copy of the weights, and padding
+        target = target.first
+    share = min(1, batch_size * target.count / len(rows.windows))
+    fitting = target.count * max(1, batch_size * LONG_ROW**2 // rows.row_tokens**2)
+    batches = evaluation_batches(rows, min(power_of_two(len(rows) * share), fitting), 1)
+    params = replicated(params, target)
     # With `valid` for targets, one program serves any labels.
     started = ((batch, function(params, batch._replace(targets=batch.valid))) for batch in batches)
     outputs: list[np.ndarray] = []

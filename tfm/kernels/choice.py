@@ -14,7 +14,7 @@ from tfm.errors import UserError, first_line
 from tfm.kernels.activation import epilogue_activate, lean_contracted, recomputed_activate
 from tfm.kernels.checks import TOLERANCE, attention_mismatch, norm_mismatch
 from tfm.kernels.convolution import tabled_responses
-from tfm.kernels.cpu_attention import cpu_attend
+from tfm.kernels.cpu_attention import cpu_attend, tiled_if_long
 from tfm.kernels.fused_attention import cudnn_attend, hopper_attend, splash_attend
 from tfm.kernels.last_block import skipping_states_at
 from tfm.kernels.linear import accelerator_affine, cpu_affine
@@ -82,10 +82,12 @@ def operations_for(target: Target) -> Operations:
 def for_inference(module: Any, target: Target, length: int = 0) -> Any:
     """A copy of a module with the target's operations. Given the longest text's `length`, attention may be fused.
 
-    Not in float32, since a fused kernel may round the operands of its products.
+    Not in float32, since a fused kernel may round the operands of its products. A CPU's tiles do not.
     """
     operations = operations_for(target)
-    if length and getattr(module, "attend", None) is attend and jnp.dtype(module.dtype) != jnp.float32:
+    if target.platform == "cpu":
+        operations = operations.using({attend: tiled_if_long})
+    elif length and getattr(module, "attend", None) is attend and jnp.dtype(module.dtype) != jnp.float32:
         longest_row = power_of_two(length)
         name, _ = _first_usable(target, module.config, module.dtype, longest_row)
         if name:

@@ -1,7 +1,7 @@
-"""`attend` for training on a CPU, with its gradient written out.
+"""`attend` on a CPU: long rows in tiles, and short ones whole.
 
-Each pass over the queries × keys matrix costs about as much there as a product with it. This version divides by the
-softmax's sum on the narrow side, and never transposes that matrix.
+Each pass over the queries × keys matrix costs about as much there as a product with it. So for training, a whole matrix
+has its gradient written out. That divides by the softmax's sum on the narrow side, and never transposes the matrix.
 """
 
 from typing import Any
@@ -11,15 +11,35 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tfm.kernels.linear import cpu_over_tokens
-from tfm.layers.attention import MASKED, Mask
+from tfm.kernels.tiled_attention import tiled_attend
+from tfm.layers.attention import MASKED, Mask, attend
+from tfm.runtime.workers import usable_cores
+
+# The side of a tile for a device with one core, and for one with several, which need larger products to share.
+OWN_TILE, SHARED_TILE = 128, 256
 
 
-def cpu_attend(
+def tiled_if_long(q: Array, k: Array, v: Array, mask: Mask, bias: Array | None = None, whole: Any = attend) -> Array:
+    """A row needs over two tiles to gain from them. A bias is a whole matrix already."""
+    has_own_core = jax.sharding.get_abstract_mesh().size >= usable_cores()
+    length = min(q.shape[1], k.shape[1])
+    tile = OWN_TILE if has_own_core and length <= 4 * SHARED_TILE else SHARED_TILE
+    if bias is None and length > 2 * tile:
+        return tiled_attend(q, k, v, mask, tile)
+    return whole(q, k, v, mask, bias)
+
+
+def cpu_attend(q: Array, k: Array, v: Array, mask: Mask, bias: Array | None = None) -> Array:
+    """For training."""
+    return tiled_if_long(q, k, v, mask, bias, _attend_whole)
+
+
+def _attend_whole(
     q: Float[Array, "batch queries heads head_width"],
     k: Float[Array, "batch keys heads head_width"],
     v: Float[Array, "batch keys heads head_width"],
     mask: Mask,
-    bias: Float[Array, "#batch heads queries keys"] | None = None,
+    bias: Float[Array, "#batch heads queries keys"] | None,
 ) -> Float[Array, "batch queries heads head_width"]:
     """Always in float32: these products are too small to gain from bfloat16."""
     q, k, v = (x.astype(jnp.float32).swapaxes(1, 2) for x in (q, k, v))

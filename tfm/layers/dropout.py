@@ -7,6 +7,7 @@ import math
 import zlib
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, UInt32
@@ -36,7 +37,9 @@ class Dropout:
 
 
 def row_keys(seeds: Seeds, site: tuple[str, ...]) -> UInt32[Array, " batch"]:
-    return _mix(seeds.astype(jnp.uint32) ^ np.uint32(zlib.crc32("/".join(site).encode())))
+    number = np.uint32(zlib.crc32("/".join(site).encode()))
+    # XLA compiles equal kernels once. With this number written into them, no two blocks' kernels would be equal.
+    return _mix(seeds.astype(jnp.uint32) ^ jax.lax.optimization_barrier(number))
 
 
 def is_kept(keys: UInt32[Array, "..."], offsets: UInt32[Array, "..."], rate: float) -> Bool[Array, "..."]:

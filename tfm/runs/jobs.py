@@ -13,6 +13,7 @@ from tfm.runtime.devices import Params
 from tfm.runtime.hardware import device_memory
 from tfm.runtime.paths import Path
 from tfm.runtime.target import Target
+from tfm.training.config import SparseConfig
 from tfm.training.hooks import OwnOptimizer
 from tfm.training.planning import Plan, first_plan, fitting_plan
 from tfm.training.progress import total_steps
@@ -20,6 +21,7 @@ from tfm.training.step import steps_per_epoch
 from tfm.training.task import Task
 
 AnyTask = TypeVar("AnyTask", bound=Task)
+SHARED_BATCH, WIDE = 1024, 768  # in tokens, and in features
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,21 @@ class Job(Generic[AnyTask]):
 
     def first_plan(self, target: Target, optimizer: OwnOptimizer | None = None) -> Plan:
         training = self.spec.training
+        if target.of_cores and not self._gains_from_core_devices:
+            target = target.first
         with cluster.in_step():
             require_kernel(training.attention, target, self.spec.model, training.dtype)
         memory = min(cluster.gather(device_memory(target)))
         return first_plan(self.task, training, target, memory, optimizer)
+
+    @property
+    def _gains_from_core_devices(self) -> bool:
+        """A small batch is not worth the exchange of its gradients, and a wide model's operations fill the cores."""
+        training = self.spec.training
+        if training.fsdp or training.pmap:
+            return True
+        is_dense = self.task.unit == "tokens" and not isinstance(training, SparseConfig)
+        return is_dense and training.batch_tokens >= SHARED_BATCH and self.spec.model.width < WIDE
 
     def plan(self, target: Target) -> Plan:
         """Compiles the step, in the form that fits the devices of every process."""

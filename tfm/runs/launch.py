@@ -20,7 +20,7 @@ from tfm.runs.spec_file import to_json
 from tfm.runs.store import RunStore
 from tfm.runtime import cluster
 from tfm.runtime.console import muted, say, warn
-from tfm.runtime.process import keep_compiled_programs, keep_freed_memory
+from tfm.runtime.process import keep_compiled_programs, keep_freed_memory, use_each_core
 from tfm.runtime.target import Target
 from tfm.training.loop import Trainer
 from tfm.training.planning import fitting_plan
@@ -45,7 +45,7 @@ def launched(command: Command, started: float | None = None) -> Iterator[Site]:
     keep_freed_memory()
     keep_compiled_programs()
     cluster.join(command.hosts)
-    target = Target.everywhere(cluster.count_hosts())
+    target = training_target()
     run = Run(tempfile.mkdtemp(prefix="tfm-") if command.out is None else command.out)
     with unwinding_on_sigterm(), muted(not cluster.is_leader()), contextlib.ExitStack() as held:
         lock = locks.Lock()
@@ -56,6 +56,12 @@ def launched(command: Command, started: float | None = None) -> Iterator[Site]:
         locks.require_shared(run.folder)
         run.checkpoints.set_aside_damaged()
         yield Site(run, lock, target, started)
+
+
+def training_target() -> Target:
+    """The devices of all the processes that have joined."""
+    of_cores = use_each_core()
+    return replace(Target.everywhere(cluster.count_hosts()), of_cores=of_cores)
 
 
 def require_agreement(spec: RunSpec) -> None:

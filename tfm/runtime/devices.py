@@ -26,8 +26,9 @@ def parameter_path(keys: tuple[Any, ...]) -> str:
     return jax.tree_util.keystr(keys, simple=True, separator="/").removeprefix("params/")
 
 
-def replicated(params: Params) -> Params:
-    return jax.device_put(params, NamedSharding(Target.here().mesh, PartitionSpec()))
+def replicated(params: Params, target: Target | None = None) -> Params:
+    """On each device of the target, or else of this process."""
+    return jax.device_put(params, NamedSharding((target or Target.here()).mesh, PartitionSpec()))
 
 
 def over_rows(function: Callable[[Any, Any], Any], mesh: Mesh, summed: bool = False) -> Callable[..., Any]:

@@ -62,7 +62,7 @@ def _least_seconds(action: Callable[[], object]) -> float:
 def device_memory(target: Target) -> float:
     """The bytes that JAX may use on each device."""
     if target.platform == "cpu":
-        return (psutil.virtual_memory().total + psutil.swap_memory().total) / jax.local_device_count()
+        return (psutil.virtual_memory().total + psutil.swap_memory().total) / target.local.count
     if not target.present:
         return target.memory
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import importlib.util
 import os
 import platform
@@ -17,19 +18,24 @@ COMPILED_BYTES = 2**31
 MOST_CPU_DEVICES = 4
 
 
-def use_each_core() -> None:
+@functools.cache
+def use_each_core() -> bool:
     """Makes a CPU device of each core: XLA runs most of a small model's operations on one thread of each device.
 
-    A count that the user has set stands, and so does the one device of a machine with many cores, where each device
-    would get too few rows. It has to come before JAX first touches a device.
+    A device that works alone still has all the cores for its large operations. A count that the user has set stands,
+    and so does the one device of a machine with many cores, where each device would get too few rows. It has to come
+    before JAX first touches a device. Says whether the devices are of its making.
     """
     cores = usable_cores()
     chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
     accelerated = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
-    if not chosen and not accelerated and cores <= MOST_CPU_DEVICES:
-        with contextlib.suppress(RuntimeError):  # it came too late
-            jax.config.update("jax_num_cpu_devices", cores)
-            os.environ.setdefault("PJRT_NPROC", "1")  # or each device would also split its operations over all cores
+    if chosen or accelerated or cores > MOST_CPU_DEVICES or jax.distributed.is_initialized():
+        return False
+    try:
+        jax.config.update("jax_num_cpu_devices", cores)
+    except RuntimeError:  # it came too late
+        return False
+    return True
 
 
 def keep_compiled_programs() -> None:

@@ -4,7 +4,7 @@ import functools
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import jax
@@ -33,6 +33,7 @@ class Target:
     present: bool = True  # or else programs can be compiled for it, and not run
     memory: float = math.inf  # of each device that is not present: the bytes that JAX would take
     hosts: int = 1  # machines, which each have as many consecutive devices
+    of_cores: bool = False  # tfm has made the devices of one CPU's cores, so a program need not use them all
 
     @classmethod
     def everywhere(cls, hosts: int = 1) -> Self:
@@ -45,6 +46,16 @@ class Target:
         """The devices of this process."""
         devices = jax.local_devices()
         return cls(devices[0].platform, devices[0].device_kind, tuple(devices))
+
+    @property
+    def local(self) -> Self:
+        """This process's share."""
+        return replace(self, devices=tuple(x for x in self.devices if x.process_index == jax.process_index()), hosts=1)
+
+    @property
+    def first(self) -> Self:
+        """One device alone."""
+        return replace(self, devices=self.devices[:1])
 
     @property
     def count(self) -> int:

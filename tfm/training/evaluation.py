@@ -17,19 +17,21 @@ Shared = Callable[[Callable[[Any], list[Any]], Sequence[Any]], list[Any]]  # as 
 class Evaluator:
     """`sums` measures a batch, and `weights` says what each of its sums is to be divided by."""
 
-    def __init__(self, sums: Callable[[Params, Batch], Sums], weights: Callable[[Batch], Sums]) -> None:
+    def __init__(
+        self, sums: Callable[[Params, Batch], Sums], weights: Callable[[Batch], Sums], target: Target | None = None
+    ) -> None:
         def measure(params: Params, batch: Batch) -> tuple[Sums, Sums]:
             return jax.lax.psum((sums(params, batch), weights(batch)), ROWS)
 
-        here = Target.here()
-        self._measure = here.jit(over_rows(measure, here.mesh, summed=True))
+        self._target = target or Target.here()
+        self._measure = self._target.jit(over_rows(measure, self._target.mesh, summed=True))
 
     def means(self, params: Params, rows: Rows, size: int, shared: Shared | None = None) -> dict[str, float]:
         """In batches of `size` rows, which processes may have `shared`. A sum of no weight is left out."""
-        params, size = replicated(params), min(size, len(rows))
+        params, size = replicated(params, self._target), min(size, len(rows))
 
         def measure(starts: Sequence[int]) -> list[Any]:
-            batches = evaluation_batches(rows, size, jax.local_device_count(), starts)
+            batches = evaluation_batches(rows, size, self._target.count, starts)
             return [jax.tree.map(float, self._measure(params, batch)) for batch in batches]
 
         starts = range(0, len(rows), size)

@@ -134,7 +134,7 @@ def _describe_state(stepper: Stepper) -> None:
     hosts = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
     dtype = f"{config.dtype}, " if config.dtype else ""
     say(
-        f"{counted(jax.device_count(), 'device')} ({jax.devices()[0].device_kind}){hosts}, {layout.name} parallel, "
+        f"{counted(layout.target.count, 'device')} ({layout.target.kind}){hosts}, {layout.name} parallel, "
         f"{dtype}{stepper.parameters:,} parameters"
     )
     if config.trainable is not None:

@@ -47,7 +47,9 @@ def parallelism(config: TrainingConfig, target: Target) -> type[DataParallel]:
     if config.fsdp or config.pmap:
         return FullySharded if config.fsdp else Pmapped
     # Muon multiplies whole matrices, and a sparse update reads rows from anywhere in a table.
-    return SharedUpdate if _cores_share_update(config, target) and config.optimizer == "adamw" else DataParallel
+    # Frozen weights would be gathered at each step for nothing.
+    is_sliced = config.optimizer == "adamw" and config.trainable is None
+    return SharedUpdate if is_sliced and _cores_share_update(config, target) else DataParallel
 
 
 def _cores_share_update(config: TrainingConfig, target: Target) -> bool:
@@ -60,9 +62,6 @@ class Stepper:
         self.task, self.config = task, config
         sharing = target.mesh if _cores_share_update(config, target) else None
         self.optimizer = own_optimizer(own, config) if own else stock_optimizer(config, sharing)
-        self.evaluator = Evaluator(
-            lambda params, batch: task.sums(self.looked_up(params, batch), batch, False), task.weights
-        )
         self.batch_rows = batch_rows(task.train, config.batch_tokens)
         self.accumulate = config.accumulate or 1
         self.row_multiple = target.count * self.accumulate
@@ -71,6 +70,13 @@ class Stepper:
         self.shapes = jax.eval_shape(self._new_state, params)
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.shapes["params"]))
         self.layout = parallelism(config, target)(self.gradients, self.apply, self.shapes, target)
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        def sums(params: Params, batch: Batch) -> Sums:
+            return self.task.sums(self.looked_up(params, batch), batch, training=False)
+
+        return Evaluator(sums, self.task.weights, self.layout.target.local)
 
     @cached_property
     def compiled(self) -> Any:
