@@ -6,6 +6,8 @@ DEMO := runs/demo
 EXTRAS := chinese,ctranslate2,dev,demo,notebooks,onnx,sklearn,tables,tfds
 # Compiling every file of every package would double the time of an install; Python compiles what it imports.
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+# Without bytecode, which our install leaves to the first import, every command would compile its Python again.
+unexport PYTHONDONTWRITEBYTECODE
 # The tests spend their time compiling, on one core each.
 PYTEST := pytest --numprocesses 2 --dist loadfile
 QUICK := -m 'not slow and not peers and not newest and not accelerator'

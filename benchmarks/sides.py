@@ -3,6 +3,8 @@
 import os
 import platform
 import re
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -25,6 +27,24 @@ class Turn(NamedTuple):
     facts: Mapping[str, Any] = {}  # for the report. Ours has `flops_per_token` and `peak_flops`
     outputs: Callable[[], Any] | None = None  # for the job's `agreement`
     scores: Callable[[Any], Mapping[str, float]] | None = None  # of the outputs, for the report
+
+
+class Process(NamedTuple):
+    seconds: float
+    megabytes: float  # at its peak, on Linux
+    output: bytes
+
+
+def measured(*arguments: object, **variables: object) -> Process:
+    """A Python process, with these variables in its environment. It keeps bytecode, as an ordinary install does."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | {name: str(x) for name, x in variables.items()}
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, env=environment)
+    output = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{arguments} failed")
+    return Process(time.perf_counter() - started, usage.ru_maxrss / 2**10, output)
 
 
 def fastest(settings: Iterable[dict], make: Callable[..., Callable[[], object]]) -> dict:

@@ -2,23 +2,11 @@
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
-
-def measured(*arguments: object) -> tuple[float, float]:
-    """Seconds, and peak megabytes on Linux."""
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{arguments} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / 2**10
+from benchmarks.sides import Process, measured
 
 
 def main() -> None:
@@ -30,17 +18,17 @@ def main() -> None:
     lines = (arguments.data / "multi30k/train.en").read_bytes().splitlines(keepends=True)
     with tempfile.TemporaryDirectory() as folder:
 
-        def translate(count: int) -> tuple[float, float]:
+        def translate(count: int) -> Process:
             Path(folder, "lines").write_bytes(b"".join(lines[:count]))
             return measured("-m", "tfm", "translate", arguments.run, "--input", Path(folder, "lines"))
 
         translate(1)
-        turns = [(translate(1)[0], measured("-c", "import jax, flax.linen")[0]) for _ in range(7)]
+        turns = [(translate(1).seconds, measured("-c", "import jax, flax.linen").seconds) for _ in range(7)]
         one, bare = map(statistics.median, zip(*turns, strict=True))
         print(json.dumps({"one_line": one, "import": bare, "ratio": statistics.median(a / b for a, b in turns)}))
         # The first of each fills the cache. Compiling would add to the smaller's memory, and flatter the ratio.
         _, _, small, large = (translate(arguments.lines * times) for times in (1, 10, 1, 10))
-        for name, less, more in zip(("seconds", "megabytes"), small, large, strict=True):
+        for name, less, more in zip(("seconds", "megabytes"), small, large, strict=False):
             print(json.dumps({name: [less, more], "ratio": more / less}))
 
 

@@ -7,8 +7,8 @@ import jax
 
 from benchmarks.sides import Turn
 from tfm.data.datasets.batches import training_batches
-from tfm.runtime.hardware import default_precision, peak_flops
 from tfm.runs.launch import training_target
+from tfm.runtime.hardware import default_precision, peak_flops
 
 RATE = 1e-4
 

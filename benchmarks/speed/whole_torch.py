@@ -1,6 +1,7 @@
 """Plain transformers scripts, which do what the commands in `whole.py` do. Nothing here imports JAX or tfm."""
 
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -45,11 +46,15 @@ def pretrain(name: str, file: str, valid_file: str, valid_rows: str, precision: 
     torch.save(optimizer.state_dict(), Path(out, "optimizer.pt"))
 
 
-def embed(name: str, file: str) -> None:
+def embed(name: str, file: str, times: str) -> None:
+    """Prints the seconds of the last time."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     model = transformers.AutoModel.from_pretrained(name)
-    with torch.inference_mode():
-        print(model(**tokenizer(Path(file).read_text(), return_tensors="pt")).last_hidden_state.mean(dim=1))
+    for _ in range(int(times)):
+        started = time.perf_counter()
+        with torch.inference_mode():
+            model(**tokenizer(Path(file).read_text().strip(), return_tensors="pt")).last_hidden_state.mean(dim=1)
+    print(time.perf_counter() - started)
 
 
 if __name__ == "__main__":

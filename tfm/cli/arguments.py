@@ -94,9 +94,12 @@ def load_model(arguments: argparse.Namespace, method: str) -> Any:
     # These import JAX, which --help does without.
     from tfm.loading import load
     from tfm.runtime.process import keep_compiled_programs, keep_freed_memory, use_each_core
+    from tfm.runtime.traces import keep_traces
 
     keep_freed_memory()
     keep_compiled_programs()
+    if arguments.is_whole_process:
+        keep_traces()
     if method in ("translate", "embed", "evaluate", "predict", "score"):
         use_each_core()
     model = load(arguments.model, checkpoint=arguments.checkpoint, dtype=arguments.dtype)

@@ -65,12 +65,13 @@ def parse(argv: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     started = time.monotonic()
+    is_whole_process = argv is None
     argv = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
         command, arguments = parse(argv)
-        arguments.started = started
+        arguments.started, arguments.is_whole_process = started, is_whole_process
         status = command.run(arguments) or 0
         sys.stdout.flush()
     except BrokenPipeError:

@@ -14,8 +14,9 @@ from tfm.runs.spec import Recipe
 from tfm.runtime.absent import CARDS
 from tfm.runtime.cluster import ClusterConfig, joining_arguments
 from tfm.runtime.lost_process import lost_process_explained
+from tfm.runtime.traces import keep_traces
 
-NOT_FLAGS = ("command", "kind", "started", "flags_given", "usual_out")  # among the parsed arguments
+NOT_FLAGS = ("command", "kind", "started", "is_whole_process", "flags_given", "usual_out")  # among the parsed arguments
 
 
 def add_run(parser: argparse.ArgumentParser, out: str) -> argparse._ArgumentGroup:
@@ -68,6 +69,8 @@ def run_training(task: str, a: argparse.Namespace) -> None:
     if command.dry_run:
         print(json.dumps(dry_run(command)))
         return
+    if a.is_whole_process:
+        keep_traces()
     alone = joining_arguments(command.hosts) is None
     with contextlib.nullcontext() if alone else lost_process_explained():
         run_command(command, a.started)

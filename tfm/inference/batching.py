@@ -16,6 +16,7 @@ from tfm.data.datasets.windows import SHORTEST_ROW, Window, WindowBatch, WindowR
 from tfm.errors import UserError
 from tfm.runtime.devices import Params, over_rows, replicated
 from tfm.runtime.target import Target
+from tfm.runtime.traces import kept
 from tfm.tokens import Tokens
 
 Start = Callable[[Params, WindowBatch], Callable[[], np.ndarray]]  # as `ByRows.start`
@@ -31,8 +32,10 @@ class ByRows:
     no device waits for another, even in a search that ends at a different step on each.
     """
 
-    def __init__(self, function: Callable[..., Any], fixed: int) -> None:
+    def __init__(self, function: Callable[..., Any], fixed: int, closed_over: Any = None) -> None:
+        """`closed_over` is all that a method's result depends on, beside its arguments."""
         self._function, self._fixed = function, fixed
+        self._identity = function.__module__, function.__qualname__, closed_over
 
     @cached_property
     def compiled(self) -> Any:
@@ -40,7 +43,8 @@ class ByRows:
         function, fixed = self._function, self._fixed
 
         def spread(mesh: Mesh, *arguments: Any) -> Any:
-            return over_rows(partial(function, *arguments[:fixed]), mesh)(*arguments[fixed:])
+            on_devices = over_rows(partial(function, *arguments[:fixed]), mesh)
+            return kept(on_devices, (self._identity, mesh, arguments[:fixed]))(*arguments[fixed:])
 
         return Target.here().jit(spread, static_argnums=range(1 + fixed))
 

@@ -21,6 +21,7 @@ from tfm.runs.spec import History, ModelSpec, RunSpec
 from tfm.runs.spec_file import Json, SchemaOf, history_of, spec_of, to_json
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import Path, PathLike, as_path, new_folder, write_whole
+from tfm.runtime.traces import shapes_of
 from tfm.training.progress import Progress
 from tfm.training.records import METRICS, read_validations
 
@@ -110,7 +111,7 @@ class Run:
 
     def params(self, spec: RunSpec, checkpoint: Checkpoint, init: Callable[[jax.Array], Params]) -> Params:
         """The trained weights, on the host. They must have the shapes that `init` gives."""
-        shapes = jax.eval_shape(lambda: init(jax.random.key(0)))
+        shapes = shapes_of(init, identity=init)
         for _ in range(MOST_READS):
             steps = self.checkpoints.steps()
             try:

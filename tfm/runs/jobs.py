@@ -13,6 +13,7 @@ from tfm.runtime.devices import Params
 from tfm.runtime.hardware import device_memory
 from tfm.runtime.paths import Path
 from tfm.runtime.target import Target
+from tfm.runtime.workers import usable_cores
 from tfm.training.config import SparseConfig
 from tfm.training.hooks import OwnOptimizer
 from tfm.training.planning import Plan, first_plan, fitting_plan
@@ -21,7 +22,8 @@ from tfm.training.step import steps_per_epoch
 from tfm.training.task import Task
 
 AnyTask = TypeVar("AnyTask", bound=Task)
-SHARED_BATCH, WIDE = 1024, 768  # in tokens, and in features
+WIDE = 768  # features
+SHARED_BATCH, PART_A_CORE = 1024, 512  # tokens
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,25 @@ class Job(Generic[AnyTask]):
             target = target.first
         with cluster.in_step():
             require_kernel(training.attention, target, self.spec.model, training.dtype)
+        if target.of_cores and not training.accumulate:
+            training = training.updated({"accumulate": self._parts_on_a_cpu})
         memory = min(cluster.gather(device_memory(target)))
-        return first_plan(self.task, training, target, memory, optimizer)
+        return first_plan(self.task, training, target, memory, optimizer, self.spec.identity)
+
+    @property
+    def _is_dense(self) -> bool:
+        """Whether it is a stock model that multiplies rows of tokens by all its weights."""
+        return self.task.unit == "tokens" and not isinstance(self.spec.training, SparseConfig)
+
+    @property
+    def _parts_on_a_cpu(self) -> int:
+        """A wide model's step is no slower in parts, and the first is quicker, since it has less memory to touch.
+
+        Parts have gradients of their own, so two would save too little.
+        """
+        parts = self.spec.training.batch_tokens // (PART_A_CORE * usable_cores())
+        is_wide = self._is_dense and self.spec.model.width >= WIDE
+        return min(parts, len(self.task.train)) if is_wide and self.task.splits and parts > 2 else 1
 
     @property
     def _gains_from_core_devices(self) -> bool:
@@ -62,8 +81,7 @@ class Job(Generic[AnyTask]):
         training = self.spec.training
         if training.fsdp or training.pmap:
             return True
-        is_dense = self.task.unit == "tokens" and not isinstance(training, SparseConfig)
-        return is_dense and training.batch_tokens >= SHARED_BATCH and self.spec.model.width < WIDE
+        return self._is_dense and training.batch_tokens >= SHARED_BATCH and self.spec.model.width < WIDE
 
     def plan(self, target: Target) -> Plan:
         """Compiles the step, in the form that fits the devices of every process."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,17 +12,19 @@ from jaxtyping import Array
 from tfm.errors import UserError
 from tfm.runtime.console import listed, say, warn
 from tfm.runtime.devices import Params, parameter_path
+from tfm.runtime.traces import shapes_of
 
 
 def completed(
-    given: Params, init: Callable[[Array], Params], seed: int = 0, spare: Collection[str] = ()
+    given: Params, init: Callable[[Array], Params], seed: int = 0, spare: Collection[str] = (), identity: Any = None
 ) -> tuple[Params, list[str]]:
     """What `init` gives, with the `given` weights wherever there are any; and the paths of those that start fresh.
 
     It says which those are, and which of the given ones are left out, unless they are under a `spare` name.
+    `identity` is that of `init`, for `shapes_of`.
     """
     key = jax.random.key(seed)
-    old, shapes = (flatten_dict(params["params"], sep="/") for params in (given, jax.eval_shape(init, key)))
+    old, shapes = (flatten_dict(params["params"], sep="/") for params in (given, shapes_of(init, identity)))
     for path, x in old.items():
         if path in shapes and x.shape != shapes[path].shape:
             raise UserError(f"the checkpoint has {path} in the shape {x.shape}, and this model in {shapes[path].shape}")

@@ -184,7 +184,7 @@ class Resolver:
         """Those of the model to start from, if there is one, and fresh ones where `init` has more."""
         if not self.start:
             return None
-        params, fresh = completed(self.start.params, init, spec.training.seed, spare)
+        params, fresh = completed(self.start.params, init, spec.training.seed, spare, spec.identity)
         warn_if_untrained(fresh, "--trainable", spec.training.trainable)
         return params
 

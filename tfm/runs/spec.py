@@ -88,6 +88,11 @@ class RunSpec(ModelSpec[ModelConfig, Options]):
     digests: Mapping[str, str]  # of what a user's own parts and loss compute
     origin: Origin | None  # a run of format 1 has none
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        """All that settles its task, wherever its files are and however it is trained."""
+        return {name: value for name, value in vars(self).items() if name not in ("origin", "training")}
+
 
 class History(NamedTuple):
     """What has happened to a run since its spec was settled."""

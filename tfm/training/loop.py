@@ -16,6 +16,7 @@ from tfm.runtime.console import counted, say
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import is_out_of_memory, peak_flops, peak_memory
 from tfm.runtime.paths import Path
+from tfm.runtime.process import return_freed_memory
 from tfm.training.feeding import count_workers, watched
 from tfm.training.hooks import Hooks
 from tfm.training.optimizers import learning_rate
@@ -213,7 +214,7 @@ class Trainer:
     def _checkpoint(self, state: State, reporter: Reporter | Silent, validate: bool) -> None:
         self.store.finish_saving()
         layout, alone = self.stepper.layout, jax.process_count() == 1
-        saved = layout.to_host(state) if alone else layout.own_pieces(state)
+        saved = layout.to_host(state, self.finished) if alone else layout.own_pieces(state)
         if not all(cluster.gather(_is_finite(saved["params"]))):
             self._diverge(self.progress.step, "a weight")
         if validate and self.task.valid is not None:
@@ -232,6 +233,8 @@ class Trainer:
 
     def _save(self, saved: State) -> None:
         self.progress.seconds = self.budget.seconds(finished=self._used_budget)
+        if self.finished:
+            return_freed_memory()  # no step will use it again
         self.store.save(saved, self.progress)
         self._saved_step = self.progress.step
 

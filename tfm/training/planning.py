@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,9 +17,11 @@ from tfm.runtime.target import Target
 from tfm.training.config import TrainingConfig
 from tfm.training.hooks import OwnOptimizer
 from tfm.training.sparse import stepper_for
+from tfm.training.step import Stepper
 from tfm.training.task import Task
 
 USABLE = 0.95  # of a device's memory. The rest is for batches, and for the gaps between arrays
+MakeStepper = Callable[[Task, TrainingConfig], Stepper]
 COLLECTIVES = ("all-reduce", "all-gather", "reduce-scatter")
 _COMPUTATION = re.compile(r"^(ENTRY )?(%\S+) .*\{\n((?: .*\n)*)\}", re.MULTILINE)
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?(%\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)(,.*|)$", re.MULTILINE)
@@ -30,12 +33,10 @@ _OWN_KERNEL = re.compile(r'custom_call_target="(mosaic_gpu|tpu_custom_call)')
 class Plan:
     """One way to run a step. Its config has both `accumulate` and `remat`. Sizes are in bytes, on each device."""
 
-    def __init__(
-        self, task: Task, config: TrainingConfig, target: Target, memory: float, own: OwnOptimizer | None
-    ) -> None:
-        self.task, self.config, self.target, self.memory = task, config, target, memory
-        self._own = own
-        self.stepper = stepper_for(task, config, target, own)
+    def __init__(self, task: Task, config: TrainingConfig, memory: float, make_stepper: MakeStepper) -> None:
+        self.task, self.config, self.memory, self._make_stepper = task, config, memory, make_stepper
+        self.stepper = make_stepper(task, config)
+        self.target = target = self.stepper.layout.target
         self.state = self.stepper.layout.bytes_held(self.stepper.shapes)
         self.device_rows = math.ceil(self.stepper.batch_rows / target.count)
         self._refusal: str | None = None  # XLA's. For a TPU, it compiles no step that is too large
@@ -98,13 +99,13 @@ class Plan:
             capacity = USABLE * self.memory - self.state - gradients
             fitting_rows = max(1, min(rows - 1, math.floor(rows * capacity / (self.peak - gradients))))
         config = dataclasses.replace(self.config, accumulate=math.ceil(self.device_rows / fitting_rows))
-        return Plan(self.task, config, self.target, self.memory, self._own)
+        return Plan(self.task, config, self.memory, self._make_stepper)
 
     def rematerialised(self) -> "Plan | None":
         task = self.task.rematerialised()
         if task is None:
             return None
-        return Plan(task, dataclasses.replace(self.config, remat=True), self.target, self.memory, self._own)
+        return Plan(task, dataclasses.replace(self.config, remat=True), self.memory, self._make_stepper)
 
     def require_fit(self) -> None:
         if self.fits:
@@ -170,11 +171,16 @@ class Plan:
 
 
 def first_plan(
-    task: Task, asked: TrainingConfig, target: Target, memory: float, own: OwnOptimizer | None = None
+    task: Task,
+    asked: TrainingConfig,
+    target: Target,
+    memory: float,
+    own: OwnOptimizer | None = None,
+    identity: Any = None,
 ) -> Plan:
     """With no accumulation or rematerialisation but what was asked for. Every later plan has the same state."""
     config = dataclasses.replace(asked, accumulate=asked.accumulate or 1, remat=bool(asked.remat))
-    return Plan(task, config, target, memory, own)
+    return Plan(task, config, memory, partial(stepper_for, target=target, own=own, identity=identity))
 
 
 def fitting_plan(first: Plan, asked: TrainingConfig) -> Plan:

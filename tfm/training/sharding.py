@@ -14,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from tfm.data.datasets.batches import Batch
 from tfm.runtime.devices import Params, Pieces, over_rows
 from tfm.runtime.target import ROWS, Target
+from tfm.runtime.traces import kept
 
 State = dict[str, Any]  # step, params, optimizer, and average if the weights are averaged
 # (params, one device's rows) -> what the update needs, the same on every device
@@ -28,7 +29,8 @@ class DataParallel:
     name = "data"
     min_sharded_size = math.inf  # numbers in an array of the state
 
-    def __init__(self, gradients: Gradients, apply: Apply, shapes: State, target: Target) -> None:
+    def __init__(self, gradients: Gradients, apply: Apply, shapes: State, target: Target, identity: Any) -> None:
+        """With an `identity`, the step's trace can be kept."""
         self.target, self.shapes = target, shapes
         self.mesh = self.make_mesh()
         self.axes = self.mesh.axis_names
@@ -37,8 +39,12 @@ class DataParallel:
         self.shardings = jax.tree.map(lambda x: self.sharding_of(x.shape), shapes)
         # Under shard_map a fused kernel sees one device's rows, and devices exchange only what we tell them to.
         spread = self.spread(gradients)
+
+        def step(state: State, batch: Batch, rate: jax.Array) -> tuple[State, Any]:
+            return apply(state, spread(state["params"], batch), rate)
+
         self.step = target.jit(
-            lambda state, batch, rate: apply(state, spread(state["params"], batch), rate),
+            kept(step, identity and (identity, self.mesh)),
             in_shardings=(self.shardings, self.by_row, self.replicated),
             out_shardings=(self.shardings, self.replicated),
             donate_argnums=0,
@@ -93,11 +99,14 @@ class DataParallel:
 
         return jax.tree.map(pieces, state, self.shapes)
 
-    def to_host(self, tree: Any) -> Any:
-        """A copy on every process, gathered one array at a time."""
-        return jax.tree.map(
-            lambda x: np.array(x if x.is_fully_addressable or x.is_fully_replicated else self._whole(x)), tree
-        )
+    def to_host(self, tree: Any, is_last: bool = False) -> Any:
+        """On every process, gathered one array at a time. It is a copy, unless no step will write over these arrays."""
+
+        def fetched(x: jax.Array) -> np.ndarray:
+            whole = x if x.is_fully_addressable or x.is_fully_replicated else self._whole(x)
+            return np.asarray(whole) if is_last else np.array(whole)
+
+        return jax.tree.map(fetched, tree)
 
     def make_mesh(self) -> Mesh:
         return self.target.mesh
@@ -124,8 +133,8 @@ class Pmapped(DataParallel):
 
     name = "pmap"
 
-    def __init__(self, gradients: Gradients, apply: Apply, shapes: State, target: Target) -> None:
-        super().__init__(gradients, apply, shapes, target)
+    def __init__(self, gradients: Gradients, apply: Apply, shapes: State, target: Target, identity: Any) -> None:
+        super().__init__(gradients, apply, shapes, target, identity)
         self._pmapped = jax.pmap(
             lambda state, batch, rate: apply(state, gradients(state["params"], batch), rate), ROWS, donate_argnums=0
         )
@@ -144,5 +153,5 @@ class Pmapped(DataParallel):
             jax.tree.map(lambda x: np.broadcast_to(x, (jax.local_device_count(), *x.shape)), state)
         )
 
-    def to_host(self, tree: Any) -> Any:
+    def to_host(self, tree: Any, is_last: bool = False) -> Any:
         return jax.tree.map(lambda x: np.array(x.addressable_data(0)).reshape(x.shape[1:]), tree)

@@ -56,9 +56,11 @@ class SparseStepper(Stepper):
         return {"step": state["step"] + 1, "params": params, "optimizer": squares}, results
 
 
-def stepper_for(task: Any, config: TrainingConfig, target: Target, own: OwnOptimizer | None = None) -> Stepper:
+def stepper_for(
+    task: Any, config: TrainingConfig, target: Target, own: OwnOptimizer | None = None, identity: Any = None
+) -> Stepper:
     if not isinstance(config, SparseConfig):
-        return Stepper(task, config, target, own)
+        return Stepper(task, config, target, own, identity)
     if own:
         raise UserError("word vectors update only the rows that a batch reads, which Optax cannot; leave out optimizer")
-    return SparseStepper(task, config, target)
+    return SparseStepper(task, config, target, identity=identity)

@@ -16,6 +16,7 @@ from tfm.data.datasets.batches import Batch, Rows, evaluation_batches
 from tfm.runtime.absent import compile_for
 from tfm.runtime.devices import Params
 from tfm.runtime.target import Target
+from tfm.runtime.traces import kept, shapes_of
 from tfm.training.config import TrainingConfig
 from tfm.training.digests import digest_program
 from tfm.training.evaluation import Evaluator, Sums
@@ -25,6 +26,9 @@ from tfm.training.optimizers import own_optimizer, stock_optimizer
 from tfm.training.sharding import DataParallel, Pmapped, SharedUpdate, State
 from tfm.training.task import Task
 from tfm.training.trainable import Trainable
+
+# No program depends on these, so runs that differ only in them share their programs.
+NOT_TRACED = dict.fromkeys(("steps", "learning_rate", "warmup_steps", "log_every", "eval_every", "checkpoint_every"), 1)
 
 
 class Results(NamedTuple):
@@ -58,25 +62,29 @@ def _cores_share_update(config: TrainingConfig, target: Target) -> bool:
 
 
 class Stepper:
-    def __init__(self, task: Task, config: TrainingConfig, target: Target, own: OwnOptimizer | None = None) -> None:
-        self.task, self.config = task, config
+    def __init__(
+        self, task: Task, config: TrainingConfig, target: Target, own: OwnOptimizer | None = None, identity: Any = None
+    ) -> None:
+        """`identity` is a value that settles the task, by which its traces can be kept for a later command."""
+        self.task, self.config, self._identity = task, config, identity
         sharing = target.mesh if _cores_share_update(config, target) else None
         self.optimizer = own_optimizer(own, config) if own else stock_optimizer(config, sharing)
         self.batch_rows = batch_rows(task.train, config.batch_tokens)
         self.accumulate = config.accumulate or 1
         self.row_multiple = target.count * self.accumulate
-        params = jax.eval_shape(lambda: task.init(jax.random.key(config.seed)))
+        params = shapes_of(task.init, self._identity_of("init"))
         self.trainable = Trainable(task, params, config.trainable)
         self.shapes = jax.eval_shape(self._new_state, params)
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.shapes["params"]))
-        self.layout = parallelism(config, target)(self.gradients, self.apply, self.shapes, target)
+        layout = parallelism(config, target)
+        self.layout = layout(self.gradients, self.apply, self.shapes, target, self._identity_of("step"))
 
     @cached_property
     def evaluator(self) -> Evaluator:
         def sums(params: Params, batch: Batch) -> Sums:
             return self.task.sums(self.looked_up(params, batch), batch, training=False)
 
-        return Evaluator(sums, self.task.weights, self.layout.target.local)
+        return Evaluator(sums, self.task.weights, self._identity_of("validation"), self.layout.target.local)
 
     @cached_property
     def compiled(self) -> Any:
@@ -91,6 +99,9 @@ class Stepper:
             yield
             self.compiled = program.result()
 
+    def _identity_of(self, program: str) -> Any:
+        return self._identity and (self._identity, self.config.updated(NOT_TRACED), program)
+
     def _lowered(self) -> Any:
         rows = self.batch_rows + -self.batch_rows % self.row_multiple
         one_row = next(evaluation_batches(self.task.train, 1, 1))
@@ -103,7 +114,7 @@ class Stepper:
 
     def state_maker(self, params: Params | None = None) -> Callable[[], State]:
         """Of a fresh run, whose first weights are `params`. Without them, the task draws its own."""
-        return self.layout.maker(self._new_state, params)
+        return self.layout.maker(kept(self._new_state, self._identity_of("state")), params)
 
     def new_state(self, params: Params | None = None) -> State:
         return self.state_maker(params)()

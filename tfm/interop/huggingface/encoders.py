@@ -1,6 +1,7 @@
 """What transformers' encoders share: heads for pretraining and for tasks, type ids, and sentence-transformers."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -21,6 +22,7 @@ from tfm.models.heads import HEAD, make_head
 from tfm.runtime.console import say
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import Path
+from tfm.runtime.traces import shapes_of
 
 
 class EncoderLayout(Layout):
@@ -42,7 +44,8 @@ class EncoderLayout(Layout):
 
     def shapes(self, config: Any, tensors: Tensors) -> Params:
         """A pretraining head is left out if none of its tensors is there."""
-        shapes = jax.eval_shape(lambda: init_bert(Bert(config), jax.random.key(0), self._heads()))["params"]
+        init = partial(init_bert, Bert(config), heads=self._heads())
+        shapes = shapes_of(init, identity=init)["params"]
         names = self.names(config)
         paths = [path for path in flatten_dict(shapes, sep="/") if self.shows_its_head(path)]
         found = {path.partition("/")[0] for path in paths if self.spelling(tensor_name(names, path)[0]) in tensors}

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import jax
-
 from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.errors import UserError
 from tfm.interop.huggingface.layout import Fields, Layout, Names, Published, in_blocks
@@ -12,6 +10,7 @@ from tfm.interop.huggingface.weights import Tensors
 from tfm.models.gpt import Gpt, GptConfig
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import Path
+from tfm.runtime.traces import shapes_of
 
 _BLOCK = {
     "self_attention/query": "attn.c_attn",
@@ -63,7 +62,7 @@ class Gpt2Layout(Layout):
         }
 
     def shapes(self, config: Any, tensors: Tensors) -> Params:
-        return jax.eval_shape(Gpt(config).init_body, jax.random.key(0))["params"]
+        return shapes_of(Gpt(config).init_body, identity=Gpt(config))["params"]
 
     def completed(self, model: Published, folder: Path, tokenizer_class: str, tensors: Tensors) -> Published:
         if (folder / MODULES).exists():

@@ -1,8 +1,8 @@
 """What transformers' translators share: where their logits' table is, and what their folders say of a search."""
 
+from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 
 from tfm.data.readers.text import read_json
@@ -23,6 +23,7 @@ from tfm.layers.config import TransformerConfig
 from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig, init_seq2seq
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import Path
+from tfm.runtime.traces import shapes_of
 
 OUTPUT = "lm_head.weight"
 # Rules of their search that ours lacks, with the values that turn them off.
@@ -46,7 +47,8 @@ class TranslatorLayout(Layout):
     config = Seq2SeqConfig
 
     def shapes(self, config: Any, tensors: Tensors) -> Params:
-        return jax.eval_shape(lambda: init_seq2seq(Seq2Seq(config), jax.random.key(0)))["params"]
+        init = partial(init_seq2seq, Seq2Seq(config))
+        return shapes_of(init, identity=init)["params"]
 
     def fitted(self, config: Any, saved: Fields, tensors: Tensors) -> Any:
         """A config may say that two tables are one when they are not, and transformers then goes by the tensors."""

@@ -24,7 +24,8 @@ SCALING_SAMPLE = 256  # examples on which a kept head's outputs are measured
 def first_params(start: Any, spec: RunSpec, task: FinetuningTask, examples: list[Example], resumes: bool) -> Params:
     problem, model, given = task.problem, task.model, start.params["params"]
     trained = ("--freeze", f"^{HEAD}/") if task.frozen else ("--trainable", spec.training.trainable)
-    body, fresh = completed(start.params, model.backbone.init_body, spec.training.seed, spare=(*HEADS, HEAD))
+    init = model.backbone.init_body
+    body, fresh = completed(start.params, init, spec.training.seed, spare=(*HEADS, HEAD), identity=init)
     warn_if_untrained(fresh, *trained)
     if isinstance(start, Predictor):
         with muted(resumes):  # a run that resumes has a head of its own

@@ -50,7 +50,8 @@ class LanguageModel(Pretrained):
             corpus = Corpus(survey(paragraphs), self.tokenizer, cache)
             corpus.report("evaluation", tolerated=0.4)
             rows = self.rows_of(corpus, self.tokenizer, self.length)
-            evaluator = Evaluator(partial(language_sums, self.network.fast), partial(language_weights, self.module))
+            sums = partial(language_sums, self.network.fast)
+            evaluator = Evaluator(sums, partial(language_weights, self.module), identity=sums)
             scores = language_scores(evaluator.means(self.params, rows, max(1, EVALUATION_TOKENS // self.length)))
             return scores | {"tokens": rows.tokens, "examples": rows.units}
 

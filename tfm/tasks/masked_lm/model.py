@@ -104,7 +104,8 @@ class Encoder(Pretrained):
             examples = Examples(Corpus(text, self.tokenizer, cache), min(self.length, EVALUATION_LENGTH), nsp)
             examples.corpus.report("evaluation")
             rows = MaskedRows(examples, self.tokenizer)
-            evaluator = Evaluator(partial(bert_sums, self.network.fast, nsp), bert_weights)
+            sums = partial(bert_sums, self.network.fast, nsp)
+            evaluator = Evaluator(sums, bert_weights, identity=sums)
             scores = bert_scores(evaluator.means(self.params, rows, EVALUATION_ROWS))
             if "mlm_loss" not in scores:
                 raise UserError(f"there is too little text in {text.paragraphs} to mask any")

@@ -98,7 +98,8 @@ class Searcher:
         # A window takes a key's place in the cache for its position, as a user's own parts may. A pool's ring does not.
         self.pooled = not overrides_of(module) and not module.config.local_window
         self._can_cache = can_cache(module)
-        self.compiled = ByRows(self._search_rows, fixed=3)
+        common = shortlist.common.tolist() if shortlist else None
+        self.compiled = ByRows(self._search_rows, fixed=3, closed_over=(module, tokenizer.digest, limits, common))
 
     def __call__(self, params: Params, sources: list[list[int]], config: SearchConfig) -> list[Hypotheses]:
         """Each source's hypotheses, without the batch axis."""
