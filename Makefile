@@ -48,7 +48,7 @@ cuda-newest:
 	touch $@
 
 demo: .venv/demo
-	$(BIN)/tfm train --minutes 4 --max-length 48 --dropout 0 --valid-size 500 --out $(DEMO)
+	$(BIN)/tfm train --minutes 4 --valid-size 500 --out $(DEMO)
 	@$(BIN)/python examples/show_translations.py $(DEMO)
 
 test: install

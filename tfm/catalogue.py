@@ -32,7 +32,8 @@ class Entry(NamedTuple):
 FIT = "fit"  # the task of a user's own loss, which has no model
 TEXT_FACTS = ("unwraps", "drops_repeats")
 _NO_BLOCKS = ("remat", "attention")
-_SPARSE = (*_NO_BLOCKS, "beta1", "beta2", "epsilon", "weight_decay", "clip_norm", "average", "accumulate", "trainable")
+_MOMENTS = ("momentum", "beta1", "beta2", "epsilon")
+_SPARSE = (*_NO_BLOCKS, *_MOMENTS, "embedding_rate", "weight_decay", "clip_norm", "average", "accumulate", "trainable")
 _WORD2VEC = Entry(
     task="word2vec",
     summary="word vectors by skip-gram or CBOW",

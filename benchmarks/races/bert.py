@@ -14,9 +14,11 @@ from benchmarks.races.trials import Clock, Entrant, Trial, our_options
 from benchmarks.texts import wiki_files
 
 TITLE, TARGET = "BERT: masked-LM loss", 4.6
-WE = Entrant({"tfm": [None]}, sweep_steps=0, steps=312)
+WE = Entrant({"tfm": [None]}, sweep_steps=0, steps=176)
 RATES = [2e-3, 4e-3, 8e-3]
-PEER = Entrant(dict.fromkeys(["RoFormer", "RoFormer, Muon", "ModernBERT, Muon"], RATES), sweep_steps=960, steps=960)
+SIDES = dict.fromkeys(["RoFormer", "RoFormer, Muon", "ModernBERT, Muon"], RATES) | {"RoFormer, quick Muon": [4e-3]}
+PEER = Entrant(SIDES, sweep_steps=960, steps=960)
+MOMENTA = {"Muon": 0.95, "quick Muon": 0.9}  # PyTorch's, and one as low as our short runs have
 BATCH_TOKENS = 2048  # a peer's
 OPTIONS = {"vocab_size": 8000, "valid_size": 1000}  # the target is a loss over so many pieces
 NEAR = 64  # ModernBERT's own window, to each side
@@ -53,7 +55,7 @@ def train_peer(trial: Trial, job, clock: Clock) -> None:
     family, _, optimizer_name = trial.side.partition(", ")
     model, summed_loss = peer_model(family, job.task.module.config)
     model.get_output_embeddings().bias.data.copy_(torch.tensor(np.log((counts + 1) / (counts + 1).mean())))
-    optimizers = peer_optimizers(model, optimizer_name == "Muon", trial.rate)
+    optimizers = peer_optimizers(model, MOMENTA.get(optimizer_name), trial.rate)
     linear = transformers.get_linear_schedule_with_warmup
     schedules = [linear(optimizer, trial.steps // 10, trial.steps + 1) for optimizer in optimizers]
 
@@ -74,22 +76,24 @@ def train_peer(trial: Trial, job, clock: Clock) -> None:
             clock.report(float(np.divide(*np.sum(sums, axis=0))))
 
 
-def peer_optimizers(model, muon: bool, rate: float) -> list:
-    """Muon's update is scaled to the size of AdamW's, as ours is, so that one rate suits both."""
+def peer_optimizers(model, momentum: float | None, rate: float) -> list:
+    """With a `momentum`, Muon takes the matrices. Its update is scaled to AdamW's size, so one rate suits both."""
     import torch
 
     table = model.get_input_embeddings().weight
     layers = [module.weight for module in model.modules() if isinstance(module, torch.nn.Linear)]
-    turned = {x for x in layers if muon and x is not table}
+    turned = {x for x in layers if momentum and x is not table}
     others = [x for x in model.parameters() if x not in turned]
     groups = [
         {"params": [x for x in others if x.ndim > 1]},
         {"params": [x for x in others if x.ndim <= 1], "weight_decay": 0},
     ]
     optimizers = [torch.optim.AdamW(groups, rate, betas=(0.9, 0.98), fused=True)]
-    if muon:
+    if momentum:
         matrices = [x for x in layers if x in turned]
-        optimizers.append(torch.optim.Muon(matrices, rate, weight_decay=0.01, adjust_lr_fn="match_rms_adamw"))
+        optimizers.append(
+            torch.optim.Muon(matrices, rate, weight_decay=0.01, momentum=momentum, adjust_lr_fn="match_rms_adamw")
+        )
     return optimizers
 
 

@@ -2,8 +2,7 @@
 
 Eole gets a shared SentencePiece vocabulary of the same size, and our batch size and label smoothing. It trains with
 AdamW, at a rate that rises for a tenth of the run and then falls as a cosine. It pins libraries that we use too, so it
-has an environment of its own, whose command `EOLE` names. Both sides have less dropout than our default, which is meant
-for many epochs.
+has an environment of its own, whose command `EOLE` names.
 """
 
 import json
@@ -16,12 +15,12 @@ from pathlib import Path
 from benchmarks.races.trials import Clock, Entrant, Trial, our_options
 
 TITLE, TARGET = "Translation: greedy BLEU", 33
-WE = Entrant({"tfm": [None]}, sweep_steps=0, steps=400)
-PEER = Entrant({"Eole": [1e-3, 2e-3, 4e-3]}, sweep_steps=1000, steps=2000)
+WE = Entrant({"tfm": [None]}, sweep_steps=0, steps=240)
+PEER = Entrant({"Eole": [1e-3, 2e-3, 4e-3], "Eole, no dropout": [2e-3]}, sweep_steps=1000, steps=2000)
 # `tiny`'s, written out so that the peer's time has no import of JAX. A test holds them to the preset.
 TINY = {"vocab_size": 8000, "width": 128, "layers": 3, "heads": 4, "ffn_width": 512}
 BATCH_TOKENS = 2048
-DROPOUT = 0.1
+DROPOUT = {"Eole": 0.1, "Eole, no dropout": 0.0}
 
 
 def reached(bleu: float) -> bool:
@@ -34,7 +33,7 @@ def run(trial: Trial, data: Path, scratch: Path, clock: Clock) -> None:
         import tfm
 
         options = our_options(trial, clock, "valid_bleu") | {"valid_size": 2000, "out": scratch / "run"}
-        tfm.train(*train, valid_source=valid[0], valid_target=valid[1], dropout=DROPOUT, word_dropout=0, **options)
+        tfm.train(*train, valid_source=valid[0], valid_target=valid[1], **options)
         return
 
     write_vocabulary(train, scratch)
@@ -108,7 +107,7 @@ def eole_config(trial: Trial, train: list[str], valid: list[str], scratch: Path)
             "learning_rate": trial.rate,
             "decay_method": "cosine",
             "warmup_steps": trial.steps // 10,
-            "dropout": [DROPOUT],
+            "dropout": [DROPOUT[trial.side]],
             "attention_dropout": [0.0],
             "label_smoothing": 0.1,
         },

@@ -37,7 +37,7 @@ def test_muon_moves_a_kernel_along_its_orthogonalised_gradient_and_the_rest_as_a
 def test_muon_gives_optaxs_updates_whether_or_not_the_devices_share_its_work(shared):
     rng = np.random.default_rng(0)
     shapes = [(8, 8), (8, 32), (32, 8), (8, 32), (8, 8), (3, 8), (8, 8)]
-    ours = muon(Target.here().mesh if shared else None)
+    ours = muon(0.95, Target.here().mesh if shared else None)
     theirs = optax.contrib.muon(learning_rate=1.0, consistent_rms=0.2)
     params = [np.zeros(shape, np.float32) for shape in shapes]
     our_state, their_state = ours.init(params), theirs.init(params)

@@ -15,6 +15,7 @@ from tfm.data.tokenizers.protocol import AnyTokenizer, Loader, Tokenizer
 from tfm.errors import UserError
 from tfm.kernels.choice import Choice, for_training, operations_for
 from tfm.layers.config import TransformerConfig
+from tfm.runs.budget_rule import Workload, expected_steps, pace, regularisation
 from tfm.runs.command import Command
 from tfm.runs.folder import Run
 from tfm.runs.older import digest_of
@@ -23,6 +24,7 @@ from tfm.runs.own_parts import digest_part, names_of
 from tfm.runs.parameters import completed, warn_if_untrained
 from tfm.runs.resuming import Precedents, require_repeated, require_resumable
 from tfm.runs.spec import Inputs, ModelConfig, Options, Recipe, RunSpec
+from tfm.runtime.console import counted, say
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import default_precision
 from tfm.runtime.paths import as_path
@@ -99,7 +101,24 @@ class Resolver:
             training = replace(training, dtype=default_precision(training=True, target=self.target))
         if training.best_metric not in metrics:
             raise UserError(f"--best-metric must be one of {', '.join(metrics)}, not {training.best_metric!r}")
-        return Recipe(model.updated(self.given), training, options.updated(self.given), name)
+        return Recipe(model.updated(self.given), training, options.updated(self.given), name, preset.usual_steps)
+
+    def for_budget(self, recipe: Recipe, measure: Callable[[], Workload]) -> Recipe:
+        """With the defaults that follow from the budget, for a new run from random weights. It keeps them for good."""
+        if self.basis or self.start or not recipe.usual_steps:
+            return recipe
+        workload = measure()
+        steps = expected_steps(recipe, workload, self.target)
+        epochs = steps / workload.steps_per_epoch
+        chosen = regularisation(recipe, epochs * workload.predicted)
+        if recipe.training.optimizer == "muon" and not self.command.hooks.optimizer:
+            chosen |= pace(recipe, steps)
+        usual = {name: value for config in recipe.configs for name, value in vars(config).items()}
+        chosen = {name: value for name, value in chosen.items() if name not in self.given and value != usual[name]}
+        if chosen:
+            flags = " ".join(f"{flag(name)} {value:g}" for name, value in chosen.items())
+            say(f"for about {counted(steps, 'step')} ({epochs:.1f} epochs), chose {flags}")
+        return recipe.updated(chosen)
 
     def tokenizer(
         self, recipe: Recipe, kind: Loader[AnyTokenizer], key: list[Any], train: Callable[[int, bool], AnyTokenizer]

@@ -1,7 +1,7 @@
 """A run as one value. `resolver.py` makes it, once, and `config.json` is that value written down."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from tfm.config import Config
@@ -19,10 +19,15 @@ class Recipe(Generic[ModelConfig, Options]):
     training: TrainingConfig
     options: Options  # the task's own
     preset: str = ""  # that it was resolved from
+    usual_steps: int | None = None  # that it was tuned for, if its defaults follow the budget
 
     @property
     def configs(self) -> tuple[Config, Config, Config]:
         return self.model, self.training, self.options
+
+    def updated(self, options: Mapping[str, Any]) -> Self:
+        model, training, own = (config.updated(options) for config in self.configs)
+        return replace(self, model=model, training=training, options=own)
 
 
 class TextLimits(NamedTuple):

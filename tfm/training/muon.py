@@ -17,11 +17,13 @@ COEFFICIENTS, ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 ADAM_SIZE = 0.2  # the root mean square of a typical Adam update, so that one rate suits both (Liu et al. 2025)
 
 
-def muon(sharing: Mesh | None = None) -> optax.GradientTransformation:
+def muon(decay: float, sharing: Mesh | None = None) -> optax.GradientTransformation:
     """The devices of `sharing` each orthogonalise some of the matrices. Without it, each does them all."""
     matrix = optax.contrib.MuonDimensionNumbers()
     # With no iterations, it gives the momentum at a Frobenius norm of 1.
-    momentum = optax.contrib.scale_by_muon(ns_steps=0, weight_dimension_numbers=partial(jax.tree.map, lambda _: matrix))
+    momentum = optax.contrib.scale_by_muon(
+        ns_steps=0, beta=decay, weight_dimension_numbers=partial(jax.tree.map, lambda _: matrix)
+    )
 
     def directions(momenta: Params, _: Params | None) -> Params:
         matrices, structure = jax.tree.flatten(momenta)

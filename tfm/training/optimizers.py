@@ -80,13 +80,18 @@ def _with_rate(state: Any, transformation: optax.GradientTransformation, params:
 
 def make_optimizer(config: TrainingConfig, sharing: Mesh | None = None) -> optax.GradientTransformation:
     """Gives the direction to descend in, at a rate of 1. The devices of `sharing` divide Muon's work."""
+
+    def at_own_rate(path: Any, direction: Array) -> Array:
+        return config.embedding_rate * direction if parameter_path(path).endswith("embedding/table") else direction
+
     direction = optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)
     if config.optimizer == "muon":
-        direction = optax.partition({"muon": muon(sharing), "adam": direction}, _labels)
+        direction = optax.partition({"muon": muon(config.momentum, sharing), "adam": direction}, _labels)
     return optax.chain(
         _clip(config.clip_norm),
         direction,
         optax.add_decayed_weights(config.weight_decay, lambda params: jax.tree.map(lambda p: p.ndim > 1, params)),
+        optax.stateless(lambda found, _: jax.tree.map_with_path(at_own_rate, found)),
     )
 
 

@@ -37,8 +37,8 @@ def _muon(steps: int, batch_tokens: int, rate: float) -> TrainingConfig:
 
 
 GPT_PRESETS = {
-    "tiny": Recipe(GptConfig.preset("tiny"), _muon(1000, 4096, 8e-3), NextTokenConfig()),
-    "mini": Recipe(GptConfig.preset("mini"), _muon(10_000, 8192, 3e-3), NextTokenConfig()),
+    "tiny": Recipe(GptConfig.preset("tiny"), _muon(1000, 4096, 8e-3), NextTokenConfig(), usual_steps=1000),
+    "mini": Recipe(GptConfig.preset("mini"), _muon(10_000, 8192, 3e-3), NextTokenConfig(), usual_steps=10_000),
     # Section 4.1 of Radford et al. 2018.
     "base": Recipe(
         GptConfig.preset("base"),
@@ -60,7 +60,7 @@ PUBLISHED = Recipe(
     GptConfig(), TrainingConfig(epochs=1, batch_tokens=4096, learning_rate=2.5e-4, weight_decay=0.01), NextTokenConfig()
 )
 ELMO_PRESETS = {
-    "tiny": Recipe(ElmoConfig(), _muon(1250, 4096, 1e-2), BidirectionalConfig()),
+    "tiny": Recipe(ElmoConfig(), _muon(1250, 4096, 1e-2), BidirectionalConfig(), usual_steps=1250),
     # The sizes in section 3.4 of Peters et al. 2018, with a vocabulary that a full softmax can afford.
     "base": Recipe(
         ElmoConfig(vocab_size=100_000, width=1024, cells=4096, filters=2048, dropout=0.1),

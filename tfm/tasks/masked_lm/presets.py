@@ -42,7 +42,9 @@ def _quick(name: str, tokens: int) -> Recipe[BertConfig, PretrainingConfig]:
     training = dataclasses.replace(
         _scaled(name, tokens), optimizer="muon", decay_fraction=0.8, weight_decay=0.05, eval_every=500
     )
-    return Recipe(BertConfig.preset(name), training, PretrainingConfig(mask_rate=0.3, head_start=True))
+    return Recipe(
+        BertConfig.preset(name), training, PretrainingConfig(mask_rate=0.3, head_start=True), usual_steps=training.steps
+    )
 
 
 def _paper(name: str) -> Recipe[BertConfig, PretrainingConfig]:

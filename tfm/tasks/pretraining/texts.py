@@ -1,7 +1,7 @@
 """What all kinds of pretraining do with raw text: hold some out, find a vocabulary, and store the tokens."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from tfm.data.datasets.passages import Text, survey
 from tfm.data.readers.documents import Paragraphs, Prose
 from tfm.data.tokenizers.lexicon import Lexicon, needs_segmenter
 from tfm.errors import UserError
+from tfm.runs.budget_rule import Workload
 from tfm.runs.resolver import Resolver
 from tfm.runs.spec import Inputs, Recipe, RunSpec, TextLimits
 from tfm.runtime.console import say
@@ -74,9 +75,17 @@ def tokenised(
             made_with = flag(name if found else f"no_{name}")
             raise UserError(f"the vocabulary was made with {made_with} already; leave that out")
 
+    # Tokenising is slow, so it waits until a resume has been compared with its run.
+    stored = cache(partial(Corpus, text, tokenizer, resolver.cache))
+
+    def workload() -> Workload:
+        steps = max(1, len(stored().tokens) / recipe.training.batch_tokens)
+        return Workload(steps, predicted=getattr(recipe.options, "mask_rate", 1.0))
+
+    recipe = resolver.for_budget(recipe, workload)
     inputs = Inputs(*(part.exact_digest if exact else part.digest for part in (text, valid_text)))
     spec = resolver.spec(recipe, inputs, tokenizer, limits=partial(_limits, resolver.start, length), facts=given.facts)
-    corpus, valid = (Corpus(part, tokenizer, resolver.cache) for part in (text, valid_text))
+    corpus, valid = stored(), Corpus(valid_text, tokenizer, resolver.cache)
     corpus.report("training", tolerated)
     valid.report("validation" if given.valid else "held out", tolerated)
     return Corpora(spec, tokenizer, corpus, valid)

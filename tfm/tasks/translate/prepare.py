@@ -17,6 +17,7 @@ from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.interop import ctranslate2
 from tfm.interop.limits import warn_if_not_exportable
 from tfm.models.seq2seq import Seq2Seq
+from tfm.runs.budget_rule import Workload
 from tfm.runs.jobs import Job
 from tfm.runs.resolver import Resolver
 from tfm.runs.spec import Inputs, Recipe
@@ -28,6 +29,7 @@ from tfm.tasks.translate.presets import PRESETS, published
 from tfm.tasks.translate.searcher import Searcher
 from tfm.tasks.translate.segmenting import Segmenter, prefix_ids
 from tfm.tasks.translate.task import METRICS, TranslationTask
+from tfm.training.step import steps_per_epoch
 
 # A line is split when it is longer than every training source, and than this many tokens.
 NEVER_SPLIT = 32
@@ -61,6 +63,10 @@ def prepare(resolver: Resolver) -> Job[TranslationTask]:
         longest = max(rows.statistics["longest"][0], 2 * len(opening), least)  # a prefix may take half
         return Limits(longest, rows.tokens / len(rows.sources.values), prefix, sentences, languages_of(pairs))
 
+    def workload() -> Workload:
+        return Workload(steps_per_epoch(stored_rows(), recipe.training.batch_tokens), stacks=2)
+
+    recipe = resolver.for_budget(recipe, workload)
     spec = resolver.spec(recipe, Inputs(corpus.digest, valid.digest), tokenizer, limits=limits)
     rows = stored_rows()
     sample = dataclasses.replace(survey_pairs(valid.sample, len(valid.sample)), name="the validation data")
@@ -75,7 +81,9 @@ def prepare(resolver: Resolver) -> Job[TranslationTask]:
 
     module, kernels = resolver.module(Seq2Seq, spec, rows.row_tokens)
     searcher = Searcher(Seq2Seq(spec.model, default_precision(training=False), **overrides), tokenizer, spec.limits)
-    task = TranslationTask(module, options, rows, valid_rows, valid.sample, Segmenter(tokenizer, spec.limits), searcher)
+    task = TranslationTask(
+        module, spec.options, rows, valid_rows, valid.sample, Segmenter(tokenizer, spec.limits), searcher
+    )
     mixture = resolver.mixture(rows.statistics["first_rows"])
     return Job(spec, task, resolver.first_params(spec, task.init), partial(_save_files, task), kernels, mixture)
 

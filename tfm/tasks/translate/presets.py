@@ -9,6 +9,7 @@ from tfm.tasks.pretraining.scaling import carried_rate
 from tfm.training.config import TrainingConfig
 
 TINY_RATE = 1e-2
+USUAL_STEPS = 2000  # about those of the corpus that it was tuned on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +54,7 @@ def _quick(name: str, times: int) -> Recipe[Seq2SeqConfig, TranslationConfig]:
         weight_decay=0.1,
         best_metric="bleu",
     )
-    return Recipe(model, training, TranslationConfig(word_dropout=0.1, head_start=True))
+    return Recipe(model, training, TranslationConfig(word_dropout=0.1, head_start=True), usual_steps=USUAL_STEPS)
 
 
 PRESETS = {
