@@ -88,7 +88,7 @@ BACKBONES = {
         model="tasks.language_model.model:Bidirectional",
         presets="tasks.language_model.presets:ELMO_PRESETS",
         prepare="tasks.language_model.prepare:prepare_elmo",
-        unused=_NO_BLOCKS,
+        unused=(*_NO_BLOCKS, "embedding_rate"),
         finetuning={"freeze": True},
     ),
     "word2vec": _WORD2VEC,

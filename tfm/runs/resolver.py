@@ -104,14 +104,17 @@ class Resolver:
         return Recipe(model.updated(self.given), training, options.updated(self.given), name, preset.usual_steps)
 
     def for_budget(self, recipe: Recipe, measure: Callable[[], Workload]) -> Recipe:
-        """With the defaults that follow from the budget, for a new run from random weights. It keeps them for good."""
-        if self.basis or self.start or not recipe.usual_steps:
+        """With the defaults that follow from the budget, for a new run. It keeps them for good.
+
+        A model to start from keeps its lower rate, and its dropout if it has any.
+        """
+        if self.basis or not recipe.usual_steps or (self.start and recipe.model.dropout):
             return recipe
         workload = measure()
         steps = expected_steps(recipe, workload, self.target)
         epochs = steps / workload.steps_per_epoch
         chosen = regularisation(recipe, epochs * workload.predicted)
-        if recipe.training.optimizer == "muon" and not self.command.hooks.optimizer:
+        if recipe.training.optimizer == "muon" and not self.command.hooks.optimizer and not self.start:
             chosen |= pace(recipe, steps)
         usual = {name: value for config in recipe.configs for name, value in vars(config).items()}
         chosen = {name: value for name, value in chosen.items() if name not in self.given and value != usual[name]}

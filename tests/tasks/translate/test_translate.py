@@ -175,4 +175,7 @@ def test_word_dropout_hides_its_share_of_what_training_reads_and_none_of_the_lab
     ("given", "rate"), [({}, 0.1), ({"dropout": 0}, 0), ({"dropout": 0, "word_dropout": 0.2}, 0.2)]
 )
 def test_no_dropout_means_no_word_dropout_either_unless_that_is_given(tmp_path, given, rate):
-    assert job_for("translate", tmp_path, pairs=toy_pairs(50), **QUICK | given).task.options.word_dropout == rate
+    assert (
+        job_for("translate", tmp_path, pairs=toy_pairs(50), **QUICK | given, epochs=10).task.options.word_dropout
+        == rate
+    )
