@@ -81,8 +81,9 @@ def _count(stretches: np.ndarray, distances: tuple[int, ...], size: int) -> spar
     """How often the token of each column comes after the token of each row, at one of these distances."""
     counts = sparse.csr_array((size, size), dtype=np.float32)
     for distance in distances:
-        earlier, later = stretches[:, :-distance].ravel(), stretches[:, distance:].ravel()
-        counts += sparse.csr_array((np.ones(len(earlier), np.float32), (earlier, later)), (size, size))
+        earlier, later = stretches[:, :-distance].astype(np.int64), stretches[:, distance:]
+        cells, times = np.unique(earlier * size + later, return_counts=True)  # SciPy is slower to sum the repeats
+        counts += sparse.csr_array((times.astype(np.float32), np.divmod(cells, size)), (size, size))
     return counts
 
 
