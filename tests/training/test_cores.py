@@ -28,7 +28,7 @@ WIDE = {"width": 768, "batch_tokens": 4096}
 )
 def test_a_narrow_models_large_batch_gets_each_core(tmp_path, monkeypatch, options, of_cores, devices, parts):
     monkeypatch.setattr(jobs, "usable_cores", lambda: 2)
-    job = job_for("translate", tmp_path, pairs=toy_pairs(300), **QUICK | options)
+    job = job_for("translate", tmp_path, pairs=toy_pairs(2000), **QUICK | options)
     plan = job.first_plan(replace(Target.everywhere(), of_cores=of_cores))
     assert (plan.target.count, plan.stepper.accumulate) == (devices, parts)
 

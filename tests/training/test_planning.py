@@ -114,7 +114,7 @@ def test_a_run_takes_the_least_that_fits_and_makes_the_same_updates(tmp_path, mo
     expected = losses(math.inf)
     assert "to fit" not in capsys.readouterr().err
     assert losses(need(accumulate=2)) == pytest.approx(expected, abs=1e-4)
-    assert "chose --accumulate 2 to fit" in capsys.readouterr().err
+    assert "chose --accumulate 2 to save memory" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -195,7 +195,7 @@ def test_a_run_whose_first_step_xla_refuses_trains_in_parts(pairs, tmp_path, mon
     tried = refusing_steps(monkeypatch, TOO_LARGE, unless=lambda config: config.accumulate > 1)
     tfm.train(pairs=pairs, out=tmp_path, steps=2, **QUICK)
     assert tried == [(1, False), (2, False)]
-    assert "chose --accumulate 2 to fit" in capsys.readouterr().err
+    assert "chose --accumulate 2 to save memory" in capsys.readouterr().err
     assert records(tmp_path)[-1]["step"] == 2
 
 

@@ -12,18 +12,19 @@ from jaxtyping import Array, Float
 
 from tfm.kernels.linear import cpu_over_tokens
 from tfm.kernels.tiled_attention import tiled_attend
-from tfm.layers.attention import MASKED, Mask, attend
+from tfm.layers.attention import MASKED, Attend, Mask, attend
 from tfm.runtime.workers import usable_cores
 
 # The side of a tile for a device with one core, and for one with several, which need larger products to share.
 OWN_TILE, SHARED_TILE = 128, 256
+LONG_ROW = 1024  # past which the larger tile is the quicker on one core too
 
 
-def tiled_if_long(q: Array, k: Array, v: Array, mask: Mask, bias: Array | None = None, whole: Any = attend) -> Array:
+def tiled_if_long(q: Array, k: Array, v: Array, mask: Mask, bias: Array | None = None, whole: Attend = attend) -> Array:
     """A row needs over two tiles to gain from them. A bias is a whole matrix already."""
     has_own_core = jax.sharding.get_abstract_mesh().size >= usable_cores()
     length = min(q.shape[1], k.shape[1])
-    tile = OWN_TILE if has_own_core and length <= 4 * SHARED_TILE else SHARED_TILE
+    tile = OWN_TILE if has_own_core and length <= LONG_ROW else SHARED_TILE
     if bias is None and length > 2 * tile:
         return tiled_attend(q, k, v, mask, tile)
     return whole(q, k, v, mask, bias)

@@ -18,7 +18,7 @@ from tfm.training.config import SparseConfig
 from tfm.training.hooks import OwnOptimizer
 from tfm.training.planning import Plan, first_plan, fitting_plan
 from tfm.training.progress import total_steps
-from tfm.training.step import steps_per_epoch
+from tfm.training.step import batch_rows, steps_per_epoch
 from tfm.training.task import Task
 
 AnyTask = TypeVar("AnyTask", bound=Task)
@@ -53,10 +53,9 @@ class Job(Generic[AnyTask]):
         training = self.spec.training
         if target.of_cores and not self._gains_from_core_devices:
             target = target.first
+            training = training.updated({"accumulate": training.accumulate or self._parts_on_a_cpu})
         with cluster.in_step():
             require_kernel(training.attention, target, self.spec.model, training.dtype)
-        if target.of_cores and not training.accumulate:
-            training = training.updated({"accumulate": self._parts_on_a_cpu})
         memory = min(cluster.gather(device_memory(target)))
         return first_plan(self.task, training, target, memory, optimizer, self.spec.identity)
 
@@ -69,11 +68,13 @@ class Job(Generic[AnyTask]):
     def _parts_on_a_cpu(self) -> int:
         """A wide model's step is no slower in parts, and the first is quicker, since it has less memory to touch.
 
-        Parts have gradients of their own, so two would save too little.
+        Parts have gradients of their own, so two would save too little. Unequal ones would be padded.
         """
-        parts = self.spec.training.batch_tokens // (PART_A_CORE * usable_cores())
-        is_wide = self._is_dense and self.spec.model.width >= WIDE
-        return min(parts, len(self.task.train)) if is_wide and self.task.splits and parts > 2 else 1
+        if not self._is_dense or not self.task.splits or self.spec.model.width < WIDE:
+            return 1
+        rows = batch_rows(self.task.train, self.spec.training.batch_tokens)
+        most = rows * self.task.train.row_tokens // (PART_A_CORE * usable_cores())
+        return next((parts for parts in range(most, 2, -1) if rows % parts == 0), 1)
 
     @property
     def _gains_from_core_devices(self) -> bool:

@@ -32,13 +32,13 @@ from tfm.runtime.workers import usable_cores
 Value = TypeVar("Value")
 KEPT_BYTES = 2**29
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scipy")
-_is_on = False
+_source: bytes | None = None  # its digest, once traces are kept
 
 
 def keep_traces() -> None:
     """For the rest of the process. They go inside JAX's cache of compiled programs, and so are trusted as it is."""
-    global _is_on
-    _is_on = True
+    global _source
+    _source = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parents[1].rglob("*.py"))))).digest()
 
 
 def shapes_of(init: Callable[[jax.Array], Value], identity: Any) -> Value:
@@ -98,7 +98,7 @@ class _Describer(pickle.Pickler):
 
 def _folder() -> Path | None:
     settings = jax.config.values
-    cache = _is_on and settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"]
+    cache = _source and settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"]
     if not cache or is_remote(cache) or jax.default_backend() != "cpu" or jax.process_count() > 1:
         return None
     return Path(cache, "traces")
@@ -119,12 +119,9 @@ def _file_of(identity: Any) -> Path | None:
 
 @functools.cache
 def _surroundings() -> Any:
-    source = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        source.update(path.read_bytes())
     versions = [importlib.metadata.version(name) for name in LIBRARIES]
     settings = sorted(f"{name}={value}" for name, value in jax.config.values.items())
-    return source.digest(), versions, settings, usable_cores()
+    return _source, versions, settings, usable_cores()
 
 
 def _read(file: Path | None) -> Any:

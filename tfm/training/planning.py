@@ -135,7 +135,7 @@ class Plan:
             chosen.append(f"--accumulate {self.stepper.accumulate}")
         if asked.remat is None and self.config.remat:
             chosen.append("--remat")
-        return f"{line}; chose {' '.join(chosen)} to fit" if chosen else line
+        return f"{line}; chose {' '.join(chosen)} to save memory" if chosen else line
 
     def summary(self) -> dict[str, Any]:
         """What `--dry-run` prints of it. What only a compiled step can tell is None for one that XLA has refused."""
