@@ -112,7 +112,7 @@ def test_a_run_takes_the_least_that_fits_and_makes_the_same_updates(tmp_path, mo
         return [line["loss"] for line in records(tfm.train(pairs=data, **options | chosen).folder) if "loss" in line]
 
     expected = losses(math.inf)
-    assert "to fit" not in capsys.readouterr().err
+    assert "to save memory" not in capsys.readouterr().err
     assert losses(need(accumulate=2)) == pytest.approx(expected, abs=1e-4)
     assert "chose --accumulate 2 to save memory" in capsys.readouterr().err
 

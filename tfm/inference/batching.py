@@ -93,7 +93,8 @@ def run_rows(
     """`function` gives an output at each place. `batch_size` counts the windows on a device, roughly."""
     require_batch_size(batch_size)
     target = Target.here()
-    if len(rows) == 1:  # the other devices would only be given a copy of the weights, and padding
+    # The other devices would only be given a copy of the weights, and padding. All short lines share one program.
+    if len(rows) == 1 and rows.row_tokens > SHORTEST_ROW:
         target = target.first
     share = min(1, batch_size * target.count / len(rows.windows))
     fitting = target.count * max(1, batch_size * LONG_ROW**2 // rows.row_tokens**2)
