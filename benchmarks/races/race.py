@@ -13,6 +13,7 @@ A race is a module with a `TITLE`, a `TARGET`, `reached(score)`, the entrants `W
 
 import argparse
 import importlib
+import itertools
 import json
 import os
 import signal
@@ -28,7 +29,7 @@ from benchmarks.races.trials import Clock, Entrant, Trial
 from benchmarks.sides import OURS, PEER_ENVIRONMENT, cpu_name
 
 RACES = ["translation", "bert"]
-GROWTH, MOST_CHANGES = 1.25, 8  # of a budget
+GROWTH, SMALL_GROWTH, MOST_CHANGES = 1.25, 1.05, 8  # of a budget
 CLOSE = 0.005  # to the target, as a share of it
 STEPS_TO_TIME = 80  # for the choice of a precision
 Curve = list[tuple[float, float]]  # seconds, and the score
@@ -64,36 +65,31 @@ class Track:
 
     def best(self, entrant: Entrant) -> Trial:
         """The timed trial that arrives soonest."""
-        trial = self._sweep(entrant)
-        if trial.steps != entrant.steps:
-            trial = trial._replace(steps=entrant.steps, timed=True)
+        trial = self._sweep(entrant)._replace(steps=entrant.steps, timed=True)
         got_there, tried = self.arrives(trial), [trial]
         for _ in range(MOST_CHANGES):
-            if self.arrives(trial) != got_there or self._only_just_arrives(trial):
+            if self.arrives(trial) != got_there or (got_there and self._ends_close(trial)):
                 break
-            steps = round(trial.steps / GROWTH if got_there else trial.steps * GROWTH)
-            trial = trial._replace(steps=steps, timed=True)
+            growth = SMALL_GROWTH if self._ends_close(trial) else GROWTH
+            trial = trial._replace(steps=round(trial.steps / growth if got_there else trial.steps * growth))
             tried.append(trial)
-        shortest = min(filter(self.arrives, tried), key=lambda trial: trial.steps, default=trial)
-        timed = [shortest._replace(timed=True), *(trial for trial in tried if trial.timed)]
-        return min(timed, key=self.seconds)
+        return min(tried, key=self.seconds)
 
-    def _only_just_arrives(self, trial: Trial) -> bool:
-        """At its very end, and by far less than a shorter budget would cost."""
+    def _ends_close(self, trial: Trial) -> bool:
+        """Whether it ran to its very end, and is far nearer to the target than a much changed budget would be."""
         is_last = len(self.curve(trial)) * trial.every >= trial.steps
-        return self.arrives(trial) and is_last and abs(self.last_score(trial) / self.race.TARGET - 1) < CLOSE
+        return is_last and abs(self.last_score(trial) / self.race.TARGET - 1) < CLOSE
 
     def _faster_precision(self, side: str, rate: float | None) -> str:
         precisions = ["default"] if side == OURS else peer_precisions()
         if len(precisions) == 1:
             return precisions[0]
         short = [Trial(side, precision, rate, STEPS_TO_TIME) for precision in precisions]
-        return min(short, key=self._seconds_of_second_half).precision
+        return min(short, key=self._quickest_stretch).precision
 
-    def _seconds_of_second_half(self, trial: Trial) -> float:
-        """The first half would bring in the start-up, which varies by more than so few steps take."""
-        curve = self.curve(trial)
-        return curve[-1][0] - curve[len(curve) // 2][0]
+    def _quickest_stretch(self, trial: Trial) -> float:
+        """The seconds between two validations. A sum would bring in the start-up, and whatever slowed the machine."""
+        return min(later - earlier for (earlier, _), (later, _) in itertools.pairwise(self.curve(trial)))
 
     def _sweep(self, entrant: Entrant) -> Trial:
         sweep = []
@@ -101,7 +97,7 @@ class Track:
             precision = self._faster_precision(side, rates[0])
             sweep += [Trial(side, precision, rate, entrant.sweep_steps, timed=False) for rate in rates]
         if len(sweep) == 1:
-            return sweep[0]._replace(timed=True)
+            return sweep[0]
         cores = sorted(os.sched_getaffinity(0))
         with ThreadPoolExecutor(len(cores)) as pool:
             for first in range(0, len(sweep), len(cores)):

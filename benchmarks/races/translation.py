@@ -16,7 +16,7 @@ from benchmarks.races.trials import Clock, Entrant, Trial, our_options
 
 TITLE, TARGET = "Translation: greedy BLEU", 33
 WE = Entrant({"tfm": [None]}, sweep_steps=0, steps=240)
-PEER = Entrant({"Eole": [1e-3, 2e-3, 4e-3], "Eole, no dropout": [2e-3]}, sweep_steps=1000, steps=2000)
+PEER = Entrant({"Eole": [1e-3, 2e-3, 4e-3], "Eole, no dropout": [2e-3]}, sweep_steps=1000, steps=1600)
 # `tiny`'s, written out so that the peer's time has no import of JAX. A test holds them to the preset.
 TINY = {"vocab_size": 8000, "width": 128, "layers": 3, "heads": 4, "ffn_width": 512}
 BATCH_TOKENS = 2048

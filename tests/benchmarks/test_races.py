@@ -8,7 +8,7 @@ from benchmarks.races.trials import Entrant
 from tfm.tasks.translate.presets import PRESETS
 
 
-@pytest.mark.parametrize(("first", "shortest"), [(400, 625), (1000, 640), (610, 610)])
+@pytest.mark.parametrize(("first", "shortest"), [(400, 625), (1000, 640), (610, 610), (598, 628)])
 def test_a_peer_gets_its_best_rate_and_the_shortest_budget_that_arrives(first, shortest, tmp_path, monkeypatch):
     def run(_, trial, core):
         assert core is None or not trial.timed
