@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.races import translation
 from benchmarks.races.race import Track
-from benchmarks.races.trials import Entrant
+from benchmarks.races.trials import VALIDATIONS, Entrant
 from tfm.tasks.translate.presets import PRESETS
 
 
@@ -12,7 +12,9 @@ from tfm.tasks.translate.presets import PRESETS
 def test_a_peer_gets_its_best_rate_and_the_shortest_budget_that_arrives(first, shortest, tmp_path, monkeypatch):
     def run(_, trial, core):
         assert core is None or not trial.timed
-        return [(trial.steps / 10, 33 * trial.steps / {1: 900, 2: 600, 4: 700}[trial.rate])]
+        return [(trial.steps / 10, 33 * trial.steps / {1: 900, 2: 600, 4: 700}[trial.rate])] * (
+            VALIDATIONS if trial.timed else 1
+        )
 
     monkeypatch.setattr(Track, "_run", run)
     monkeypatch.setattr("benchmarks.races.race.peer_precisions", lambda: ["float32"])
@@ -25,7 +27,7 @@ def test_a_peer_gets_its_best_rate_and_the_shortest_budget_that_arrives(first, s
 
 def test_a_budget_that_only_just_arrives_is_not_cut(tmp_path, monkeypatch):
     def run(_, trial, core):
-        return [(trial.steps / 10, 33 * trial.steps / 600)]
+        return [(trial.steps / 10, 33 * trial.steps / 600)] * (VALIDATIONS if trial.timed else 1)
 
     monkeypatch.setattr(Track, "_run", run)
     monkeypatch.setattr("benchmarks.races.race.peer_precisions", lambda: ["float32"])

@@ -26,8 +26,8 @@ class Recipe(Generic[ModelConfig, Options]):
         return self.model, self.training, self.options
 
     def updated(self, options: Mapping[str, Any]) -> Self:
-        model, training, own = (config.updated(options) for config in self.configs)
-        return replace(self, model=model, training=training, options=own)
+        model, training = self.model.updated(options), self.training.updated(options)
+        return replace(self, model=model, training=training, options=self.options.updated(options))
 
 
 class TextLimits(NamedTuple):
