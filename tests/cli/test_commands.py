@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import tfm
+from tests.published import FOLDER
 from tests.toy import QUICK, flags, records, toy_pairs
 from tfm.runtime import extras
 
@@ -92,10 +93,10 @@ def test_translate_gives_a_line_for_each_line(translator, command):
 
 
 @pytest.mark.parametrize(("name", "warned"), [("lines.txt", False), ("rows.CSV", True)])
-def test_a_table_that_is_given_as_lines_gets_a_warning(translator, command, tmp_path, name, warned):
-    (tmp_path / name).write_text("red cat.\n")
-    _, out, err = command("translate", translator.folder, "--input", tmp_path / name)
-    assert (out, "not as a table" in err) == ("红猫。\n", warned)
+def test_a_command_that_takes_only_lines_warns_of_a_table(command, tmp_path, name, warned):
+    (tmp_path / name).write_text("red [MASK].\n")
+    _, out, err = command("fill-mask", FOLDER / "bert", "--input", tmp_path / name)
+    assert (out.count("\n"), "not as a table" in err) == (1, warned)
 
 
 def test_the_packages_that_a_hint_names_are_those_of_its_extra():

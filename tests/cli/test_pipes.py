@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.toy import random_encoder, toy_pairs
-from tfm.cli.lines import CHUNK_LINES, answer_lines
+from tfm.cli.answers import CHUNK_LINES, answer_inputs
 from tfm.cli.main import main
 
 
@@ -28,7 +28,7 @@ def test_what_has_arrived_is_answered_together_and_half_a_line_waits(encoding, m
 
     with open(reading) as stdin, ThreadPoolExecutor(1) as thread, open(writing, "wb", buffering=0) as pipe:
         monkeypatch.setattr(sys, "stdin", stdin)
-        thread.submit(answer_lines, argparse.Namespace(input=None, encoding=encoding), answer, False)
+        thread.submit(answer_inputs, argparse.Namespace(input=None, encoding=encoding), answer, False)
         data = "one\r\n\ntwo\n猫狗".encode(encoding)
         pipe.write(data[:-1])
         assert asked.get(timeout=60) == (["one", "", "two"], 0)
@@ -43,7 +43,7 @@ def test_a_redirected_file_keeps_its_full_chunks(tmp_path, monkeypatch):
     sizes = []
     with (tmp_path / "lines.txt").open() as stdin:
         monkeypatch.setattr(sys, "stdin", stdin)
-        answer_lines(argparse.Namespace(input=None), lambda lines: sizes.append(len(lines)) or [], False)
+        answer_inputs(argparse.Namespace(input=None), lambda lines: sizes.append(len(lines)) or [], False)
     assert sizes == [0, CHUNK_LINES, 3]
 
 
@@ -74,7 +74,7 @@ def test_a_bad_flag_is_not_taken_for_a_fault_of_each_line(translator, command):
 def test_a_line_that_is_too_long_is_refused_at_the_limit_and_the_next_is_answered(tmp_path, capsys):
     (tmp_path / "lines.gz").write_bytes(gzip.compress(b"a" * 2**20) * 64 + gzip.compress(b"\nnext\n"))
     tracemalloc.start()
-    status = answer_lines(argparse.Namespace(input=[tmp_path / "lines.gz"]), lambda lines: lines, False)
+    status = answer_inputs(argparse.Namespace(input=[tmp_path / "lines.gz"]), lambda lines: lines, False)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     out, err = capsys.readouterr()

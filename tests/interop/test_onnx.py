@@ -78,6 +78,7 @@ def test_the_first_output_is_what_embed_gives(name, tmp_path):
     [
         ({}, "classify", {"labels": ["好", "b", "c"]}),
         ({"types": 0}, "classify", {"labels": ["a", "b"], "multi_label": True}),
+        ({}, "classify", {"labels": ["a", "b"], "pooling": "mean"}),
         (MODERN, "classify", {"labels": ["a", "b"]}),
         ({"positions": "rope"}, "regress", {"mean": 3.0, "deviation": 2.0}),
         (MODERN, "tag", {"labels": ["O", "B-x", "I-x"]}),

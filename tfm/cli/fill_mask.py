@@ -3,8 +3,9 @@
 import argparse
 from collections.abc import Iterator
 
+from tfm.cli.answers import answer_inputs
 from tfm.cli.arguments import add_batch_size, add_model, load_model
-from tfm.cli.lines import add_input, answer_lines
+from tfm.cli.inputs import add_input
 from tfm.data.tokenizers.pipeline import MASK
 from tfm.inference.lines import Lines
 from tfm.runtime.console import json_line, printable
@@ -28,7 +29,7 @@ def run(a: argparse.Namespace) -> int:
             best = [guesses[0]["token"] for guesses in masks]
             yield json_line(masks) if a.json else printable(_filled(line.replace(own_mask, MASK), best))
 
-    return answer_lines(a, answer, as_json=a.json)
+    return answer_inputs(a, answer, as_json=a.json)
 
 
 def _filled(line: str, tokens: list[str]) -> str:

@@ -4,8 +4,9 @@ import argparse
 import dataclasses
 from collections.abc import Iterator
 
+from tfm.cli.answers import answer_inputs
 from tfm.cli.arguments import add_config, add_model, given, load_model
-from tfm.cli.lines import add_input, answer_lines
+from tfm.cli.inputs import add_input
 from tfm.inference.lines import Lines
 from tfm.runtime.console import json_line, printable
 from tfm.tasks.language_model.sampler import SamplingConfig
@@ -26,4 +27,4 @@ def run(a: argparse.Namespace) -> int:
         for prompt, text in zip(lines, generator.generate(lines, **dataclasses.asdict(config)), strict=True):
             yield json_line({"prompt": prompt, "text": text}) if a.json else printable(text)
 
-    return answer_lines(a, answer, as_json=a.json)
+    return answer_inputs(a, answer, as_json=a.json)

@@ -3,8 +3,9 @@
 import argparse
 from collections.abc import Iterator
 
+from tfm.cli.answers import answer_inputs
 from tfm.cli.arguments import add_model, load_model
-from tfm.cli.lines import add_input, answer_lines
+from tfm.cli.inputs import add_input
 from tfm.inference.lines import Lines
 from tfm.runtime.console import json_line, printable, warn
 
@@ -33,4 +34,4 @@ def run(a: argparse.Namespace) -> int:
             found = vectors.nearest(added, taken, top_k=a.top_k) if answerable else []
             yield json_line(found) if a.json else printable(" ".join(entry["word"] for entry in found))
 
-    return answer_lines(a, answer, as_json=a.json)
+    return answer_inputs(a, answer, as_json=a.json)

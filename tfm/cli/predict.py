@@ -4,8 +4,9 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
+from tfm.cli.answers import add_out, answer_inputs, require_out
 from tfm.cli.arguments import add_batch_size, add_config, add_model, load_model
-from tfm.cli.lines import add_input, answer_lines
+from tfm.cli.inputs import add_input_or_table
 from tfm.config import Config
 from tfm.inference.lines import Lines
 from tfm.runtime.console import json_line
@@ -29,15 +30,19 @@ def head_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    add_input(parser)
+    add_input_or_table(parser)
+    add_out(parser)
     add_batch_size(parser)
+    parser.add_argument("--top-k", type=int, metavar="N", help="Give the scores of the N likeliest labels only.")
     add_head_options(parser)
 
 
 def run(a: argparse.Namespace) -> int:
+    require_out(a)
     predictor = load_model(a, "predict")
+    options = {"batch_size": a.batch_size, "top_k": a.top_k} | head_options(a)
 
     def answer(lines: Lines[str]) -> Iterator[str]:
-        return map(json_line, predictor.predict(lines, batch_size=a.batch_size, **head_options(a)))
+        return map(json_line, predictor.predict(lines, **options))
 
-    return answer_lines(a, answer, as_json=True)
+    return answer_inputs(a, answer, as_json=True, job=predictor.predicting(**options))

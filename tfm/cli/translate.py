@@ -4,8 +4,10 @@ import argparse
 import dataclasses
 from collections.abc import Iterator
 
+from tfm.cli.answers import add_out, answer_inputs, require_out
 from tfm.cli.arguments import add_config, add_model, add_prefix, add_segment, given, load_model
-from tfm.cli.lines import add_input, answer_lines
+from tfm.cli.inputs import add_input_or_table
+from tfm.errors import UserError
 from tfm.inference.lines import Lines
 from tfm.runtime.console import json_line
 from tfm.tasks.translate.searcher import SearchConfig
@@ -13,7 +15,8 @@ from tfm.tasks.translate.searcher import SearchConfig
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    add_input(parser)
+    add_input_or_table(parser)
+    add_out(parser)
     add_prefix(parser)
     add_segment(parser)
     parser.add_argument("--json", action="store_true", help="A JSON object a line, with scores and confidence.")
@@ -22,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     search = dataclasses.asdict(SearchConfig(**given(arguments, SearchConfig)))
+    if arguments.out and (arguments.json or search["n_best"] > 1):
+        raise UserError("--out gets one translation for each row; leave out --json and --n-best, or --out")
+    require_out(arguments)
     translator = load_model(arguments, "translate")
 
     def answer(lines: Lines[str]) -> Iterator[str]:
@@ -33,4 +39,5 @@ def run(arguments: argparse.Namespace) -> int:
             else:
                 yield "\t".join(translation.text for translation in translations) if line.strip() else ""
 
-    return answer_lines(arguments, answer, as_json=arguments.json)
+    job = translator.translating(arguments.prefix, arguments.segment, SearchConfig(**search))
+    return answer_inputs(arguments, answer, as_json=arguments.json, job=job)

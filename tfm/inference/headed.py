@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from tfm.data.datasets.windows import WindowBatch
 from tfm.layers.dropout import Seeds
 from tfm.layers.pooling import gather, segment_means
-from tfm.models.heads import HEAD, Backbone, Head, Kind, Projection, make_head
+from tfm.models.heads import HEAD, Backbone, Head, Kind, MeanHead, Projection, make_head
 from tfm.runtime.devices import Params
 from tfm.tokens import Tokens
 
@@ -21,20 +21,21 @@ class HeadShape(NamedTuple):
 
     kind: Kind
     outputs: int = 0
-    # A head of vectors has these in place of `outputs`.
-    layers: tuple[Any, ...] = ()
-    pooling: str | None = None
+    layers: tuple[Any, ...] = ()  # a head of vectors has these in place of `outputs`
+    pooling: str | None = None  # if it is not the backbone's own
 
 
 class Headed(NamedTuple):
     backbone: Backbone
-    head: Head | Projection
+    head: Head | MeanHead | Projection
     pools: bool  # the head reads the mean of a segment's states, in place of the state at an index
 
     @classmethod
     def of(cls, backbone: Backbone, shape: HeadShape) -> "Headed":
         if shape.kind == "vector":
             return cls(backbone, Projection(shape.layers), pools=shape.pooling == "mean")
+        if shape.pooling == "mean":
+            return cls(backbone, MeanHead(shape.outputs), pools=True)
         pools = shape.kind == "text" and getattr(backbone.config, "summary", None) == "mean"
         return cls(backbone, make_head(backbone, shape.kind, shape.outputs), pools)
 

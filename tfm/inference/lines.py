@@ -72,7 +72,7 @@ def as_lines(lines: Iterable[T]) -> Lines[T]:
     if isinstance(lines, str):
         raise UserError("give a list of lines, not one string")
     listed = lines if isinstance(lines, Lines) else Lines(lines)
-    if _is_table(lines) or any(isinstance(line, Mapping) for line in listed):
+    if is_table(lines) or any(isinstance(line, Mapping) for line in listed):
         raise UserError("give a list of lines, not a table: one column, or zip of the columns that make a pair")
     for index, line in enumerate(listed):
         require_short(line if isinstance(line, list | tuple) else [line], listed.place(index))
@@ -87,7 +87,7 @@ def as_texts(lines: Iterable[Any]) -> Lines[str]:
     return listed
 
 
-def _is_table(lines: Any) -> bool:
+def is_table(lines: Any) -> bool:
     """Going through one would give the names of its columns. The keys of any other dict may well be the lines."""
     if isinstance(lines, Mapping):
         return any(map(_is_column_of_texts, lines.values()))

@@ -1,6 +1,7 @@
 """The log-probability that a model gives to each token of a text."""
 
 from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -9,10 +10,14 @@ from jaxtyping import Array, Float, Int
 
 from tfm.data.chunks import chunked_by_size
 from tfm.data.datasets.windows import Window
+from tfm.data.readers.unlabelled import Needs
 from tfm.errors import UserError
 from tfm.inference.batching import require_batch_size
+from tfm.inference.lines import Lines
+from tfm.inference.tables import TableJob
 
-Score = dict[str, Any]  # "log_probability" and "tokens"
+COLUMNS = ("log_probability", "tokens")
+Score = dict[str, Any]  # with those keys
 LOGITS_AT_ONCE = 256  # positions, on each device
 TOKENS_AT_ONCE = 2**20  # of windows. BERT reads a text once for each of its tokens
 FEW_WINDOWS = 64  # go one row at a time, or a line from a pipe would often wait for a new shape to compile
@@ -23,6 +28,10 @@ def as_score(log_probability: float, tokens: int) -> Score:
     if np.isnan(log_probability):
         raise UserError("the model gives no finite probabilities; its weights are broken")
     return {"log_probability": float(log_probability), "tokens": int(tokens)}
+
+
+def scoring(score: Callable[[Lines[Any]], list[Score]], needs: Needs) -> TableJob:
+    return TableJob(needs, COLUMNS, lambda lines: map(itemgetter(*COLUMNS), score(lines)))
 
 
 def score_windows(run: RunWindows, texts: Sequence[Iterable[Window]], batch_size: int) -> list[Score]:

@@ -1,10 +1,13 @@
-"""Accuracy, precision, recall and F1: of classes, of sets of labels, and of entities."""
+"""Accuracy, precision, recall and F1 of classes, of sets of labels and of entities; and the calibration error."""
 
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
+BINS = 10
 LARGEST_MATRIX = 100  # classes
 
 
@@ -35,6 +38,13 @@ def label_set_scores(
         "accuracy": 100 * sum(a == b for a, b in pairs) / len(pairs),
         "classes": classes,
     }
+
+
+def calibration_error(probabilities: Sequence[float], outcomes: Sequence[bool]) -> float:
+    """How far the share of true `outcomes` is from their mean probability in ten equal bins, on average, of 100."""
+    bins = np.minimum(np.multiply(probabilities, BINS).astype(int), BINS - 1)
+    gaps = np.bincount(bins, np.subtract(probabilities, outcomes))
+    return float(100 * np.abs(gaps).sum() / len(bins))
 
 
 def _confusion(labels: list[str], pairs: Counter[tuple[str, str]]) -> dict[str, Any]:

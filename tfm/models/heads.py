@@ -95,6 +95,19 @@ def make_head(backbone: Backbone, kind: Kind, outputs: int) -> Head:
     return Head(outputs, activation, config.dropout, backbone.dtype, backbone.operations, transform)
 
 
+class MeanHead(nn.Module):
+    """A linear layer on the mean of a text's states, standardised."""
+
+    outputs: int
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "batch indices width"], seeds: Seeds | None = None
+    ) -> Float[Array, "batch indices outputs"]:
+        x = nn.standardize(x.astype(jnp.float32), epsilon=1e-12)
+        return Linear(self.outputs, stddev=0.02, name="output")(x)
+
+
 class Projection(nn.Module):
     """The layers that may follow a sentence's pooled vector: the size of each, its activation and if it has a bias."""
 

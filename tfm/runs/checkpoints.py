@@ -31,9 +31,12 @@ class Checkpoints:
     def steps(self) -> list[int]:
         return sorted(int(path.name) for path in self._entries() if checkpoint_files.is_whole(path))
 
-    def progress(self) -> Progress:
-        """That of the latest."""
-        if not (steps := self.steps()):
+    def remove(self, step: int) -> None:
+        checkpoint_files.remove(self._path(step))
+
+    def progress(self, step: int | None = None) -> Progress:
+        """That of this step, or else of the latest."""
+        if not (steps := self.steps() if step is None else [step]):
             return Progress()
         stored = checkpoint_files.read_progress(self._path(steps[-1]))
         refuse_later_fields(stored, vars(Progress()), self._path(steps[-1]))

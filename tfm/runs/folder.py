@@ -13,6 +13,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from tfm.data.tokenizers.protocol import AnyTokenizer, Loader
 from tfm.errors import UserError, first_line
+from tfm.models.heads import HEAD
 from tfm.runs import checksums
 from tfm.runs.checkpoints import Checkpoints
 from tfm.runs.checksums import Damaged, read_sealed, sealed
@@ -94,7 +95,11 @@ class Run:
                 left.step = step
                 left.note_scores(metrics, spec.training)
         return dataclasses.replace(
-            progress, best_step=left.best_step, best_score=left.best_score, best_loss=left.best_loss
+            progress,
+            top_score=left.top_score,
+            best_step=left.best_step,
+            best_score=left.best_score,
+            best_loss=left.best_loss,
         )
 
     def tokenizer(self, kind: Loader[AnyTokenizer], spec: ModelSpec) -> AnyTokenizer:
@@ -110,7 +115,7 @@ class Run:
         return tokenizer
 
     def params(self, spec: RunSpec, checkpoint: Checkpoint, init: Callable[[jax.Array], Params]) -> Params:
-        """The trained weights, on the host. They must have the shapes that `init` gives."""
+        """The trained weights, on the host, in the shapes that `init` gives. A head is at its temperature."""
         shapes = shapes_of(init, identity=init)
         for _ in range(MOST_READS):
             steps = self.checkpoints.steps()
@@ -125,12 +130,17 @@ class Run:
     def _read_params(self, spec: RunSpec, checkpoint: Checkpoint, shapes: Params) -> Params:
         progress = self.progress(spec)
         part = "average" if spec.training.average else "params"
-        step = {"best": progress.best_step or progress.step, "latest": progress.step}.get(str(checkpoint), checkpoint)
+        best = progress.step if progress.best_step is None else progress.best_step
+        step = {"best": best, "latest": progress.step}.get(str(checkpoint), checkpoint)
         if not isinstance(step, int) or step not in self.checkpoints.steps():
             kept = ", ".join(map(str, self.checkpoints.steps()))
             raise UserError(f"{self.folder} has no checkpoint of step {step}, only of {kept}; --keep keeps more")
         self.checkpoints.verify(step)
-        return self.checkpoints.restore(step, {part: shapes})[part]
+        params = self.checkpoints.restore(step, {part: shapes})[part]
+        if (temperature := self.checkpoints.progress(step).temperature) != 1:
+            head = params["params"][HEAD]
+            head["output"] = jax.tree.map(lambda x: x / temperature, head["output"])
+        return params
 
     def _readable(self) -> Json:
         if not self.exists():

@@ -4,8 +4,9 @@ import contextlib
 import json
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from tfm.data.hashing import short_digest
@@ -20,13 +21,17 @@ from tfm.runs.spec_file import to_json
 from tfm.runs.store import RunStore
 from tfm.runtime import cluster
 from tfm.runtime.console import muted, say, warn
+from tfm.runtime.paths import write_whole
 from tfm.runtime.process import keep_compiled_programs, keep_freed_memory, use_each_core
 from tfm.runtime.target import Target
 from tfm.training.loop import Trainer
 from tfm.training.planning import fitting_plan
 from tfm.training.progress import Progress
+from tfm.training.records import METRICS, read_validations, validation_record
 from tfm.training.signals import unwinding_on_sigterm
 from tfm.training.sparse import stepper_for
+
+Begin = Callable[[], None]  # writes the spec, once nothing is left that could refuse the run
 
 
 class Site(NamedTuple):
@@ -84,18 +89,45 @@ def train_job(job: Job, command: Command, resumed: RunSpec | None, site: Site) -
     if not resumption:
         return
 
+    store = RunStore(run, site.lock, spec, History(update, resumption.changed_at))
+    begin = partial(store.begin, None if resumed else job.save_files)
+    if spec.training.steps == 0:
+        _keep_start(job, store, begin)
+    else:
+        _train(job, command, resumption, site, store, begin)
+    if cluster.is_leader():
+        job.task.conclude(read_validations(run.folder / METRICS), run.checkpoints.progress().best_step or 0)
+
+
+def _train(job: Job, command: Command, resumption: Resumption, site: Site, store: RunStore, begin: Begin) -> None:
     say("compiling the step")
-    first, make_state = job.first_plan(site.target, command.hooks.optimizer), None
-    if first.state_fits and not resumption.progress.step:
+    training, progress = job.spec.training, resumption.progress
+    first, make_state, baseline = job.first_plan(site.target, command.hooks.optimizer), None, None
+    if first.state_fits and not progress.step:
         with first.compiling():
-            make_state = first.stepper.state_maker(job.params)
-    plan = fitting_plan(first, spec.training)
+            params, baseline = job.task.begin(job.params) if job.params is not None else (None, None)
+            make_state = first.stepper.state_maker(params)
+    plan = fitting_plan(first, training)
     plan.require_fit()
 
-    store = RunStore(run, site.lock, spec, History(update, resumption.changed_at))
-    store.begin(None if resumed else job.save_files)
-    trainer = Trainer(plan.stepper, store, resumption.progress, site.started, job.mixture, command.hooks)
-    trainer.fit(make_state, *job.notes, *resumption.notes, plan.describe(spec.training))
+    begin()
+    if baseline:
+        progress = Progress.at_start(baseline, training)
+    trainer = Trainer(plan.stepper, store, progress, site.started, job.mixture, command.hooks, baseline)
+    trainer.fit(make_state, *job.notes, *resumption.notes, plan.describe(training))
+
+
+def _keep_start(job: Job, store: RunStore, begin: Begin) -> None:
+    """A run of no steps compiles none."""
+    assert job.params
+    _, baseline = job.task.begin(job.params)
+    assert baseline
+    begin()
+    if cluster.is_leader():
+        with store.reports() as folder:
+            write_whole(folder / METRICS, json.dumps(validation_record(0, baseline.metrics)) + "\n")
+    store.save_baseline(baseline.params, Progress.at_start(baseline, job.spec.training))
+    say(f"finished at step 0; saved in {store}")
 
 
 def _digest_optimizer(job: Job, command: Command, target: Target) -> str | None:

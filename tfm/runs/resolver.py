@@ -75,6 +75,7 @@ class Resolver:
         usual: str | None = None,
         defaults: Mapping[str, Any] | None = None,
         continues: bool = True,
+        least_steps: int = 1,
     ) -> Recipe[ModelConfig, Options]:
         """From the `usual` preset unless another is named, with the `defaults` that suit this run laid over it.
 
@@ -99,6 +100,8 @@ class Resolver:
         training = training.updated(self.given)
         if model.names() and not training.dtype:  # a user's own model has its own precision
             training = replace(training, dtype=default_precision(training=True, target=self.target))
+        if training.steps is not None and training.steps < least_steps:
+            raise UserError(f"--steps must be at least {least_steps}, not {training.steps}")
         if training.best_metric not in metrics:
             raise UserError(f"--best-metric must be one of {', '.join(metrics)}, not {training.best_metric!r}")
         return Recipe(model.updated(self.given), training, options.updated(self.given), name, preset.usual_steps)

@@ -129,8 +129,8 @@ def resume(run: Run, old: RunSpec, new: RunSpec, command: Command, epoch: float,
     changes = _changes(old, new, command.hooks, epoch, progress)
     if history.diverged and (changes.updates or changes.own):
         progress = _gone_back(run, old, progress, has_start=command.init is not None)
-    if not progress.step:
-        return Resumption(progress)
+    if not progress.step and new.training.steps != 0:
+        return Resumption(Progress())
 
     out_of_patience = progress.is_out_of(new.training.patience)
     if out_of_patience or progress.step >= Budget(new.training, epoch, progress, started).total:
@@ -207,7 +207,7 @@ def _say_finished(folder: PathLike, old: RunSpec, new: RunSpec, changes: Changes
         )
     if changes.own:
         warn(f"the libraries have changed since {folder} was trained, so its {changes.own[0]} is taken to be the same")
-    say(f"{folder} is already finished, at step {step}; a larger {limit} extends it")
+    say(f"{folder} is already finished, at step {step}" + (f"; a larger {limit} extends it" if step else ""))
 
 
 def _have_same_libraries(old: RunSpec, new: RunSpec, *names: str) -> bool:

@@ -10,6 +10,7 @@ from tfm.runs.folder import Run
 from tfm.runs.locks import Lock
 from tfm.runs.spec import History, RunSpec
 from tfm.runtime import cluster
+from tfm.runtime.devices import Params, Pieces
 from tfm.runtime.paths import Path, copy_files, is_remote, scratch_folder
 from tfm.training.progress import Progress
 from tfm.training.records import METRICS
@@ -49,6 +50,7 @@ class RunStore:
                 yield self._local_reports
             finally:
                 self._publish_reports()
+                self._local_reports = None
 
     def restore(self, step: int, shapes: Any, region: Any) -> Any:
         with cluster.in_step():
@@ -58,6 +60,16 @@ class RunStore:
         with cluster.in_step():
             self._publish_reports()
         self._checkpoints.save(state, progress)
+
+    def save_baseline(self, params: Params, progress: Progress) -> None:
+        with cluster.in_step():
+            if cluster.is_leader():
+                self._checkpoints.remove(0)  # of an earlier start, which came no further
+        params = jax.device_get(params)
+        if jax.process_count() > 1:
+            params = jax.tree.map(lambda x: Pieces({(0,) * x.ndim: x} if cluster.is_leader() else {}), params)
+        self.save({"average" if self._spec.training.average else "params": params}, progress)
+        self.finish_saving()
 
     def has_failed(self) -> bool:
         return self._checkpoints.failed() or self._lock.lost

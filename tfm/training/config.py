@@ -13,7 +13,7 @@ BUDGETS = ("steps", "epochs", "minutes")
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingConfig(Config):
-    steps: int | None = option(None, "Train for this many updates in all.", least=1)
+    steps: int | None = option(None, "Train for this many updates in all.", least=0)
     epochs: float | None = option(None, "Train for this many passes over the data in all.", above=0)
     minutes: float | None = option(None, "Train so that the whole command takes about this long.", above=0)
     batch_tokens: int = option(2048, "Tokens in one update over all devices, padding included.", least=1)

@@ -26,7 +26,7 @@ from tfm.training.reporting import Interval, Profiler, Reporter, Silent, describ
 from tfm.training.sharding import State
 from tfm.training.signals import deferred_signals
 from tfm.training.step import Results, Stepper, final_params, steps_per_epoch
-from tfm.training.task import Measure
+from tfm.training.task import Baseline, Measure
 
 
 class Store(Protocol):
@@ -39,6 +39,9 @@ class Store(Protocol):
 
     def save(self, state: State, progress: Progress) -> None:
         """Starts to save, and returns."""
+
+    def save_baseline(self, params: Params, progress: Progress) -> None:
+        """As the checkpoint of step 0, which has weights alone. It is whole when this returns."""
 
     def has_failed(self) -> bool:
         """Whether `finish_saving` would raise on this process."""
@@ -66,10 +69,12 @@ class Trainer:
         started: float,
         mixture: Mixture | None,
         hooks: Hooks,
+        baseline: Baseline | None = None,
     ) -> None:
         self.stepper, self.store, self.mixture, self.hooks = stepper, store, mixture, hooks
         self.task, self.config = stepper.task, stepper.config
         self.progress = progress
+        self._baseline = baseline  # until it is saved or beaten
         self.steps_per_epoch = steps_per_epoch(self.task.train, self.config.batch_tokens)
         self.step_tokens = self.task.train.tokens / self.steps_per_epoch
         self.budget = Budget(self.config, self.steps_per_epoch, self.progress, started)
@@ -102,6 +107,8 @@ class Trainer:
                     folder = held.enter_context(self.store.reports())
                     reporter = held.enter_context(Reporter(folder, self.progress.step, self.task.unit))
                     traces = folder / "tensorboard" if self.config.profile else None
+                if self._baseline:
+                    reporter.validated(0, self._baseline.metrics, False)
                 try:
                     self._train(state, reporter, traces, signals)
                 except BaseException:
@@ -235,6 +242,9 @@ class Trainer:
         self.progress.seconds = self.budget.seconds(finished=self._used_budget)
         if self.finished:
             return_freed_memory()  # no step will use it again
+        baseline, self._baseline = self._baseline, None
+        if baseline and self.progress.best_step == 0:
+            self.store.save_baseline(baseline.params, Progress.at_start(baseline, self.config))
         self.store.save(saved, self.progress)
         self._saved_step = self.progress.step
 

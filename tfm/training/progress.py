@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import time
+from typing import Any
 
 from tfm.training.config import TrainingConfig
 from tfm.training.records import Record, total_loss
@@ -24,7 +25,22 @@ class Progress:
     since_better: int = 0  # validations since the score last got better
     best_loss: float | None = None  # of the best step's validation
     first_loss: float | None = None  # of the first step
+    # As the task's `Baseline` has them. Only with a `slack` may the top score be another than the best step's.
+    bars: Record = dataclasses.field(default_factory=dict)
+    slack: float = 0.0
+    top_score: float | None = None
+    temperature: float = 1.0  # that the latest validation found for the logits of a head
     shares: list[tuple[int, int, float]] = dataclasses.field(default_factory=list)  # as `Hooks.gives` takes them
+
+    @classmethod
+    def at_start(cls, baseline: Any, config: TrainingConfig) -> "Progress":
+        """The bars and the slack of a `Baseline` are for its own score, so another --best-metric goes without them."""
+        progress = cls(best_step=0)
+        if config.best_name in baseline.metrics:
+            progress.note_scores(baseline.metrics, config)
+        if config.best_name in baseline.bars.keys() - {"loss"}:
+            progress.bars, progress.slack = baseline.bars, baseline.slack
+        return progress
 
     @property
     def sound_step(self) -> int:
@@ -36,12 +52,21 @@ class Progress:
     def note_scores(self, metrics: Record, config: TrainingConfig) -> bool:
         """Whether this step is now the best. Of equal scores the one at the lower loss is, and then the later."""
         score, loss, sign = metrics[config.best_name], total_loss(metrics), -1 if config.lower_is_better else 1
-        gain = math.inf if self.best_score is None else sign * (score - self.best_score)
+        self.temperature = metrics.get("temperature", 1.0)
+        if self.best_step == 0 and not self._clears_bars(metrics):
+            self.since_better += 1
+            return False
+        top = self.best_score if self.top_score is None else self.top_score
+        gain = math.inf if top is None else sign * (score - top)
         self.since_better = 0 if gain > 0 else self.since_better + 1
-        is_best = gain > 0 or (gain == 0 and (self.best_loss is None or loss <= self.best_loss))
+        self.top_score = score if gain > 0 else top
+        is_best = gain > -self.slack or (gain == 0 and (self.best_loss is None or loss <= self.best_loss))
         if is_best:
             self.best_step, self.best_score, self.best_loss = self.step, score, loss
         return is_best
+
+    def _clears_bars(self, metrics: Record) -> bool:
+        return all(metrics[name] <= bar if name == "loss" else metrics[name] >= bar for name, bar in self.bars.items())
 
     def note_share(self, total: int, share: float) -> None:
         """Keeps what a user's schedule gave at each of the first steps, and at ever fewer of the later ones."""
@@ -65,7 +90,7 @@ class Budget:
         self._limit = config.minutes and 60 * config.minutes
         self._first: tuple[int, float] | None = None
         self._paused = self._last_validation = 0.0
-        self.total = total_steps(config, steps_per_epoch) or UNKNOWN
+        self.total = UNKNOWN if self._limit else total_steps(config, steps_per_epoch) or 0
         if self._limit and progress.seconds >= self._limit:
             self.total = progress.step
         elif self._limit and progress.step and progress.seconds:  # so that a falling rate goes on from where it was

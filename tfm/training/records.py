@@ -7,6 +7,7 @@ from tfm.runtime.paths import Path
 
 METRICS = "metrics.jsonl"
 VALID = "valid_"
+UNSAID = ("temperature", "cross_validated", "examples")  # among the metrics of a validation, but no scores of it
 Record = dict[str, float]
 
 

@@ -18,7 +18,7 @@ from tfm.runtime.console import counted, say
 from tfm.runtime.paths import Path, replacing, write_whole
 from tfm.training.events import Events
 from tfm.training.progress import UNKNOWN
-from tfm.training.records import METRICS, Record, format_score, read_metrics, validation_record
+from tfm.training.records import METRICS, UNSAID, Record, format_score, read_metrics, validation_record
 from tfm.training.step import Stepper, steps_per_epoch
 
 SECONDS_BETWEEN_PLOTS = 60
@@ -58,7 +58,7 @@ class Reporter(contextlib.ExitStack):
         super().__init__()
         self._folder, self._unit = folder, unit
         self._path, self._plotted = self._folder / METRICS, time.monotonic()
-        kept = [record for record in read_metrics(self._path) if record["step"] <= step]
+        kept = [record for record in read_metrics(self._path) if step and record["step"] <= step]
         write_whole(self._path, "".join(json.dumps(record) + "\n" for record in kept))
         self._events = Events(self._folder / "tensorboard", step)
         self.callback(self._plot)
@@ -90,7 +90,9 @@ class Reporter(contextlib.ExitStack):
                 say(line)
 
     def validated(self, step: int, metrics: Record, best: bool) -> None:
-        scores = "  ".join(f"{name} {format_score(name, value)}" for name, value in metrics.items())
+        scores = "  ".join(
+            f"{name} {format_score(name, value)}" for name, value in metrics.items() if name not in UNSAID
+        )
         say(f"validation at step {step}: {scores}{'  (best)' if best else ''}")
         self._keep(validation_record(step, metrics))
         if time.monotonic() - self._plotted > SECONDS_BETWEEN_PLOTS:

@@ -1,8 +1,9 @@
 """What the loop needs to know of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Int
@@ -10,6 +11,7 @@ from jaxtyping import Array, Int
 from tfm.data.datasets.batches import Batch, Rows
 from tfm.runtime.devices import Params
 from tfm.training.evaluation import Sums
+from tfm.training.records import Record
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,15 @@ class Measure:
 
     def __call__(self) -> dict[str, float]:
         return self.means()
+
+
+class Baseline(NamedTuple):
+    """The model of step 0, which a run keeps unless a later one is better."""
+
+    params: Params
+    metrics: Record
+    bars: Record = {}  # that a later step has to clear as well: the highest loss, and the least of any score
+    slack: float = 0.0  # by which a later step may trail the top score, and still count as the best
 
 
 class Task(ABC):
@@ -70,6 +81,13 @@ class Task(ABC):
     def give_head_start(self, params: Params) -> Params:
         """Better first weights than those that `init` drew. It may be slow, since only a run that starts calls it."""
         return params
+
+    def begin(self, params: Params) -> tuple[Params, Baseline | None]:
+        """For a run that starts from these weights: those that its first step gets, and what it has to beat."""
+        return params, None
+
+    def conclude(self, validations: Mapping[int, Record], best_step: int) -> None:  # noqa: B027
+        """Says the last lines of a finished run, given the metrics of each step that was validated."""
 
     @abstractmethod
     def init(self, key: Array) -> Params: ...

@@ -79,7 +79,7 @@ def test_the_negatives_are_the_whole_batchs_and_never_a_right_text(encoder):
         vectors = encoder.embed([query, match, *negatives], normalize=True)
         logits = 20 * vectors[1:] @ vectors[0]
         losses.append(logsumexp(logits) - logits[0])
-    assert records(model.folder)[0]["loss"] == pytest.approx(np.mean(losses), rel=1e-4)
+    assert records(model.folder)[1]["loss"] == pytest.approx(np.mean(losses), rel=1e-4)
 
 
 @pytest.mark.slow
@@ -175,7 +175,7 @@ def test_training_follows_the_models_prompts_and_similarity(name, similarity, tm
     passages = start.embed([f"one cat {passage}" for _, passage in rows], prompt="")
     logits = np.array([similarity(query, passages) for query in queries])
     loss = np.mean(logsumexp(logits, axis=1) - np.diag(logits))
-    trained, validated = records(model.folder)
+    _, trained, validated = records(model.folder)
     assert [trained["loss"], validated["valid_loss"]] == pytest.approx([loss, loss], rel=1e-5)
     model.export(tmp_path / "out")
     saved = json.loads((tmp_path / "out/config_sentence_transformers.json").read_text())

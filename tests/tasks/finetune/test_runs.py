@@ -53,15 +53,15 @@ def test_evaluation_counts_each_example_once(classifier, count):
     assert scores["accuracy"] == pytest.approx(100 * np.mean([guesses[text] == label for text, label in rows]))
 
 
-def test_a_tiny_bert_of_our_own_takes_a_higher_rate_on_a_small_file(encoder, classifier, tmp_path, monkeypatch):
-    def rate(model, **options):
-        return job_for("classify", tmp_path / "run", model=model, train=LABELLED, **options).spec.training.learning_rate
+def test_the_rate_and_the_epochs_follow_the_model_and_the_labels(encoder, tmp_path):
+    def recipe(classes, **options):
+        rows = [(f"oak {n}", f"class {n % classes}") for n in range(3200)]
+        job = job_for("classify", tmp_path / "run", model=encoder, train=rows, **options)
+        return job.spec.training.learning_rate, round(job.spec.training.epochs * job.steps_per_epoch)
 
-    ours = random_encoder(tmp_path)
-    assert rate(ours) == 1e-3
-    assert rate(encoder) == rate(classifier) == rate(ours, from_scratch=True) == 3e-4
-    monkeypatch.setattr("tfm.tasks.finetune.presets.FEW_STEPS_PER_EPOCH", 1)
-    assert rate(ours) == 3e-4
+    assert recipe(2) == (4e-4, 400)
+    assert recipe(64) == (9.8e-4, 1600)
+    assert recipe(2, preset="base")[0] == 2.7e-5
 
 
 def test_an_export_carries_the_head_and_its_labels(classifier, tmp_path):

@@ -33,12 +33,15 @@ class Delimited:
         self._quoted = {"csv": True, "none": False}.get(format.quoting)
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
-        """The line that each row starts on, and its cells."""
-        separator = self.separator or ","
+        return self.rows()
+
+    def rows(self, verbatim: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """The line that each row starts on, and its cells. If `verbatim`, they keep every space and every CR."""
+        separator = self.separator or ("\t" if ".tsv" in suffixes(self.path) else ",")
         if self._quoted is None:
             self._quoted = separator != "\t" or self._is_quoted_as_by_a_spreadsheet()
         if self._quoted:
-            rows = self._quoted_rows(separator)
+            rows = self._quoted_rows(separator, verbatim)
         else:
             rows = enumerate((line.split(separator) for line in self._lines()), 1)
         return islice(rows, self._hinted, None)
@@ -46,17 +49,21 @@ class Delimited:
     def _lines(self) -> Iterator[str]:
         return read_lines(self.path, self.format.encoding)
 
-    def _quoted_rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
-        if self.format.quoting == "csv":
+    def _quoted_rows(self, separator: str, verbatim: bool) -> Iterator[tuple[int, list[str]]]:
+        if self.format.quoting == "csv" or verbatim:
             lines = read_lines(self.path, self.format.encoding, exact=True)
         else:
             lines = (line + "\n" for line in self._lines())
         # Text that was typed has a space after each comma. A spreadsheet's TSV has none that are not the cell's.
-        reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=separator != "\t")
+        read: list[str] = []
+        reader = csv.reader(
+            _remembered(lines, read), delimiter=separator, strict=True, skipinitialspace=separator != "\t"
+        )
         line = 1
         try:
             for cells in reader:
-                yield line, cells
+                yield line, _with_spaces(cells, read, separator) if verbatim else cells
+                read.clear()
                 line = reader.line_num + 1
         except csv.Error as error:
             if "field limit" in str(error):
@@ -120,19 +127,25 @@ class Delimited:
         return False
 
 
+def _remembered(lines: Iterable[str], read: list[str]) -> Iterator[str]:
+    for line in lines:
+        read.append(line)
+        yield line
+
+
+def _with_spaces(cells: list[str], lines: list[str], separator: str) -> list[str]:
+    """The cells of these lines with the spaces that they start with, unless a quoted one follows such a space."""
+    spaced = next(csv.reader(lines, delimiter=separator))
+    return spaced if list(map(str.strip, spaced)) == list(map(str.strip, cells)) else cells
+
+
 def _signs_of_quoting(lines: Iterable[str]) -> set[str]:
     """What shows that a program has quoted these cells. "wrapped" alone does not, and "unquoted" rules it out."""
     read: list[str] = []
-
-    def remembered() -> Iterator[str]:
-        for line in lines:
-            read.append(line)
-            yield line + "\n"
-
     signs, every_row, bare_comma = set(), True, False
     line_widths: Counter[int] = Counter()
     row_widths: Counter[int] = Counter()
-    for cells in csv.reader(remembered(), delimiter="\t", strict=True):
+    for cells in csv.reader((line + "\n" for line in _remembered(lines, read)), delimiter="\t", strict=True):
         line_widths.update(line.count("\t") for line in read if line.strip())
         text = "\n".join(read)
         read.clear()

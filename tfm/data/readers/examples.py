@@ -19,6 +19,7 @@ from tfm.runtime.console import counted, say
 T = TypeVar("T")
 # One example in 20 is held out; of a small file, up to one in 5, so as to make 50.
 HELD_OUT_SHARE, SMALL_FILE_SHARE, ENOUGH = 20, 5, 50
+ENOUGH_TO_CALIBRATE = 150  # in place of the 50, for labels of whole texts
 
 
 class Example(NamedTuple):
@@ -140,20 +141,27 @@ def hold_out(
     group: Callable[[Example], str],
     labels: Callable[[Example], Iterable[Hashable]],
     ties: Callable[[Example], Iterable[str]] | None = None,
+    evenly: bool = False,
 ) -> tuple[list[Example], list[Example]]:
     """The examples to train on and to validate on. A `group` stays together, and no label leaves training.
 
-    So do groups that share any of their `ties`, unless nothing could then be held out.
+    So do groups that share any of their `ties`, unless nothing could then be held out. If `evenly`, no label gives up
+    more than a quarter of its examples, and perhaps nothing is held out.
     """
     left = Counter(label for example in examples for label in labels(example))
-    wanted = min(most, max(1, len(examples) // HELD_OUT_SHARE, min(ENOUGH, len(examples) // SMALL_FILE_SHARE)))
+    least = {label: count - count // 4 if evenly else 1 for label, count in left.items()}
+    enough = ENOUGH_TO_CALIBRATE if evenly else ENOUGH
+    wanted = min(most, max(1, len(examples) // HELD_OUT_SHARE, min(enough, len(examples) // SMALL_FILE_SHARE)))
     held: set[int] = set()
     for members in _groups(examples, group, ties):
         taken = Counter(label for number in members for label in labels(examples[number]))
-        spared = 2 * (len(held) + len(members)) <= len(examples) and all(n < left[label] for label, n in taken.items())
+        is_minority = 2 * (len(held) + len(members)) <= len(examples)
+        spared = is_minority and all(left[label] - count >= least[label] for label, count in taken.items())
         if spared and len(held) < wanted:
             held.update(members)
             left.subtract(taken)
+    if not held and evenly:
+        return examples, []
     if not held and ties:
         return hold_out(examples, most, group, labels)
     if not held:

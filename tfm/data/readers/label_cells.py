@@ -1,6 +1,7 @@
 """What a label's cell may stand for: several labels, or the number of a class that `datasets` has a name for."""
 
 import ast
+import contextlib
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -76,6 +77,22 @@ def _unquoted(item: str) -> str:
         return json.loads(item) if item[0] == '"' else ast.literal_eval(item)
     except (ValueError, SyntaxError):  # a backslash that starts no escape
         return item[1:-1]
+
+
+def parsed_cell(cell: str, where: str) -> Any:
+    """The lists and dicts in a cell, as JSON or Python writes them. A NumPy array among them becomes a list."""
+    with contextlib.suppress(json.JSONDecodeError):
+        return parse_json(cell, where)
+    try:
+        return ast.literal_eval(_ArraysAsLists().visit(ast.parse(cell, mode="eval")))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        raise UserError(f"{where} has a cell that is not whole as JSON: {cell[:60]}") from None
+
+
+class _ArraysAsLists(ast.NodeTransformer):
+    def visit_Call(self, call: ast.Call) -> ast.AST:
+        is_numpy = ast.unparse(call.func).partition(".")[0] in ("array", "np") and len(call.args) == 1
+        return self.visit(call.args[0]) if is_numpy else call
 
 
 def class_names(data: Any, column: str) -> list[str]:

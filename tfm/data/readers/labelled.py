@@ -10,13 +10,15 @@ import numpy as np
 from tfm.data.readers.columns import TOP_ROWS, Sheet, as_number, require_cells
 from tfm.data.readers.examples import Columns, Example, from_python, sources, without_ignored
 from tfm.data.readers.label_cells import NO_CLASS, class_names, is_list, naming, numbers_in, with_names
-from tfm.data.readers.label_columns import choose_columns, labelled_header
+from tfm.data.readers.label_columns import choose_columns, choose_marks, labelled_header
+from tfm.data.readers.labelling_tools import as_exported_rows, marked_labels, with_choices_as_lists
 from tfm.data.readers.tables import Row, Table
 from tfm.errors import UserError
-from tfm.runtime.console import counted, warn
+from tfm.runtime.console import counted, listed, warn
 
 # Where a training file had its columns, as JSON: `width`, `numbers` and `names`, the label's last.
 # `chosen` says that the user named them all, and `classes` holds the names of numbered labels, if it gave any.
+# `marks` has the numbers of the columns that each stand for a label, if the file was laid out so.
 Layout = dict[str, Any]
 _TOTAL = re.compile("(grand )?totals?:?|合计|总计", re.IGNORECASE)
 
@@ -56,21 +58,31 @@ def read_labelled(
     spaced: bool = False,
     most_texts: int | None = None,
     any_label: bool = False,
+    several: bool = False,
 ) -> tuple[list[Example], Layout]:
     """A label is a string, or a float if `numeric`. A file that is laid out as `earlier` is read in the same way.
 
     With `most_texts`, all the columns that are neither the label nor an id are texts, up to that many. With
     `any_label`, it is a class: a number gets the name that the table has for it, and a label that is empty or a list
-    is left to the caller.
+    is left to the caller. If an example may have `several`, each may have a column of its own.
     """
-    sheet, layout = _find_layout(Table(data, asked.format, spaced), asked, numeric, earlier, labels, most_texts)
-    *texts, label = numbers = layout["numbers"]
-    sheet.say(f"the text is in column {' and '.join(map(sheet.shown, texts))}, and the label in {sheet.shown(label)}")
+    table = Table(data, asked.format, spaced, revise=as_exported_rows)
+    sheet, layout = _find_layout(table, asked, numeric, earlier, labels, most_texts, several)
+    *texts, label = layout["numbers"]
+    marks = layout.get("marks", [])
+    numbers = [*texts, label, *marks]
+    found = (
+        f"a label in each of {listed(list(map(sheet.shown, marks)), 12)}"
+        if marks
+        else f"the label in {sheet.shown(label)}"
+    )
+    sheet.say(f"the text is in column {' and '.join(map(sheet.shown, texts))}, and {found}")
     rows = sheet.checked_rows(numbers, layout["chosen"])
     rows = without_ignored(rows, lambda row: row.cell(label), asked.ignored, sheet.table)
     for row in rows:
         require_cells(sheet.table, row, max(numbers) + 1)
-    examples = [sheet.example(row, texts, row.cells[label]) for row in rows]
+    cells = [marked_labels(sheet, row, marks) if marks else row.cells[label] for row in rows]
+    examples = with_choices_as_lists([sheet.example(row, texts, cell) for row, cell in zip(rows, cells, strict=True)])
     classes = class_names(data, sheet.header.cell(label)) if any_label and sheet.header else []
     examples, classes = _with_class_names(examples, classes, earlier, asked)
     examples = _with_text(examples if any_label else [_with_one_label(example, numeric) for example in examples])
@@ -84,22 +96,32 @@ def read_labelled(
 
 
 def _find_layout(
-    table: Table, asked: Columns, numeric: bool, earlier: Layout | None, labels: Collection[str], most_texts: int | None
+    table: Table,
+    asked: Columns,
+    numeric: bool,
+    earlier: Layout | None,
+    labels: Collection[str],
+    most_texts: int | None,
+    several: bool,
 ) -> tuple[Sheet, Layout]:
     rows = table.filled_rows()
     chosen = (bool(asked.text) and asked.label is not None) or bool(earlier and earlier.get("chosen"))
+    may_have_marks = several and asked.label is None
     if earlier_names := _earlier_names(rows, asked, earlier):
         asked = _filled(asked, earlier_names)
+        may_have_marks &= "marks" in (earlier or ())
     sheet = Sheet.parted(table, rows, labelled_header(rows, asked, labels))
     header = sheet.header
     if earlier and not header and sheet.width == earlier["width"] > len(earlier["numbers"]):
         asked = _filled(asked, earlier["numbers"])
-    texts, label = choose_columns(sheet, asked, numeric, most_texts)
+    texts, marks = choose_marks(sheet, asked) if may_have_marks else ([], [])
+    texts, label = (texts, marks[0]) if marks else choose_columns(sheet, asked, numeric, most_texts)
     if earlier and not header and not asked.text and sorted(earlier["numbers"][:-1]) == texts:
         texts = earlier["numbers"][:-1]  # nothing in a file tells which of a pair comes first
     numbers = [*texts, label]
     names = header and list(map(header.cell, numbers))
-    return sheet, {"width": sheet.width, "numbers": numbers, "names": names, "chosen": chosen}
+    layout = {"width": sheet.width, "numbers": numbers, "names": names, "chosen": chosen}
+    return sheet, layout | ({"marks": marks} if marks else {})
 
 
 def _warn_of_stray_text(sheet: Sheet, rows: list[Row], after: int) -> None:

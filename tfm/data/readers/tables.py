@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from typing import Any, NamedTuple
 
 from tfm.data.readers.delimited import Delimited
 from tfm.data.readers.files import USUAL, Format, file_kind, is_path
 from tfm.data.readers.records import Records, as_cell, field_name, flattened, is_binary, memory_records, parquet_records
 from tfm.data.readers.spreadsheets import sheet_rows
-from tfm.data.readers.text import fingerprint, is_json, read_json_lines, read_lines
+from tfm.data.readers.text import fingerprint, is_json, read_json_records, read_lines
 from tfm.errors import UserError
 from tfm.runtime.console import warn
 
@@ -46,19 +46,29 @@ class Table:
     """Gives every row, blank ones too, with its cells stripped, any number of times.
 
     If its fields have names, `records` gives them as they are, and the first row is of those names. With `spaced`,
-    spaces part the cells of a text file if nothing else does. With `lone_column`, one column will do.
+    spaces part the cells of a text file if nothing else does. With `lone_column`, one column will do. `revise` goes
+    over any records first.
     """
 
-    def __init__(self, data: Any, format: Format = USUAL, spaced: bool = False, lone_column: bool = False) -> None:
+    def __init__(
+        self,
+        data: Any,
+        format: Format = USUAL,
+        spaced: bool = False,
+        lone_column: bool = False,
+        revise: Callable[[Records], Records] = iter,
+    ) -> None:
         self._data, self._format = data, format
-        self.records = find_records(data, format, json=not spaced)
+        records = find_records(data, format, json=not spaced)
+        self.records: Callable[[], Records] | None = records and (lambda: revise(records()))
         self._rows: Callable[[], Iterable[tuple[int, list[str]]]]
+        self._delimited = None
         if self.records:
             self._rows = partial(self._record_rows, self.records)
         elif file_kind(data) == "spreadsheet":
             self._rows = sheet_rows(data).__iter__
         elif (text := Delimited(data, format)).separator or lone_column:
-            self._rows = text.__iter__
+            self._rows, self._delimited = text.rows, text
         elif spaced:
             self._rows = self._spaced_rows
         else:
@@ -73,6 +83,10 @@ class Table:
 
     def __iter__(self) -> Iterator[Row]:
         return (Row(line, [cell.strip() for cell in cells]) for line, cells in self._rows())
+
+    def verbatim(self) -> Iterator[Row]:
+        """The same rows, with their cells as they stand in the file."""
+        return starmap(Row, self._delimited.rows(verbatim=True) if self._delimited else self._rows())
 
     def filled_rows(self, most: int | None = None) -> list[Row]:
         """Those that are not blank, of which there must be one."""
@@ -137,7 +151,7 @@ def find_records(data: Any, format: Format, json: bool = True) -> Callable[[], R
     if kind == "text" and json and not format.separator:
         lines = filter(str.strip, read_lines(data, format.encoding))
         if is_json([next(lines, ""), next(lines, "")]):
-            return partial(read_json_lines, data, format.encoding)
+            return partial(read_json_records, data, format.encoding)
     return None
 
 

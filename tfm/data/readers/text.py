@@ -121,14 +121,40 @@ def is_json(start: list[str]) -> bool:
     return any(map(_JSON_START.match, start[:2]))
 
 
+def read_json_records(path: PathLike, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Of JSON Lines, or of one array of objects, which is held in memory."""
+    if not "".join(islice(filter(str.strip, read_lines(path, encoding)), 1)).lstrip().startswith("["):
+        yield from read_json_lines(path, encoding)
+        return
+    text = "\n".join(read_lines(path, encoding))
+    try:
+        records = parse_json(text, path)
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}, line {error.lineno}, is not valid JSON: {error.msg}") from None
+    decoder, line, start, end = json.JSONDecoder(), 1, 0, 0
+    for record in records:
+        if not isinstance(record, dict):
+            raise UserError(f"{path} is an array with {record!r:.40} in it, where each item must be an object")
+        earlier, start = start, text.index("{", end)
+        _, end = decoder.raw_decode(text, start)
+        line += text.count("\n", earlier, start)
+        if _has_half_a_pair(text[start:end], record):
+            raise UserError(f"{path}, line {line}, has half of a surrogate pair, which is no text")
+        yield line, record
+
+
+def _has_half_a_pair(text: str, record: Any) -> bool:
+    return "\\ud" in text.lower() and bool(re.search("[\ud800-\udfff]", json.dumps(record, ensure_ascii=False)))
+
+
 def read_json_lines(path: PathLike, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
     """The line number and the object of each line that is not blank."""
     for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip():
             try:
                 record = dict(**parse_json(line, f"{path}, line {number},"))
-                if "\\ud" in line.lower():
-                    json.dumps(record, ensure_ascii=False).encode()  # fails on half of a surrogate pair
+                if _has_half_a_pair(line, record):
+                    raise ValueError
             except UserError:
                 raise
             except (ValueError, TypeError):

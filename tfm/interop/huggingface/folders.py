@@ -9,9 +9,11 @@ from tfm.errors import UserError
 from tfm.interop.huggingface import vocabularies
 from tfm.interop.huggingface.families import LAYOUTS
 from tfm.interop.huggingface.layout import CONFIG, Fields, Layout, Published, unsupported, write_json
+from tfm.interop.huggingface.mean_head import reads_mean, with_pooling_block, without_pooling_block
 from tfm.interop.huggingface.weights import Tensors, write_weights
 from tfm.interop.limits import own_parts
 from tfm.layers.config import TransformerConfig
+from tfm.runtime.console import say
 from tfm.runtime.paths import Path, new_folder
 
 # These find a text's words with a program of their own, of which their files say nothing.
@@ -40,7 +42,7 @@ def read_published(folder: Path) -> Published:
     body = Published(layout.task, config, {"params": params}, None, length)
     model = layout.completed(body, folder, tokenizer_class, tensors)
     vocabularies.require_whole(folder, len(model.tokenizer), config.vocab_size)
-    return model
+    return without_pooling_block(model) if reads_mean(model.head) else model
 
 
 def _read_tokenizer_options(folder: Path, layout: Layout, saved: Fields, positions: int) -> tuple[str, int]:
@@ -68,6 +70,9 @@ def obstacles(config: TransformerConfig, overrides: Mapping[str, Any]) -> list[s
 def write_published(out: Path, model: Published, overrides: Mapping[str, Any]) -> None:
     if found := obstacles(model.config, overrides):
         raise UserError(f"transformers has no class for a model with {' and '.join(found)}")
+    if reads_mean(model.head):
+        say("the export has one more block, which takes the mean; to train it further, fine-tune with --pooling cls")
+        model = with_pooling_block(model)
     layout = layout_for(model.config)
     params = layout.kept_params(model)
     fields = layout.their_fields(model.config, model.tokenizer.pad_id) | layout.more_fields(model, params)

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tfm.interop.huggingface.heads import PublishedHead
+from tfm.interop.huggingface.mean_head import reads_mean
 from tfm.interop.onnx.graph import Graph, Shape, Value
 from tfm.layers.attention import MASKED
 from tfm.layers.config import TransformerConfig
@@ -72,6 +73,10 @@ class _Encoder:
 
     def logits(self, states: Value, head: PublishedHead) -> Outputs:
         params, outputs = head.params, len(head.params["output"]["bias"])
+        if reads_mean(head):
+            ones = np.ones(self.config.width, np.float32)
+            x = self.graph.LayerNormalization(self._pool(states, "mean"), ones, 0 * ones, epsilon=1e-12)
+            return {"logits": (self._linear(x, params["output"]), ("batch", outputs))}
         x = self._pool(states, self.config.summary) if head.kind == "text" else states
         if activation := make_head(Bert(self.config), head.kind, outputs).activation:
             x = self._activate(activation, self._linear(x, params["hidden"]))

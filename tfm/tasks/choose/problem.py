@@ -1,6 +1,7 @@
 """Multiple choice: the model reads the context with each choice, and a softmax runs over their scores."""
 
 from collections.abc import Sequence
+from statistics import mode
 from string import ascii_uppercase
 from typing import Any
 
@@ -13,6 +14,7 @@ from scipy.special import softmax
 from tfm.data.datasets.windows import Window, WindowBatch
 from tfm.data.readers.examples import Columns, Example, spelling
 from tfm.data.readers.labelled import read_all
+from tfm.data.readers.unlabelled import Needs
 from tfm.errors import UserError
 from tfm.layers.attention import MASKED
 from tfm.runtime.console import counted, say, warn
@@ -65,6 +67,10 @@ class Choosing(Problem):
     def group(self, example: Example) -> str:
         return example.texts[0] or " ".join(example.texts)
 
+    @property
+    def needs(self) -> Needs:
+        return Needs.of_layout(range(3, MOST_CHOICES + 2), self.metadata["layout"])
+
     def parse(self, given: Any, place: str) -> Example:
         example, texts = Example.at(place), texts_of(given, place)
         if isinstance(given, str):
@@ -106,6 +112,9 @@ class Choosing(Problem):
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
         right = sum(p["label"] == self._label(e.label) for e, p in zip(examples, predictions, strict=True))
         return {"accuracy": 100 * right / len(examples)}
+
+    def commonest_guesses(self, examples: Sequence[Example]) -> list[Prediction]:
+        return [{"label": self._label(mode(example.label for example in examples))}] * len(examples)
 
     def _label(self, place: int) -> int | str:
         first = self.metadata["first"]

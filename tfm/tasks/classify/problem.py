@@ -1,8 +1,10 @@
 """Classification of a text or a pair."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from statistics import mode, multimode
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -13,19 +15,23 @@ from scipy.special import expit, softmax
 
 from tfm.config import option
 from tfm.data.datasets.windows import Window, WindowBatch
+from tfm.data.readers.columns import as_number
 from tfm.data.readers.examples import Columns, Example, spelling
 from tfm.data.readers.label_cells import SEPARATOR, count_marks, is_list, likely_separator, marked, with_label_lists
+from tfm.data.readers.label_columns import LABEL_NAME
 from tfm.data.readers.labelled import require_label
 from tfm.data.readers.records import as_cell
 from tfm.data.tokenizers.protocol import BackboneTokenizer
 from tfm.errors import UserError
-from tfm.metrics.classes import class_scores, label_set_scores
+from tfm.metrics.classes import calibration_error, class_scores, label_set_scores
 from tfm.runtime.console import counted, listed, say, warn
 from tfm.tasks.finetune.labels import Labels, respelled
+from tfm.tasks.finetune.linear import SIGMOID, SOFTMAX, Targets
 from tfm.tasks.finetune.problem import Data, Logits, Metadata, Prediction, Problem, Reading, compared
 from tfm.tasks.finetune.texts import TextConfig, TextProblem
 
 NO_LABEL = (-1, -100, "-", "?", "nan", "n/a", "null")
+MOST_RARE_CLASSES, MOST_DOUBTFUL_CLASSES = 2000, 50  # with under two examples each
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +54,7 @@ class Classification(TextProblem):
 
     name = "classify"
     Options = ClassifyingConfig
-    facts = ("texts", "layout", "labels", "multi_label", "marks", "counts", "examples")
+    facts = ("texts", "layout", "pooling", "labels", "multi_label", "marks", "counts", "examples")
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -76,8 +82,8 @@ class Classification(TextProblem):
 
     @classmethod
     def read_training(cls, data: Data, columns: Columns, options: Any) -> tuple[list[Example], Metadata]:
-        examples, metadata = cls.read_table(data, columns, {})
         several = options.multi_label
+        examples, metadata = cls.read_table(data, columns, {"multi_label": several})
         if several is None:
             several = bool(options.label_separator) or any(is_list(example.label) for example in examples)
         variant = MultiLabel if several else Classification
@@ -86,7 +92,7 @@ class Classification(TextProblem):
         for example in examples:
             for label in variant.classes(example):
                 members.setdefault(label, []).append(example)
-        _check_labels(examples, members, several)
+        _check_labels(examples, members, several, is_sure=_is_sure(columns, metadata["layout"]))
         labels = sorted(members, key=lambda label: (isinstance(spelling(label), str), spelling(label)))
         counts = [len(members[label]) for label in labels]
         shown = listed([f"{label} ({count:,})" for label, count in zip(labels, counts, strict=True)], 12)
@@ -125,13 +131,20 @@ class Classification(TextProblem):
     def classes(example: Example) -> Iterable[str]:
         return [example.label]
 
+    def targets(self, examples: Sequence[Example]) -> Targets:
+        numbers = np.array([self.target(example.label) for example in examples])
+        values = (numbers[:, None] == np.arange(self.outputs)).astype(np.float32)
+        return Targets(SOFTMAX, values, self._weights()[numbers, None])
+
+    def _weights(self) -> np.ndarray:
+        """Of each class. Balanced ones are 1 on average."""
+        if not self.options.class_weights:
+            return np.ones(self.outputs, np.float32)
+        return self.metadata["examples"] / self.outputs / np.array(self.metadata["counts"], np.float32)
+
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
-        """Balanced weights are 1 on average."""
-        targets = jnp.asarray(batch.targets)
-        losses = optax.softmax_cross_entropy_with_integer_labels(self.combined(logits), targets)
-        if self.options.class_weights:
-            losses *= (self.metadata["examples"] / self.outputs / jnp.array(self.metadata["counts"]))[targets]
-        return jnp.sum(losses * batch.valid)
+        losses = optax.softmax_cross_entropy_with_integer_labels(self.combined(logits), jnp.asarray(batch.targets))
+        return jnp.sum(losses * jnp.asarray(self._weights())[batch.targets] * batch.valid)
 
     def first_bias(self, windows: Sequence[Window]) -> np.ndarray:
         return np.zeros(self.outputs, np.float32) if self.options.class_weights else super().first_bias(windows)
@@ -148,7 +161,12 @@ class Classification(TextProblem):
         return compared(example.label, prediction["label"], prediction["score"]) | {"scores": prediction["scores"]}
 
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
-        return class_scores([e.label for e in examples], [p["label"] for p in predictions], self.labels.names)
+        true, predicted = [example.label for example in examples], [one["label"] for one in predictions]
+        error = calibration_error([one["score"] for one in predictions], list(map(operator.eq, true, predicted)))
+        return class_scores(true, predicted, self.labels.names) | {"calibration_error": error}
+
+    def commonest_guesses(self, examples: Sequence[Example]) -> list[Prediction]:
+        return [{"label": mode(example.label for example in examples), "score": 1.0}] * len(examples)
 
 
 class MultiLabel(Classification):
@@ -187,12 +205,20 @@ class MultiLabel(Classification):
     def classes(example: Example) -> Iterable[str]:
         return example.label
 
+    def targets(self, examples: Sequence[Example]) -> Targets:
+        values = np.array([self.target(example.label) for example in examples], np.float32)
+        return Targets(SIGMOID, values, np.where(values, *self._weights()))
+
+    def _weights(self) -> np.ndarray:
+        """Of having each label, and of lacking it. If they are balanced, the two count as much in all."""
+        if not self.options.class_weights:
+            return np.ones((2, self.outputs), np.float32)
+        having, examples = np.array(self.metadata["counts"], np.float32), self.metadata["examples"]
+        return examples / 2 / np.maximum([having, examples - having], 1)
+
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
-        """With balanced weights, the examples that have a label count as much as those that lack it."""
         losses = optax.sigmoid_binary_cross_entropy(self.combined(logits), jnp.asarray(batch.targets, jnp.float32))
-        if self.options.class_weights:
-            having, examples = jnp.array(self.metadata["counts"]), self.metadata["examples"]
-            losses *= examples / 2 / jnp.maximum(jnp.where(batch.targets, having, examples - having), 1)
+        losses *= jnp.where(batch.targets, *self._weights())
         return jnp.sum(losses.sum(axis=-1) * batch.valid)
 
     def first_bias(self, windows: Sequence[Window]) -> np.ndarray:
@@ -206,19 +232,36 @@ class MultiLabel(Classification):
             return {"labels": [], "scores": {}}
         scores = dict(zip(self.labels.names, expit(logits[0].mean(axis=0)).tolist(), strict=True))
         labels = [label for label, score in scores.items() if score >= self.options.threshold]
-        return {"labels": labels, "scores": scores}
+        score = math.prod(p if label in labels else 1 - p for label, p in scores.items())
+        return {"labels": labels, "scores": scores, "_score": score}
+
+    def answer(self, prediction: Prediction) -> tuple[Any, float | None]:
+        """The score is the probability of this very set of labels."""
+        return prediction["labels"], prediction.get("_score")
 
     def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
-        """The score is the probability of this very set of labels."""
-        labels, scores = prediction["labels"], prediction["scores"]
-        score = math.prod(p if label in labels else 1 - p for label, p in scores.items())
-        return compared(sorted(example.label, key=self.labels.numbers.__getitem__), labels, score) | {"scores": scores}
+        expected = sorted(example.label, key=self.labels.numbers.__getitem__)
+        return compared(expected, *self.answer(prediction)) | {"scores": prediction["scores"]}
 
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
-        return label_set_scores([e.label for e in examples], [p["labels"] for p in predictions], self.labels.names)
+        """The calibration error is over each label of each example."""
+        true, names = [example.label for example in examples], self.labels.names
+        probabilities = [one["scores"].get(name, 0.0) for one in predictions for name in names]
+        error = calibration_error(probabilities, [name in labels for labels in true for name in names])
+        return label_set_scores(true, [one["labels"] for one in predictions], names) | {"calibration_error": error}
+
+    def commonest_guesses(self, examples: Sequence[Example]) -> list[Prediction]:
+        commonest = multimode(label for example in examples for label in example.label)[:1]
+        return [{"labels": commonest, "scores": {}}] * len(examples)
 
 
-def _check_labels(examples: list[Example], members: dict[str, list[Example]], several: bool) -> None:
+def _is_sure(columns: Columns, layout: Any) -> bool:
+    """Whether the user or a header says which the labels are. In Python's tuples they come last."""
+    names = layout and layout["names"]
+    return not layout or columns.label is not None or bool(names and LABEL_NAME.fullmatch(names[-1].casefold()))
+
+
+def _check_labels(examples: list[Example], members: dict[str, list[Example]], several: bool, is_sure: bool) -> None:
     if len({frozenset(example.label) if several else example.label for example in examples}) == 1:
         raise UserError(
             f"{examples[0].where()} and every row after it have the label {examples[0].label!r}; "
@@ -229,7 +272,9 @@ def _check_labels(examples: list[Example], members: dict[str, list[Example]], se
             f"{members[joined[0]][0].where()} has the label {joined[0]!r}, which is read as one; if it is several, "
             f"give --multi-label --label-separator {joined[1]!r}"
         )
-    if len(members) > max(50, sum(map(len, members.values())) // 2):
+    are_numbers = all(map(as_number, members)) and not all(isinstance(spelling(label), int) for label in members)
+    most = MOST_RARE_CLASSES if is_sure and not are_numbers else MOST_DOUBTFUL_CLASSES
+    if len(members) > max(most, sum(map(len, members.values())) // 2):
         raise UserError(
             f"{examples[0].source} has {len(members):,} classes in {len(examples):,} rows; "
             "check --label-column, or use finetune regress for numbers"

@@ -15,7 +15,7 @@ from tfm.runs.spec import RunSpec
 from tfm.runtime.console import listed, muted, say
 from tfm.runtime.devices import Params
 from tfm.tasks.finetune.model import Predictor
-from tfm.tasks.finetune.problem import Problem
+from tfm.tasks.finetune.problem import Metadata, Problem
 from tfm.tasks.finetune.task import FinetuningTask
 
 SCALING_SAMPLE = 256  # examples on which a kept head's outputs are measured
@@ -44,12 +44,18 @@ def first_params(start: Any, spec: RunSpec, task: FinetuningTask, examples: list
     return with_head(body, head)
 
 
+def has_suitable_head(old: Problem, head: str, metadata: Metadata) -> bool:
+    """For a new problem: the same labels in any order, or one score for a text, or a span."""
+    alike = all(old.metadata.get(name) == metadata.get(name) for name in ("multi_label", "layers"))
+    order = _places(metadata.get("labels", []), old.metadata.get("labels", []))
+    return old.head == head and alike and order is not None
+
+
 def _kept_head(old: Problem, new: Problem, head: Params) -> Params | None:
-    """If its outputs suit the new problem: the same labels in any order, or one score for a text, or a span."""
     had, wanted = (problem.metadata.get("labels", []) for problem in (old, new))
     order = _places(wanted, had)
-    alike = all(old.metadata.get(name) == new.metadata.get(name) for name in ("multi_label", "layers"))
-    if old.head != new.head or not alike or order is None:
+    reads_alike = new.head == "vector" or old.metadata.get("pooling") == new.metadata.get("pooling")
+    if not has_suitable_head(old, new.head, new.metadata) or not reads_alike:
         if head:
             labels = f" ({listed(had, 6)})" if had else ""
             say(f"the model's head for {old.name}{labels} does not suit these examples, so a new one takes its place")

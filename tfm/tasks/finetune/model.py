@@ -1,7 +1,9 @@
 """A backbone with a fine-tuned head."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, Literal, Self
 
 import jax
@@ -13,9 +15,10 @@ from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format, Quoting
 from tfm.errors import UserError
 from tfm.inference.headed import Headed, head_of
-from tfm.inference.lines import as_lines, lines_of
+from tfm.inference.lines import Lines, as_lines, lines_of
 from tfm.inference.network import Network
 from tfm.inference.predictions import require_writable, write_predictions
+from tfm.inference.tables import TableJob, TextColumns, answered, asks_for_table
 from tfm.inference.tokenising import warn_of_unknown
 from tfm.layers.dropout import Seeds
 from tfm.runs.parameters import require_finite
@@ -51,14 +54,45 @@ class Predictor(Pretrained):
         return list(self.problem.metadata.get("labels", ()))
 
     def predict(
-        self, lines: Iterable[str | Sequence[str]], *, batch_size: int = 32, **options: Any
+        self,
+        lines: Iterable[str | Sequence[str]] | Any,
+        *,
+        batch_size: int = 32,
+        top_k: int | None = None,
+        text_columns: TextColumns = None,
+        **options: Any,
+    ) -> Any:
+        """What `tfm predict` gives for each line. A pair may be a tuple, and a sentence to tag a list of words.
+
+        A table, such as a DataFrame, comes back with the columns `predicted` and `score` after its own.
+        """
+        if asks_for_table(lines, text_columns):
+            return answered(lines, text_columns, self.predicting(batch_size, top_k, **options))
+        found = self._predictions(as_lines(lines), batch_size, top_k, options)
+        return [{key: value for key, value in record.items() if not key.startswith("_")} for record in found]
+
+    def predicting(self, batch_size: int, top_k: int | None, **options: Any) -> TableJob:
+        """With `top_k`, a table gets the `scores` too."""
+        more = ["scores"] if top_k else []
+
+        def answer(lines: Lines[Any]) -> Iterator[list[Any]]:
+            for prediction in self._predictions(as_lines(lines), batch_size, top_k, options):
+                yield [*self.problem.answer(prediction), *(prediction[name] or None for name in more)]
+
+        return TableJob(self.problem.needs, ["predicted", "score", *more], answer)
+
+    def _predictions(
+        self, lines: Lines[Any], batch_size: int, top_k: int | None, options: dict[str, Any]
     ) -> list[Prediction]:
-        """What `tfm predict` gives for each line. A pair may be a tuple, and a sentence to tag a list of words."""
-        problem, lines = self.problem.adjusted(options), as_lines(lines)
+        problem = self.problem.adjusted(options)
+        if top_k is not None and (problem.name != "classify" or not isinstance(top_k, Integral) or top_k < 1):
+            raise UserError(
+                f"--top-k is for a classifier, and must be at least 1; this is {top_k!r} for {problem.name}"
+            )
         examples = [problem.parse(line, lines.place(index)) for index, line in enumerate(lines)]
         warn_of_unknown(self.tokenizer, lines)
         found = problem.predict(self.network, examples, lines, batch_size)
-        return [{key: value for key, value in record.items() if not key.startswith("_")} for record in found]
+        return [one | {"scores": dict(Counter(one["scores"]).most_common(top_k))} for one in found] if top_k else found
 
     def evaluate(  # type: ignore[override]
         self,

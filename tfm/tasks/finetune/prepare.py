@@ -18,57 +18,71 @@ from tfm.runs.resolver import Resolver
 from tfm.runs.spec import Inputs, Recipe
 from tfm.runtime.console import counted, say, warn
 from tfm.tasks.finetune import presets
-from tfm.tasks.finetune.first_weights import first_params
+from tfm.tasks.finetune.first_weights import first_params, has_suitable_head
+from tfm.tasks.finetune.head_start import TextTask
 from tfm.tasks.finetune.model import Predictor
-from tfm.tasks.finetune.problem import Problem, Reading, windows_of
-from tfm.tasks.finetune.sources import split
+from tfm.tasks.finetune.problem import Metadata, Problem, Reading, windows_of
+from tfm.tasks.finetune.sources import can_spare_enough, split
 from tfm.tasks.finetune.task import FinetuningTask
-from tfm.training.config import TrainingConfig
+from tfm.tasks.finetune.texts import TextProblem
+from tfm.training.config import BUDGETS, TrainingConfig
 from tfm.training.step import steps_per_epoch
 from tfm.training.trainable import is_chosen
 
 
 def prepare(resolver: Resolver, kind: type[Problem], backbone_defaults: Mapping[str, Any]) -> Job[FinetuningTask]:
     start, resumed, command = resolver.start, resolver.resumed, resolver.command
-    defaults = {"dropout": presets.DROPOUT} | _defaults(backbone_defaults, kind, resolver.given)
+    defaults = presets.DEFAULTS | _defaults(backbone_defaults, kind, resolver.given)
     options = resolver.options(kind.Options().updated(defaults))
     limits = resumed.limits if resumed else start.network.limits
 
     columns = _columns(resolver)
     examples, metadata = kind.training_examples(resolver.data.train, columns, options)
     metadata = kind.going_on_from(metadata, start.problem if isinstance(start, Predictor) else None)
+    metadata, probes = (
+        _with_pooling(resolver, metadata, options) if issubclass(kind, TextProblem) else (metadata, False)
+    )
     problem = kind.of(metadata, options, start.tokenizer, limits.length)
     _refuse_misfits(problem, start.module, resolver.given)
 
-    held_out_before = resumed.inputs.validation if resumed else None
-    examples, valid = split(problem, examples, resolver.data.valid, columns, held_out_before)
+    is_probe_alone = probes and _is_probe_alone(resolver, problem, examples)
+    valid: list[Example] = []
+    if not is_probe_alone or resolver.data.valid is not None:
+        held_out_before = resumed.inputs.validation if resumed else None
+        examples, valid = split(problem, examples, resolver.data.valid, columns, held_out_before)
     readings = problem.readings(examples, lines_of(examples))
     valid_readings = problem.readings(valid, lines_of(valid))
     windows, valid_windows = windows_of(readings), windows_of(valid_readings)
-    if not windows or not valid_windows:
+    if not windows or (valid and not valid_windows):
         raise UserError(f"there is no text in {(valid if windows else examples)[0].source}")
     rows = WindowRows(windows, resolver.cache)
     _report(examples, readings, rows, start.tokenizer.unknown_id)
 
     inputs = Inputs(digest_examples(examples), digest_examples(valid))
-    recipe = _recipe(resolver, problem, defaults, rows, inputs)
+    recipe = _recipe(resolver, problem, defaults, rows, inputs, is_probe_alone)
     spec = resolver.spec(
         recipe, inputs, start.tokenizer, limits=lambda: limits, facts=metadata, backbone=start.trained_by
     )
 
     module, kernels = resolver.module(type(start.module), spec, rows.row_tokens)
-    task = FinetuningTask(
-        problem,
-        Headed.of(module, problem.head_shape),
+    make_task: Any = FinetuningTask
+    if isinstance(problem, TextProblem):
+        make_task = partial(TextTask, probes=probes, holds_out=resolver.data.valid is None)
+    task = make_task(
+        problem=problem,
+        model=Headed.of(module, problem.head_shape),
         plain=start.module.clone(config=spec.model, **command.overrides),
         train=rows,
-        valid=WindowRows(valid_windows),
+        valid=WindowRows(valid_windows) if valid else None,
+        examples=examples,
+        readings=readings,
         valid_examples=valid,
         valid_readings=valid_readings,
         whole_table=bool(command.hooks.optimizer) or not is_chosen("/".join(TABLE), spec.training.trainable),
     )
     params = None if options.from_scratch else first_params(start, spec, task, examples, resumes=bool(resumed))
-    return Job(spec, task, params, start.tokenizer.save, kernels)
+    rate = f"the rate is {spec.training.learning_rate:g} at its peak, with the preset {spec.preset}"
+    return Job(spec, task, params, start.tokenizer.save, kernels, remarks=[rate])
 
 
 def _columns(resolver: Resolver) -> Columns:
@@ -79,8 +93,42 @@ def _columns(resolver: Resolver) -> Columns:
     return columns._replace(known=resumed.facts.get("labels", ())) if resumed else columns
 
 
+def _with_pooling(resolver: Resolver, metadata: Metadata, options: Any) -> tuple[Metadata, bool]:
+    """With what the head reads; and whether it starts as a probe, as one that is new does."""
+    start, earlier = resolver.start, resolver.earlier
+    has_choice = isinstance(start.module, Bert) and not start.module.config.transform_in_heads
+    if options.pooling and not has_choice:
+        raise UserError("--pooling does not apply to this model, whose head reads a text in its own way; leave it out")
+    has_head = isinstance(start, Predictor) and has_suitable_head(start.problem, "text", metadata)
+    own = start.problem.metadata.get("pooling", "cls") if has_head else None
+    before = earlier.facts.get("pooling", "cls") if earlier else None
+    usual = "mean" if metadata["texts"] == 1 else "cls"  # the mean of a pair hides how its texts compare
+    pooling = (options.pooling or before or own or usual) if has_choice else "cls"
+    probes = options.probe and pooling != own and not options.from_scratch
+    return metadata | ({"pooling": pooling} if pooling == "mean" else {}), probes
+
+
+def _is_probe_alone(resolver: Resolver, problem: Problem, examples: list[Example]) -> bool:
+    """Without enough examples to validate on, nothing could show that training beats the probe."""
+    if budget := {name: resolver.given[name] for name in BUDGETS if resolver.given.get(name) is not None}:
+        if budget != {"steps": 0} and resolver.resumed and resolver.resumed.training.steps == 0:
+            raise UserError(f"{resolver.run.folder} holds a probe, which took no steps to go on from; give a new --out")
+        return budget == {"steps": 0}
+    if resolver.basis:
+        return resolver.basis.training.steps == 0
+    if resolver.data.valid is not None or can_spare_enough(problem, examples):
+        return False
+    say("there are too few examples to hold enough out, so only the head learns; --epochs trains the whole model")
+    return True
+
+
 def _recipe(
-    resolver: Resolver, problem: Problem, defaults: Mapping[str, Any], rows: WindowRows, inputs: Inputs
+    resolver: Resolver,
+    problem: Problem,
+    defaults: Mapping[str, Any],
+    rows: WindowRows,
+    inputs: Inputs,
+    is_probe_alone: bool,
 ) -> Recipe:
     """The preset goes by the size of the model, and is adapted to the size of the data."""
     config, basis, given = resolver.start.module.config, resolver.basis, dict(resolver.given)
@@ -88,10 +136,15 @@ def _recipe(
     batch = {
         "batch_tokens": rows.row_tokens * max(1, round(problem.options.batch_size * len(rows) / len(rows.windows)))
     }
-    adapted = partial(_adapted, resolver.start, problem, rows, batch | given)
-    by_size = {size: Recipe(config, adapted(size), problem.options) for size in presets.RECIPES}
+    chosen = {"best_metric": problem.metrics[0]} | batch | given | ({"steps": 0} if is_probe_alone else {})
+    steps = steps_per_epoch(rows, TrainingConfig(epochs=1).updated(chosen).batch_tokens)
+    adapted = partial(presets.adapted_recipe, steps_per_epoch=steps, given=chosen, problem=problem)
+    by_size = {size: Recipe(config, adapted(preset), problem.options) for size, preset in presets.RECIPES.items()}
     usual = presets.preset_for(resolver.start.params, config.vocab_size * config.width)
-    recipe = resolver.recipe(by_size, ("loss", *problem.metrics), usual=usual, defaults=defaults, continues=False)
+    metrics = "loss", *problem.metrics
+    recipe = resolver.recipe(
+        by_size, metrics, usual=usual, defaults=defaults, continues=False, least_steps=0 if is_probe_alone else 1
+    )
     if not basis:
         return recipe
 
@@ -100,18 +153,6 @@ def _recipe(
         training = training.updated(batch | given)
     steps = steps_per_epoch(rows, training.batch_tokens)
     return replace(recipe, training=presets.rescheduled(basis.training, training, steps, given))
-
-
-def _adapted(start: Any, problem: Problem, rows: WindowRows, given: dict[str, Any], size: str) -> TrainingConfig:
-    preset = presets.RECIPES[size].updated({"best_metric": problem.metrics[0], "batch_tokens": given["batch_tokens"]})
-    steps = steps_per_epoch(rows, preset.batch_tokens)
-    if size == "tiny" and isinstance(start.module, Bert) and not problem.options.from_scratch:
-        is_ours = start.provenance.preset == "tiny" and not isinstance(start, Predictor)
-        if problem.head == "span":
-            preset = preset.updated(presets.TINY_ANSWERING)
-        elif problem.head == "text" and is_ours and steps <= presets.FEW_STEPS_PER_EPOCH:
-            preset = preset.updated(presets.OUR_TINY_ON_FEW_TEXTS)
-    return presets.adapted_recipe(size, preset, steps, given, problem.options.freeze, problem.head)
 
 
 def _refuse_misfits(problem: Problem, module: Any, given: Mapping[str, Any]) -> None:

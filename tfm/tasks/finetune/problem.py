@@ -14,6 +14,7 @@ from tfm.config import Config, flag, option
 from tfm.data.datasets.windows import Window, WindowBatch
 from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.text import require_short
+from tfm.data.readers.unlabelled import Needs
 from tfm.data.tokenizers.protocol import BackboneTokenizer
 from tfm.errors import UserError
 from tfm.inference.headed import HeadShape, Logits
@@ -46,6 +47,14 @@ class Reading(NamedTuple):
     windows: list[Window]
     notes: Any = None
     faults: Sequence[str] = ()  # what the model cannot read of it, each as `Lines.warn` takes it
+
+
+class Pace(NamedTuple):
+    """How a problem is best learned. The more that an example tells, the higher the rate can be."""
+
+    rate: float = 1  # as a multiple of that for the model's size
+    steps: float = 400  # that a small file gets more epochs for
+    trainable: str | None = None
 
 
 class Problem(ABC):
@@ -139,6 +148,15 @@ class Problem(ABC):
     def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
         """From the logits at the indices of each window."""
 
+    @property
+    def needs(self) -> Needs:
+        """What `predict` reads of a table's row."""
+        return Needs()
+
+    def answer(self, prediction: Prediction) -> tuple[Any, float | None]:
+        """What a table gets of a prediction: the answer itself, and its score."""
+        return prediction["label"], prediction["score"]
+
     @abstractmethod
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]: ...
 
@@ -155,6 +173,10 @@ class Problem(ABC):
     @abstractmethod
     def metrics(self) -> tuple[str, ...]:
         """The scores that validation reports. The first picks the best checkpoint."""
+
+    @property
+    def pace(self) -> Pace:
+        return Pace()
 
     @property
     def length(self) -> int:
@@ -210,6 +232,10 @@ class Problem(ABC):
 
     def weight(self, batch: WindowBatch) -> Float[Array, ""]:
         return jnp.sum(batch.valid)
+
+    def commonest_guesses(self, examples: Sequence[Example]) -> list[Prediction]:
+        """Those of a model that gives every example the commonest of their labels; none if that means nothing here."""
+        return []
 
     def group(self, example: Example) -> str:
         """Examples with the same one are held out together."""

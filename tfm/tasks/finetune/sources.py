@@ -8,6 +8,9 @@ from tfm.data.readers.examples import Columns, Example, digest_examples, hold_ou
 from tfm.data.readers.text import text_hash
 from tfm.runtime.console import counted, say, warn
 from tfm.tasks.finetune.problem import Data, Problem
+from tfm.tasks.finetune.texts import TextProblem
+
+FEWEST_HELD_OUT = 20
 
 
 class LabelledSources(NamedTuple):
@@ -24,10 +27,7 @@ def split(
 ) -> tuple[list[Example], list[Example]]:
     """The examples to train on and to validate on. A run that resumes keeps those of the `earlier` digest."""
     if valid is None:
-        parted = partial(hold_out, examples, problem.options.valid_size, problem.group, problem.classes)
-        examples, held = parted(partial(_ties, problem))
-        if earlier and digest_examples(held) != earlier:
-            examples, held = parted()
+        examples, held = _held_out(problem, examples, earlier)
         say(f"held out {counted(len(held), 'example')} to validate on; --valid gives others")
     else:
         held = problem.examples(valid, columns)
@@ -38,6 +38,22 @@ def split(
             f"good; the first is {shared[0].where()} {shared[0].shown}"
         )
     return examples, held
+
+
+def can_spare_enough(problem: Problem, examples: list[Example]) -> bool:
+    """Whether so many could be held out that they would show if training helps."""
+    _, held = hold_out(examples, FEWEST_HELD_OUT, problem.group, problem.classes, evenly=True)
+    return len(held) >= FEWEST_HELD_OUT
+
+
+def _held_out(problem: Problem, examples: list[Example], earlier: str | None) -> tuple[list[Example], list[Example]]:
+    """In the first way that gives some, or that gives the `earlier` ones."""
+    ties = partial(_ties, problem)
+    for tied, evenly in [(ties, isinstance(problem, TextProblem)), (ties, False), (None, False)]:
+        train, held = hold_out(examples, problem.options.valid_size, problem.group, problem.classes, tied, evenly)
+        if held and earlier in (None, digest_examples(held)):
+            break
+    return train, held
 
 
 def _content(problem: Problem, example: Example) -> str:

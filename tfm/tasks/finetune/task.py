@@ -1,5 +1,6 @@
 """Any problem on any backbone, as the training loop sees it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -21,9 +22,11 @@ from tfm.runs.spec import TextLimits
 from tfm.runtime import cluster
 from tfm.runtime.devices import Params
 from tfm.tasks.finetune.problem import Problem, Reading
+from tfm.tasks.finetune.verdict import say_verdict
 from tfm.tokens import Tokens
 from tfm.training.evaluation import Sums
-from tfm.training.task import Measure, Task
+from tfm.training.records import Record
+from tfm.training.task import Baseline, Measure, Task
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,9 @@ class FinetuningTask(Task):
     model: Headed
     plain: Any  # the backbone as a loaded model has it, to validate with
     train: WindowRows
-    valid: WindowRows
+    valid: WindowRows | None  # a run of no steps may have none
+    examples: list[Example]
+    readings: list[Reading]
     valid_examples: list[Example]
     valid_readings: list[Reading]
     whole_table: bool = False  # the optimizer is to see all the embeddings, or none of them
@@ -103,7 +108,14 @@ class FinetuningTask(Task):
     def _measure(self) -> Any:
         return jax.jit(lambda logits, batch: (self.problem.loss(logits, batch), self.problem.weight(batch)))
 
-    def validate(self, params: Params, measure: Measure) -> dict[str, float]:
+    def network(self, params: Params) -> Network:
+        return Network(self.plain, params, TextLimits(self.problem.limit))
+
+    def validate(self, params: Params, measure: Measure) -> Record:
+        assert self.valid
+        return self.validated(params, measure.device_rows * len(self.valid.windows) // len(self.valid))
+
+    def validated(self, params: Params, batch_size: int) -> Record:
         """One pass gives the predictions and the loss."""
         problem, sums = self.problem, [np.zeros(2)]
 
@@ -111,17 +123,23 @@ class FinetuningTask(Task):
             if not problem.whole_batch:
                 sums.append(self._measure(logits, batch))
 
-        network = Network(self.plain, params, TextLimits(problem.limit))
         examples, readings = cluster.own_share(self.valid_examples), cluster.own_share(self.valid_readings)
-        batch_size = measure.device_rows * len(self.valid.windows) // len(self.valid)
-        own = problem.decisions(network, examples, readings, batch_size, watch)
+        own = problem.decisions(self.network(params), examples, readings, batch_size, watch)
         predictions = [prediction for share in cluster.gather(own) for prediction in share]
         if problem.whole_batch:
             loss = problem.whole_loss(self.valid_examples, predictions)
         else:
             loss = float(np.divide(*np.sum(cluster.gather(np.sum(sums, axis=0)), axis=0)))
-        scores = problem.score(self.valid_examples, predictions)
-        return {"loss": loss} | {name: scores[name] or 0.0 for name in problem.metrics}
+        return {"loss": loss} | self.reported(problem.score(self.valid_examples, predictions))
+
+    def reported(self, scores: Mapping[str, Any]) -> Record:
+        return {name: scores[name] or 0.0 for name in self.problem.metrics}
+
+    def begin(self, params: Params) -> tuple[Params, Baseline]:
+        return params, Baseline(params, self.validated(params, self.problem.options.batch_size))
+
+    def conclude(self, validations: Mapping[int, Record], best_step: int) -> None:
+        say_verdict(self.problem, self.examples, self.valid_examples, validations, best_step)
 
 
 def _following(tokens: Tokens) -> Array:

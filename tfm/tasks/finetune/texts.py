@@ -1,5 +1,6 @@
 """What classification and regression share: a table of texts or pairs, and one output for each."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,14 +8,20 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 
-from tfm.config import option
+from tfm.config import internal, option
 from tfm.data.datasets.windows import Window, capacity
 from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.labelled import read_all
+from tfm.data.readers.unlabelled import Needs
 from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
+from tfm.inference.headed import HeadShape
+from tfm.inference.vectors import Pooling
 from tfm.runtime.console import counted
-from tfm.tasks.finetune.problem import Data, FinetuningConfig, Logits, Metadata, Problem, Reading, texts_of
+from tfm.tasks.finetune.linear import Targets
+from tfm.tasks.finetune.problem import Data, FinetuningConfig, Logits, Metadata, Pace, Problem, Reading, texts_of
+
+STEPS_A_LABEL = 25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,10 +29,15 @@ class TextConfig(FinetuningConfig):
     both_orders: bool = option(
         False, "Read a pair both ways round, as a similarity should be. On for regress with GPT."
     )
+    pooling: Pooling | None = option(None, "What a BERT's new head reads; cls for pairs, or else mean.")
+    probe: bool = internal(False)  # whether a new head starts as a linear probe
 
 
 class TextProblem(Problem):
-    """`texts` in the metadata is 1, or 2 for pairs. A published head does not say, and takes either."""
+    """`texts` in the metadata is 1, or 2 for pairs. A published head does not say, and takes either.
+
+    `pooling` is "mean" if the head is a `MeanHead`.
+    """
 
     head = "text"
     Options = TextConfig
@@ -39,6 +51,19 @@ class TextProblem(Problem):
     @abstractmethod
     def target(self, label: Any) -> Any: ...
 
+    @abstractmethod
+    def targets(self, examples: Sequence[Example]) -> Targets:
+        """As a linear model learns them."""
+
+    @property
+    def pace(self) -> Pace:
+        """The rate goes by the root of the bits in a label."""
+        return Pace(math.sqrt(max(1, math.log2(self.outputs))), max(Pace().steps, STEPS_A_LABEL * self.outputs))
+
+    @property
+    def head_shape(self) -> HeadShape:
+        return HeadShape(self.head, self.outputs, pooling=self.metadata.get("pooling"))
+
     @classmethod
     def read_table(cls, data: Data, columns: Columns, metadata: Metadata) -> tuple[list[Example], Metadata]:
         form = "a text, or a pair of texts, followed by its label"
@@ -51,6 +76,7 @@ class TextProblem(Problem):
             numeric=cls.numeric,
             labels=metadata.get("labels", ()),
             any_label=not cls.numeric,
+            several=bool(metadata.get("multi_label")),
         )
         wanted = metadata.get("texts") or min(2, len(examples[0].texts))
         for example in examples:
@@ -60,6 +86,11 @@ class TextProblem(Problem):
                     f"{'is' if wanted == 1 else 'are'} needed; --text-columns picks them"
                 )
         return examples, {"texts": wanted, "layout": layout}
+
+    @property
+    def needs(self) -> Needs:
+        counts = [self.metadata["texts"]] if "texts" in self.metadata else [1, 2]
+        return Needs.of_layout(counts, self.metadata.get("layout"))
 
     def parse(self, given: Any, place: str) -> Example:
         wanted, example = self.metadata.get("texts"), Example.at(place)

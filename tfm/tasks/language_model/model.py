@@ -14,13 +14,15 @@ from tfm.data.datasets.passages import survey
 from tfm.data.datasets.streams import StreamRows
 from tfm.data.datasets.windows import Window, WindowBatch, sliding
 from tfm.data.readers.documents import Paragraphs
+from tfm.data.readers.unlabelled import Needs
 from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.data.tokenizers.protocol import Segment
 from tfm.inference.batching import ByRows
 from tfm.inference.lines import as_texts
 from tfm.inference.model import require_format
-from tfm.inference.scoring import Score, of_labels
+from tfm.inference.scoring import of_labels, scoring
+from tfm.inference.tables import TextColumns, answered, asks_for_table
 from tfm.inference.tokenising import encode_lines
 from tfm.interop.huggingface.folders import Published, write_published
 from tfm.kernels.choice import for_inference
@@ -84,8 +86,10 @@ class Generator(LanguageModel):
         found = continuations(module, self.params, self.tokenizer, self.length, encoded, prompts.first, config)
         return [self.tokenizer.decode(ids) for ids in found]
 
-    def score(self, lines: Iterable[str], *, batch_size: int = 32) -> list[Score]:
+    def score(self, lines: Iterable[str] | Any, *, batch_size: int = 32, text_columns: TextColumns = None) -> Any:
         """For each line, its number of `tokens`, and their `log_probability` as the start of a document."""
+        if asks_for_table(lines, text_columns):
+            return answered(lines, text_columns, scoring(partial(self.score, batch_size=batch_size), Needs()))
         windows = partial(causal_windows, start_id=self.tokenizer.end_id, length=self.length)
         run = partial(self.network.run, causal_log_probabilities, ())
         return score_lines(self.tokenizer, lines, self.length, self.length - 1, windows, run, batch_size)

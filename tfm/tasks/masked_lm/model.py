@@ -14,11 +14,13 @@ from tfm.data.datasets.masking import Examples, MaskedRows
 from tfm.data.datasets.passages import survey
 from tfm.data.datasets.windows import Window, WindowBatch, capacity
 from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split
+from tfm.data.readers.unlabelled import Needs
 from tfm.errors import UserError
 from tfm.inference.batching import ByRows
 from tfm.inference.lines import Lines, as_texts
 from tfm.inference.model import Model, Read, require_format
-from tfm.inference.scoring import Score, of_labels
+from tfm.inference.scoring import of_labels, scoring
+from tfm.inference.tables import TextColumns, answered, asks_for_table
 from tfm.inference.tokenising import encode_lines, warn_of_unknown
 from tfm.interop.huggingface.folders import Published, write_published
 from tfm.interop.huggingface.heads import PublishedHead
@@ -60,11 +62,13 @@ class Encoder(Pretrained):
         found = iter(self.network.run(_guess, (len(self.tokenizer), top_k), every, batch_size))
         return [[self._guesses(*mask) for _ in some for mask in next(found)] for some in windows]
 
-    def score(self, lines: Iterable[str], *, batch_size: int = 32) -> list[Score]:
+    def score(self, lines: Iterable[str] | Any, *, batch_size: int = 32, text_columns: TextColumns = None) -> Any:
         """For each line, its number of `tokens`, and their summed `log_probability` when each is masked in turn.
 
         That is the pseudo-log-likelihood (Salazar et al. 2020).
         """
+        if asks_for_table(lines, text_columns):
+            return answered(lines, text_columns, scoring(partial(self.score, batch_size=batch_size), Needs()))
         self._require_head()
 
         def windows(ids: list[int]) -> Iterator[Window]:

@@ -10,6 +10,7 @@ from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split, Text
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format, Quoting
 from tfm.data.readers.minimal_pairs import read_minimal_pairs
+from tfm.data.readers.unlabelled import Needs
 from tfm.errors import UserError
 from tfm.inference.attention import stack_attention
 from tfm.inference.lines import as_lines, as_texts
@@ -17,6 +18,7 @@ from tfm.inference.model import Model, Provenance
 from tfm.inference.network import Network
 from tfm.inference.pooling import Pooler
 from tfm.inference.predictions import require_writable
+from tfm.inference.tables import asks_for_table, lines_in
 from tfm.inference.vectors import Long, Pooling, VectorConfig
 from tfm.layers.config import TransformerConfig
 from tfm.runtime.paths import PathLike
@@ -34,7 +36,7 @@ class Pretrained(Model):
 
     def embed(
         self,
-        lines: Iterable[str],
+        lines: Iterable[str] | Any,
         *,
         layers: Sequence[int] = (-1,),
         pooling: Pooling | None = None,
@@ -44,13 +46,16 @@ class Pretrained(Model):
         prompt: str | None = None,
         prompt_name: str | None = None,
         dimensions: int | None = None,
+        text_columns: TextColumns | None = None,
     ) -> Float[np.ndarray, "lines features"]:
-        """A vector for each line, from the given layers end to end. Layer 0 is the embeddings, and -1 the last.
+        """A vector for each line or row, of the `layers` end to end. Layer 0 is the embeddings, and -1 the last.
 
         By default a model of sentence embeddings does as its modules say, and cuts a line that is too long. Any other
         takes the mean, which counts special tokens such as [CLS] and [SEP], over all of a line's windows.
         """
         config = VectorConfig.of(locals())
+        if asks_for_table(lines, text_columns):
+            lines = lines_in(lines, text_columns, Needs())
         return self.pooler(as_texts(lines), self._layers(layers), config)
 
     def embed_words(

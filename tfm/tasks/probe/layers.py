@@ -86,5 +86,7 @@ def _score(problem: Problem, examples: list[Example], guesses: np.ndarray) -> fl
         sentences = np.split(guesses, np.cumsum([len(example.texts) for example in examples])[:-1])
         predictions = [{"tags": tags.tolist()} for tags in sentences]
     else:
-        predictions = [{"label": guess, "score": guess} for guess in guesses.tolist()]
+        predictions = [
+            {"label": guess, "score": guess if problem.name == "regress" else 1} for guess in guesses.tolist()
+        ]
     return problem.score(examples, predictions)[problem.metrics[0]] or 0.0

@@ -15,6 +15,7 @@ from tfm.config import option
 from tfm.data.datasets.windows import Window, WindowBatch, capacity, sliding
 from tfm.data.readers.examples import Columns, Example, from_python, sources
 from tfm.data.readers.files import USUAL
+from tfm.data.readers.unlabelled import Needs
 from tfm.data.sentences import is_chinese, is_unspaced
 from tfm.errors import UserError
 from tfm.layers.attention import MASKED
@@ -25,6 +26,7 @@ from tfm.tasks.finetune.problem import (
     FinetuningConfig,
     Logits,
     Metadata,
+    Pace,
     Prediction,
     Problem,
     Reading,
@@ -61,6 +63,8 @@ class Answering(Problem):
     facts = ("unanswerable",)
     metrics = ("f1", "exact_match")
     outputs = 2
+    # With its token embeddings free, a model would learn the contexts by heart before it learns to answer.
+    pace = Pace(rate=1.5, steps=1100, trainable="^(?!embedding/table)")
 
     @property
     def length(self) -> int:
@@ -90,6 +94,13 @@ class Answering(Problem):
 
     def group(self, example: Example) -> str:
         return example.texts[1]
+
+    @property
+    def needs(self) -> Needs:
+        return Needs([2], [("question", "context")], verbatim=True)
+
+    def answer(self, prediction: Prediction) -> tuple[Any, float | None]:
+        return prediction["answer"], prediction["score"]
 
     def parse(self, given: Any, place: str) -> Example:
         texts = texts_of(given, place)

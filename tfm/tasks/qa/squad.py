@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tfm.data.readers.columns import refuse_extra_cells
 from tfm.data.readers.examples import Example
 from tfm.data.readers.files import USUAL, Format, file_kind, suffixes
+from tfm.data.readers.label_cells import parsed_cell
 from tfm.data.readers.records import as_cell, field_name
 from tfm.data.readers.tables import Table, find_records, name_of
 from tfm.data.readers.text import parse_json, read_json_lines, read_lines
@@ -17,6 +18,7 @@ from tfm.runtime.paths import PathLike
 
 Record = dict[str, Any]
 NOWHERE = -1
+_STRUCTURE = re.compile(r"""\{\s*["']|\[\s*["'{\]]""")  # in a cell, in place of an answer's text
 
 
 class Answer(NamedTuple):
@@ -30,8 +32,10 @@ def read_squad(data: Any, format: Format = USUAL) -> list[Example]:
     for line, record in _records(data, format):
         example = Example((), (), name_of(data), (line,))
         try:
-            question, context, given = record["question"], record["context"], _answers(record)
+            question, context, given = record["question"], record["context"], _answers(record, example.where())
             (question + context + "".join(text for text, _ in given)).encode()
+        except UserError:
+            raise
         except KeyError as error:
             raise UserError(f"{example.where()} has a question with no {error} field") from None
         except (TypeError, ValueError, AttributeError, OverflowError):
@@ -65,15 +69,14 @@ def require_span(example: Example) -> None:
         raise UserError(f"{example.where()} answers {question!r} with {answer!r}, which is not in its context")
 
 
-def _answers(record: Record) -> list[tuple[str, int | None]]:
+def _answers(record: Record, where: str) -> list[tuple[str, int | None]]:
     if str(record.get("is_impossible")).lower() == "true":
         return []
-    if "answer" in record and "answers" not in record:  # a table's one column
-        answers = record["answer"]
-        if not isinstance(answers, dict):
-            answers = {"text": answers, "answer_start": record.get("answer_start")}
-    else:
-        answers = record["answers"]
+    answers = record["answer" if "answer" in record and "answers" not in record else "answers"]
+    if isinstance(answers, str) and _STRUCTURE.match(answers) and answers not in record["context"]:
+        answers = parsed_cell(answers, where)
+    if not isinstance(answers, dict) and not any(isinstance(answer, dict) for answer in _as_list(answers)):
+        answers = {"text": answers, "answer_start": record.get("answer_start")}
     if isinstance(answers, dict):
         texts = _as_list(answers["text"])
         starts = _as_list(answers.get("answer_start")) or [None] * len(texts)

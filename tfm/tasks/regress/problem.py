@@ -14,6 +14,7 @@ from tfm.errors import UserError
 from tfm.interop.huggingface.heads import PublishedHead
 from tfm.metrics.correlations import correlations
 from tfm.runtime.devices import Params
+from tfm.tasks.finetune.linear import IDENTITY, Targets
 from tfm.tasks.finetune.problem import Data, Logits, Metadata, Prediction, Reading
 from tfm.tasks.finetune.texts import TextProblem
 
@@ -22,7 +23,7 @@ class Regression(TextProblem):
     """The head learns labels of mean 0 and deviation 1, so that one recipe suits prices and scores alike."""
 
     name = "regress"
-    facts = ("texts", "layout", "mean", "deviation")
+    facts = ("texts", "layout", "pooling", "mean", "deviation")
     metrics = ("spearman", "pearson")
     outputs = 1
     numeric = True
@@ -49,6 +50,10 @@ class Regression(TextProblem):
     def target(self, label: float) -> float:
         return (label - self.metadata.get("mean", 0)) / self.metadata.get("deviation", 1)
 
+    def targets(self, examples: Sequence[Example]) -> Targets:
+        values = np.array([[self.target(example.label)] for example in examples], np.float32)
+        return Targets(IDENTITY, values, np.full_like(values, 2))  # for the whole squared error
+
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
         return jnp.sum(jnp.square(self.combined(logits)[..., 0] - batch.targets) * batch.valid)
 
@@ -59,6 +64,9 @@ class Regression(TextProblem):
         if not logits:
             return {"score": None}
         return {"score": self.in_units(float(np.mean(logits)))}
+
+    def answer(self, prediction: Prediction) -> tuple[Any, float | None]:
+        return prediction["score"], prediction["score"]
 
     def in_units(self, logits: Any) -> Any:
         return logits * self.metadata.get("deviation", 1) + self.metadata.get("mean", 0)

@@ -12,11 +12,13 @@ from tfm.data.readers.delimited import usual_width
 from tfm.data.readers.examples import Columns, Example
 from tfm.data.readers.files import file_kind, is_path
 from tfm.data.readers.label_cells import class_names, naming
+from tfm.data.readers.labelling_tools import as_exported_rows
 from tfm.data.readers.records import as_cell
 from tfm.data.readers.tables import KEYS_LINE, Row, Table
 from tfm.data.readers.text import first_lines, is_json
 from tfm.errors import UserError
 from tfm.runtime.console import say
+from tfm.tasks.tag.spans import has_spans, read_spans
 
 _CONLL_U = Row(0, ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"])
 _WORD_NAME = re.compile(r"words?|tokens?|form|text|char|字|词", re.IGNORECASE)
@@ -28,10 +30,11 @@ _ID = re.compile(r"\d+([-.]\d+)?")
 
 def read_conll(data: Any, asked: Columns) -> list[Example]:
     """An example's texts are its words, and its label their tags."""
-    table = Table(data, asked.format, spaced=True)
-    if is_path(data) and file_kind(data) == "text" and _is_json(data, asked.format.encoding):
-        table = Table(data, asked.format)
+    spaced = not (is_path(data) and file_kind(data) == "text" and _is_json(data, asked.format.encoding))
+    table = Table(data, asked.format, spaced, revise=as_exported_rows)
     rows = [Row(row.line, _trimmed(row.cells)) for row in table]
+    if any(map(has_spans, rows)):
+        return read_spans(table, asked)
     if examples := _of_lists(data, table, rows, asked):
         return examples
     width, _ = usual_width(row.cells for row in rows if row.cells and not row.cells[0].startswith("#"))
@@ -83,8 +86,9 @@ def _with_class_names(
 
 
 def _is_json(path: Any, encoding: str | None) -> bool:
-    start = first_lines(path, 1, encoding)
-    return is_json(start) and '"' in start[0]
+    """A bracket may also be a word."""
+    start = " ".join(first_lines(path, 3, encoding))
+    return bool(re.match(r'\s*\[?\s*\{\s*"', start)) and is_json([start])
 
 
 def _of_lists(data: Any, table: Table, rows: list[Row], asked: Columns) -> list[Example]:

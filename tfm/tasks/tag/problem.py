@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -20,21 +21,15 @@ from tfm.data.readers.tags import (
     usual_spellings,
     with_prefixes,
 )
+from tfm.data.readers.unlabelled import Needs
 from tfm.data.tokenizers.words import Words, encode_sentences
 from tfm.errors import UserError
 from tfm.metrics.classes import class_scores, entity_scores
 from tfm.runtime.console import counted, listed, say, warn
 from tfm.tasks.finetune.labels import Labels, respelled
-from tfm.tasks.finetune.problem import Data, Metadata, Prediction, Problem, Reading, compared, texts_of
+from tfm.tasks.finetune.problem import Data, Metadata, Pace, Prediction, Problem, Reading, compared, texts_of
 from tfm.tasks.tag.conll import read_conll
-from tfm.tasks.tag.splitting import Splitter, learn_splitting
-
-
-class Word(str):
-    """A word that knows the raw text that it is from, and where it starts there."""
-
-    text: str
-    start: int
+from tfm.tasks.tag.splitting import Splitter, Word, learn_splitting
 
 
 class Tagging(Problem):
@@ -46,7 +41,13 @@ class Tagging(Problem):
 
     name = "tag"
     head = "token"
-    facts = ("labels", "columns", "splitting", "splitting.characters", "splitting.words", "splitting.spaces")
+    pace = Pace(rate=3, steps=200)
+    facts = (
+        "labels",
+        "columns",
+        "splitting",
+        *(f"splitting.{name}" for name in ("characters", "words", "spaces", "cuts")),
+    )
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -101,6 +102,15 @@ class Tagging(Problem):
     def classes(self, example: Example) -> Iterable[str]:
         return set(example.label)
 
+    @property
+    def needs(self) -> Needs:
+        return Needs(verbatim=True)
+
+    def answer(self, prediction: Prediction) -> tuple[Any, float | None]:
+        """The entities, or else each word with its tag. The score is that of the least certain tag."""
+        words = [{"word": word, "tag": tag} for word, tag in zip(prediction["words"], prediction["tags"], strict=True)]
+        return prediction["entities"] if self.has_entities else words, min(prediction.get("_scores", ()), default=None)
+
     def parse(self, given: Any, place: str) -> Example:
         texts = texts_of(given, place)
         text = " ".join(texts)
@@ -109,10 +119,7 @@ class Tagging(Problem):
         else:
             ends = np.cumsum([len(word) + 1 for word in texts], dtype=int) - 1
             spans = [(int(end) - len(word), int(end)) for word, end in zip(texts, ends, strict=True)]
-        words = tuple(Word(text[start:end]) for start, end in spans)
-        for word, (start, _) in zip(words, spans, strict=True):
-            word.text, word.start = text, start
-        return Example.at(place, words)
+        return Example.at(place, (Word.of(text, start, end) for start, end in spans))
 
     def encode(self, examples: list[Example]) -> list[Reading]:
         readings = []
@@ -147,6 +154,10 @@ class Tagging(Problem):
         true_tags, predicted_tags = ([tag for tags in side for tag in tags] for side in (true, predicted))
         scores = class_scores(true_tags, predicted_tags, self.labels.names) | {"words": len(true_tags)}
         return scores | entity_scores(true, predicted) if self.has_entities else scores
+
+    def commonest_guesses(self, examples: Sequence[Example]) -> list[Prediction]:
+        commonest = mode(tag for example in examples for tag in example.label)
+        return [] if self.has_entities else [{"tags": [commonest] * len(example.label)} for example in examples]
 
     def _in_iob2(self, tags: Sequence[str]) -> Sequence[str]:
         """The head's own labels, if they mark entities."""

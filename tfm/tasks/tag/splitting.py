@@ -1,10 +1,11 @@
 """Splits raw text into words as a file of tagged words was split."""
 
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 from tfm.data.sentences import UNSPACED_LETTER, word_spans
@@ -13,13 +14,44 @@ MARK = "MARK"  # stands for the script of a combining mark
 MOST_WORDS, LONGEST_WORD = 20_000, 20
 # They stand alone in Korean that has been cut into morphemes, and never between the spaces of running text.
 _PARTICLES = ("은", "는", "을", "를", "에")
+_OWN_WORD = re.compile(
+    f"{UNSPACED_LETTER.pattern}|[ー가-힣]"
+)  # in a text with spans. Korean's particles follow with no space
+
+
+class Word(str):
+    """A word that knows the raw text that it is from, and where it starts there."""
+
+    text: str
+    start: int
+
+    @classmethod
+    def of(cls, text: str, start: int, end: int) -> "Word":
+        word = cls(text[start:end])
+        word.text, word.start = text, start
+        return word
+
+
+def words_between(text: str, edges: Collection[int]) -> tuple[Word, ...]:
+    """Of a text whose entities have these `edges`. Where nothing shows that a word ends, each letter is one."""
+    words = []
+    for start, end in word_spans(text):
+        cuts = [
+            place
+            for place in range(start + 1, end)
+            if place in edges or (_OWN_WORD.search(text[place - 1 : place + 1]) and _may_cut(text, place))
+        ]
+        words += [Word.of(text, a, b) for a, b in pairwise([start, *cuts, end])]
+    return tuple(words)
 
 
 def learn_splitting(sentences: Iterable[Sequence[str]]) -> dict[str, Any]:
     """The arguments of a `Splitter` for these sentences, less those that are as usual."""
     words: Counter[str] = Counter()
     between: Counter[str] = Counter()  # neighbours of one script that are two words, and below, that are in one
+    cuts: dict[str, list[int]] = {}
     for sentence in sentences:
+        cuts |= _cut_words(sentence)
         words.update(sentence)
         between.update(_shared_script(a, b) for a, b in pairwise(sentence) if len(a) == len(b) == 1)
     inside: Counter[str] = Counter()
@@ -39,18 +71,33 @@ def learn_splitting(sentences: Iterable[Sequence[str]]) -> dict[str, Any]:
     ]
     blanks = sum(count for word, count in words.items() if not word.strip())
     found = {"characters": characters, "words": unspaced[:MOST_WORDS], "spaces": 20 * blanks > words.total()}
+    found["cuts"] = dict(islice(((word, places) for word, places in cuts.items() if not words[word]), MOST_WORDS))
     return {name: value for name, value in found.items() if value}
+
+
+def _cut_words(sentence: Sequence[str]) -> dict[str, list[int]]:
+    """Those of a raw text that its spans have cut, as `Berlin` cuts `Berliner`; each with the places of its cuts."""
+    starts = {word.start for word in sentence if isinstance(word, Word)}
+    text = sentence[0].text if sentence and isinstance(sentence[0], Word) else ""
+    found = {text[a:b]: [n - a for n in range(a + 1, b) if n in starts] for a, b in word_spans(text)}
+    return {word: places for word, places in found.items() if places and not _OWN_WORD.search(word)}
 
 
 class Splitter:
     """Cuts where `word_spans` does, and around each letter of the scripts that were tagged by `characters`.
 
     Kana, Thai and the like are cut where the script changes, and into the longest of the known `words`. With `spaces`,
-    a space is a word too.
+    a space is a word too. `cuts` has the places at which some words are cut.
     """
 
-    def __init__(self, characters: Collection[str] = (), words: Collection[str] = (), spaces: bool = False) -> None:
-        self._characters, self._words, self._spaces = set(characters), set(words), spaces
+    def __init__(
+        self,
+        characters: Collection[str] = (),
+        words: Collection[str] = (),
+        spaces: bool = False,
+        cuts: Mapping[str, Sequence[int]] | None = None,
+    ) -> None:
+        self._characters, self._words, self._spaces, self._cuts = set(characters), set(words), spaces, cuts or {}
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Where each word starts and ends."""
@@ -58,7 +105,7 @@ class Splitter:
         is_split = " " in text.strip() and 2 * sum(text[a:b] in self._words for a, b in whole) > len(whole)
         spans = []
         for start, end in whole:
-            cuts = {0, end - start, *self._cuts_by_script(text[start:end])}
+            cuts = {0, end - start, *self._cuts_by_script(text[start:end]), *self._cuts.get(text[start:end], ())}
             if self._words and not is_split:
                 cuts.update(self._cuts_around_words(text[start:end]))
             if text[start:end] in self._words:

@@ -1,6 +1,7 @@
 """A trained translator: text in, text out."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, Literal, Self
 
 import jax
@@ -10,6 +11,7 @@ from tfm.data.readers.documents import Paths
 from tfm.data.readers.files import Format, Quoting
 from tfm.data.readers.languages import languages_in_prefix
 from tfm.data.readers.pairs import located, open_pairs
+from tfm.data.readers.unlabelled import Needs
 from tfm.data.tokenizers.protocol import UNKNOWN_MARK, TranslatorTokenizer
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.decoding.search import Stop
@@ -18,7 +20,8 @@ from tfm.inference.attention import require_length
 from tfm.inference.lines import Lines, as_lines, as_texts
 from tfm.inference.model import Model, Provenance, require_format
 from tfm.inference.predictions import require_writable, write_predictions
-from tfm.inference.scoring import Score, as_score
+from tfm.inference.scoring import as_score, scoring
+from tfm.inference.tables import TableJob, TextColumns, answered, asks_for_table
 from tfm.interop import ctranslate2
 from tfm.metrics.texts import score, sentence_chrf
 from tfm.models.seq2seq import init_seq2seq
@@ -59,7 +62,7 @@ class Translator(Model):
 
     def translate(
         self,
-        lines: Iterable[str],
+        lines: Iterable[str] | Any,
         *,
         beam: int = 4,
         length_penalty: float = 1.0,
@@ -69,14 +72,28 @@ class Translator(Model):
         shortlist: bool = False,
         prefix: str | None = None,
         segment: Segmenting = "auto",
-    ) -> list[str]:
+        text_columns: TextColumns = None,
+    ) -> Any:
         """A translation for each line, and a blank for a blank. `prefix` tells a T5 its task.
 
-        A model of sentences gets a line one sentence at a time, unless `segment` says otherwise.
+        A model of sentences gets a line one sentence at a time, unless `segment` says otherwise. A table, such as a
+        DataFrame, comes back with one more column.
         """
-        config = SearchConfig.of(locals())
-        found = self._search_lines(lines, prefix, segment, config)
-        return [translations[0].text for translations in found]
+        job = self.translating(prefix, segment, SearchConfig.of(locals()))
+        if asks_for_table(lines, text_columns):
+            return answered(lines, text_columns, job)
+        return [text for (text,) in job.answer(as_texts(lines))]
+
+    def translating(self, prefix: str | None, segment: Segmenting, config: SearchConfig) -> TableJob:
+        def answer(lines: Lines[str]) -> list[tuple[str]]:
+            return [(translations[0].text,) for translations in self._search_lines(lines, prefix, segment, config)]
+
+        return TableJob(self.needs(1), ["translation"], answer)
+
+    def needs(self, texts: int) -> Needs:
+        """Of a table's row: a source, or a source and its target."""
+        names = [self.limits.languages, ("source", "target"), ("src", "tgt"), ("source", "translation")]
+        return Needs((texts,), [pair[:texts] for pair in names if pair])
 
     def search(
         self,
@@ -97,12 +114,20 @@ class Translator(Model):
         return self._search_lines(lines, prefix, segment, config)
 
     def score(
-        self, lines: Iterable[str | Sequence[str]], *, batch_size: int = 32, prefix: str | None = None
-    ) -> list[Score]:
+        self,
+        lines: Iterable[str | Sequence[str]] | Any,
+        *,
+        batch_size: int = 32,
+        prefix: str | None = None,
+        text_columns: TextColumns = None,
+    ) -> Any:
         """For each source and target, the target's number of `tokens`, with </s>, and their `log_probability`.
 
         A line is a pair of strings, or one string with a tab between the two.
         """
+        if asks_for_table(lines, text_columns):
+            score = partial(self.score, batch_size=batch_size, prefix=prefix)
+            return answered(lines, text_columns, scoring(score, self.needs(2)))
         lines = as_lines(lines)
         pairs = [_as_pair(line, lines.place(index)) for index, line in enumerate(lines)]
         opening, end = self.segmenter.opening(prefix), self.tokenizer.end_id
