@@ -137,6 +137,12 @@ def test_a_column_for_each_label_is_read_in_training_and_in_another_order_later(
     assert "only 'quality' is learned, though 3 columns have only 0 or 1, and --multi-label" in capsys.readouterr().err
 
 
+def test_a_stray_cell_among_marks_is_refused_and_does_not_hide_its_label(tmp_path):
+    records = [{"text": f"the order {n}", "a": n % 2, "b": n // 5, "c": "n/a" if n == 3 else n % 2} for n in range(9)]
+    with pytest.raises(UserError, match="line 5, has 'n/a' under 'c'"):
+        labels(write(tmp_path / "a.csv", records), multi_label=True)
+
+
 @pytest.mark.parametrize(("name", "columns"), [("label", Columns()), ("what", Columns(label="what"))])
 def test_one_example_of_each_of_many_classes_is_read_where_the_column_is_plain(tmp_path, name, columns):
     path = write(tmp_path / "a.csv", [{"text": f"the order number {n} came", name: f"kind_{n}"} for n in range(77)])
@@ -161,6 +167,7 @@ def test_answers_in_a_cell(tmp_path, cell):
     path = write(
         tmp_path / "a.csv", [{"question": "Where?", "context": "Ida moved to Oslo.", "answers": x} for x in cells]
     )
+    path.write_text("Questions of May\n\n" + path.read_text())
     assert [example.label for example in read_squad(path)] == [(("Oslo", 13), ("to Oslo", 10)), ()]
 
 

@@ -13,6 +13,7 @@ from tfm.viz.picture import Lettering, Picture
 
 Records = Sequence[Mapping[str, float]]  # the lines of a `metrics.jsonl`
 PACE = ("step", "learning_rate", "tokens_per_second", "examples_per_second", "mfu", "epoch", "seconds")
+NO_SCORES = ("valid_temperature", "valid_cross_validated", "valid_examples")
 PANELS_IN_A_ROW = 3
 
 
@@ -53,7 +54,7 @@ def plot_runs(runs: Sequence[tuple[str, Records]]) -> Figure:
 
 
 def _measured(records: Records) -> list[str]:
-    return list(dict.fromkeys(name for record in records for name in record if name not in PACE))
+    return list(dict.fromkeys(name for record in records for name in record if name not in PACE + NO_SCORES))
 
 
 def _panels(figure: Figure, count: int) -> list[Axes]:

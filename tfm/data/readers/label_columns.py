@@ -74,16 +74,20 @@ def choose_columns(sheet: Sheet, asked: Columns, numeric: bool, most_texts: int 
 def choose_marks(sheet: Sheet, asked: Columns) -> tuple[list[int], list[int]]:
     """The text columns, and those that each mark one label. It gives none if the table has a column of labels."""
     texts = sheet.numbers(asked.text, "--text-columns")
-    free = [
-        column for column in columns_in(sheet.header, _sample(sheet.body), sheet.width) if column.number not in texts
-    ]
+    columns = columns_in(sheet.header, _sample(sheet.body), sheet.width)
+    free = [column for column in columns if column.number not in texts]
     marks = mark_columns([column for column in free if not column.is_named_as_id and column.name not in BOOKKEEPING])
     others = [column for column in free if column.number not in marks]
-    if not marks or any(column.name in ("label", "labels") for column in others):
+    if not marks or any(map(_may_list_labels, others)):
         return [], []
     if not (texts := texts or likely_texts(others)):
         raise sheet.unclear("it is not plain which columns hold the text", "--text-columns")
     return texts, marks
+
+
+def _may_list_labels(column: Column) -> bool:
+    is_named = LABEL_NAME.fullmatch(column.name) and not column.numeric
+    return bool(is_named) or column.name in ("label", "labels", "tags", "topics", "categories")
 
 
 def likely_texts(columns: list[Column], most: int = 2) -> list[int]:

@@ -71,11 +71,9 @@ def read_labelled(
     *texts, label = layout["numbers"]
     marks = layout.get("marks", [])
     numbers = [*texts, label, *marks]
-    found = (
-        f"a label in each of {listed(list(map(sheet.shown, marks)), 12)}"
-        if marks
-        else f"the label in {sheet.shown(label)}"
-    )
+    found = f"the label in {sheet.shown(label)}"
+    if marks:
+        found = f"a label in each of {listed(list(map(sheet.shown, marks)), 12)}"
     sheet.say(f"the text is in column {' and '.join(map(sheet.shown, texts))}, and {found}")
     rows = sheet.checked_rows(numbers, layout["chosen"])
     rows = without_ignored(rows, lambda row: row.cell(label), asked.ignored, sheet.table)

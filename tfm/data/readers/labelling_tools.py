@@ -1,20 +1,21 @@
 """Labels as labelling tools save them: Label Studio's tasks and choices, and a column of marks for each label."""
 
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfm.data.readers.columns import Column, Sheet
+from tfm.data.readers.columns import Column, Sheet, as_number
 from tfm.data.readers.examples import Example
 from tfm.data.readers.label_cells import parsed_cell
 from tfm.data.readers.records import Records
 from tfm.data.readers.tables import Row
 from tfm.errors import UserError
 
-BOOKKEEPING = ("annotator", "lead_time", "created_at", "updated_at", "agreement")  # Label Studio's own columns
+BOOKKEEPING = ("annotator", "lead_time", "created_at", "updated_at")  # Label Studio's own columns
 _CHOICES = re.compile(r"""\{\s*["']choices["']\s*:""")
-_MARKS = dict.fromkeys(("1", "1.0", "true"), True) | dict.fromkeys(("0", "0.0", "false", ""), False)
+_MARKS = dict.fromkeys(("true", "yes", "y", "x"), True) | dict.fromkeys(("false", "no", "n", ""), False)
 
 
 def as_exported_rows(records: Records) -> Records:
@@ -64,18 +65,31 @@ def with_choices_as_lists(examples: list[Example]) -> list[Example]:
 
 
 def mark_columns(columns: Sequence[Column]) -> list[int]:
-    """Those that have a name, and only say yes or no of each row; if there are several."""
-    found = [c.number for c in columns if c.name and c.cells and all(cell.casefold() in _MARKS for cell in c.cells)]
+    """Those that have a name, and say yes or no of nearly every row; if there are several."""
+    found = [column.number for column in columns if column.name and column.cells and _has_marks(column)]
     return found if len(found) > 1 else []
+
+
+def _has_marks(column: Column) -> bool:
+    """A few stray cells do not hide a label. They are refused by their lines."""
+    strays = sum(_mark(cell) is None for cell in column.cells)
+    return strays <= math.ceil(len(column.cells) / 50) and 4 * strays < len(column.cells)
 
 
 def marked_labels(sheet: Sheet, row: Row, columns: Sequence[int]) -> str:
     """The names of the columns that say yes, as a list in JSON."""
     assert sheet.header
     for column in columns:
-        if row.cell(column).casefold() not in _MARKS:
+        if _mark(row.cell(column)) is None:
             raise UserError(
                 f"{sheet.table}, line {row.line}, has {row.cell(column)[:40]!r} under {sheet.shown(column)}, "
                 "where other rows have 0 or 1"
             )
-    return json.dumps([sheet.header.cell(n) for n in columns if _MARKS[row.cell(n).casefold()]], ensure_ascii=False)
+    return json.dumps([sheet.header.cell(n) for n in columns if _mark(row.cell(n))], ensure_ascii=False)
+
+
+def _mark(cell: str) -> bool | None:
+    """None if it says neither yes nor no."""
+    if number := as_number(cell):
+        return {0.0: False, 1.0: True}.get(float(number.replace(",", ".")))
+    return _MARKS.get(cell.casefold())

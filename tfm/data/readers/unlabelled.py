@@ -117,8 +117,9 @@ class InputTable:
             say(f"{self._table}: skipped {counted(empty, 'empty row')}")
 
     def _is_known(self, row: Row) -> bool:
-        is_lone_name = row.line == 1 and len(row.cells) == 1 and bool(TEXT_NAME.fullmatch(row.names[0]))
-        return is_lone_name or bool(_known_names(row, self._needs))
+        is_title = row.may_be_title and (row.line > 1 or len(row.cells) > 1)
+        may_be_names = not is_title and all(map(_may_be_name, row.cells))
+        return (may_be_names and any(map(TEXT_NAME.fullmatch, row.names))) or bool(_known_names(row, self._needs))
 
     def _text_columns(self, asked: Sequence[int | str] | None) -> list[int]:
         sheet, needs = self._sheet, self._needs
@@ -170,33 +171,36 @@ def _may_be_name(cell: str) -> bool:
 
 
 def is_header(line: str, needs: Needs) -> bool:
-    """Whether the first line of a file that might be lines of text is plainly the names of columns."""
-    for separator in SEPARATORS:
-        row = Row(KEYS_LINE, [cell.strip().strip('"') for cell in line.split(separator)])
-        known = [name for name in row.names if any(p.fullmatch(name) for p in (TEXT_NAME, LABEL_NAME, ID_NAME))]
-        has_text = any(map(TEXT_NAME.fullmatch, known)) or _known_names(row, needs)
-        is_prose = separator + " " in line and len(known) < len(row.cells)
-        is_pair = (
-            separator == "\t" and len(row.cells) in needs.counts and not _known_names(row, needs) and len(known) < 2
-        )
-        if len(row.cells) > 1 and has_text and all(map(_may_be_name, row.cells)) and not is_prose and not is_pair:
-            return True
-    return False
+    """Whether the first line of an input that might be lines of text is plainly the names of columns."""
+    return any(_names_columns(line, separator, needs) for separator in SEPARATORS)
+
+
+def _names_columns(line: str, separator: str, needs: Needs) -> bool:
+    row = Row(KEYS_LINE, [cell.strip().strip('"') for cell in line.split(separator)])
+    if len(row.cells) == 1 or not all(map(_may_be_name, row.cells)):
+        return False
+    known = [name for name in row.names if any(kind.fullmatch(name) for kind in (TEXT_NAME, LABEL_NAME, ID_NAME))]
+    may_be_a_line = separator + " " in line or (separator == "\t" and len(row.cells) in needs.counts)
+    if may_be_a_line:
+        return len(known) == len(row.cells) or len(_known_names(row, needs)) == len(row.cells)
+    return any(map(TEXT_NAME.fullmatch, known)) or bool(_known_names(row, needs))
 
 
 def look_like_rows(lines: Sequence[str], needs: Needs) -> bool:
     """Whether the first lines of an input may be a table's, though nothing says so."""
     filled = [line for line in lines if line.strip()]
-    if filled and all(re.match(r'\s*\[?\s*\{\s*"[^"]*"\s*:', line) for line in filled[:2]):
-        return True
-    for separator in SEPARATORS:
-        # In a sentence, a space follows a comma.
-        unspaced = [line.replace(separator + " ", " ").replace("\r", " ")[:10_000] + "\n" for line in filled]
-        widths = Counter(len(cells) for cells in csv.reader(unspaced, delimiter=separator))
-        for width, count in widths.most_common(1):
-            is_expected = width == 1 or (separator == "\t" and width in needs.counts)
-            if not is_expected and count >= max(2, 0.9 * widths.total()):
-                return True
-    return bool(filled) and (
-        is_header(filled[0], needs) or bool(TEXT_NAME.fullmatch(filled[0].casefold())) and len(filled) > 1
-    )
+    if not filled:
+        return False
+    has_lone_name = len(filled) > 1 and bool(TEXT_NAME.fullmatch(filled[0].casefold()))
+    are_objects = bool(re.match(r'\s*\[?\s*\{\s*"[^"]*"\s*:', " ".join(filled[:3])))
+    are_even = any(_split_evenly(filled, separator, needs) for separator in SEPARATORS)
+    return has_lone_name or are_objects or are_even or is_header(filled[0], needs)
+
+
+def _split_evenly(lines: list[str], separator: str, needs: Needs) -> bool:
+    """In a sentence, a space follows a comma. Tabs may part the texts that the model takes."""
+    unspaced = [line.replace(separator + " ", " ").replace("\r", " ") + "\n" for line in lines]
+    widths = Counter(len(cells) for cells in csv.reader(unspaced, delimiter=separator))
+    ((width, count),) = widths.most_common(1)
+    is_expected = width == 1 or (separator == "\t" and width in needs.counts)
+    return not is_expected and count >= max(2, 0.9 * widths.total())

@@ -28,7 +28,7 @@ from tfm.tasks.finetune.verdict import CROSS_VALIDATED, deviation
 from tfm.training.records import Record
 from tfm.training.task import Baseline
 
-MOST_EXAMPLES = 10_000  # that a probe learns from
+MOST_EXAMPLES, MOST_LABELS = 10_000, 2000  # that a probe learns from
 FOLDS, ENOUGH_SCORED = 5, 1000
 PENALTIES = {False: (1.0, 0.1, 0.01), True: (1.0, 0.1)}  # to try, without and with whitening
 FIRST_PENALTY = 0.1  # at least. A head that fits its examples already would leave the backbone only noise to learn

@@ -19,7 +19,7 @@ from tfm.runs.spec import Inputs, Recipe
 from tfm.runtime.console import counted, say, warn
 from tfm.tasks.finetune import presets
 from tfm.tasks.finetune.first_weights import first_params, has_suitable_head
-from tfm.tasks.finetune.head_start import TextTask
+from tfm.tasks.finetune.head_start import MOST_LABELS, TextTask
 from tfm.tasks.finetune.model import Predictor
 from tfm.tasks.finetune.problem import Metadata, Problem, Reading, windows_of
 from tfm.tasks.finetune.sources import can_spare_enough, split
@@ -104,7 +104,8 @@ def _with_pooling(resolver: Resolver, metadata: Metadata, options: Any) -> tuple
     before = earlier.facts.get("pooling", "cls") if earlier else None
     usual = "mean" if metadata["texts"] == 1 else "cls"  # the mean of a pair hides how its texts compare
     pooling = (options.pooling or before or own or usual) if has_choice else "cls"
-    probes = options.probe and pooling != own and not options.from_scratch
+    is_new = pooling != own and not options.from_scratch
+    probes = options.probe and is_new and len(metadata.get("labels", ())) <= MOST_LABELS
     return metadata | ({"pooling": pooling} if pooling == "mean" else {}), probes
 
 

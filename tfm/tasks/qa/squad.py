@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tfm.data.readers.columns import refuse_extra_cells
+from tfm.data.readers.columns import TOP_ROWS, refuse_extra_cells
 from tfm.data.readers.examples import Example
 from tfm.data.readers.files import USUAL, Format, file_kind, suffixes
 from tfm.data.readers.label_cells import parsed_cell
@@ -111,9 +111,10 @@ def _records(data: Any, format: Format) -> Iterator[tuple[int, Record]]:
         yield from ((line, _lowered(record)) for line, record in records())
     elif file_kind(data) == "spreadsheet" or format.separator or _is_named_as_a_table(data):
         rows = [row for row in Table(data, format) if not row.blank]
-        for row in rows[1:]:
-            refuse_extra_cells(data, row, len(rows[0].cells))
-            yield row.line, _lowered(dict(zip(rows[0].cells, row.cells, strict=False)))
+        first = next((n for n, row in enumerate(rows[:TOP_ROWS]) if "question" in row.names), 0)
+        for row in rows[first + 1 :]:
+            refuse_extra_cells(data, row, len(rows[first].cells))
+            yield row.line, _lowered(dict(zip(rows[first].cells, row.cells, strict=False)))
     else:
         yield from _json_records(data, format.encoding)
 
