@@ -79,9 +79,12 @@ def prepare(resolver: Resolver, kind: type[Problem], backbone_defaults: Mapping[
         valid_examples=valid,
         valid_readings=valid_readings,
         whole_table=bool(command.hooks.optimizer) or not is_chosen("/".join(TABLE), spec.training.trainable),
+        adversarial=spec.options.adversarial,
     )
     params = None if options.from_scratch else first_params(start, spec, task, examples, resumes=bool(resumed))
     rate = f"the rate is {spec.training.learning_rate:g} at its peak, with the preset {spec.preset}"
+    if task.adversarial:
+        rate += f" and --adversarial {task.adversarial:g}"
     return Job(spec, task, params, start.tokenizer.save, kernels, remarks=[rate])
 
 
@@ -140,7 +143,9 @@ def _recipe(
     chosen = {"best_metric": problem.metrics[0]} | batch | given | ({"steps": 0} if is_probe_alone else {})
     steps = steps_per_epoch(rows, TrainingConfig(epochs=1).updated(chosen).batch_tokens)
     adapted = partial(presets.adapted_recipe, steps_per_epoch=steps, given=chosen, problem=problem)
-    by_size = {size: Recipe(config, adapted(preset), problem.options) for size, preset in presets.RECIPES.items()}
+    trainings = {size: adapted(preset) for size, preset in presets.RECIPES.items()}
+    options = partial(presets.adapted_options, steps_per_epoch=steps, problem=problem, module=resolver.start.module)
+    by_size = {size: Recipe(config, training, options(training)) for size, training in trainings.items()}
     usual = presets.preset_for(resolver.start.params, config.vocab_size * config.width)
     metrics = "loss", *problem.metrics
     recipe = resolver.recipe(
@@ -164,6 +169,8 @@ def _refuse_misfits(problem: Problem, module: Any, given: Mapping[str, Any]) -> 
         raise UserError("--freeze trains the head alone, whatever --trainable picks; give one of them")
     if options.lm_weight and (options.freeze or not hasattr(module, "features_and_loss")):
         raise UserError("--lm-weight needs a GPT that is not frozen; leave it out")
+    if options.adversarial and (options.freeze or not isinstance(module, Bert)):
+        raise UserError("--adversarial needs a BERT that is not frozen; leave it out")
     if problem.head == "span" and not module.config.layers:
         raise UserError(
             "word vectors have no context, so an answer could not depend on its question; use another model"

@@ -5,8 +5,10 @@ from typing import Any
 
 import jax
 
+from tfm.models.bert import Bert
 from tfm.runtime.devices import Params
 from tfm.tasks.finetune.problem import Problem
+from tfm.tasks.finetune.texts import TextProblem
 from tfm.training.config import TrainingConfig
 from tfm.training.progress import total_steps
 
@@ -29,6 +31,7 @@ RECIPES = {
 HEAD_ALONE_RATE = 3e-3
 DROPOUT = 0.1
 DEFAULTS = {"dropout": DROPOUT, "probe": True}
+ADVERSARIAL, ADVERSARIAL_EPOCHS = 0.2, 5
 MOST_VALIDATIONS = 8
 WARMUP_DIVISOR = 10
 
@@ -53,6 +56,14 @@ def adapted_recipe(
     every = math.ceil(steps / max(1, min(MOST_VALIDATIONS, round(steps / steps_per_epoch))))
     derived = {"warmup_steps": steps // WARMUP_DIVISOR, "eval_every": every, "checkpoint_every": min(every, 1000)}
     return config.updated(derived | {"log_every": max(1, min(200, steps // 10))} | given)
+
+
+def adapted_options(training: TrainingConfig, steps_per_epoch: float, problem: Problem, module: Any) -> Any:
+    """A BERT that reads its labelled texts many times is trained adversarially."""
+    is_repetitive = (total_steps(training, steps_per_epoch) or 0) >= ADVERSARIAL_EPOCHS * steps_per_epoch
+    if is_repetitive and isinstance(problem, TextProblem) and isinstance(module, Bert) and not problem.options.freeze:
+        return problem.options.updated({"adversarial": ADVERSARIAL})
+    return problem.options
 
 
 def rescheduled(

@@ -21,6 +21,7 @@ from tfm.models.heads import HEAD, TABLE
 from tfm.runs.spec import TextLimits
 from tfm.runtime import cluster
 from tfm.runtime.devices import Params
+from tfm.tasks.finetune.adversarial import adversarial_tokens
 from tfm.tasks.finetune.problem import Problem, Reading
 from tfm.tasks.finetune.verdict import say_verdict
 from tfm.tokens import Tokens
@@ -41,6 +42,7 @@ class FinetuningTask(Task):
     valid_examples: list[Example]
     valid_readings: list[Reading]
     whole_table: bool = False  # the optimizer is to see all the embeddings, or none of them
+    adversarial: float = 0.0
 
     @property
     def frozen(self) -> bool:
@@ -91,6 +93,8 @@ class FinetuningTask(Task):
             model = model._replace(backbone=model.backbone.clone(config=config))
             ids = jnp.asarray(np.searchsorted(used, np.arange(used[-1] + 1)))[batch.tokens.ids]
             batch = batch._replace(tokens=batch.tokens._replace(ids=ids))
+        if self.adversarial:
+            batch = batch._replace(tokens=adversarial_tokens(model, params, batch, self.problem.loss, self.adversarial))
 
         backbone, sums = model.backbone.bind(params, mutable=LOSSES), {}
         if lm_weight := self.problem.options.lm_weight:
