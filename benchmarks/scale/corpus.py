@@ -39,13 +39,13 @@ def write_corpus(documents: Documents, copies: int, path: Path) -> None:
 
 
 def prepare(text: Path, out: Path) -> dict:
-    return {"megabytes": text.stat().st_size / 1e6} | measured([*PRETRAIN, "--text", text], out)
+    return {"megabytes": text.stat().st_size / 1e6} | measured([*PRETRAIN, "--prepare-only", "--text", text], out)
 
 
 def measured(arguments: list, out: Path) -> dict:
     """Memory is that of all processes, without the pages of mapped files, which the kernel can drop at any time."""
     started, peak = time.perf_counter(), 0
-    command = [sys.executable, "-m", "tfm", *arguments, "--out", out, "--prepare-only"]
+    command = [sys.executable, "-m", "tfm", *arguments, "--out", out]
     process = psutil.Popen(command)
     while process.poll() is None:
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -1,4 +1,4 @@
-"""How time and memory grow with ten times the rows: whole commands with --prepare-only, from each kind of table.
+"""How time and memory grow with ten times the rows: whole commands that prepare or label each kind of table.
 
 The rows are Tatoeba's English and French, each with a number that makes it new.
 """
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas
 
+import tfm
 from benchmarks.scale.corpus import measured
 from tfm.data.readers.pairs import PairsTable
 
@@ -20,9 +21,10 @@ WRITERS = {
     "parquet": lambda table, path: table.to_parquet(path, row_group_size=len(table)),
 }
 COMMANDS = {
-    "translation": ["train", "--columns", "text", "french", "--pairs"],
-    "pretraining": ["pretrain", "bert", "--vocab-size", "8000", "--no-nsp", "--text"],
-    "fine-tuning": ["finetune", "classify", "--text-columns", "text", "--train"],
+    "translation": ["train", "--prepare-only", "--columns", "text", "french", "--pairs"],
+    "pretraining": ["pretrain", "bert", "--prepare-only", "--vocab-size", "8000", "--no-nsp", "--text"],
+    "fine-tuning": ["finetune", "classify", "--prepare-only", "--text-columns", "text", "--train"],
+    "labelling": ["predict", "--text-columns", "text", "--input"],
 }
 
 
@@ -45,7 +47,11 @@ def main() -> None:
             WRITERS[format](table, files[1])
             for job in arguments.jobs:
                 more = ["--model", arguments.model] if job == "fine-tuning" else []
-                small, large = (measured([*COMMANDS[job], file, *more], Path(name, job + file.stem)) for file in files)
+                if job == "labelling":
+                    examples = table[["text", "label"]][:100]
+                    more = [tfm.finetune("classify", arguments.model, examples, out=Path(name, "run"), steps=0).folder]
+                outs = [Path(name, f"{job}-{file.name if job == 'labelling' else file.stem}") for file in files]
+                small, large = map(measured, ([*COMMANDS[job], file, *more] for file in files), outs)
                 found = {key: [small[key], large[key], large[key] / small[key]] for key in small}
                 print(json.dumps({"job": job, "format": format, **found}), flush=True)
 

@@ -13,6 +13,7 @@ SAVED_AS = {
     "windows.txt": "\ufeff\r\nOne. Two.\r\nThree.\r\n \t\r\n\r\n猫。",
     "wiki": '<doc id="1" title="a">\nOne. Two.\n\nThree.\n</doc>\n<doc id="2">\n\n</doc>\n<doc id="3">\n猫。\n</doc>\n',
     "lines": json.dumps({"id": 1, "text": "One. Two.\n\nThree."}) + "\n\n" + json.dumps({"Text": "猫。"}) + "\n",
+    "array.json": json.dumps([{"text": "One. Two.\n\nThree."}, {"text": "猫。"}], indent=1),
 }
 
 
@@ -36,7 +37,7 @@ def test_folders_and_globs_are_read_in_order_and_once(tmp_path, split, numbers):
 
 
 @pytest.mark.parametrize(
-    "content", ['{"text": "a"}\n{"body": "b"}', '{"text": "a"}\n{"text": 3}', '\n[\n{"text": "a"}\n]']
+    "content", ['{"text": "a"}\n{"body": "b"}', '{"text": "a"}\n{"text": 3}', '[\n{"body": "a"}\n]']
 )
 def test_json_that_is_not_text_objects_is_refused_with_its_line(tmp_path, content):
     (tmp_path / "a.jsonl").write_text(content)

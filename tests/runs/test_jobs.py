@@ -53,9 +53,10 @@ def test_a_run_that_stored_a_number_for_a_boolean_resumes(stored):
     assert (training.fsdp, training.remat, training.accumulate, training.profile) == (True, None, None, False)
 
 
-def test_fine_tunings_warm_up_follows_a_new_budget_unless_it_was_given():
+def test_fine_tunings_warm_up_follows_a_new_budget_unless_it_was_given(tmp_path):
+    encoder = random_encoder(tmp_path)
     for given, expected in ({}, 40), ({"warmup_steps": 7}, 7):
-        first = presets.adapted_recipe("tiny", presets.RECIPES["tiny"], 50, {"steps": 200} | given, False, "text")
+        first = job_for("classify", tmp_path / "run", model=encoder, train=LABELLED, steps=200, **given).spec.training
         assert presets.rescheduled(first, first.updated({"steps": 400}), 50, {"steps": 400}).warmup_steps == expected
 
 

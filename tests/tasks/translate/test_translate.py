@@ -82,8 +82,10 @@ def test_one_string_is_not_taken_for_its_characters(translator):
 
 @pytest.mark.parametrize("table", [{"en": ["red cat."]}, [{"en": "red cat."}], pd.DataFrame({"en": ["red cat."]})])
 def test_a_table_is_not_taken_for_the_names_of_its_columns(translator, table):
-    with pytest.raises(tfm.UserError, match="not a table"):
-        translator.translate(table)
+    answered = translator.translate(table)
+    assert type(answered) is type(table)
+    (translation,) = translator.translate(["red cat."])
+    assert pd.DataFrame(answered).to_dict("records") == [{"en": "red cat.", "translation": translation}]
 
 
 @pytest.mark.parametrize("lines", [pd.Series(["red cat."]), {"red cat.": 3}, {"red cat.": np.ones(2)}])
