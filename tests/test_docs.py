@@ -45,6 +45,7 @@ def write_files():
         Path(name).write_text("text,label\n" + "".join(rows))
     questions = (f"{sentences[0]} {n},{sentences[1]} {n}\n" for n, sentences in enumerate(toy_documents(80)))
     Path("questions.csv").write_text("question,passage\n" + "".join(questions))
+    Path("words.txt").write_text("oakwind\n")
     Path("lines.txt").write_text("oak\nred\n")
     Path("minimal-pairs.tsv").write_text("oak elm\telm oak\nred blue\tblue red\n")
     Path("word-pairs.tsv").write_text("oak\telm\t9\noak\tred\t2\nant\tbee\t8\nfog\tbee\t1\n")

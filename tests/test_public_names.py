@@ -25,7 +25,7 @@ SUBCOMMANDS = """
 # What the package's own files ask of a model. They are no promise to users.
 INTERNAL = """
     assemble draw_params evaluate_text for_finetuning from_file needs noun predicting read_params rows_of spec
-    trained_by translating with_network
+    score_lines search_lines speaking trained_by translating with_network with_parts
 """
 CALLS = re.findall(r"^\| (`.*?`) \| ", REFERENCE, re.MULTILINE)
 SIGNATURES = [found for cell in CALLS for found in re.findall(r"`([\w.]+)(\(.*?\))`", cell)]

@@ -21,7 +21,7 @@ from tfm.training.hooks import split_hooks
 
 Flags = dict[str, Any]  # by their names in Python. Each function below takes out those that it reads
 SHELL_FLAGS = ("prepare_only", "dry_run", "on")
-RUN_FLAGS = ("out", "cache", "preset", "checkpoint", *SHELL_FLAGS)
+RUN_FLAGS = ("out", "cache", "preset", "checkpoint", "add_tokens", *SHELL_FLAGS)
 PAIR_FLAGS = tuple(name for name in PairSources._fields if name != "format")
 TEXT_FLAGS = ("text", "texts", "valid_text", "valid_texts", "documents", "tfds", "text_columns", "classic")
 COLUMN_FLAGS = ("text_columns", "label_column", "header", "ignore_label")

@@ -14,7 +14,8 @@ from tfm.errors import UserError
 from tfm.inference.attention import padded
 from tfm.layers.attention import Mask
 from tfm.layers.config import TransformerConfig
-from tfm.layers.positions import alibi, relative_bias, rotate, sinusoids
+from tfm.layers.disentangled import distance_buckets
+from tfm.layers.positions import added_sinusoids, alibi, relative_bias, rotate
 from tfm.runs.comparing import short_names
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path
@@ -66,14 +67,14 @@ def positions(module: Any, params: Params | None = None, *, length: int | None =
     if not 2 <= length <= most:
         raise UserError(f"cannot draw {length} positions of this model; give a length from 2 to {most}")
     indices = jnp.arange(length)[None]
-    if config.positions in ("learned", "relative") and params is None:
+    if config.positions in ("learned", "relative", "disentangled") and params is None:
         raise UserError(f"{config.positions} positions are among a model's weights; give its params too")
     weights = params["params"] if params else {}
-    if config.biases_scores:
+    stack = "encoder" if "encoder" in weights else "decoder"
+    if config.positions in ("alibi", "relative"):
         if config.positions == "alibi":
             bias, title = alibi(indices, indices, config.heads), "ALiBi: added to the score"
         else:
-            stack = "encoder" if "encoder" in weights else "decoder"
             learned, causal = weights[stack]["relative_bias"], stack == "decoder"
             bias = relative_bias(learned, indices, indices, causal, config.bucket_distance)
             title = "relative: added to an earlier key's score"
@@ -84,8 +85,12 @@ def positions(module: Any, params: Params | None = None, *, length: int | None =
         table = np.asarray(rotate(ones, indices, length, config.rope_base, config.interleaved))[0, :, 0]
         title = "RoPE: a query or key of ones, turned"
     elif config.positions == "sinusoidal":
-        table = sinusoids(length, config.width, interleaved=config.interleaved)
+        table = added_sinusoids(config)[:length]
         title = "sinusoids: added to the embedding"
+    elif config.positions == "disentangled":
+        (buckets,) = distance_buckets(indices, indices[:, :1], config.buckets, config.bucket_distance)
+        table = np.asarray(weights[stack]["distance_vectors"])[buckets[:, 0]]
+        title = "disentangled: the vector of a distance"
     else:
         table = np.asarray(weights["embedding"]["positions"])[:length]
         title = "learned: added to the embedding"

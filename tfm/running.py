@@ -17,8 +17,10 @@ from tfm.runs.resolver import Resolver
 from tfm.runs.resuming import Precedents, find_precedents
 from tfm.runtime.absent import absent_target
 from tfm.runtime.console import say
+from tfm.runtime.paths import PathLike
 from tfm.runtime.process import keep_compiled_programs
 from tfm.runtime.target import Target
+from tfm.tasks.adapting import adapted
 
 
 def run_command(command: Command, started: float | None = None) -> Run:
@@ -71,8 +73,10 @@ def _start(command: Command, precedents: Precedents) -> Any:
     if command.init is None:
         if command.checkpoint is not None:
             raise UserError("--checkpoint picks from the model to start from; give --init too")
+        if command.add_tokens is not None:
+            raise UserError("--add-tokens is for the model to start from; give --init too")
         return None
-    model = _opened(command, precedents)
+    model = adapted(_opened(command, precedents), command.options, _added_tokens(command, precedents), precedents.basis)
     if command.task in PROBLEMS:
         return load_pretrained(model).for_finetuning()
 
@@ -85,6 +89,14 @@ def _start(command: Command, precedents: Precedents) -> Any:
     # A fine-tuned model's preset names a recipe of fine-tuning, so it goes on as a published one does.
     provenance = model.provenance._replace(preset="published" if entry.published else "tiny")
     return wanted(backbone.tokenizer, backbone.network, provenance)
+
+
+def _added_tokens(command: Command, precedents: Precedents) -> PathLike | None:
+    """A run that resumes reads the file that it had."""
+    origin = precedents.resumed.origin if precedents.resumed else None
+    if command.add_tokens is None and origin and "add_tokens" in origin.data:
+        return origin.data["add_tokens"][0]
+    return command.add_tokens
 
 
 def _opened(command: Command, precedents: Precedents) -> Model:

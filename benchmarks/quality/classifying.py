@@ -74,6 +74,14 @@ def probe(model: str, train: Rows, scored: Rows, seed: int) -> dict:
     return accuracy(fitted.predict((x_scored - centre) / length), scored)
 
 
+def zero_shot(model: str, train: Rows, scored: Rows, seed: int) -> dict:
+    """From the labels' names alone."""
+    import tfm
+
+    found = tfm.load(model).predict([text for text, _ in scored], labels=sorted({label for _, label in train}))
+    return accuracy([one["label"] for one in found], scored)
+
+
 def tf_idf(model: str, train: Rows, scored: Rows, seed: int) -> dict:
     """Of words, pairs of words and runs of characters, under a linear SVM."""
     from sklearn.feature_extraction.text import TfidfVectorizer
@@ -105,7 +113,7 @@ def setfit(model: str, train: Rows, scored: Rows, seed: int) -> dict:
         return accuracy(trainer.model.predict([text for text, _ in scored]), scored)
 
 
-SIDES = {"tfm": ours, "probe": probe, "tf-idf": tf_idf, "setfit": setfit}
+SIDES = {"tfm": ours, "probe": probe, "tf-idf": tf_idf, "setfit": setfit, "zero-shot": zero_shot}
 
 
 def timed(arguments: argparse.Namespace, name: str, per_class: str, seed: int, side: str) -> dict:
@@ -129,7 +137,7 @@ def main() -> None:
     for name, per_class, seed, side in itertools.product(
         arguments.sets, arguments.per_class, arguments.seeds, arguments.sides
     ):
-        if per_class == "all" and side in ("probe", "tf-idf") and seed != arguments.seeds[0]:
+        if per_class == "all" and side in ("probe", "tf-idf", "zero-shot") and seed != arguments.seeds[0]:
             continue  # nothing in them is random
         if arguments.timed:
             found = timed(arguments, name, per_class, seed, side)

@@ -49,6 +49,7 @@ def with_head(encoder, kind, metadata):
         {"positions": "rope", "activation": "relu"},
         MODERN | {"local_window": 2, "layers": 3},
         {"positions": "alibi", "norm": "pre", "norm_kind": "rms", "activation": "swiglu", "types": 1},
+        {"positions": "disentangled"},
         {"positions": "relative", "activation": "gelu_new", "scale_scores": False, "head_size": 4},
         {"positions": "sinusoidal", "biases": False},
     ],

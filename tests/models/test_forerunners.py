@@ -15,7 +15,10 @@ from tfm.models.word_vectors import cbow_loss, glove_loss, skip_gram_loss
 SPELLER = CharacterEncoder([], False, False)
 
 
-@pytest.mark.parametrize(("positions", "window"), [("learned", None), ("rope", None), ("alibi", None), ("relative", 1)])
+@pytest.mark.parametrize(
+    ("positions", "window"),
+    [("learned", None), ("rope", None), ("alibi", None), ("relative", 1), ("disentangled", None)],
+)
 def test_gpt_cached_equals_uncached_and_sees_neither_ahead_nor_its_neighbour(positions, window):
     sizes = {"vocab_size": 23, "width": 16, "layers": 2, "heads": 2, "ffn_width": 24}
     model = tfm.Gpt(tfm.GptConfig(positions=positions, local_window=window, **sizes))

@@ -12,13 +12,18 @@ from tokenizers import Tokenizer
 
 FOLDER = Path(__file__).parent
 BERTS = ["bert", "distilbert", "roformer"]  # which have WordPiece
-ENCODERS = ["roberta", "xlm-roberta", "modernbert"]
-TRANSLATORS = ["t5", "flan-t5", "marian"]
+ENCODERS = ["roberta", "xlm-roberta", "modernbert", "mpnet", "deberta", "electra"]
+TRANSLATORS = ["t5", "flan-t5", "marian", "nllb", "m2m100"]
 TEXTS = [
     "the oak and the elm, red  blue   green ",
     "Café naïve 猫狗 🦜 ant bee moth wasp fly rain snow wind fog hail",
     "one cat",
 ]
+
+
+def texts_for(name):
+    """The small NLLB lacks the normalizer that would drop spare spaces."""
+    return [" ".join(text.split()) for text in TEXTS] if name == "nllb" else TEXTS
 
 
 def expected(name):

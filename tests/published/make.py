@@ -13,14 +13,16 @@ import sentencepiece
 import tokenizers
 import torch
 import transformers
+from safetensors.torch import load_file
 
-from tests.published import FOLDER, TEXTS
+from tests.published import FOLDER, TEXTS, texts_for
 from tests.toy import TOPICS, toy_pairs
 
 LINES = [*TOPICS, *(source for source, _ in toy_pairs(30)), "Café naïve 猫狗 and the, translate:"] * 3
 TARGETS = [target for _, target in toy_pairs(30)]
 BERT = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 12}
 ROBERTA = BERT | {"max_position_embeddings": 66, "type_vocab_size": 1, "layer_norm_eps": 1e-5}
+SIZES_OF_A_STACK = [("ffn_dim", 12), ("attention_heads", 2), ("layers", 2)]
 T5 = {"d_model": 8, "d_kv": 6, "num_heads": 2, "d_ff": 12, "num_layers": 3, "num_decoder_layers": 2, "n_positions": 64}
 T5 |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 20, "decoder_start_token_id": 0}
 
@@ -114,6 +116,29 @@ def modernbert():
     return tokenizer, transformers.ModernBertForMaskedLM(config)
 
 
+def mpnet():
+    words = list(word_pieces(transformers.BertTokenizer).get_vocab())
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", *sorted(words), "<mask>"]
+    tokenizer = transformers.MPNetTokenizer({piece: id for id, piece in enumerate(pieces)})
+    config = transformers.MPNetConfig(vocab_size=len(tokenizer), max_position_embeddings=66, **BERT)
+    return tokenizer, transformers.MPNetForMaskedLM(config)
+
+
+def deberta():
+    special = [(name, 0.0) for name in ("[PAD]", "[CLS]", "[SEP]", "[UNK]")]
+    tokenizer = transformers.DebertaV2Tokenizer([*special, *unigrams(LINES)[1]])
+    options = {"relative_attention": True, "share_att_key": True, "position_biased_input": False}
+    options |= {"norm_rel_ebd": "layer_norm", "pos_att_type": "p2c|c2p", "position_buckets": 8}
+    sizes = {"vocab_size": len(tokenizer) + 3, "max_position_embeddings": 64, "max_relative_positions": 20}
+    return tokenizer, transformers.DebertaV2ForMaskedLM(transformers.DebertaV2Config(**BERT | options | sizes))
+
+
+def electra():
+    tokenizer = word_pieces(transformers.BertTokenizer)
+    config = transformers.ElectraConfig(vocab_size=len(tokenizer), max_position_embeddings=64, embedding_size=5, **BERT)
+    return tokenizer, transformers.ElectraForMaskedLM(config)
+
+
 def t5(**options):
     special = [(name, 0.0) for name in ("<pad>", "</s>", "<unk>")]
     tokenizer = transformers.T5Tokenizer([*special, *unigrams(LINES + TARGETS)[1]], extra_ids=0)
@@ -148,10 +173,59 @@ def marian():
     return tokenizer, transformers.MarianMTModel(config)
 
 
+def many_languages(tokenizer, size):
+    sizes = {f"{stack}_{name}": x for stack in ("encoder", "decoder") for name, x in SIZES_OF_A_STACK}
+    config = transformers.M2M100Config(vocab_size=size, d_model=8, max_position_embeddings=64, **sizes)
+    return tokenizer, transformers.M2M100ForConditionalGeneration(config)
+
+
+def nllb():
+    trained = tokenizers.SentencePieceBPETokenizer()
+    trained.train_from_iterator(LINES + TARGETS, 120, special_tokens=["<s>", "<pad>", "</s>", "<unk>"])
+    saved, codes = json.loads(trained.to_str())["model"], ["deu_Latn", "eng_Latn", "zho_Hans"]
+    languages = {"extra_special_tokens": codes, "src_lang": "eng_Latn", "tgt_lang": "zho_Hans"}
+    tokenizer = transformers.NllbTokenizer(saved["vocab"], list(map(tuple, saved["merges"])), **languages)
+    return many_languages(tokenizer, len(tokenizer))
+
+
+def m2m100():
+    folder, (model, found) = Path(tempfile.mkdtemp()), unigrams(LINES + TARGETS)
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", *(piece for piece, _ in reversed(found))]
+    (folder / "model").write_bytes(model)
+    (folder / "vocab.json").write_text(json.dumps({piece: id for id, piece in enumerate(pieces)}))
+    tokenizer = transformers.M2M100Tokenizer(str(folder / "vocab.json"), str(folder / "model"), "en", "zh")
+    return many_languages(tokenizer, len(pieces) + 100 + 8)  # the languages, and spare rows
+
+
+def pytorch():
+    """The BERT's weights as `torch.save` writes them: tied, transposed, as views of one storage, and rounded."""
+    folder, model = FOLDER / "pytorch", transformers.BertForMaskedLM.from_pretrained(FOLDER / "bert")
+    folder.mkdir()
+    state = model.state_dict()
+    names = [name for name in state if "layer.1" in name]
+    flat = torch.cat([state[name].flatten() for name in names]).split([state[name].numel() for name in names])
+    state.update({name: part.view(state[name].shape) for name, part in zip(names, flat, strict=True)})
+    state.update({name: x.T.contiguous().T for name, x in state.items() if "layer.0" in name and x.ndim == 2})
+    state["bert.embeddings.position_ids"] = torch.arange(64).expand(1, -1)
+    state["cls.predictions.transform.dense.bias"] = model.cls.predictions.transform.dense.bias  # a Parameter
+    torch.save(state, folder / "zip.bin")
+    torch.save(state, folder / "stream.bin", _use_new_zipfile_serialization=False)
+    torch.save({name: x.half() for name, x in state.items()}, folder / "float16.bin", pickle_protocol=4)
+    torch.save(load_file(FOLDER / "sentences/2_Dense/model.safetensors"), folder / "dense.bin")
+    rounded = {name: x.bfloat16() for name, x in state.items()}
+    for number in 1, 2:
+        shard = {name: x for name, x in rounded.items() if ("encoder" in name) == (number == 1)}
+        torch.save(
+            shard, folder / f"pytorch_model-0000{number}-of-00002.bin", _use_new_zipfile_serialization=number == 1
+        )
+
+
 def write(name, tokenizer, model):
     tokenizer.save_pretrained(FOLDER / name)
     randomised(model).save_pretrained(FOLDER / name)
-    inputs = dict(transformers.AutoTokenizer.from_pretrained(FOLDER / name)(TEXTS, padding=True, return_tensors="pt"))
+    inputs = dict(
+        transformers.AutoTokenizer.from_pretrained(FOLDER / name)(texts_for(name), padding=True, return_tensors="pt")
+    )
     if model.config.is_encoder_decoder:
         labels = tokenizer(text_target=[TARGETS[0], TEXTS[1], TARGETS[1]], padding=True, return_tensors="pt")
         inputs["labels"] = labels["input_ids"]
@@ -180,7 +254,8 @@ def sentences():
 
 
 if __name__ == "__main__":
-    for make in bert, distilbert, roformer, roberta, xlm_roberta, modernbert, gpt2, t5, flan_t5, marian, sentences:
+    encoders = bert, distilbert, roformer, roberta, xlm_roberta, modernbert, mpnet, deberta, electra
+    for make in *encoders, gpt2, t5, flan_t5, marian, nllb, m2m100, sentences, pytorch:
         name = make.__name__.replace("_", "-")
         if name in (sys.argv[1:] or [name]):
             shutil.rmtree(FOLDER / name, ignore_errors=True)

@@ -107,6 +107,10 @@ def load_model(arguments: argparse.Namespace, method: str) -> Any:
         kind = f"{model.noun} with a fine-tuned head" if hasattr(model, "predict") else model.noun
         remedy = f"; it needs {NEEDS[method]}" if method in NEEDS else ""
         raise UserError(f"tfm {arguments.command} does not work on {arguments.model}, which holds {kind}{remedy}")
+    if any(languages := [getattr(arguments, name, None) for name in ("source_language", "target_language")]):
+        if not hasattr(model, "speaking"):
+            raise UserError(f"--source-language and --target-language do not apply to the model in {arguments.model}")
+        return model.speaking(*languages)
     return model
 
 
@@ -116,9 +120,13 @@ def add_batch_size(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_prefix(parser: argparse._ActionsContainer) -> None:
+def add_task_of_translator(parser: argparse._ActionsContainer) -> None:
+    """`load_model` follows the languages."""
     help = "Words to put before each source, which tell a T5 its task; a run's own if not set."
     parser.add_argument("--prefix", metavar="TEXT", help=help)
+    help = "For NLLB and M2M100: a code such as eng_Latn, or en. A run's own if not set."
+    parser.add_argument("--source-language", metavar="CODE", help=help)
+    parser.add_argument("--target-language", metavar="CODE", help="As --source-language.")
 
 
 def add_segment(parser: argparse._ActionsContainer, default: str = "auto") -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from tfm.cli.arguments import add_model, add_prefix, load_model
+from tfm.cli.arguments import add_model, add_task_of_translator, load_model
 from tfm.errors import UserError
 from tfm.runtime.console import say
 from tfm.runtime.outputs import require_output
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TEXT",
         help="An encoder's text B, or a translator's target in place of its own translation.",
     )
-    add_prefix(parser)
+    add_task_of_translator(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="The page as .html, or heat maps as .png or .svg.")
 
 

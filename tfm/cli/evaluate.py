@@ -10,9 +10,9 @@ from tfm.cli.arguments import (
     add_format,
     add_label_columns,
     add_model,
-    add_prefix,
     add_repeatable,
     add_segment,
+    add_task_of_translator,
     add_tfds,
     given,
     load_model,
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_repeatable(translator, "--source", "A sentence a line, in place of --data.", several=False)
     add_repeatable(translator, "--target", "Their reference translations, line for line.", several=False)
     add_columns(translator)
-    add_prefix(translator)
+    add_task_of_translator(translator)
     add_segment(translator, argparse.SUPPRESS)
     add_config(parser, "a translator's search", SearchConfig(), skip=("n_best",))
 

@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         group = add_run(kind, f"runs/{name}")
         group.add_argument("--preset", choices=RECIPES, help="The recipe; by the model's size if not set.")
         group.add_argument("--dropout", type=float, metavar="X", help=f"In the model and its head. [{DROPOUT}]")
+        group.add_argument("--layers", type=int, metavar="N", help="Keep this many of its blocks, evenly spaced.")
         add_config(kind, "training (the defaults follow the model's size and the data's)", RECIPES["tiny"], shown=False)
         add_rarer_flags(kind)
 

@@ -34,13 +34,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_out(parser)
     add_batch_size(parser)
     parser.add_argument("--top-k", type=int, metavar="N", help="Give the scores of the N likeliest labels only.")
+    group = parser.add_argument_group("with no training, by a model of NLI or a sentence embedder")
+    group.add_argument("--labels", nargs="+", action="extend", metavar="NAME", help="The classes to pick among.")
+    help = "A sentence with {} for a label. ['This example is {}.' for NLI, or else the label alone]"
+    group.add_argument("--template", metavar="TEXT", help=help)
     add_head_options(parser)
 
 
 def run(a: argparse.Namespace) -> int:
     require_out(a)
     predictor = load_model(a, "predict")
-    options = {"batch_size": a.batch_size, "top_k": a.top_k} | head_options(a)
+    options = {"batch_size": a.batch_size, "top_k": a.top_k, "labels": a.labels, "template": a.template} | head_options(
+        a
+    )
 
     def answer(lines: Lines[str]) -> Iterator[str]:
         return map(json_line, predictor.predict(lines, **options))

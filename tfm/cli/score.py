@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from tfm.cli.answers import add_out, answer_inputs, require_out
-from tfm.cli.arguments import add_batch_size, add_model, add_prefix, load_model
+from tfm.cli.arguments import add_batch_size, add_model, add_task_of_translator, load_model
 from tfm.cli.inputs import add_input_or_table
 from tfm.data.readers.unlabelled import Needs
 from tfm.errors import UserError
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_or_table(parser)
     add_out(parser)
     add_batch_size(parser)
-    add_prefix(parser)
+    add_task_of_translator(parser)
 
 
 def run(a: argparse.Namespace) -> int:

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from tfm.cli.answers import add_out, answer_inputs, require_out
-from tfm.cli.arguments import add_config, add_model, add_prefix, add_segment, given, load_model
+from tfm.cli.arguments import add_config, add_model, add_segment, add_task_of_translator, given, load_model
 from tfm.cli.inputs import add_input_or_table
 from tfm.errors import UserError
 from tfm.inference.lines import Lines
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_input_or_table(parser)
     add_out(parser)
-    add_prefix(parser)
+    add_task_of_translator(parser)
     add_segment(parser)
     parser.add_argument("--json", action="store_true", help="A JSON object a line, with scores and confidence.")
     add_config(parser, "search", SearchConfig())

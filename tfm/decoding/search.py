@@ -56,6 +56,7 @@ class Search:
     n_best: int = 1
     length_penalty: float = 1.0
     stop: Stop = "exact"
+    first_id: int | None = None  # that every hypothesis must open with, such as a language's token
 
     def start(self, limits: Int[Array, " batch"]) -> Beams:
         live = _empty(len(limits), self.beam, self.length)
@@ -83,6 +84,10 @@ class Search:
         Gives the new state, the parent of each live hypothesis, and the hypotheses that have just ended.
         """
         (batch, beam, width), live = tokens.shape, beams.live
+        if self.first_id is not None:
+            is_first = (beams.positions == 0)[:, None, None]
+            tokens = jnp.where(is_first, self.first_id, tokens)
+            log_probs = jnp.where(is_first, jnp.where(jnp.arange(width) == 0, 0, -jnp.inf), log_probs)
         # At most `beam` candidates end here, so twice that many leave a full beam alive.
         _, chosen = jax.lax.top_k((live.scores[..., None] + log_probs).reshape(batch, -1), 2 * beam)
         parents = chosen // width

@@ -55,7 +55,10 @@ class Model:
         return read(partial(cls.draw_params, module))
 
     def with_network(self, network: Network) -> Self:
-        return type(self)(self.tokenizer, network, self.provenance)
+        return self.with_parts(self.tokenizer, network)
+
+    def with_parts(self, tokenizer: Any, network: Network) -> Self:
+        return type(self)(tokenizer, network, self.provenance)
 
     def with_params(self, params: Params) -> Self:
         """A copy of this model with other weights, which must have the paths and shapes of its own."""

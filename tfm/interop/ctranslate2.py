@@ -11,7 +11,7 @@ from tfm.data.datasets.shortlist import NONE, Shortlist
 from tfm.data.tokenizers.protocol import TranslatorTokenizer, never_written
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.interop.limits import differences, own_parts
-from tfm.layers.positions import sinusoids
+from tfm.layers.positions import added_sinusoids
 from tfm.models.seq2seq import Seq2SeqConfig
 from tfm.runtime import extras
 from tfm.runtime.devices import Params
@@ -21,8 +21,8 @@ ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_new": "GELUTanh", "silu": "
 
 
 def obstacles(config: Seq2SeqConfig, overrides: Mapping[str, Any]) -> list[str]:
-    """CTranslate2 has ALiBi in its decoder alone, and no window in only some blocks."""
-    positions = "rope" if config.positions == "alibi" else config.positions
+    """CTranslate2 has ALiBi in its decoder alone, no disentangled attention, and no window in only some blocks."""
+    positions = "rope" if config.positions in ("alibi", "disentangled") else config.positions
     expressible = {"positions": positions, "local_window": None, "first_norm": True}
     return differences(config, expressible) + own_parts(overrides)
 
@@ -94,7 +94,7 @@ def _vocabulary_map(shortlist: Shortlist, pieces: list[str], never: np.ndarray) 
 def _positions(config: Seq2SeqConfig, embedding: Params) -> np.ndarray:
     if config.positions == "learned":
         return embedding["positions"] * np.float32(config.width**0.5 if config.scale_embeddings else 1)
-    waves = sinusoids(config.max_length, config.width, interleaved=config.interleaved)
+    waves = added_sinusoids(config)
     return waves * np.float32(config.positions == "sinusoidal")  # its encoder adds a table even under RoPE
 
 

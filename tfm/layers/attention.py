@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from tfm.layers.linear import Layer, einsum
@@ -78,8 +79,8 @@ class MultiHeadAttention(Layer):
     def key_values(
         self, x: Float[Array, "batch keys width"], positions: Int[Array, "batch keys"] | None = None
     ) -> KeyValues:
-        k = self._split_heads(self.key(x), positions)
-        v = self._split_heads(self.value(x))
+        k = self.split_heads(self.key(x), positions)
+        v = self.split_heads(self.value(x))
         return KeyValues(k, v)
 
     def __call__(
@@ -90,15 +91,21 @@ class MultiHeadAttention(Layer):
         positions: Int[Array, "batch queries"] | None = None,
         bias: Float[Array, "#batch heads queries keys"] | None = None,
     ) -> Float[Array, "batch queries width"]:
-        q = self._split_heads(self.query(x), positions)
+        q = self.split_heads(self.query(x), positions)
         if not self.config.scale_scores:
             q *= math.sqrt(self.config.head_width)  # which `attend` divides by
+        return self.attended(q, key_values, mask, bias, x.dtype)
+
+    def attended(
+        self, q: Array, key_values: KeyValues, mask: Mask, bias: Array | None, dtype: DTypeLike
+    ) -> Float[Array, "batch queries width"]:
+        """Each head attends, and their results are joined and projected."""
         heads = self.operations[attend](q, key_values.keys, key_values.values, mask, bias)
         if self.is_mutable_collection("intermediates"):
             self.sow("intermediates", "weights", self._weights(q, key_values.keys, mask, bias))
-        return self.output(heads.reshape(*x.shape[:2], -1).astype(x.dtype))
+        return self.output(heads.reshape(*q.shape[:2], -1).astype(dtype))
 
-    def _split_heads(
+    def split_heads(
         self, x: Float[Array, "batch length width"], positions: Int[Array, "batch length"] | None = None
     ) -> Float[Array, "batch length heads head_width"]:
         """With RoPE, queries and keys are also turned by their `positions`."""

@@ -1,6 +1,6 @@
 """The Transformer block (section 3.1 and figure 1)."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from tfm.layers.attention import KeyValues, Mask, MultiHeadAttention
 from tfm.layers.config import TransformerConfig
+from tfm.layers.disentangled import DisentangledAttention
 from tfm.layers.dropout import Dropout, Seeds
 from tfm.layers.feed_forward import FeedForward
 from tfm.layers.norm import make_norm
@@ -23,7 +24,7 @@ class Context(NamedTuple):
 
     mask: Mask
     positions: Int[Array, "batch length"]
-    bias: Float[Array, "#batch heads length keys"] | None
+    bias: Any  # None, or [batch, heads, length, keys] to add to the scores; under disentangled attention, `Distances`
     memory_mask: Mask | None
     seeds: Seeds | None
 
@@ -45,7 +46,8 @@ class Block(nn.Module):
     operations: Operations = PLAIN
 
     def setup(self) -> None:
-        self.self_attention = MultiHeadAttention(self.config, self.dtype, self.operations)
+        attention = DisentangledAttention if self.config.positions == "disentangled" else MultiHeadAttention
+        self.self_attention = attention(self.config, self.dtype, self.operations)
         # A sublayer gets parameters only when it is called, so an encoder has none for this one.
         self.cross_attention = MultiHeadAttention(self.config, self.dtype, self.operations)
         self.feed_forward = FeedForward(self.config, self.dtype, self.operations)

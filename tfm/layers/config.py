@@ -19,8 +19,8 @@ class TransformerConfig(Config):
     heads: int = option(4, "Attention heads.", least=1)
     ffn_width: int = option(512, "Inner size of the feed-forward network (d_ff).", least=1)
     max_length: int = option(128, "The most tokens in one sequence.", least=4, most=8192)
-    positions: Literal["sinusoidal", "learned", "rope", "alibi", "relative"] = option(
-        "sinusoidal", "How order is encoded. relative is T5's learned bias."
+    positions: Literal["sinusoidal", "learned", "rope", "alibi", "relative", "disentangled"] = option(
+        "sinusoidal", "How order is encoded. relative is T5's learned bias, and disentangled is DeBERTa's attention."
     )
     local_window: int | None = option(
         None, "In two blocks of every three, a token sees only those this near to it.", least=1
@@ -39,10 +39,12 @@ class TransformerConfig(Config):
     scale_scores: bool = internal(True)  # whether they are divided by √d_k
     first_norm: bool = internal(True)  # whether pre-norm also normalises a stack's input
     interleaved: bool = internal(True)  # sinusoids and RoPE pair neighbouring features, or else the two halves
+    fairseq_sinusoids: bool = internal(False)  # whose positions count from 2, and whose slowest wave is 1 / 10,000
     rope_base: float = internal(10_000.0, above=1)
     local_rope_base: float = internal(10_000.0, above=1)  # in the blocks that have the `local_window`
     global_every: int = internal(3, least=1)  # the first block, and each this many later, has no window
-    buckets: int = internal(32, least=4)  # of distances, which have a relative bias each
+    learned_positions_too: bool = internal(False)  # beside a relative bias, as in MPNet
+    buckets: int = internal(32, least=4)  # of distances, which have a relative bias or a vector each
     bucket_distance: int = internal(128, least=1)  # from which all distances share the last bucket
 
     _presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
@@ -75,7 +77,11 @@ class TransformerConfig(Config):
 
     @property
     def biases_scores(self) -> bool:
-        return self.positions in ("alibi", "relative")
+        return self.positions in ("alibi", "relative", "disentangled")
+
+    @property
+    def learns_positions(self) -> bool:
+        return self.positions == "learned" or self.learned_positions_too
 
     @property
     def gated(self) -> bool:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from tfm.errors import UserError
 from tfm.layers.linear import Layer, einsum
-from tfm.layers.positions import sinusoids
+from tfm.layers.positions import added_sinusoids
 from tfm.tokens import Tokens
 
 
@@ -56,7 +56,7 @@ class Embedding(Layer):
         config = self.config
         init = nn.initializers.normal(config.init_deviation or config.width**-0.5)
         self.table = self.param("table", init, (config.vocab_size, config.width))
-        if config.positions == "learned":
+        if config.learns_positions:
             self.positions = self.param("positions", init, (config.max_length, config.width))
 
     def __call__(self, tokens: Tokens) -> Float[Array, "batch length width"]:
@@ -64,11 +64,11 @@ class Embedding(Layer):
         check_range(tokens.positions, config.max_length, "position")
         vectors = tokens.ids if tokens.are_vectors else look_up(self.table, tokens.ids, "token id")
         x = jnp.asarray(vectors) * self.scale
-        if config.positions == "learned":
+        if config.learns_positions:
             # They start as small as the tokens' rows, and so are scaled like them. Sinusoids are of size 1 already.
             x += look_up(self.positions, tokens.positions, "position") * self.scale
         elif config.positions == "sinusoidal":
-            waves = sinusoids(config.max_length, config.width, interleaved=config.interleaved)
+            waves = added_sinusoids(config)
             x += look_up(jnp.asarray(waves), tokens.positions, "position")
         return x
 

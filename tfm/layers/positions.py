@@ -4,6 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from tfm.layers.config import TransformerConfig
+
 
 def sinusoids(
     length: int, width: int, base: float = 10_000, interleaved: bool = True
@@ -12,6 +14,14 @@ def sinusoids(
     angles = np.arange(length)[:, None] / base ** (np.arange(0, width, 2) / width)
     waves = np.stack([np.sin(angles), np.cos(angles)], axis=-1 if interleaved else -2)
     return waves.reshape(length, width).astype(np.float32)
+
+
+def added_sinusoids(config: TransformerConfig) -> Float[np.ndarray, "max_length width"]:
+    """Those that a model adds to its embeddings."""
+    if not config.fairseq_sinusoids:
+        return sinusoids(config.max_length, config.width, interleaved=config.interleaved)
+    base = 10_000 ** (config.width / max(1, config.width - 2))
+    return sinusoids(config.max_length + 2, config.width, base, config.interleaved)[2:]
 
 
 def rotate(

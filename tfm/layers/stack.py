@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 from tfm.layers.attention import Attend, KeyValues, Mask, attend
 from tfm.layers.block import Block, BlockCache, Context, States
 from tfm.layers.config import TransformerConfig
+from tfm.layers.disentangled import Distances, distance_buckets
 from tfm.layers.dropout import Seeds
 from tfm.layers.norm import make_norm
 from tfm.layers.operations import PLAIN, Operations
@@ -54,6 +55,10 @@ class Stack(nn.Module):
         if config.positions == "relative":
             init = nn.initializers.normal(config.width**-0.5)
             self.relative_bias = self.param("relative_bias", init, (config.buckets, config.heads))
+        elif config.positions == "disentangled":
+            init = nn.initializers.normal(config.width**-0.5)
+            self.distance_vectors = self.param("distance_vectors", init, (config.buckets, config.width))
+            self.distance_norm = make_norm(config)
 
     def __call__(
         self,
@@ -88,12 +93,17 @@ class Stack(nn.Module):
         mask = cache.mask if cache else Mask(tokens.segment_ids, tokens.segment_ids, self.causal)
         memory_mask = Mask(tokens.segment_ids, memory.segment_ids) if memory else None
         key_positions = cache.key_positions if cache else tokens.positions
-        bias = None
+        bias: Array | Distances | None = None
         if self.config.positions == "alibi":
             bias = alibi(tokens.positions, key_positions, self.config.heads)
         elif self.config.positions == "relative":
             farthest = self.config.bucket_distance
             bias = relative_bias(self.relative_bias, tokens.positions, key_positions, self.causal, farthest)
+        elif self.config.positions == "disentangled":
+            buckets = distance_buckets(
+                tokens.positions, key_positions, self.config.buckets, self.config.bucket_distance
+            )
+            bias = Distances(self.distance_norm(self.distance_vectors), buckets)
         return Context(mask, tokens.positions, bias, memory_mask, seeds)
 
     def output(self, x: States) -> States:

@@ -1,6 +1,6 @@
 """BERT (Devlin et al. 2019): an encoder, a pooler, and the two pretraining heads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import flax.linen as nn
@@ -11,7 +11,7 @@ from tfm.config import internal, option
 from tfm.layers.block import States
 from tfm.layers.config import TransformerConfig
 from tfm.layers.dropout import Seeds, dropout
-from tfm.layers.embedding import look_up
+from tfm.layers.embedding import Embedding, look_up
 from tfm.layers.feed_forward import activate
 from tfm.layers.linear import Layer, Linear
 from tfm.layers.norm import make_norm
@@ -49,6 +49,7 @@ MODERN: dict[str, Any] = {
 class BertConfig(TransformerConfig):
     types: int = option(2, "Type embeddings, which tell text A from text B.", least=0)
     type_ids: bool = internal(True)  # whether its tokenizer gives them; a published one may give none
+    embedding_width: int | None = internal(None, least=2)  # if the embeddings are narrower, as ELECTRA's may be
     summary: Literal["cls", "mean"] = internal("cls")  # the state that a head for whole texts reads
     summary_activation: str | None = internal(None)  # in that head, if a published family has its own
     transform_in_heads: bool = internal(False)  # whether each task's head starts as masked LM's does
@@ -68,6 +69,11 @@ class BertConfig(TransformerConfig):
     @property
     def reads_type_ids(self) -> bool:
         return self.types > 1 and self.type_ids
+
+    @property
+    def of_embeddings(self) -> "BertConfig":
+        """As the embeddings and masked LM's head have it."""
+        return replace(self, width=self.embedding_width, head_size=self.head_width) if self.embedding_width else self
 
 
 class MaskedLMHead(Layer):
@@ -89,13 +95,14 @@ class Bert(Transformer):
     config: BertConfig
 
     def setup(self) -> None:
-        config, operations = self.config, self.operations
-        self.embedding = self.make_embedding()
+        config, narrow, operations = self.config, self.config.of_embeddings, self.operations
+        self.embedding = Embedding(narrow, self.dtype, operations)
         if config.types:  # they start as small as the paper's at every size
-            self.types = self.param("types", nn.initializers.normal(0.02), (config.types, config.width))
-        self.embedding_norm = make_norm(config, operations)
+            self.types = self.param("types", nn.initializers.normal(0.02), (config.types, narrow.width))
+        self.embedding_norm = make_norm(narrow, operations)
+        self.widening = Linear(config.width, self.dtype, operations, config.init_deviation)
         self.encoder = self.make_stack(config.layers, causal=False)
-        self.masked_lm = MaskedLMHead(config, self.dtype, operations)
+        self.masked_lm = MaskedLMHead(narrow, self.dtype, operations)
         self.pooler = Linear(config.width, self.dtype, operations, config.init_deviation)
         self.next_sentence = Linear(2, self.dtype, operations, config.init_deviation)
 
@@ -121,7 +128,8 @@ class Bert(Transformer):
         if self.config.types:
             x += self.types[0] if type_ids is None else look_up(self.types, type_ids, "type id")
         x = self.embedding_norm(x.astype(self.encoder.state_dtype))
-        return dropout(x, self.config.dropout, seeds, ("embedding",))
+        x = dropout(x, self.config.dropout, seeds, ("embedding",))
+        return self.widening(x) if self.config.embedding_width else x
 
     def token_logits(self, states: Vectors) -> Float[Array, "*batch vocab"]:
         """Task 1 of section 3.1: which token was masked."""

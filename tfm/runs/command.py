@@ -29,6 +29,7 @@ class Command:
     preset: str | None = None
     init: Any = None  # the model to start from or to fine-tune: a path, or one that is loaded
     checkpoint: Checkpoint | None = None  # of that model
+    add_tokens: PathLike | None = None  # to that model
     tokenizer: PathLike | None = None
     weights: Sequence[float] | None = None  # of the corpora
     overrides: Mapping[str, Any] = field(default_factory=dict)  # a user's own `attend` and `block`

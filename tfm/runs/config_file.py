@@ -10,7 +10,7 @@ from tfm.data.readers.text import read_lines
 from tfm.errors import UserError
 from tfm.runs.command import Repeated
 from tfm.runs.folder import Run
-from tfm.runs.origin import TRAINING_FILES
+from tfm.runs.origin import TRAINING_FILES, VOCABULARY_FILES
 from tfm.runs.spec import RunSpec
 from tfm.runs.spec_file import SchemaOf
 from tfm.runtime.console import warn
@@ -25,7 +25,7 @@ RIVALS = (
     (("fsdp",), ("pmap",)),
 )
 SWITCHES = ("prepare_only", "dry_run", "classic")
-TEXT_FLAGS = ("out", "cache", "preset", "init", "model", "tokenizer", "tfds", "on")
+TEXT_FLAGS = ("out", "cache", "preset", "init", "model", "tokenizer", "add_tokens", "tfds", "on")
 
 
 def with_config(
@@ -87,8 +87,7 @@ def _of_run(
     flags: dict[str, Any] = {"weights": spec.weights} if spec.weights and replaced.isdisjoint(TRAINING_FILES) else {}
     if origin := spec.origin:
         flags |= origin.data
-        if "tokenizer" in flags:
-            (flags["tokenizer"],) = flags["tokenizer"]
+        flags |= {name: flags[name][0] for name in VOCABULARY_FILES if name in flags}
         start = None if start_flag in replaced else origin.start
         if start:
             flags |= {start_flag: start.model, "checkpoint": start.checkpoint}

@@ -18,7 +18,8 @@ from tfm.runtime.console import warn
 from tfm.runtime.paths import PathLike, as_path, is_remote
 
 TRAINING_FILES = ("source", "target", "pairs", "text", "train")
-FILE_FLAGS = (*TRAINING_FILES, "valid_source", "valid_target", "valid_pairs", "valid_text", "valid", "tokenizer")
+VOCABULARY_FILES = ("tokenizer", "add_tokens")
+FILE_FLAGS = (*TRAINING_FILES, "valid_source", "valid_target", "valid_pairs", "valid_text", "valid", *VOCABULARY_FILES)
 DATA_FLAGS = (
     *FILE_FLAGS,
     *("encoding", "separator", "quoting", "columns", "languages", "tfds", "documents"),
@@ -70,14 +71,15 @@ def _resumed(first: Origin, now: Origin) -> Origin:
     if files and _contents(now) == _contents(first):  # the flags that read them then still do
         reading = {name: value for name, value in first.data.items() if name not in FILE_FLAGS}
         data = reading | {name: value for name, value in data.items() if name in (*FILE_FLAGS, "ignore_label")}
-    if "tokenizer" in first.data and "tokenizer" not in data:
-        data["tokenizer"], files["tokenizer"] = first.data["tokenizer"], first.files["tokenizer"]
+    for name in VOCABULARY_FILES:
+        if name in first.data and name not in data:
+            data[name], files[name] = first.data[name], first.files[name]
     start = now.start or first.start
     return now._replace(data=data, files=files, start=start, fixed_vocabulary=first.fixed_vocabulary)
 
 
 def _contents(origin: Origin) -> dict[str, list[str]]:
-    return {name: list(found.values()) for name, found in origin.files.items() if name != "tokenizer"}
+    return {name: list(found.values()) for name, found in origin.files.items() if name not in VOCABULARY_FILES}
 
 
 def _paths(given: Any) -> list[str] | None:

@@ -53,7 +53,7 @@ class Resolver:
         self.weights = None if weights is None else as_weights(weights, len(self._corpora))
         first = self.earlier.origin if self.earlier else None
         self._origin = origin_of(
-            {**command.data.flags(), "tokenizer": command.tokenizer},
+            {**command.data.flags(), "tokenizer": command.tokenizer, "add_tokens": command.add_tokens},
             start and start.folder,
             command.checkpoint,
             "vocab_size" in self.given or bool(first and first.fixed_vocabulary),
@@ -252,7 +252,7 @@ class Resolver:
 
 def _may_grow(config: Any) -> bool:
     """Whether it can take longer texts than it was trained on, since no table limits them."""
-    return getattr(config, "positions", "learned") != "learned"
+    return not getattr(config, "learns_positions", True)
 
 
 def _require_same_model(config: Any, given: Mapping[str, Any]) -> None:

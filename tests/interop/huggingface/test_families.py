@@ -10,6 +10,7 @@ import tfm
 from tests import published
 from tests.published import BERTS, ENCODERS, FOLDER, TEXTS, TRANSLATORS
 from tests.toy import assert_close, assert_same, flags, toy_documents, toy_pairs, write_documents
+from tfm.data.tokenizers.multilingual import openings
 from tfm.tasks.translate.inspecting import source_ids
 from tfm.tasks.translate.searcher import SearchConfig
 
@@ -44,12 +45,14 @@ def test_a_gpt2_gives_transformers_ids_and_logits():
 def test_a_translator_gives_transformers_ids_and_logits(name):
     model, expected = tfm.load(FOLDER / name), published.expected(name)
     tokenizer, labels = model.tokenizer, expected["labels"]
-    source = tfm.Tokens.pad([[*tokenizer.encode(text), tokenizer.end_id] for text in TEXTS])
+    texts = published.texts_for(name)
+    source = tfm.Tokens.pad([[*openings(tokenizer)[0], *tokenizer.encode(text), tokenizer.end_id] for text in texts])
     assert source.ids[source.segment_ids > 0].tolist() == expected["input_ids"][expected["attention_mask"] > 0].tolist()
     (target,) = tokenizer.encode_targets([toy_pairs(1)[0][1]])
     assert [*target, tokenizer.end_id] == labels[0, : len(target) + 1].tolist()
     read = tfm.Tokens.pad([[tokenizer.start_id, *row[:-1]] for row in labels])
-    assert_close(jax.jit(model.module.apply)(model.params, source, read)[..., :16], expected["logits"], 1e-4)
+    logits, valid = jax.jit(model.module.apply)(model.params, source, read)[..., :16], labels != tokenizer.pad_id
+    assert_close(np.asarray(logits)[valid], expected["logits"][valid], 1e-4)
 
 
 @pytest.mark.parametrize("name", [*BERTS, *ENCODERS, "gpt2", *TRANSLATORS])
@@ -176,6 +179,14 @@ def test_the_modern_preset_has_no_nsp_and_leaves_as_modernbert(tmp_path):
         ("modernbert", "config.json", {"classifier_activation": "silu"}),
         ("modernbert", "config.json", {"layer_types": ["sliding_attention"] * 4}),
         ("modernbert", "config.json", {"rope_parameters": {"full_attention": {"rope_type": "yarn"}}}),
+        ("mpnet", "config.json", {"relative_attention_num_buckets": 64}),
+        ("deberta", "config.json", {"conv_kernel_size": 3}),
+        ("deberta", "config.json", {"share_att_key": False}),
+        ("deberta", "config.json", {"pos_att_type": ["c2p"]}),
+        ("deberta", "config.json", {"position_buckets": -1}),
+        ("electra", "config.json", {"hidden_act": "relu"}),
+        ("nllb", "tokenizer_config.json", {"legacy_behaviour": True}),
+        ("nllb", "generation_config.json", {"forced_bos_token_id": 7}),
         ("t5", "config.json", {"feed_forward_proj": "gated-relu"}),
         ("t5", "config.json", {"dense_act_fn": "gelu"}),
         ("t5", "generation_config.json", {"no_repeat_ngram_size": 3}),

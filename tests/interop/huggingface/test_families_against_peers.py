@@ -1,4 +1,4 @@
-"""RoBERTa, XLM-R, ModernBERT, T5 and Marian, against transformers, sentence-transformers and CTranslate2."""
+"""The published families, against transformers, sentence-transformers and CTranslate2."""
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from tests import published
 from tests.interop.huggingface.test_published_heads import assert_answers, assert_classifies, their_logits
 from tests.published import ENCODERS, FOLDER, TRANSLATORS
 from tests.toy import assert_close, toy_pairs
+from tfm.data.tokenizers.multilingual import openings
 from tfm.interop.huggingface import folders
 from tfm.kernels.choice import for_training
 from tfm.runtime.target import Target
@@ -23,6 +24,7 @@ TEXTS = [
     "  Café İstanbul nai\u0308ve  Ångström ß ",
     "🦜 👍🏽 ok\u200b\tend",
 ]
+STRIPPED = [" ".join(text.split()) for text in TEXTS]
 LONG = " ".join(f"Sentence {n} is about the number {n * n}." for n in range(24))
 
 
@@ -63,7 +65,7 @@ def assert_translators_agree(model, name, texts):
     inputs = transformers.AutoTokenizer.from_pretrained(name)(
         texts, text_target=targets, padding=True, return_tensors="pt"
     )
-    source = tfm.Tokens.pad([[*tokenizer.encode(text), tokenizer.end_id] for text in texts])
+    source = tfm.Tokens.pad([[*openings(tokenizer)[0], *tokenizer.encode(text), tokenizer.end_id] for text in texts])
     labels = tfm.Tokens.pad([[*ids, tokenizer.end_id] for ids in tokenizer.encode_targets(targets)])
     assert source.ids[source.segment_ids > 0].tolist() == inputs["input_ids"][inputs["attention_mask"] > 0].tolist()
     assert (
@@ -86,6 +88,31 @@ def test_a_published_t5_gives_transformers_ids_states_and_logits(name):
 
 def test_a_marian_gives_transformers_ids_states_and_logits():
     assert_translators_agree(tfm.load(FOLDER / "marian"), FOLDER / "marian", [*TEXTS, ">>zho<< red cat </s> one"])
+
+
+@pytest.mark.parametrize("name", ["nllb", "m2m100"])
+def test_a_translator_of_many_languages_gives_transformers_ids_states_and_logits(name):
+    assert_translators_agree(tfm.load(FOLDER / name), FOLDER / name, STRIPPED)
+
+
+@pytest.mark.parametrize(
+    "name", ["sentence-transformers/all-mpnet-base-v2", "cross-encoder/nli-deberta-v3-xsmall", str(FOLDER / "electra")]
+)
+def test_an_encoder_gives_transformers_ids_and_states_on_long_texts_too(name):
+    import torch
+    import transformers
+
+    model, tokenizer = tfm.load(name), transformers.AutoTokenizer.from_pretrained(name)
+    peer, room = transformers.AutoModel.from_pretrained(name), min(model.module.config.max_length, 500)
+    for text in *TEXTS, LONG * 3:
+        inputs = tokenizer(text, truncation=True, max_length=room, return_tensors="pt")
+        ids = model.tokenizer.add_special_tokens(model.tokenizer.encode(text)[: room - 2]).ids
+        assert ids == inputs["input_ids"][0].tolist()
+        with torch.no_grad():
+            expected = peer(**inputs).last_hidden_state.numpy()
+        states = jax.jit(model.module.apply)(model.params, tfm.Tokens.pad([ids], 32 if len(ids) <= 32 else room))
+        assert_close(np.asarray(states)[:, : len(ids)], expected, 1e-4)
+    assert len(ids) == room
 
 
 def assert_same_gradients(model, gradients, peer, total):
@@ -187,14 +214,15 @@ def test_an_encoder_is_fine_tuned_and_runs_in_transformers(name, tmp_path):
     assert transformers.AutoConfig.from_pretrained(tmp_path / "classify-several").problem_type.startswith("multi")
 
 
-def greedy_in_ctranslate2(folder, lines, longest):
+def greedy_in_ctranslate2(folder, lines, longest, opening=()):
     import ctranslate2
     import transformers
 
     tokenizer, peer = transformers.AutoTokenizer.from_pretrained(folder), ctranslate2.Translator(str(folder))
     sources = [tokenizer.convert_ids_to_tokens(tokenizer.encode(line)) for line in lines]
     options = {"beam_size": 1, "max_decoding_length": longest, "min_decoding_length": 0, "return_end_token": True}
-    return [found.hypotheses[0] for found in peer.translate_batch(sources, **options)]
+    prefixes = [opening] * len(lines) if opening else None
+    return [found.hypotheses[0][len(opening) :] for found in peer.translate_batch(sources, prefixes, **options)]
 
 
 @pytest.mark.parametrize("name", TRANSLATORS)
@@ -206,17 +234,18 @@ def test_a_translator_goes_on_training_and_runs_in_transformers_and_ctranslate2(
     lines = [source for source, _ in toy_pairs(6, seed=1)]
     ours = [found for (found,) in model.search(lines, beam=1)]
 
+    opening = model.tokenizer.pieces(openings(model.tokenizer)[1])
     model.export(tmp_path / "back", format="huggingface")
-    assert_translators_agree(model, tmp_path / "back", TEXTS)
+    assert_translators_agree(model, tmp_path / "back", STRIPPED if name == "nllb" else TEXTS)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "back")
     peer = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "back")
     written = peer.generate(**tokenizer(lines, padding=True, return_tensors="pt"))
-    assert [text.strip() for text in tokenizer.batch_decode(written, skip_special_tokens=True)] == [
-        x.text for x in ours
-    ]
+    assert [
+        text.strip() for text in tokenizer.batch_decode(written[:, 1 + len(opening) :], skip_special_tokens=True)
+    ] == [x.text for x in ours]
 
     model.export(tmp_path / "served", format="ctranslate2")
-    for tokens, found in zip(greedy_in_ctranslate2(tmp_path / "served", lines, 64), ours, strict=True):
+    for tokens, found in zip(greedy_in_ctranslate2(tmp_path / "served", lines, 64, opening), ours, strict=True):
         assert tokens[: len(found.tokens)] == found.tokens  # ours may have stopped at its limit
 
 
@@ -233,7 +262,12 @@ def test_a_published_t5_translates_the_same_in_ctranslate2(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["intfloat/e5-small-v2", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"]
+    "name",
+    [
+        "intfloat/e5-small-v2",
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "sentence-transformers/all-mpnet-base-v2",
+    ],
 )
 def test_vectors_are_sentence_transformers(name):
     from sentence_transformers import SentenceTransformer

@@ -142,7 +142,14 @@ def test_bfloat16_weights_are_widened(bert):
     assert_same(tfm.load(bert).params["params"]["types"], expected)
 
 
-def test_one_format_of_the_weights_is_downloaded_and_never_a_pickle():
+def test_one_format_of_the_weights_is_downloaded():
     files = ["config.json", "pytorch_model.bin", "flax_model.msgpack", "2_Dense/pytorch_model.bin", "onnx/config.json"]
     assert hub.needed(files) == ["config.json", "flax_model.msgpack"]
     assert hub.needed([*files, "model.safetensors"]) == ["config.json", "model.safetensors"]
+    dense, shards = ["2_Dense/config.json", "2_Dense/pytorch_model.bin"], ["pytorch_model-00001-of-00001.bin"]
+    assert hub.needed([*dense, "training_args.bin", *shards, "pytorch_model.bin.index.json"]) == [
+        dense[0],
+        "pytorch_model.bin.index.json",
+        *shards,
+        dense[1],
+    ]

@@ -69,12 +69,6 @@ def test_a_config_that_we_would_compute_wrongly_is_refused(folder, change, messa
         tfm.load(folder)
 
 
-def test_a_pickle_is_refused_with_the_remedy(folder):
-    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    with pytest.raises(tfm.UserError, match="pickle.*save_pretrained"):
-        tfm.load(folder)
-
-
 def test_a_mistyped_path_is_an_error(folder, monkeypatch):
     monkeypatch.chdir(folder.parent)
     for path in (str(folder) + "x", "model/typo", "./typo"):

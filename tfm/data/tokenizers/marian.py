@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import sentencepiece
 
@@ -18,33 +18,45 @@ _LANGUAGE = re.compile(">>.*?<<")  # as in >>fra<<, which opens a source and pic
 
 
 class MarianPieces(StartsWithPadding):
-    """`contents` are those of the `FILES`."""
+    """`contents` are those of its `files`: the source's model first, and the target's before the table."""
+
+    files: tuple[str, ...] = FILES
+    published_class = "MarianTokenizer"
 
     def __init__(self, contents: Sequence[bytes], config: dict[str, Any]) -> None:
         if config.get("separate_vocabs"):
             raise ValueError("it has separate_vocabs, which tfm does not support")
-        self._contents, self._config = list(contents), config | {"tokenizer_class": "MarianTokenizer"}
-        self._source, self._target = (sentencepiece.SentencePieceProcessor(model_proto=model) for model in contents[:2])
-        added = {token["content"]: int(id) for id, token in config.get("added_tokens_decoder", {}).items()}
-        self._ids: dict[str, int] = json.loads(contents[2]) | added
+        self._contents, self.config = list(contents), config | {"tokenizer_class": self.published_class}
+        self._source, self._target = (sentencepiece.SentencePieceProcessor(model_proto=contents[n]) for n in (0, -2))
+        table = json.loads(contents[-1])
+        added = self.added_ids(config, len(table))
+        self._ids: dict[str, int] = table | added
         self._pieces = {id: piece for piece, id in self._ids.items()}
         special = [config.get(role, usual) for role, usual in _SPECIAL.items()]
         self.pad_id, self.end_id, self.unknown_id = (self._ids[name] for name in special)
-        self._whole_tokens = sorted({*special, *added})
-        self._whole = _any_of(self._whole_tokens)
+        self.whole_tokens, self.words = sorted({*special, *added}), tokenizer_config.added_words(config)
+        self._whole = _any_of(self.whole_tokens, self.words)
         self.digest = self._digest_with(self._whole)
 
+    def added_ids(self, config: dict[str, Any], size: int) -> dict[str, int]:
+        """Beside a table of this `size`."""
+        return {token["content"]: int(id) for id, token in config.get("added_tokens_decoder", {}).items()}
+
+    def with_tokens(self, tokens: Sequence[str], special: bool = False) -> Self:
+        config = tokenizer_config.with_added(self.config, tokens, special, self._ids.get, len(self))
+        return type(self)(self._contents, config)
+
     def save(self, folder: Path, **config: Any) -> None:
-        for name, content in zip(FILES, self._contents, strict=True):
+        for name, content in zip(self.files, self._contents, strict=True):
             (folder / name).write_bytes(content)
-        tokenizer_config.write_tokenizer_config(folder, self._config | config)
+        tokenizer_config.write_tokenizer_config(folder, self.config | config)
 
     def __len__(self) -> int:
         return max(self._pieces) + 1
 
     def possible_digests(self) -> tuple[str, str]:
         """An older run's may have tokens of one length, as <pad> and <unk> are, the other way round."""
-        return self.digest, self._digest_with(_any_of(self._whole_tokens[::-1]))
+        return self.digest, self._digest_with(_any_of(self.whole_tokens[::-1], self.words))
 
     def encode(self, text: str) -> list[int]:
         return self._encode(self._source, text)
@@ -76,6 +88,8 @@ class MarianPieces(StartsWithPadding):
         return [self._ids.get(piece, self.unknown_id) for piece in pieces]
 
 
-def _any_of(tokens: list[str]) -> re.Pattern[str]:
-    """The longest is tried first."""
-    return re.compile(f"({'|'.join(map(re.escape, sorted(tokens, key=len, reverse=True)))})")
+def _any_of(tokens: list[str], words: set[str]) -> re.Pattern[str]:
+    """The longest is tried first. As in transformers, `words` are matched only between spaces."""
+    longest_first = sorted(tokens, key=len, reverse=True)
+    each = (rf"(?<![^ ]){re.escape(x)}(?![^ ])" if x in words else re.escape(x) for x in longest_first)
+    return re.compile(f"({'|'.join(each)})")

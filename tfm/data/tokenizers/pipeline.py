@@ -1,4 +1,4 @@
-"""A `tokenizer.json`, run by the `tokenizers` library: any such file, and those of published encoders and of T5."""
+"""A `tokenizer.json`, run by the `tokenizers` library: any such file, and those of published models."""
 
 import json
 import re
@@ -113,6 +113,19 @@ class Pipeline:
         _add_tokens(tokenizer, self.config)
         return tokenizer
 
+    def config_with(self, tokens: Sequence[str], special: bool) -> dict[str, Any]:
+        """Of tokens that the normalizer makes equal, only the first is added."""
+        normalize = self.backend.normalizer.normalize_str if self.backend.normalizer and not special else str
+        distinct = {normalize(token): token for token in reversed(tokens)}
+        new = [token for token in tokens if distinct[normalize(token)] == token]
+        # transformers numbers the config's added tokens before the file's, so the config has to list them all.
+        earlier = {
+            str(id): {name: getattr(token, name) for name in ("content", *_FLAGS)}
+            for id, token in self.backend.get_added_tokens_decoder().items()
+        }
+        config = self.config | {"added_tokens_decoder": earlier}
+        return tokenizer_config.with_added(config, new, special, self.backend.token_to_id, len(self))
+
     def _special(self, role: str, *usual: str) -> int:
         names = [self.config[role]] if role in self.config else usual
         for name in names:
@@ -162,6 +175,9 @@ class EncoderPipeline(Pipeline):
     def encode_corpus(self, texts: Sequence[str]) -> list[Trimmed]:
         return list(map(Trimmed, texts, super().encode_corpus(texts)))
 
+    def with_tokens(self, tokens: Sequence[str]) -> "EncoderPipeline":
+        return EncoderPipeline(self.text, self.config_with(tokens, special=False))
+
     def add_special_tokens(self, *texts: Sequence[int]) -> Segment:
         segment, waiting = Segment([], [], [], summary=0), iter(texts)
         for id, type_id in self._templates[len(texts)]:
@@ -201,12 +217,24 @@ class EncoderPipeline(Pipeline):
         return template
 
 
-class T5Pipeline(Pipeline, StartsWithPadding):
+class TranslatorPipeline(Pipeline, StartsWithPadding):
+    """Of T5 and of NLLB."""
+
     def __init__(self, text: str, config: dict[str, Any]) -> None:
         super().__init__(text, config)
         self.pad_id = self._special("pad_token", "[PAD]", "<pad>")
         self.unknown_id = self._special("unk_token", "[UNK]", "<unk>")
         self.end_id = self._special("eos_token", "</s>")
+        self.words = tokenizer_config.added_words(config)
+        self.whole_tokens = [token.content for token in self.backend.get_added_tokens_decoder().values()]
+
+    @cached_property
+    def digest(self) -> str:
+        config = {name: x for name, x in self.config.items() if name not in tokenizer_config.LANGUAGE_KEYS}
+        return short_digest(self.text + json.dumps(config, sort_keys=True))
+
+    def with_tokens(self, tokens: Sequence[str], special: bool = False) -> "TranslatorPipeline":
+        return TranslatorPipeline(self.text, self.config_with(tokens, special))
 
     def encode_targets(self, texts: Sequence[str]) -> list[list[int]]:
         return self.encode_all(texts)
@@ -233,6 +261,9 @@ def _apply_options(tokenizer: tokenizers.Tokenizer, config: dict[str, Any]) -> N
                 setattr(tokenizer.normalizer, theirs, config[ours])
     if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel) and "add_prefix_space" in config:
         tokenizer.pre_tokenizer.add_prefix_space = bool(config["add_prefix_space"])
+    if config.get("tokenizer_class", "").startswith("DebertaV2"):
+        steps = [tokenizer.normalizer] if tokenizer.normalizer else []
+        tokenizer.normalizer = normalizers.Sequence([*steps, normalizers.Strip(left=False, right=True)])
     # As in SentencePiece, a space at a text's end or before a special token is no token.
     if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.Metaspace):
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), tokenizer.pre_tokenizer])

@@ -1,5 +1,6 @@
 """What a tokenizer does. A token is an id or, for a model that reads spellings, a tuple that starts with one."""
 
+import re
 from collections.abc import Iterable, Sequence, Sized
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -9,6 +10,8 @@ from jaxtyping import Bool
 from tfm.runtime.paths import Path, PathLike
 
 UNKNOWN_MARK = "\u2047"  # ⁇, which SentencePiece writes for its unknown token
+SPACE = "\u2581"
+_CLOSING = re.compile(SPACE + r"[.,;:!?)\]'’-]")
 
 
 class Encoding(Protocol):
@@ -138,6 +141,7 @@ class StartsWithPadding(Sized):
     pad_id: int
     end_id: int
     unknown_id: int
+    words: set[str]  # added tokens, which hold no mark of the space before them
 
     @property
     def start_id(self) -> int:
@@ -156,8 +160,17 @@ class StartsWithPadding(Sized):
     def shown_pieces(self, ids: Iterable[int]) -> list[str]:
         """Those that make a translation's text."""
         ids = [id for id in ids if id not in self.ids_of("control")]
-        pieces = zip(ids, self.pieces(ids), strict=True)
-        return [UNKNOWN_MARK if id == self.unknown_id else piece for id, piece in pieces]
+        pieces = [UNKNOWN_MARK if id == self.unknown_id else x for id, x in zip(ids, self.pieces(ids), strict=True)]
+        return _with_spaced_words(pieces, self.words) if self.words else pieces
+
+
+def _with_spaced_words(pieces: list[str], words: set[str]) -> list[str]:
+    """What follows an added word is encoded as if after a space, which closing punctuation did not have."""
+    shown = [SPACE + piece if piece in words else piece for piece in pieces]
+    for n, piece in enumerate(pieces[:-1]):
+        if piece in words and _CLOSING.match("".join(pieces[n + 1 : n + 3])):
+            shown[n + 1] = shown[n + 1].removeprefix(SPACE)
+    return shown
 
 
 def never_written(tokenizer: TranslatorTokenizer, vocab_size: int) -> Bool[np.ndarray, " vocab"]:

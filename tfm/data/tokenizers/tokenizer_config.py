@@ -1,9 +1,12 @@
 """What the files beside a published vocabulary say of it: its class, its special tokens, and tokens that were added."""
 
+import itertools
 import json
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfm.data.readers.text import read_json
+from tfm.data.sentences import UNSPACED_LETTER
 from tfm.runtime.paths import Path
 
 FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
@@ -21,9 +24,11 @@ NORMALIZER_OPTIONS = {
     "strip_accents": "strip_accents",
     "tokenize_chinese_chars": "handle_chinese_chars",
 }
+LANGUAGE_KEYS = ("src_lang", "tgt_lang", "source_language", "target_language")  # transformers', and ours
 _OPTIONS = (
     *("tokenizer_class", "model_input_names", *NORMALIZER_OPTIONS),
     *("add_prefix_space", "extra_ids", "source_lang", "target_lang", "separate_vocabs"),
+    *("legacy_behaviour", "language_codes", *LANGUAGE_KEYS),
 )
 
 
@@ -55,6 +60,29 @@ def added_tokens(config: dict[str, Any]) -> set[str]:
     """The texts that the config keeps whole."""
     decoder = config.get("added_tokens_decoder", {})
     return {*(token["content"] for token in decoder.values()), *config.get("additional_special_tokens", ())}
+
+
+def with_added(
+    config: dict[str, Any], tokens: Sequence[str], special: bool, id_of: Callable[[str], int | None], size: int
+) -> dict[str, Any]:
+    """A word is matched only whole, with the space before it. In a script without spaces, that is anywhere.
+
+    A token that is a piece of the vocabulary keeps that id, and the others are numbered from its `size`.
+    """
+
+    def described(token: str) -> dict[str, Any]:
+        is_word = not special and not UNSPACED_LETTER.search(token[0] + token[-1])
+        flags = {"single_word": is_word, "lstrip": is_word, "rstrip": False, "normalized": not special}
+        return {"content": token, **flags, "special": special}
+
+    new_ids = itertools.count(size)
+    added = {str(next(new_ids) if id_of(token) is None else id_of(token)): described(token) for token in tokens}
+    return config | {"added_tokens_decoder": config.get("added_tokens_decoder", {}) | added}
+
+
+def added_words(config: dict[str, Any]) -> set[str]:
+    """The added tokens that stand between spaces."""
+    return {token["content"] for token in config.get("added_tokens_decoder", {}).values() if token.get("single_word")}
 
 
 def gives_type_ids(config: dict[str, Any]) -> bool:

@@ -16,7 +16,7 @@ from tfm.data.hashing import short_digest
 from tfm.data.readers.text import read_json, read_lines
 from tfm.data.sentences import HAN
 from tfm.data.tokenizers import vocabulary
-from tfm.data.tokenizers.pipeline import Pipeline
+from tfm.data.tokenizers.pipeline import EncoderPipeline, Pipeline
 from tfm.data.tokenizers.protocol import Segment
 from tfm.data.tokenizers.tokenizer_config import (
     GENERIC,
@@ -96,6 +96,9 @@ class WordPiece(Pipeline):
     @cached_property
     def digest(self) -> str:
         return short_digest(json.dumps([self._pieces, self._options]))
+
+    def with_tokens(self, tokens: Sequence[str]) -> EncoderPipeline:
+        return EncoderPipeline(self.text, self.config_with(tokens, special=False))
 
     def add_special_tokens(self, *texts: Sequence[int]) -> Segment:
         """[CLS] A [SEP], or [CLS] A [SEP] B [SEP]."""

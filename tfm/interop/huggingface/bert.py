@@ -61,6 +61,13 @@ class BertLayout(EncoderLayout):
         embeddings = {ours: f"{self.body}embeddings.{theirs}" for ours, theirs in _EMBEDDINGS.items()}
         return {**embeddings, **in_blocks("encoder", f"{self.body}encoder.layer", _BLOCK), **self.pretraining_heads}
 
+    def renamed(self, config: Any, changes: Names) -> dict[str, str]:
+        """BERT's names, for a family that spells some parts of them otherwise."""
+        names = dict(BertLayout.names(self, config))
+        for old, new in changes.items():
+            names = {ours: theirs.replace(old, new) for ours, theirs in names.items()}
+        return names
+
     def their_fields(self, config: Any, pad_id: int) -> Fields:
         fields = super().their_fields(config, pad_id)
         return fields | {"type_vocab_size": max(1, config.types), "attention_probs_dropout_prob": 0.0}

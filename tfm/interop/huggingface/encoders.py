@@ -38,6 +38,9 @@ class EncoderLayout(Layout):
         """Of a task's head."""
         return self.text_head if kind == "text" else {"output": "classifier" if kind == "token" else "qa_outputs"}
 
+    def text_activation(self, saved: Fields) -> str | None:
+        return self.summary_activation
+
     def shows_its_head(self, path: str) -> bool:
         """Whether a model with the tensor of this parameter has its pretraining head."""
         return True
@@ -66,7 +69,7 @@ class EncoderLayout(Layout):
         """The head's activation is named only if it is not the default, so that a model equals its own export."""
         fields = super().our_fields(saved)
         plain = Bert(BertConfig(**{name: fields[name] for name in ("positions", "types", "activation")}))
-        activation = self.summary_activation or plain.config.nonlinearity
+        activation = self.text_activation(saved) or plain.config.nonlinearity
         return fields | {"summary_activation": None if activation == plain.summary_activation else activation}
 
     def obstacles(self, config: TransformerConfig) -> list[str]:

@@ -72,6 +72,8 @@ def write_published(out: Path, model: Published, overrides: Mapping[str, Any]) -
         raise UserError(f"transformers has no class for a model with {' and '.join(found)}")
     if reads_mean(model.head):
         say("the export has one more block, which takes the mean; to train it further, fine-tune with --pooling cls")
+        if model.config.positions == "relative":
+            say("that block needs float32 or bfloat16, and gives NaN in float16")
         model = with_pooling_block(model)
     layout = layout_for(model.config)
     params = layout.kept_params(model)

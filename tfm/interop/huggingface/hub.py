@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from tfm.data.readers.text import read_json
-from tfm.data.tokenizers import kinds
+from tfm.data.tokenizers import from_sentence_piece, kinds, pipeline
 from tfm.errors import UserError, first_line
 from tfm.interop.huggingface import weights
 from tfm.interop.huggingface.layout import CONFIG, GENERATION_CONFIG
@@ -49,7 +49,13 @@ def find(model: PathLike, revision: str | None = None, check: Check = lambda _: 
 def needed(files: Collection[str]) -> list[str]:
     """Those of a model's files that are read. It may have its weights in several formats, and one is enough."""
     small = {CONFIG, GENERATION_CONFIG, *kinds.FILES}
-    return [name for name in files if name in small or is_read(name)] + weights.chosen(files)
+    if pipeline.FILE in files:
+        small -= set(from_sentence_piece.FILES)
+    found = [name for name in files if name in small or is_read(name)]
+    for folder in dict.fromkeys(["", *(name.removesuffix(CONFIG) for name in found if "/" in name)]):
+        inside = [name.removeprefix(folder) for name in files if name.startswith(folder)]
+        found += [folder + name for name in weights.chosen(inside)]
+    return found
 
 
 def _from_hub(name: str, revision: str | None, check: Check) -> Path:

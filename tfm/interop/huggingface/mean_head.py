@@ -17,6 +17,7 @@ from tfm.runtime.devices import Params
 
 # Powers of two, which lose no digits. The states shrink, so that the mean outweighs them and still fits in float16.
 SMALL, LARGE = 2.0**-10, 2.0**9
+HUGE = 2.0**15
 CLEARANCE = 24  # above this, ReLU, GELU and SiLU change nothing
 
 
@@ -28,7 +29,7 @@ def with_pooling_block(model: Published) -> Published:
     assert model.head
     config, params = model.config, jax.device_get(model.params["params"])
     blocks = _scaled_output(params["encoder"], config.layers, SMALL)
-    blocks[f"layer_{config.layers}"] = _pooling_block(blocks["layer_0"], config.norm_epsilon)
+    blocks[f"layer_{config.layers}"] = _pooling_block(blocks["layer_0"], config)
     scale, shift = _straight_range(config)
     kernel, bias = (np.asarray(model.head.params["output"][name]) for name in ("kernel", "bias"))
     output = {"kernel": kernel / scale, "bias": np.float32(bias - shift * kernel.sum(axis=0, dtype=np.float64))}
@@ -45,7 +46,7 @@ def without_pooling_block(model: Published) -> Published:
     config, params, head = model.config, model.params["params"], model.head
     last = f"layer_{config.layers - 1}"
     found = params["encoder"][last], head.params["hidden"]
-    written = _pooling_block(params["encoder"][last], config.norm_epsilon), _passing_layer(config)
+    written = _pooling_block(params["encoder"][last], config), _passing_layer(config)
     if not jax.tree.all(jax.tree.map(np.array_equal, found, written)):
         metadata = {name: value for name, value in head.metadata.items() if name != "pooling"}
         return model._replace(head=head._replace(metadata=metadata))
@@ -67,13 +68,16 @@ def _scaled_output(blocks: Params, layers: int, factor: float) -> Params:
     return blocks | {name: blocks[name] | {"norm_feed_forward": norm}}
 
 
-def _pooling_block(like: Params, epsilon: float) -> Params:
+def _pooling_block(like: Params, config: Any) -> Params:
     block = jax.tree.map(lambda x: np.zeros(x.shape, np.float32), like)
     identity = np.eye(len(block["norm_feed_forward"]["scale"]), dtype=np.float32)
     block["self_attention"]["value"]["kernel"] = identity / SMALL
     block["self_attention"]["output"]["kernel"] = identity * LARGE
     block["norm_self_attention"]["scale"] += 1
-    block["norm_feed_forward"]["scale"] += math.sqrt(1 + epsilon)
+    block["norm_feed_forward"]["scale"] += math.sqrt(1 + config.norm_epsilon)
+    if config.positions == "relative":  # all blocks share that bias. Beside scores so large, it is rounded away
+        block["self_attention"]["query"]["bias"] += HUGE
+        block["self_attention"]["key"]["bias"] += HUGE
     return block
 
 

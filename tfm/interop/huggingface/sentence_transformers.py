@@ -10,7 +10,7 @@ from tfm.data.readers.text import read_json
 from tfm.errors import UserError
 from tfm.interop.huggingface.heads import SUFFIXES, PublishedHead
 from tfm.interop.huggingface.layout import Fields, Unsupported, require_only, unsupported, write_json
-from tfm.interop.huggingface.weights import WEIGHTS, Tensors, write_weights
+from tfm.interop.huggingface.weights import Tensors, write_weights
 from tfm.runtime.paths import Path
 
 MODULES, MODEL_CONFIG = "modules.json", "config_sentence_transformers.json"
@@ -49,7 +49,7 @@ _WITH_HEADS = (*SUFFIXES.values(), "LMHeadModel", "MTModel", "ForConditionalGene
 
 
 def is_read(name: str) -> bool:
-    is_of_a_module = bool(re.fullmatch(rf"\d+_\w+/(config.json|{WEIGHTS})", name))
+    is_of_a_module = bool(re.fullmatch(r"\d+_\w+/config.json", name))
     return is_of_a_module or name in (MODULES, MODEL_CONFIG, *ENCODER_CONFIGS)
 
 

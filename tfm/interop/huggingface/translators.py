@@ -58,10 +58,18 @@ class TranslatorLayout(Layout):
         return config.updated({"tied_output": np.array_equal(tensors[OUTPUT], tensors.take(*others))})
 
     def completed(self, model: Published, folder: Path, tokenizer_class: str, tensors: Tensors) -> Published:
-        tokenizer = ForTranslators.load(folder, tokenizer_class)
         file = folder / GENERATION_CONFIG if (folder / GENERATION_CONFIG).exists() else folder / CONFIG
-        _require_our_search(read_json(file), tokenizer, file)
+        tokenizer = self.searching(ForTranslators.load(folder, tokenizer_class), file)
+        _require_our_search(read_json(file), tokenizer, self.first_token(tokenizer), file)
         return model._replace(tokenizer=tokenizer, prefix=self.prefix(read_json(folder / CONFIG)))
+
+    def searching(self, tokenizer: Any, file: Path) -> Any:
+        """The tokenizer, with what it takes from the settings of their search."""
+        return tokenizer
+
+    def first_token(self, tokenizer: Any) -> Fields:
+        """The setting of their search that forces one."""
+        return {}
 
     def prefix(self, saved: Fields) -> str | None:
         return saved.get("prefix") or ""
@@ -77,16 +85,17 @@ class TranslatorLayout(Layout):
     def write_more_files(self, folder: Path, model: Published) -> None:
         pad_id = model.tokenizer.pad_id
         search = {"pad_token_id": pad_id, "bad_words_ids": [[pad_id]], "max_length": model.length}
-        write_json(folder / GENERATION_CONFIG, _first_and_last(model.tokenizer) | search)
+        tokens = _first_and_last(model.tokenizer) | self.first_token(model.tokenizer)
+        write_json(folder / GENERATION_CONFIG, tokens | search)
 
 
 def _first_and_last(tokenizer: TranslatorTokenizer) -> Fields:
     return {"decoder_start_token_id": tokenizer.start_id, "eos_token_id": tokenizer.end_id}
 
 
-def _require_our_search(saved: Fields, tokenizer: TranslatorTokenizer, where: object) -> None:
+def _require_our_search(saved: Fields, tokenizer: Any, first_token: Fields, where: object) -> None:
     """`saved` is a config.json or a generation_config.json. The user chooses the beam and length penalty."""
-    our_rules = {"forced_eos_token_id": tokenizer.end_id, "bad_words_ids": [[tokenizer.start_id]]}
+    our_rules = {"forced_eos_token_id": tokenizer.end_id, "bad_words_ids": [[tokenizer.pad_id]]} | first_token
     for name, value in (_NO_RULES | _first_and_last(tokenizer) | our_rules).items():
         if saved.get(name) not in (None, value, [value]):
             raise unsupported(where, name, saved[name])

@@ -4,14 +4,13 @@ import re
 
 from tfm.data.readers.text import read_json, read_lines
 from tfm.data.tokenizers import marian, pipeline
+from tfm.data.tokenizers.from_sentence_piece import FAIRSEQ, NORMALIZER, protobuf_fields
 from tfm.data.tokenizers.tokenizer_config import added_tokens, read_tokenizer_config
 from tfm.errors import UserError
 from tfm.runtime.paths import Path
 
 FEW_SPARE = 64  # embeddings with no piece, which any table may have
 LARGEST_MULTIPLE = 1024  # to which a table is padded
-_NORMALIZER_FIELD = 3  # of a SentencePiece model; it follows the pieces
-_FIELD_HEAD = re.compile(b"(.)([\x80-\xff]*.)", re.DOTALL)  # a tag, and a length in base 128
 _SPECIAL = re.compile(r"<.+>|\[.+\]")
 
 
@@ -24,8 +23,8 @@ def require_whole(folder: Path, pieces: int, embeddings: int) -> None:
         raise _cut_short(file, f"it has {pieces:,} pieces for {embeddings:,} embeddings")
     if (file := folder / "merges.txt").exists() and (piece := _unmerged_piece(folder)):
         raise _cut_short(file, f"it has no merge that makes {piece!r}")
-    for name in marian.FILES[:2]:
-        if (file := folder / name).exists() and _NORMALIZER_FIELD not in _protobuf_fields(file.read_bytes()):
+    for name in *marian.FILES[:2], FAIRSEQ:
+        if (file := folder / name).exists() and NORMALIZER not in dict(protobuf_fields(file.read_bytes())):
             raise UserError(f"{file} is cut short: it has no normalizer; download or copy it again")
 
 
@@ -54,12 +53,3 @@ def _unmerged_piece(folder: Path) -> str | None:
         if any(piece[:n] in made and piece[n:] in made for n in range(1, len(piece))):
             return piece
     return None
-
-
-def _protobuf_fields(message: bytes) -> set[int]:
-    """The numbers of a message's fields, which must all be messages or strings."""
-    fields, at = set(), 0
-    while head := _FIELD_HEAD.match(message, at):
-        fields.add(head[1][0] >> 3)
-        at = head.end() + sum((digit & 127) << 7 * n for n, digit in enumerate(head[2]))
-    return fields

@@ -12,13 +12,15 @@ from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from tfm.interop.huggingface.heads import PublishedHead
 from tfm.interop.huggingface.mean_head import reads_mean
 from tfm.interop.onnx.graph import Graph, Shape, Value
 from tfm.layers.attention import MASKED
 from tfm.layers.config import TransformerConfig
-from tfm.layers.positions import alibi, relative_bias, sinusoids
+from tfm.layers.disentangled import distance_buckets
+from tfm.layers.positions import added_sinusoids, alibi, relative_bias, sinusoids
 from tfm.models.bert import Bert, BertConfig
 from tfm.models.heads import make_head
 from tfm.runtime.devices import Params
@@ -49,6 +51,7 @@ class _Encoder:
         x = self._embed(params)
         score_bias = self._score_bias(stack)
         blocks = [config.of_block(n) for n in range(config.layers)]
+        self.distances = self._distance_buckets(stack) if config.positions == "disentangled" else None
         # Blocks of one kind share these.
         biases = {size: self._within(size, score_bias) for size in dict.fromkeys(one.local_window for one in blocks)}
         turns = {base: self._turns(base) for base in dict.fromkeys(one.rope_base for one in blocks)}
@@ -88,14 +91,14 @@ class _Encoder:
     def _embed(self, params: Params) -> Value:
         config, graph = self.config, self.graph
         x = graph.Gather(params["embedding"]["table"], self.ids)
-        if config.positions == "learned":
+        if config.learns_positions:
             x = graph.Add(x, graph.Gather(params["embedding"]["positions"], self.positions))
         elif config.positions == "sinusoidal":
-            waves = sinusoids(config.max_length, config.width, interleaved=config.interleaved)
-            x = graph.Add(x, graph.Gather(waves, self.positions))
+            x = graph.Add(x, graph.Gather(added_sinusoids(config), self.positions))
         if config.types:
             x = graph.Add(x, graph.Gather(params["types"], self.type_ids) if self.type_ids else params["types"][0])
-        return self._norm(x, params["embedding_norm"])
+        x = self._norm(x, params["embedding_norm"])
+        return self._linear(x, params["widening"]) if config.embedding_width else x
 
     def _block(self, x: Value, params: Params, config: TransformerConfig, bias: Value, turns: list[Value]) -> Value:
         sublayers: dict[str, Callable[..., Value]] = {
@@ -117,11 +120,28 @@ class _Encoder:
         if turns:
             q, k = self._rotate(q, *turns), self._rotate(k, *turns)
         scores = graph.MatMul(graph.Transpose(q, perm=[0, 2, 1, 3]), graph.Transpose(k, perm=[0, 2, 3, 1]))
+        if self.distances:
+            scores = graph.Div(graph.Add(scores, self._position_terms(q, k, params, *self.distances)), math.sqrt(3))
         if config.scale_scores:
             scores = graph.Div(scores, math.sqrt(config.head_width))
         heads = graph.MatMul(graph.Softmax(graph.Add(scores, bias)), graph.Transpose(v, perm=[0, 2, 1, 3]))
         joined = graph.Reshape(graph.Transpose(heads, perm=[0, 2, 1, 3]), [0, 0, config.heads * config.head_width])
         return self._linear(joined, params["output"])
+
+    def _distance_buckets(self, params: Params) -> tuple[Value, Value]:
+        """DeBERTa's vectors, and each head's bucket for each query and key."""
+        config, graph = self.config, self.graph
+        by_distance = distance_buckets(*self._all_distances(), config.buckets, config.bucket_distance)[0, 0]
+        buckets = graph.Gather(by_distance, graph.Add(self._distances(), config.max_length - 1))
+        vectors = self._norm(graph.constant(params["distance_vectors"]), params["distance_norm"])
+        return vectors, graph.Expand(graph.Unsqueeze(buckets, [1]), [1, config.heads, 1, 1])
+
+    def _position_terms(self, q: Value, k: Value, params: Params, vectors: Value, buckets: Value) -> Value:
+        graph, by_heads = self.graph, [0, self.config.heads, self.config.head_width]
+        queries, keys = (graph.Reshape(self._linear(vectors, params[name]), by_heads) for name in ("query", "key"))
+        by_query = graph.MatMul(graph.Transpose(q, perm=[0, 2, 1, 3]), graph.Transpose(keys, perm=[1, 2, 0]))
+        by_key = graph.MatMul(graph.Transpose(queries, perm=[1, 0, 2]), graph.Transpose(k, perm=[0, 2, 3, 1]))
+        return graph.Add(graph.GatherElements(by_query, buckets, axis=3), graph.GatherElements(by_key, buckets, axis=2))
 
     def _feed_forward(self, x: Value, params: Params) -> Value:
         hidden, activate = self._linear(x, params["expand"]), partial(self._activate, self.config.nonlinearity)
@@ -134,9 +154,9 @@ class _Encoder:
         """What is added to every block's scores: it hides the padding, and has any bias by distance."""
         config, graph = self.config, self.graph
         bias = graph.Unsqueeze(graph.Mul(graph.as_float(graph.Sub(1, self.mask)), MASKED), [1, 2])
-        if not config.biases_scores:
+        if config.positions not in ("alibi", "relative"):
             return bias
-        query, keys = jnp.full((1, 1), config.max_length - 1), jnp.arange(2 * config.max_length - 1)[None]
+        query, keys = self._all_distances()
         if config.positions == "alibi":
             by_distance = alibi(query, keys, config.heads)
         else:
@@ -149,6 +169,10 @@ class _Encoder:
             return bias
         graph = self.graph
         return graph.Where(graph.Unsqueeze(graph.Greater(graph.Abs(self._distances()), window), [1]), MASKED, bias)
+
+    def _all_distances(self) -> tuple[Array, Array]:
+        """The position of a query, and those of keys at every distance before and after it."""
+        return jnp.full((1, 1), self.config.max_length - 1), jnp.arange(2 * self.config.max_length - 1)[None]
 
     def _distances(self) -> Value:
         """From each query to each key."""

@@ -31,6 +31,7 @@ from tfm.training.task import Baseline
 MOST_EXAMPLES, MOST_LABELS = 10_000, 2000  # that a probe learns from
 FOLDS, ENOUGH_SCORED = 5, 1000
 PENALTIES = {False: (1.0, 0.1, 0.01), True: (1.0, 0.1)}  # to try, without and with whitening
+USUAL_PENALTY, FEWEST_TO_CHOOSE = 0.01, 50  # with fewer examples to score, a choice would be by chance
 FIRST_PENALTY = 0.1  # at least. A head that fits its examples already would leave the backbone only noise to learn
 LOSS_DEVIATION = 0.5  # of the change in one example's loss, over the mean loss
 WORTH_OF_EXAMPLES = 0.8  # a share of them, in deviations of one example's score
@@ -159,13 +160,14 @@ def _folds(problem: TextProblem, examples: Sequence[Example]) -> list[np.ndarray
 def _cross_validated(x: Features, targets: Targets, folds: list[np.ndarray]) -> CrossValidation:
     """Of the setting whose calibrated loss is the lowest."""
     if not folds:
-        return CrossValidation(False, PENALTIES[False][-1], np.zeros(0, int), np.zeros((0, 0)))
+        return CrossValidation(False, USUAL_PENALTY, np.zeros(0, int), np.zeros((0, 0)))
     scored = np.concatenate(folds)
+    penalties = PENALTIES if len(scored) >= FEWEST_TO_CHOOSE else {False: (USUAL_PENALTY,)}
     logits = defaultdict(list)
-    for fold, whitened in product(folds, PENALTIES):
+    for fold, whitened in product(folds, penalties):
         others = np.delete(np.arange(len(x)), fold)
         regressor = Regressor(x[others], targets.of(others), whitened)
-        for penalty in PENALTIES[whitened]:
+        for penalty in penalties[whitened]:
             logits[whitened, penalty].append(regressor.fitted(penalty)(x[fold]))
 
     def loss(found: CrossValidation) -> float:

@@ -26,6 +26,7 @@ from tfm.runs.spec import ModelSpec
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike
 from tfm.tasks.finetune.problem import Data, Prediction, Problem
+from tfm.tasks.finetune.zero_shot import ZeroShot
 from tfm.tasks.masked_lm.model import Encoder, export_encoder
 from tfm.tasks.pretraining.model import Pretrained
 from tfm.tokens import Tokens
@@ -59,39 +60,55 @@ class Predictor(Pretrained):
         *,
         batch_size: int = 32,
         top_k: int | None = None,
+        labels: Sequence[str] | None = None,
+        template: str | None = None,
         text_columns: TextColumns = None,
         **options: Any,
     ) -> Any:
         """What `tfm predict` gives for each line. A pair may be a tuple, and a sentence to tag a list of words.
 
         A table, such as a DataFrame, comes back with the columns `predicted` and `score` after its own.
+
+        With `labels`, a model of NLI or a sentence embedder picks among those, with no training. `template` is a
+        sentence with {} for a label.
         """
         if asks_for_table(lines, text_columns):
-            return answered(lines, text_columns, self.predicting(batch_size, top_k, **options))
-        found = self._predictions(as_lines(lines), batch_size, top_k, options)
+            return answered(lines, text_columns, self.predicting(batch_size, top_k, labels, template, **options))
+        found = self._predictions(self._answerer(labels, template, top_k, options), as_lines(lines), batch_size, top_k)
         return [{key: value for key, value in record.items() if not key.startswith("_")} for record in found]
 
-    def predicting(self, batch_size: int, top_k: int | None, **options: Any) -> TableJob:
+    def predicting(
+        self,
+        batch_size: int,
+        top_k: int | None,
+        labels: Sequence[str] | None = None,
+        template: str | None = None,
+        **options: Any,
+    ) -> TableJob:
         """With `top_k`, a table gets the `scores` too."""
-        more = ["scores"] if top_k else []
+        answerer, more = self._answerer(labels, template, top_k, options), ["scores"] if top_k else []
 
         def answer(lines: Lines[Any]) -> Iterator[list[Any]]:
-            for prediction in self._predictions(as_lines(lines), batch_size, top_k, options):
-                yield [*self.problem.answer(prediction), *(prediction[name] or None for name in more)]
+            for prediction in self._predictions(answerer, as_lines(lines), batch_size, top_k):
+                yield [*answerer.answer(prediction), *(prediction[name] or None for name in more)]
 
-        return TableJob(self.problem.needs, ["predicted", "score", *more], answer)
+        return TableJob(answerer.needs, ["predicted", "score", *more], answer)
+
+    def _answerer(
+        self, labels: Sequence[str] | None, template: str | None, top_k: int | None, options: dict[str, Any]
+    ) -> Problem | ZeroShot:
+        if labels is None and template is not None:
+            raise UserError("--template is a sentence about each of --labels; give those too")
+        problem = self.problem.adjusted(options)
+        found = problem if labels is None else ZeroShot(problem, labels, template)
+        if top_k is not None and (found.name != "classify" or not isinstance(top_k, Integral) or top_k < 1):
+            raise UserError(f"--top-k is for a classifier, and must be at least 1; this is {top_k!r} for {found.name}")
+        return found
 
     def _predictions(
-        self, lines: Lines[Any], batch_size: int, top_k: int | None, options: dict[str, Any]
+        self, answerer: Problem | ZeroShot, lines: Lines[Any], batch_size: int, top_k: int | None
     ) -> list[Prediction]:
-        problem = self.problem.adjusted(options)
-        if top_k is not None and (problem.name != "classify" or not isinstance(top_k, Integral) or top_k < 1):
-            raise UserError(
-                f"--top-k is for a classifier, and must be at least 1; this is {top_k!r} for {problem.name}"
-            )
-        examples = [problem.parse(line, lines.place(index)) for index, line in enumerate(lines)]
-        warn_of_unknown(self.tokenizer, lines)
-        found = problem.predict(self.network, examples, lines, batch_size)
+        found = answerer.predictions(self.network, lines, batch_size)
         return [one | {"scores": dict(Counter(one["scores"]).most_common(top_k))} for one in found] if top_k else found
 
     def evaluate(  # type: ignore[override]
@@ -153,9 +170,10 @@ class Predictor(Pretrained):
             raise UserError(f"{self.folder} holds {self.noun}, which cannot be exported with its head")
         export_encoder(self, out, format, self.problem.published_head(head_of(self.params)))
 
-    def with_network(self, network: Network) -> Self:
-        backbone = self.backbone.with_network(network.with_head({}))
-        return type(self)(backbone, self.problem, head_of(network.params))
+    def with_parts(self, tokenizer: Any, network: Network) -> Self:
+        backbone, problem = self.backbone.with_parts(tokenizer, network.with_head({})), self.problem
+        problem = type(problem)(problem.metadata, problem.options, tokenizer, problem.limit)
+        return type(self)(backbone, problem, head_of(network.params))
 
     def spec(self) -> ModelSpec:
         problem, spec = self.problem, self.backbone.spec()

@@ -146,7 +146,9 @@ def _recipe(
     trainings = {size: adapted(preset) for size, preset in presets.RECIPES.items()}
     options = partial(presets.adapted_options, steps_per_epoch=steps, problem=problem, module=resolver.start.module)
     by_size = {size: Recipe(config, training, options(training)) for size, training in trainings.items()}
-    usual = presets.preset_for(resolver.start.params, config.vocab_size * config.width)
+    usual = presets.preset_for(
+        resolver.start.params, config.vocab_size * getattr(config, "of_embeddings", config).width
+    )
     metrics = "loss", *problem.metrics
     recipe = resolver.recipe(
         by_size, metrics, usual=usual, defaults=defaults, continues=False, least_steps=0 if is_probe_alone else 1

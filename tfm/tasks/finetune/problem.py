@@ -21,6 +21,7 @@ from tfm.inference.headed import HeadShape, Logits
 from tfm.inference.lines import Lines
 from tfm.inference.network import Network, Watch, refuse_nan
 from tfm.inference.pooling import Pooler
+from tfm.inference.tokenising import warn_of_unknown
 from tfm.interop.huggingface.heads import PublishedHead
 from tfm.models.heads import Kind
 from tfm.runtime.devices import Params
@@ -129,6 +130,12 @@ class Problem(ABC):
         for fault in dict.fromkeys(fault for reading in readings for fault in reading.faults):
             lines.warn((fault in reading.faults for reading in readings), fault)
         return readings
+
+    def predictions(self, network: Network, lines: Lines[Any], batch_size: int) -> list[Prediction]:
+        """For what a user gives to `predict`."""
+        examples = [self.parse(line, lines.place(index)) for index, line in enumerate(lines)]
+        warn_of_unknown(self.tokenizer, lines)
+        return self.predict(network, examples, lines, batch_size)
 
     def predict(
         self, network: Network, examples: list[Example], lines: Lines[Any], batch_size: int

@@ -133,7 +133,10 @@ class Encoder(Pretrained):
 
     def _require_head(self) -> None:
         if "masked_lm" not in self.params["params"]:
-            raise UserError(f"{self.folder} has no masked-LM head, so it cannot guess or score masked words")
+            raise UserError(
+                f"{self.folder} has no masked-LM head, so it cannot fill masks or score them; "
+                "an embedder, a fine-tuned model and a discriminator such as ELECTRA or DeBERTa-v3 have none"
+            )
 
 
 def export_encoder(encoder: Model, out: PathLike, format: str, head: PublishedHead | None = None) -> None:

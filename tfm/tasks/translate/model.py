@@ -1,6 +1,7 @@
 """A trained translator: text in, text out."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
 
@@ -12,6 +13,7 @@ from tfm.data.readers.files import Format, Quoting
 from tfm.data.readers.languages import languages_in_prefix
 from tfm.data.readers.pairs import located, open_pairs
 from tfm.data.readers.unlabelled import Needs
+from tfm.data.tokenizers.multilingual import Languages, require_multilingual
 from tfm.data.tokenizers.protocol import UNKNOWN_MARK, TranslatorTokenizer
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.decoding.search import Stop
@@ -20,7 +22,7 @@ from tfm.inference.attention import require_length
 from tfm.inference.lines import Lines, as_lines, as_texts
 from tfm.inference.model import Model, Provenance, require_format
 from tfm.inference.predictions import require_writable, write_predictions
-from tfm.inference.scoring import as_score, scoring
+from tfm.inference.scoring import Score, as_score, scoring
 from tfm.inference.tables import TableJob, TextColumns, answered, asks_for_table
 from tfm.interop import ctranslate2
 from tfm.metrics.texts import score, sentence_chrf
@@ -52,6 +54,7 @@ class Translator(Model):
         self.limits: Limits = network.limits
         self.segmenter = Segmenter(tokenizer, network.limits)
         self._unknown_ids = set(tokenizer.ids_of("unknown"))
+        self._by_languages: dict[Languages, Self] = {}
 
     @classmethod
     def assemble(cls, tokenizer: Any, module: Any, params: Params, limits: Any, provenance: Provenance) -> Self:
@@ -59,6 +62,20 @@ class Translator(Model):
         require_finite(params, provenance.folder)
         shortlist = Shortlist.load(as_path(provenance.folder))
         return cls(tokenizer, SearchNetwork(module, jax.device_put(params), limits, tokenizer, shortlist), provenance)
+
+    def with_parts(self, tokenizer: Any, network: Any) -> Self:
+        """A shortlist knows only the pieces that it was counted with."""
+        shortlist = network.shortlist if len(tokenizer) == len(self.tokenizer) else None
+        return super().with_parts(tokenizer, replace(network, tokenizer=tokenizer, shortlist=shortlist))
+
+    def speaking(self, source_language: str | None, target_language: str | None) -> Self:
+        """A model of many languages, such as NLLB, set to translate between these. None keeps one as it is."""
+        if (languages := (source_language, target_language)) == (None, None):
+            return self
+        if languages not in self._by_languages:
+            tokenizer = require_multilingual(self.tokenizer).speaking(*languages)
+            self._by_languages[languages] = self.with_parts(tokenizer, self.network)
+        return self._by_languages[languages]
 
     def translate(
         self,
@@ -71,6 +88,8 @@ class Translator(Model):
         stop: Stop = "exact",
         shortlist: bool = False,
         prefix: str | None = None,
+        source_language: str | None = None,
+        target_language: str | None = None,
         segment: Segmenting = "auto",
         text_columns: TextColumns = None,
     ) -> Any:
@@ -79,14 +98,14 @@ class Translator(Model):
         A model of sentences gets a line one sentence at a time, unless `segment` says otherwise. A table, such as a
         DataFrame, comes back with one more column.
         """
-        job = self.translating(prefix, segment, SearchConfig.of(locals()))
+        job = self.speaking(source_language, target_language).translating(prefix, segment, SearchConfig.of(locals()))
         if asks_for_table(lines, text_columns):
             return answered(lines, text_columns, job)
         return [text for (text,) in job.answer(as_texts(lines))]
 
     def translating(self, prefix: str | None, segment: Segmenting, config: SearchConfig) -> TableJob:
         def answer(lines: Lines[str]) -> list[tuple[str]]:
-            return [(translations[0].text,) for translations in self._search_lines(lines, prefix, segment, config)]
+            return [(translations[0].text,) for translations in self.search_lines(lines, prefix, segment, config)]
 
         return TableJob(self.needs(1), ["translation"], answer)
 
@@ -107,11 +126,13 @@ class Translator(Model):
         stop: Stop = "exact",
         shortlist: bool = False,
         prefix: str | None = None,
+        source_language: str | None = None,
+        target_language: str | None = None,
         segment: Segmenting = "auto",
     ) -> list[list[Translation]]:
         """The `n_best` translations of each line, best first, with their confidence."""
         config = SearchConfig.of(locals())
-        return self._search_lines(lines, prefix, segment, config)
+        return self.speaking(source_language, target_language).search_lines(lines, prefix, segment, config)
 
     def score(
         self,
@@ -119,16 +140,23 @@ class Translator(Model):
         *,
         batch_size: int = 32,
         prefix: str | None = None,
+        source_language: str | None = None,
+        target_language: str | None = None,
         text_columns: TextColumns = None,
     ) -> Any:
         """For each source and target, the target's number of `tokens`, with </s>, and their `log_probability`.
 
         A line is a pair of strings, or one string with a tab between the two.
         """
+        score = partial(
+            self.speaking(source_language, target_language).score_lines, batch_size=batch_size, prefix=prefix
+        )
         if asks_for_table(lines, text_columns):
-            score = partial(self.score, batch_size=batch_size, prefix=prefix)
             return answered(lines, text_columns, scoring(score, self.needs(2)))
-        lines = as_lines(lines)
+        return score(lines)
+
+    def score_lines(self, given: Iterable[Any], batch_size: int, prefix: str | None) -> list[Score]:
+        lines = as_lines(given)
         pairs = [_as_pair(line, lines.place(index)) for index, line in enumerate(lines)]
         opening, end = self.segmenter.opening(prefix), self.tokenizer.end_id
         sources = self.tokenizer.encode_all([source for source, _ in pairs])
@@ -164,6 +192,8 @@ class Translator(Model):
         stop: Stop = "exact",
         shortlist: bool = False,
         prefix: str | None = None,
+        source_language: str | None = None,
+        target_language: str | None = None,
         segment: Segmenting = "auto",
         predictions: PathLike | None = None,
     ) -> dict[str, Any]:
@@ -188,18 +218,28 @@ class Translator(Model):
         sources, references = zip(*(pair for _, _, pair in kept), strict=True)
         config = SearchConfig.of(locals())
         lines = Lines(sources, [f"{file}, line {line}," for file, line, _ in kept])
-        found = [best for (best,) in self._search_lines(lines, prefix, segment, config)]
+        speaking = self.speaking(source_language, target_language)
+        found = [best for (best,) in speaking.search_lines(lines, prefix, segment, config)]
         write_predictions(predictions, (_review(*where, best) for where, best in zip(kept, found, strict=True)))
         return score([translation.text for translation in found], references)
 
-    def attention(self, text: str, target: str | None = None, *, prefix: str | None = None) -> Attention:
+    def attention(
+        self,
+        text: str,
+        target: str | None = None,
+        *,
+        prefix: str | None = None,
+        source_language: str | None = None,
+        target_language: str | None = None,
+    ) -> Attention:
         """The encoder's, the decoder's and the cross attention, as it writes `target`, or else its own translation."""
-        source = source_ids(self.segmenter, text, prefix)
-        written = target_ids(self.network, source, target)
+        speaking = self.speaking(source_language, target_language)
+        source = source_ids(speaking.segmenter, text, prefix)
+        written = target_ids(speaking.network, source, target)
         return translation_attention(self.module, self.params, self.tokenizer, source, written)
 
     def export(self, out: PathLike, *, format: Literal["ctranslate2", "huggingface"] = "ctranslate2") -> None:
-        """Writes a folder that `ctranslate2.Translator` loads, or for a T5 or a Marian, one for transformers."""
+        """Writes a folder that `ctranslate2.Translator` loads, or for a published family, one for transformers."""
         config, prefix = self.module.config, self.limits.prefix
         if format == "huggingface" and not isinstance(self.tokenizer, SentencePiece):
             from tfm.interop.huggingface.folders import (  # slow to import
@@ -217,7 +257,7 @@ class Translator(Model):
         if prefix:
             say(f"other libraries do not add the prefix: there, start each source with {prefix.strip() + ' '!r}")
 
-    def _search_lines(
+    def search_lines(
         self, given: Iterable[str], prefix: str | None, segment: Segmenting, config: SearchConfig
     ) -> list[list[Translation]]:
         if config.shortlist and not self.network.shortlist:

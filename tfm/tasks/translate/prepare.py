@@ -12,6 +12,7 @@ from tfm.data.datasets.shortlist import Shortlist
 from tfm.data.readers.pairs import Pair, languages_of, located
 from tfm.data.segments import are_sentence_pairs
 from tfm.data.tokenizers.kinds import ForTranslators
+from tfm.data.tokenizers.multilingual import require_multilingual
 from tfm.data.tokenizers.protocol import UNKNOWN_MARK, TranslatorTokenizer
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.interop import ctranslate2
@@ -49,6 +50,8 @@ def prepare(resolver: Resolver) -> Job[TranslationTask]:
     valid = corpus if holds_out else survey_pairs(valid_pairs, options.valid_size)
     train_vocabulary = partial(SentencePiece.train, (text for pair in corpus for text in pair))
     tokenizer = resolver.tokenizer(recipe, ForTranslators, [corpus.digest, corpus.held_out_below], train_vocabulary)
+    if options.source_language or options.target_language:
+        require_multilingual(tokenizer)
     prefix = _prefix(resolver, options.prefix)
     opening = prefix_ids(tokenizer, prefix, max_length)
 

@@ -20,6 +20,8 @@ class TranslationConfig(Config):
     valid_size: int = option(1000, "The most source sentences to validate on, or to hold out.", least=1)
     clean: bool = option(False, "Drop duplicates, untranslated copies and pairs of very unequal length.")
     prefix: str | None = option(None, "Words to put before each source, which tell a T5 its task. The run keeps them.")
+    source_language: str | None = option(None, "With NLLB or M2M100 as --init: a code such as eng_Latn, or a new one.")
+    target_language: str | None = option(None, "As --source-language. The run keeps both.")
 
 
 def _paper(name: str, steps: int) -> Recipe[Seq2SeqConfig, TranslationConfig]:

@@ -15,6 +15,7 @@ from jaxtyping import Array, Int
 from tfm.config import Config, option
 from tfm.data.chunks import chunked
 from tfm.data.datasets.shortlist import NONE, Shortlist
+from tfm.data.tokenizers.multilingual import openings
 from tfm.data.tokenizers.protocol import TranslatorTokenizer, never_written
 from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side, so_far
 from tfm.decoding.likeliest import Candidates, Likeliest, likeliest, likeliest_listed
@@ -208,6 +209,7 @@ class Searcher:
         return min(limit, self.module.config.max_length)
 
     def _rules(self, steps: int, config: SearchConfig) -> Search:
+        _, opening = openings(self.tokenizer)
         return Search(
             length=steps,
             start_id=self.tokenizer.start_id,
@@ -216,6 +218,7 @@ class Searcher:
             n_best=config.n_best,
             length_penalty=config.length_penalty,
             stop=config.stop,
+            first_id=opening[0] if opening else None,
         )
 
     def _plain(self, params: Params, queue: Queue, config: SearchConfig, watch: Any = None) -> Hypotheses:

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple, get_args
 
 from tfm.data import sentences
 from tfm.data.segments import segments
-from tfm.data.tokenizers.pipeline import T5Pipeline
+from tfm.data.tokenizers.multilingual import openings
+from tfm.data.tokenizers.pipeline import TranslatorPipeline
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.errors import UserError
 from tfm.inference.attention import encode
@@ -31,7 +32,7 @@ class Segmenter(NamedTuple):
 
     @property
     def is_told_its_task(self) -> bool:
-        return isinstance(self.tokenizer, T5Pipeline)
+        return isinstance(self.tokenizer, TranslatorPipeline)
 
     def __call__(self, lines: Sequence[str], segment: Segmenting = "auto", prefix: str | None = None) -> list[Parts]:
         """Without a `prefix`, each source gets the model's own."""
@@ -89,10 +90,14 @@ class Segmenter(NamedTuple):
 
 
 def prefix_ids(tokenizer: TranslatorTokenizer, prefix: str | None, length: int) -> list[int]:
-    """A prefix is words of its own, whether or not it ends with a space. `length` is the most tokens in a source."""
+    """After any token of the source's language. `length` is the most tokens in a source.
+
+    A prefix is words of its own, whether or not it ends with a space.
+    """
     if not isinstance(prefix, str | None):
         raise UserError(f"--prefix must be a string, not {prefix!r:.60}")
     ids = encode(tokenizer.encode_all, prefix, "prefix") if prefix and prefix.strip() else []
     if 2 * len(ids) > length:
         raise UserError(f"--prefix has {len(ids):,} tokens, over half of the {length} that a source may have")
-    return ids
+    language, _ = openings(tokenizer)
+    return [*language, *ids]

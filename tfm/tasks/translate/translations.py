@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfm.data import sentences
+from tfm.data.tokenizers.multilingual import openings
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.decoding.search import Hypotheses
 from tfm.errors import UserError
@@ -58,12 +59,13 @@ def best_ids(found: Hypotheses) -> tuple[int, ...]:
 
 
 def _joined(parts: list[Hypotheses], rank: int, tokenizer: TranslatorTokenizer, length_penalty: float) -> Translation:
-    ids = [part.ids[rank, : part.lengths[rank]].tolist() for part in parts]
-    log_probs = [value for part in parts for value in part.log_probs[rank, : part.lengths[rank]].tolist()]
+    forced = len(openings(tokenizer)[1])  # a language's token, which counts only in the score
+    ids = [part.ids[rank, forced : part.lengths[rank]].tolist() for part in parts]
+    log_probs = [value for part in parts for value in part.log_probs[rank, forced : part.lengths[rank]].tolist()]
     length = max(len(log_probs), 1)
     return Translation(
         text=sentences.join([_NOT_IN_A_LINE.sub(" ", tokenizer.decode(part)).strip() for part in ids]),
-        score=sum(log_probs) / length**length_penalty,
+        score=sum(log_probs) / (length + forced * len(parts)) ** length_penalty,
         confidence=math.exp(sum(log_probs) / length),
         tokens=[piece for part in ids for piece in tokenizer.pieces(part)],
         probabilities=[math.exp(value) for value in log_probs],
