@@ -17,7 +17,7 @@ from tfm.runs.resolver import Resolver
 from tfm.runs.resuming import Precedents, find_precedents
 from tfm.runtime.absent import absent_target
 from tfm.runtime.console import say
-from tfm.runtime.paths import PathLike
+from tfm.runtime.paths import PathLike, as_path
 from tfm.runtime.process import keep_compiled_programs
 from tfm.runtime.target import Target
 from tfm.tasks.adapting import adapted
@@ -76,7 +76,7 @@ def _start(command: Command, precedents: Precedents) -> Any:
         if command.add_tokens is not None:
             raise UserError("--add-tokens is for the model to start from; give --init too")
         return None
-    model = adapted(_opened(command, precedents), command.options, _added_tokens(command, precedents), precedents.basis)
+    model = adapted(_opened(command, precedents), _asked(command, precedents), _added_tokens(command, precedents))
     if command.task in PROBLEMS:
         return load_pretrained(model).for_finetuning()
 
@@ -91,11 +91,22 @@ def _start(command: Command, precedents: Precedents) -> Any:
     return wanted(backbone.tokenizer, backbone.network, provenance)
 
 
+def _asked(command: Command, precedents: Precedents) -> dict[str, Any]:
+    """The flags, over the options of the run to resume or to repeat. Its depths hold only for its own start."""
+    if not (basis := precedents.basis):
+        return dict(command.options)
+    has_same_start = precedents.resumed or (basis.origin and basis.origin.start)
+    return {**(vars(basis.model) if has_same_start else {}), **vars(basis.options), **command.options}
+
+
 def _added_tokens(command: Command, precedents: Precedents) -> PathLike | None:
     """A run that resumes reads the file that it had."""
     origin = precedents.resumed.origin if precedents.resumed else None
     if command.add_tokens is None and origin and "add_tokens" in origin.data:
-        return origin.data["add_tokens"][0]
+        (file,) = origin.data["add_tokens"]
+        if not as_path(file).exists():
+            raise UserError(f"this run added the words of {file}, which is gone; give that file as --add-tokens")
+        return file
     return command.add_tokens
 
 

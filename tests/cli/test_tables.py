@@ -173,6 +173,10 @@ def test_a_table_in_a_pipe_is_never_read_as_lines_in_silence(model, monkeypatch,
     assert ("table" in err) == bool(notice)
 
 
+def test_an_empty_column_of_text_is_not_passed_over_for_another(model):
+    assert model.predict({"text": ["", ""], "month": ["May", "June"]})["predicted"] == [None, None]
+
+
 def test_top_k_gives_the_likeliest_labels_first(model, command, tmp_path):
     (scores,) = (one["scores"] for one in model.predict(["oak"]))
     _, out, _ = command("predict", model.folder, "--top-k", 2, stdin="oak\n")

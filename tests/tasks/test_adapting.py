@@ -24,7 +24,7 @@ def words(tmp_path):
 @pytest.mark.parametrize("name", ["bert", *published.ENCODERS, "flan-t5", "marian", "nllb", "m2m100"])
 def test_a_new_word_is_one_token_that_starts_at_its_pieces_and_other_text_is_as_before(name, words, tmp_path):
     before = tfm.load(FOLDER / name)
-    adapted(before, {}, words, None).export(tmp_path / "out", format="huggingface")
+    adapted(before, {}, words).export(tmp_path / "out", format="huggingface")
     after = tfm.load(tmp_path / "out")
     assert after.tokenizer.encode_all(WITHOUT) == before.tokenizer.encode_all(WITHOUT)
     old, new = (np.asarray(model.params["params"]["embedding"]["table"]) for model in (before, after))
@@ -34,9 +34,17 @@ def test_a_new_word_is_one_token_that_starts_at_its_pieces_and_other_text_is_as_
         assert_close(new[id], old[before.tokenizer.encode(" " + word)].mean(axis=0))
     (id,) = after.tokenizer.encode("oakwind")
     assert after.tokenizer.encode("red oakwind") == [*before.tokenizer.encode("red"), id]
-    if isinstance(after, tfm.Translator) and name != "marian":  # whose target side cannot spell this
-        (ids,) = after.tokenizer.encode_targets(["red oakwind, oakwind red"])
-        assert after.tokenizer.decode(ids) == "red oakwind, oakwind red"
+    assert after.tokenizer.encode("狗鸚")[0] in after.tokenizer.encode("猫狗鸚狗")
+
+
+@pytest.mark.parametrize("name", ["flan-t5", "nllb", "m2m100"])
+def test_a_translator_writes_added_words_with_the_spaces_that_they_had(name, words):
+    words.write_text("oakwind\n鸚\nak\no\n", encoding="utf-8")
+    tokenizer = adapted(tfm.load(FOLDER / name), {}, words).tokenizer
+    texts = ["red oakwind, oakwind red", "red,oakwind", "one oak", "猫鸚狗"]
+    targets = tokenizer.encode_targets(texts)
+    assert list(map(tokenizer.decode, targets)) == texts
+    assert tokenizer.encode("oakwind")[0] in targets[0]
 
 
 def test_a_run_keeps_its_words_and_its_depth_when_it_resumes_or_is_repeated(words, tmp_path):
@@ -45,6 +53,8 @@ def test_a_run_keeps_its_words_and_its_depth_when_it_resumes_or_is_repeated(word
     assert (len(model.tokenizer.encode("oakwind")), model.module.config.layers) == (1, 1)
     assert_same(tfm.finetune("classify", FOLDER / "roberta", ROWS, **options).params, model.params)
     assert_same(tfm.finetune("classify", train=ROWS, config=tmp_path / "run").params, model.params)
+    other = tfm.finetune("classify", FOLDER / "bert", ROWS, config=tmp_path / "run")
+    assert other.module.config.layers == 2
     words.write_text("elmwind\n")
     with pytest.raises(tfm.UserError):
         tfm.finetune("classify", FOLDER / "roberta", ROWS, **options)
@@ -60,7 +70,7 @@ def test_each_stack_of_a_translator_has_its_own_flag(tmp_path):
     job = job_for("translate", tmp_path, init=FOLDER / "t5", pairs=toy_pairs(50), layers=2, decoder_layers=1)
     assert_same(job.params["params"]["encoder"]["layer_1"], whole["encoder"]["layer_2"])
     assert (job.spec.model.layers, job.spec.model.decoder_depth) == (2, 1)
-    assert adapted(tfm.load(FOLDER / "nllb"), {"layers": 1}, None, None).module.config.decoder_depth == 2
+    assert adapted(tfm.load(FOLDER / "nllb"), {"layers": 1}, None).module.config.decoder_depth == 2
 
 
 @pytest.mark.parametrize(
@@ -77,13 +87,13 @@ def test_each_stack_of_a_translator_has_its_own_flag(tmp_path):
 def test_what_cannot_be_done_is_refused(name, given, content, message, words):
     words.write_text(content)
     with pytest.raises(tfm.UserError, match=message):
-        adapted(tfm.load(FOLDER / name), given, words, None)
+        adapted(tfm.load(FOLDER / name), given, words)
 
 
 def test_words_need_a_model_to_start_from(words, tmp_path):
     with pytest.raises(tfm.UserError, match="give --init too"):
         job_for("translate", tmp_path / "run", pairs=toy_pairs(50), add_tokens=words)
-    assert len(adapted(random_encoder(tmp_path), {}, words, None).tokenizer.encode("oakwind")) == 1
+    assert len(adapted(random_encoder(tmp_path), {}, words).tokenizer.encode("oakwind")) == 1
 
 
 @pytest.mark.parametrize(("name", "code"), [("nllb", "tlh_Latn"), ("m2m100", "tlh")])
@@ -91,11 +101,16 @@ def test_a_new_language_gets_a_token_which_a_run_and_its_export_keep(name, code,
     before = tfm.load(FOLDER / name)
     job = job_for("translate", tmp_path / "run", init=FOLDER / name, pairs=toy_pairs(50), target_language=code)
     assert job.task.train.targets.values[0] == len(before.tokenizer)
-    adapted(before, {"target_language": code}, None, None).export(tmp_path / "out", format="huggingface")
+    adapted(before, {"target_language": code}, None).export(tmp_path / "out", format="huggingface")
     after = tfm.load(tmp_path / "out")
     assert after.tokenizer.language_ids == (before.tokenizer.language_ids[0], len(before.tokenizer))
     table = np.asarray(after.params["params"]["embedding"]["table"])
     assert_close(table[len(before.tokenizer)], table[list(before.tokenizer.codes.values())].mean(axis=0))
+
+
+def test_a_new_model_with_such_a_vocabulary_follows_the_languages_too(tmp_path):
+    job = job_for("translate", tmp_path, tokenizer=FOLDER / "nllb", pairs=toy_pairs(50), target_language="deu_Latn")
+    assert job.task.train.targets.values[0] == tfm.load(FOLDER / "nllb").tokenizer.codes["deu_Latn"]
 
 
 def test_a_model_of_many_languages_is_told_which_and_opens_each_translation_with_its_token(tmp_path, command):
@@ -122,7 +137,7 @@ def test_transformers_opens_the_export_with_the_same_ids(name, words, tmp_path):
     import transformers
 
     language = {"nllb": "tlh_Latn", "m2m100": "tlh"}.get(name)
-    model = adapted(tfm.load(FOLDER / name), {"layers": 1, "target_language": language}, words, None)
+    model = adapted(tfm.load(FOLDER / name), {"layers": 1, "target_language": language}, words)
     model.export(tmp_path / "out", format="huggingface")
     texts = [*WITHOUT, "red oakwind, oakwind elm", "狗鸚狗"]
     theirs = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")(texts, add_special_tokens=False)

@@ -13,7 +13,6 @@ from tfm.data.tokenizers.multilingual import FLAGS, require_multilingual
 from tfm.errors import UserError
 from tfm.inference.model import Model
 from tfm.layers.config import TransformerConfig
-from tfm.runs.spec import RunSpec
 from tfm.runtime.console import counted, listed, say
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike
@@ -22,9 +21,8 @@ MOST_TOKENS = 100_000
 LANGUAGES = ("source_language", "target_language")
 
 
-def adapted(model: Model, given: Mapping[str, Any], add_tokens: PathLike | None, basis: RunSpec | None) -> Model:
-    """By the flags that were `given`, or else as in the run that is resumed or repeated."""
-    asked = {**vars(basis.model), **vars(basis.options), **given} if basis else given
+def adapted(model: Model, asked: Mapping[str, Any], add_tokens: PathLike | None) -> Model:
+    """By those of the `asked` options that name its depths and its languages."""
     if isinstance(model.module.config, TransformerConfig):
         model = _with_fewer_blocks(model, asked)
     if any(languages := [asked.get(name) for name in LANGUAGES]):
@@ -81,13 +79,12 @@ def _with_words(model: Model, file: PathLike) -> Model:
     pieces = dict(zip(words, tokenizer.encode_all([" " + word for word in words]), strict=True))
     unknown = getattr(tokenizer, "unknown_id", None)
     new = [word for word, ids in pieces.items() if len(ids) > 1 or ids == [unknown]]
-    others = f", and {len(words) - len(new):,} needed none" if len(new) < len(words) else ""
-    say(f"{counted(len(new), 'word')} of {file} got a token of {'its' if len(new) == 1 else 'their'} own{others}")
-    if not new:
-        return model
-    larger = tokenizer.with_tokens(new)
+    larger = tokenizer.with_tokens(new) if new else tokenizer
     found = zip(new, larger.encode_all(new), strict=True)
-    return _with_rows(model, larger, {ids[0]: pieces[word] for word, ids in found if ids[0] >= len(tokenizer)})
+    parents = {ids[0]: pieces[word] for word, ids in found if len(ids) == 1 and ids[0] >= len(tokenizer)}
+    others = f"; the vocabulary had the other {len(words) - len(parents):,}" if len(parents) < len(words) else ""
+    say(f"added {counted(len(parents), 'token')} for the words of {file}{others}")
+    return _with_rows(model, larger, parents)
 
 
 def _read_words(file: PathLike) -> list[str]:

@@ -95,6 +95,7 @@ def likely_texts(columns: list[Column], most: int = 2) -> list[int]:
     columns = [column._replace(name=column.name.rpartition(".")[2]) for column in columns]
     free = [column for column in columns if not _is_idle(column, 1) and not LABEL_NAME.fullmatch(column.name)]
     named = [column.number for column in free if TEXT_NAME.fullmatch(column.name)]
+    named = named or [column.number for column in columns if TEXT_NAME.fullmatch(column.name)]  # empty so far
     wordy = [column.number for column in free if column.words >= 3]
     return next((found for found in (named, wordy, _text_columns(free or columns)) if 0 < len(found) <= most), [])
 

@@ -43,7 +43,9 @@ class MarianPieces(StartsWithPadding):
         return {token["content"]: int(id) for id, token in config.get("added_tokens_decoder", {}).items()}
 
     def with_tokens(self, tokens: Sequence[str], special: bool = False) -> Self:
-        config = tokenizer_config.with_added(self.config, tokens, special, self._ids.get, len(self))
+        """One that is a piece already is left alone, since it may be written inside other words."""
+        new = [token for token in tokens if token not in self._ids]
+        config = tokenizer_config.with_added(self.config, new, special, self._ids.get, len(self))
         return type(self)(self._contents, config)
 
     def save(self, folder: Path, **config: Any) -> None:
@@ -59,13 +61,17 @@ class MarianPieces(StartsWithPadding):
         return self.digest, self._digest_with(_any_of(self.whole_tokens[::-1], self.words))
 
     def encode(self, text: str) -> list[int]:
-        return self._encode(self._source, text)
+        return self._encode(self._source, text, self._whole)
 
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         return list(map(self.encode, texts))
 
     def encode_targets(self, texts: Sequence[str]) -> list[list[int]]:
-        return [self._encode(self._target, text) for text in texts]
+        found = [self._encode(self._target, text, self._whole) for text in texts]
+        if not self.words:
+            return found
+        special = _any_of([token for token in self.whole_tokens if token not in self.words], {})
+        return list(map(self.faithful, found, (self._encode(self._target, text, special) for text in texts)))
 
     def decode(self, ids: Sequence[int]) -> str:
         return "".join(self.shown_pieces(ids)).replace("\u2581", " ").strip()
@@ -76,9 +82,9 @@ class MarianPieces(StartsWithPadding):
     def _digest_with(self, whole: re.Pattern[str]) -> str:
         return short_digest(b"".join([*self._contents, whole.pattern.encode()]))
 
-    def _encode(self, model: sentencepiece.SentencePieceProcessor, text: str) -> list[int]:
+    def _encode(self, model: sentencepiece.SentencePieceProcessor, text: str, whole: re.Pattern[str]) -> list[int]:
         pieces = []
-        for number, part in enumerate(self._whole.split(text)):
+        for number, part in enumerate(whole.split(text)):
             if number % 2:
                 pieces.append(part)
             elif language := _LANGUAGE.match(part):
@@ -88,8 +94,8 @@ class MarianPieces(StartsWithPadding):
         return [self._ids.get(piece, self.unknown_id) for piece in pieces]
 
 
-def _any_of(tokens: list[str], words: set[str]) -> re.Pattern[str]:
-    """The longest is tried first. As in transformers, `words` are matched only between spaces."""
+def _any_of(tokens: list[str], words: dict[str, bool]) -> re.Pattern[str]:
+    """The longest is tried first. As in transformers, spaced `words` are matched only between spaces."""
     longest_first = sorted(tokens, key=len, reverse=True)
-    each = (rf"(?<![^ ]){re.escape(x)}(?![^ ])" if x in words else re.escape(x) for x in longest_first)
+    each = (rf"(?<![^ ]){re.escape(x)}(?![^ ])" if words.get(x) else re.escape(x) for x in longest_first)
     return re.compile(f"({'|'.join(each)})")

@@ -234,10 +234,22 @@ class TranslatorPipeline(Pipeline, StartsWithPadding):
         return short_digest(self.text + json.dumps(config, sort_keys=True))
 
     def with_tokens(self, tokens: Sequence[str], special: bool = False) -> "TranslatorPipeline":
-        return TranslatorPipeline(self.text, self.config_with(tokens, special))
+        """One that is a piece already is left alone, since it may be written inside other words."""
+        new = [token for token in tokens if self.backend.token_to_id(token) is None]
+        return TranslatorPipeline(self.text, self.config_with(new, special))
 
     def encode_targets(self, texts: Sequence[str]) -> list[list[int]]:
-        return self.encode_all(texts)
+        if not self.words:
+            return self.encode_all(texts)
+        plain = self._without_words.encode_batch_fast(texts, add_special_tokens=False)
+        return list(map(self.faithful, self.encode_all(texts), (encoding.ids for encoding in plain)))
+
+    @cached_property
+    def _without_words(self) -> tokenizers.Tokenizer:
+        tokenizer = self._build()
+        tokenizer.add_special_tokens(list(self.words))
+        tokenizer.encode_special_tokens = True
+        return tokenizer
 
     def decode(self, ids: Sequence[int]) -> str:
         pieces, decoder = self.shown_pieces(ids), self.backend.decoder

@@ -141,7 +141,7 @@ class StartsWithPadding(Sized):
     pad_id: int
     end_id: int
     unknown_id: int
-    words: set[str]  # added tokens, which hold no mark of the space before them
+    words: dict[str, bool]  # added tokens, which hold no mark of a space; and whether each has one before it
 
     @property
     def start_id(self) -> int:
@@ -157,6 +157,14 @@ class StartsWithPadding(Sized):
     def pieces(self, ids: Iterable[int]) -> list[str]:
         raise NotImplementedError
 
+    def decode(self, ids: Sequence[int]) -> str:
+        raise NotImplementedError
+
+    def faithful(self, ids: list[int], without_words: list[int]) -> list[int]:
+        """A target keeps its added words only if its spaces come back as they were, or if nothing else spells it."""
+        keeps = self.unknown_id in without_words or self.decode(ids) == self.decode(without_words)
+        return ids if keeps else without_words
+
     def shown_pieces(self, ids: Iterable[int]) -> list[str]:
         """Those that make a translation's text."""
         ids = [id for id in ids if id not in self.ids_of("control")]
@@ -164,11 +172,11 @@ class StartsWithPadding(Sized):
         return _with_spaced_words(pieces, self.words) if self.words else pieces
 
 
-def _with_spaced_words(pieces: list[str], words: set[str]) -> list[str]:
-    """What follows an added word is encoded as if after a space, which closing punctuation did not have."""
-    shown = [SPACE + piece if piece in words else piece for piece in pieces]
+def _with_spaced_words(pieces: list[str], words: dict[str, bool]) -> list[str]:
+    """What follows an added word is encoded as if after a space, which Chinese and closing punctuation did not have."""
+    shown = [SPACE + piece if words.get(piece) else piece for piece in pieces]
     for n, piece in enumerate(pieces[:-1]):
-        if piece in words and _CLOSING.match("".join(pieces[n + 1 : n + 3])):
+        if piece in words and (not words[piece] or _CLOSING.match("".join(pieces[n + 1 : n + 3]))):
             shown[n + 1] = shown[n + 1].removeprefix(SPACE)
     return shown
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfm.data.readers.text import read_json
-from tfm.data.sentences import UNSPACED_LETTER
+from tfm.data.sentences import HAN, UNSPACED_LETTER
 from tfm.runtime.paths import Path
 
 FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
@@ -71,7 +71,8 @@ def with_added(
     """
 
     def described(token: str) -> dict[str, Any]:
-        is_word = not special and not UNSPACED_LETTER.search(token[0] + token[-1])
+        ends = token[0] + token[-1]
+        is_word = not special and not (HAN.search(ends) or UNSPACED_LETTER.search(ends))
         flags = {"single_word": is_word, "lstrip": is_word, "rstrip": False, "normalized": not special}
         return {"content": token, **flags, "special": special}
 
@@ -80,9 +81,10 @@ def with_added(
     return config | {"added_tokens_decoder": config.get("added_tokens_decoder", {}) | added}
 
 
-def added_words(config: dict[str, Any]) -> set[str]:
-    """The added tokens that stand between spaces."""
-    return {token["content"] for token in config.get("added_tokens_decoder", {}).values() if token.get("single_word")}
+def added_words(config: dict[str, Any]) -> dict[str, bool]:
+    """The added tokens that are text, and whether each stands between spaces."""
+    tokens = config.get("added_tokens_decoder", {}).values()
+    return {token["content"]: bool(token.get("single_word")) for token in tokens if token.get("special") is False}
 
 
 def gives_type_ids(config: dict[str, Any]) -> bool:

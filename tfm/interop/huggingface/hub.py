@@ -49,7 +49,7 @@ def find(model: PathLike, revision: str | None = None, check: Check = lambda _: 
 def needed(files: Collection[str]) -> list[str]:
     """Those of a model's files that are read. It may have its weights in several formats, and one is enough."""
     small = {CONFIG, GENERATION_CONFIG, *kinds.FILES}
-    if pipeline.FILE in files:
+    if pipeline.FILE in files and "vocab.json" not in files:  # with that, M2M100 needs its SentencePiece file
         small -= set(from_sentence_piece.FILES)
     found = [name for name in files if name in small or is_read(name)]
     for folder in dict.fromkeys(["", *(name.removesuffix(CONFIG) for name in found if "/" in name)]):

@@ -83,7 +83,7 @@ _BLANK: Prediction = {"label": None, "score": None, "scores": {}}
 
 
 def _checked(given: Iterable[str]) -> list[str]:
-    labels = [given] if isinstance(given, str) else list(given)
+    labels = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if len(labels) < 2 or not all(isinstance(label, str) and label.strip() for label in labels):
         raise UserError("--labels takes two or more names, each on its own, as in --labels sport politics")
     if twice := [label for label, count in Counter(labels).items() if count > 1]:

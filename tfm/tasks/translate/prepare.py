@@ -51,7 +51,7 @@ def prepare(resolver: Resolver) -> Job[TranslationTask]:
     train_vocabulary = partial(SentencePiece.train, (text for pair in corpus for text in pair))
     tokenizer = resolver.tokenizer(recipe, ForTranslators, [corpus.digest, corpus.held_out_below], train_vocabulary)
     if options.source_language or options.target_language:
-        require_multilingual(tokenizer)
+        tokenizer = require_multilingual(tokenizer).speaking(options.source_language, options.target_language)
     prefix = _prefix(resolver, options.prefix)
     opening = prefix_ids(tokenizer, prefix, max_length)
 
