@@ -17,7 +17,8 @@ from benchmarks.sides import PEER_ENVIRONMENT, cpu_name, measured
 
 BERT, MODERN_BERT = "google-bert/bert-base-uncased", "answerdotai/ModernBERT-base"
 OURS, PEER = ("-m", "tfm"), ("-m", "benchmarks.speed.whole_torch")
-VALID_ROWS = 2
+VALID_ROWS, STEPS = 2, 100
+TRAIN = f"import sys, tfm; tfm.train(sys.argv[1], sys.argv[2], steps={STEPS}, valid_size=100, out=sys.argv[3])"
 EMBED_TWICE = """
 import sys, time, tfm
 model, lines = tfm.load(sys.argv[1]), open(sys.argv[2]).read().splitlines()
@@ -98,13 +99,27 @@ def long_line(data: Path, scratch: Path, turns: int) -> dict:
     }
 
 
+def in_python(data: Path, scratch: Path, turns: int) -> dict:
+    """Not against a peer: `tfm.train` in a fresh Python against the command, each with a cold cache."""
+    source, target = data / "multi30k/train.en", data / "multi30k/train.de"
+    command = [*OURS, "train", "--source", source, "--target", target, "--steps", STEPS, "--valid-size", 100, "--out"]
+
+    def seconds(*arguments: object) -> float:
+        with tempfile.TemporaryDirectory(dir=scratch) as name:
+            return measured(*arguments, Path(name, "run"), JAX_COMPILATION_CACHE_DIR=Path(name, "compiled")).seconds
+
+    found = [(seconds(*command), seconds("-c", TRAIN, source, target)) for _ in range(turns)]
+    medians = dict(zip(("command", "python"), map(statistics.median, zip(*found, strict=True)), strict=True))
+    return medians | {"ratio": statistics.median(python / command for command, python in found)}
+
+
 def documents(file: Path) -> list[str]:
     with gzip.open(file, "rt", encoding="utf-8") as lines:
         return [document + "</doc>\n" for document in lines.read().split("</doc>\n")]
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (fill_mask, pretrain, long_line)}
+    jobs = {job.__name__: job for job in (fill_mask, pretrain, long_line, in_python)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(jobs), help=f"any of {', '.join(jobs)}; all by default")
     parser.add_argument("--data", type=Path, required=True, help="the folder of data sets that docs/results.md names")
