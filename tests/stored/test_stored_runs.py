@@ -113,7 +113,8 @@ def test_a_field_of_a_later_release_is_refused_by_name(command, released, kind, 
 
 def test_loading_knows_the_fields_that_training_stores():
     sources = PairSources(*[None] * 9), TextSources(*[None] * 4), Columns()
-    assert {name for source in sources for name in source.flags()} | {"train", "valid", "tokenizer"} == set(DATA_FLAGS)
+    others = {"train", "valid", "tokenizer", "add_tokens"}
+    assert {name for source in sources for name in source.flags()} | others == set(DATA_FLAGS)
 
 
 @pytest.mark.parametrize("archive", ["format-1-finetuned", "format-2", "format-3"])
