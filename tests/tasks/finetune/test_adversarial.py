@@ -41,6 +41,11 @@ def test_a_run_of_many_epochs_is_adversarial(encoder, tmp_path, options, size):
     assert job_for("classify", tmp_path, model=encoder, train=labelled(200), **options).task.adversarial == size
 
 
+def test_pairs_are_left_as_they_are(encoder, tmp_path):
+    pairs = [(text, "oak", label) for text, label in labelled(200)]
+    assert job_for("classify", tmp_path, model=encoder, train=pairs).task.adversarial == 0
+
+
 def test_it_raises_the_loss_and_parts_of_a_batch_make_the_same_update(encoder, tmp_path):
     def run(name, **options):
         options |= {"steps": 2, "dtype": "float32", "dropout": 0, "log_every": 1, "batch_size": 128}

@@ -32,7 +32,9 @@ MOST_EXAMPLES, MOST_LABELS = 10_000, 2000  # that a probe learns from
 FOLDS, ENOUGH_SCORED = 5, 1000
 PENALTIES = {False: (1.0, 0.1, 0.01), True: (1.0, 0.1)}  # to try, without and with whitening
 USUAL_PENALTY, FEWEST_TO_CHOOSE = 0.01, 50  # with fewer examples to score, a choice would be by chance
-FIRST_PENALTY = 0.1  # at least. A head that fits its examples already would leave the backbone only noise to learn
+# The least penalty of a head to train from, for one text and for a pair. One that fits its examples already would leave
+# the backbone only noise to learn, and a frozen model knows little of how two texts compare.
+FIRST_PENALTIES = {1: 0.1, 2: 10.0}
 LOSS_DEVIATION = 0.5  # of the change in one example's loss, over the mean loss
 WORTH_OF_EXAMPLES = 0.8  # a share of them, in deviations of one example's score
 
@@ -86,7 +88,8 @@ class TextTask(FinetuningTask):
         else:
             rival = Regressor(x, targets, whitened).fitted(penalty) if self.holds_out else kept
             metrics = self._judged(self.valid_examples, rival(valid_x))
-            first = Regressor(x, targets, whitened=False).fitted(max(penalty, FIRST_PENALTY))
+            least = FIRST_PENALTIES[problem.metadata["texts"]]
+            first = Regressor(x, targets, whitened=False).fitted(max(penalty, least))
         if self.holds_out:
             metrics = metrics | {"temperature": 1.0}
             metrics |= {CROSS_VALIDATED: estimate[metric], "examples": len(scored)} if estimate else {}

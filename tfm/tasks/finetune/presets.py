@@ -59,9 +59,13 @@ def adapted_recipe(
 
 
 def adapted_options(training: TrainingConfig, steps_per_epoch: float, problem: Problem, module: Any) -> Any:
-    """A BERT that reads its labelled texts many times is trained adversarially."""
+    """A BERT that reads its labelled texts many times is trained adversarially.
+
+    Pairs are not, since a small change to one text may rightly change their label.
+    """
+    has_single_texts = isinstance(problem, TextProblem) and problem.metadata["texts"] == 1
     is_repetitive = (total_steps(training, steps_per_epoch) or 0) >= ADVERSARIAL_EPOCHS * steps_per_epoch
-    if is_repetitive and isinstance(problem, TextProblem) and isinstance(module, Bert) and not problem.options.freeze:
+    if is_repetitive and has_single_texts and isinstance(module, Bert) and not problem.options.freeze:
         return problem.options.updated({"adversarial": ADVERSARIAL})
     return problem.options
 

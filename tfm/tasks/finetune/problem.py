@@ -39,7 +39,7 @@ class FinetuningConfig(Config):
     freeze: bool = option(False, "Train the head alone. On for ELMo and word vectors.")
     lm_weight: float = option(0.0, "Add this much of GPT's next-token loss. 0.5 for GPT.", least=0)
     adversarial: float = option(
-        0.0, "Move a BERT's embeddings uphill, by this share of their length. 0.2 for texts from 5 epochs on.", least=0
+        0.0, "Move a BERT's embeddings uphill, by this share of their length. 0.2 if the run has many epochs.", least=0
     )
     from_scratch: bool = option(False, "Keep the model's shape and vocabulary, and start from random weights.")
     valid_size: int = option(500, "With no --valid, the most examples to hold out.", least=1)
