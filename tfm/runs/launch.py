@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -105,7 +106,8 @@ def _train(job: Job, command: Command, resumption: Resumption, site: Site, store
     first, make_state, baseline = job.first_plan(site.target, command.hooks.optimizer), None, None
     if first.state_fits and not progress.step:
         with first.compiling():
-            params, baseline = job.task.begin(job.params) if job.params is not None else (None, None)
+            rows = math.ceil(first.device_rows / first.stepper.accumulate)
+            params, baseline = job.task.begin(job.params, rows) if job.params is not None else (None, None)
             make_state = first.stepper.state_maker(params)
     plan = fitting_plan(first, training)
     plan.require_fit()
@@ -120,7 +122,8 @@ def _train(job: Job, command: Command, resumption: Resumption, site: Site, store
 def _keep_start(job: Job, store: RunStore, begin: Begin) -> None:
     """A run of no steps compiles none."""
     assert job.params
-    _, baseline = job.task.begin(job.params)
+    rows = job.spec.training.batch_tokens // job.task.train.row_tokens
+    _, baseline = job.task.begin(job.params, max(1, rows))
     assert baseline
     begin()
     if cluster.is_leader():

@@ -167,6 +167,8 @@ class Trainer:
                 if failed:
                     return  # `finish_saving` raises the error
 
+                if step == 1 and self._baseline:  # only now could a run that is called off be saved
+                    self._call_back(validation_record(0, self._baseline.metrics))
                 log = self.finished or step % config.log_every == 0
                 validate = self.finished or step % config.eval_every == 0
                 save = validate or step % config.checkpoint_every == 0 or stop

@@ -82,8 +82,11 @@ class Task(ABC):
         """Better first weights than those that `init` drew. It may be slow, since only a run that starts calls it."""
         return params
 
-    def begin(self, params: Params) -> tuple[Params, Baseline | None]:
-        """For a run that starts from these weights: those that its first step gets, and what it has to beat."""
+    def begin(self, params: Params, device_rows: int) -> tuple[Params, Baseline | None]:
+        """For a run that starts from these weights: those that its first step gets, and what it has to beat.
+
+        `device_rows` is as a `Measure` has it.
+        """
         return params, None
 
     def conclude(self, validations: Mapping[int, Record], best_step: int) -> None:  # noqa: B027

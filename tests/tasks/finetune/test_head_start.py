@@ -114,6 +114,13 @@ def test_a_run_that_does_harm_keeps_the_probe_of_all_its_examples(encoder, tmp_p
     assert longer.predict(texts) == model.predict(texts)
 
 
+def test_a_callback_gets_the_starting_point_and_may_stop_the_run_there(encoder, tmp_path):
+    seen = []
+    options = {"out": tmp_path, "steps": 8, "callbacks": [lambda line: seen.append(line["step"]) or line["step"] == 0]}
+    tfm.finetune("classify", encoder, labelled(200), **options, **QUICK)
+    assert seen == [line["step"] for line in records(tmp_path)] == [0, 1, 1]
+
+
 def test_a_trained_model_has_the_probabilities_that_it_was_validated_with(encoder, tmp_path):
     train, valid = labelled(200, noise=0.4), labelled(100, seed=1, noise=0.4)
     tfm.finetune("classify", encoder, train, valid, out=tmp_path, steps=8, learning_rate=0.05, **QUICK)

@@ -108,7 +108,8 @@ def test_a_task_on_elmo_trains_the_weights_of_its_layers_and_not_the_model(elmo)
 @pytest.mark.slow
 def test_gpt_scores_a_similarity_alike_both_ways_and_keeps_learning_its_language(gpt, tmp_path):
     examples = [(a, b, float(x == y)) for a, x in WORDS[::2] for b, y in WORDS]
-    tuned = tfm.finetune("regress", gpt, examples, steps=20, learning_rate=0.003)
+    tfm.finetune("regress", gpt, examples, steps=20, learning_rate=0.003, out=tmp_path / "run")
+    tuned = tfm.load(tmp_path / "run", checkpoint="latest")
     one, other = tuned.predict([("oak elm", "red"), ("red", "oak elm")])
     assert one == pytest.approx(other, abs=1e-5)
     assert tuned.attention("oak", "red").keys["decoder"] == ["<|start|>", "oak", "<|delimiter|>", "red", "<|extract|>"]

@@ -56,12 +56,13 @@ class TextTask(FinetuningTask):
         last = LinearModel(**head_of(params)["output"])
         return self._judged(self.valid_examples, last(self._features(params, self.valid_readings, batch_size)))
 
-    def begin(self, params: Params) -> tuple[Params, Baseline]:
+    def begin(self, params: Params, device_rows: int) -> tuple[Params, Baseline]:
+        batch_size = self.windows_in(device_rows)
         if not self.probes:
-            return params, self._baseline(params, self.validated(params, self.problem.options.batch_size))
+            return params, self._baseline(params, self.validated(params, batch_size))
         sample = _sample(self.problem, self.examples)
         readings = [self.readings[number] for number in sample] + self.valid_readings
-        x = self._features(params, readings, self.problem.options.batch_size)
+        x = self._features(params, readings, batch_size)
         with threadpool_limits(1):  # NumPy's threads and SciPy's would wait for each other
             probed = self._probed([self.examples[number] for number in sample], x[: len(sample)], x[len(sample) :])
         first, kept, metrics = cluster.gather(probed)[0]  # processes may round otherwise

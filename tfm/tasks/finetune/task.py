@@ -116,8 +116,12 @@ class FinetuningTask(Task):
         return Network(self.plain, params, TextLimits(self.problem.limit))
 
     def validate(self, params: Params, measure: Measure) -> Record:
-        assert self.valid
-        return self.validated(params, measure.device_rows * len(self.valid.windows) // len(self.valid))
+        return self.validated(params, self.windows_in(measure.device_rows))
+
+    def windows_in(self, rows: int) -> int:
+        """On average."""
+        packed = self.valid or self.train
+        return rows * len(packed.windows) // len(packed)
 
     def validated(self, params: Params, batch_size: int) -> Record:
         """One pass gives the predictions and the loss."""
@@ -139,8 +143,8 @@ class FinetuningTask(Task):
     def reported(self, scores: Mapping[str, Any]) -> Record:
         return {name: scores[name] or 0.0 for name in self.problem.metrics}
 
-    def begin(self, params: Params) -> tuple[Params, Baseline]:
-        return params, Baseline(params, self.validated(params, self.problem.options.batch_size))
+    def begin(self, params: Params, device_rows: int) -> tuple[Params, Baseline]:
+        return params, Baseline(params, self.validated(params, self.windows_in(device_rows)))
 
     def conclude(self, validations: Mapping[int, Record], best_step: int) -> None:
         say_verdict(self.problem, self.examples, self.valid_examples, validations, best_step)
