@@ -83,7 +83,7 @@ def test_adapters_learn_and_leave_the_rest_bit_for_bit(example, files, tmp_path,
     start = files / "bert" if model == "toy" else model
     names = example("adapters", start, files / "train.csv", tmp_path / "run")
     assert "attention_adapter/Dense_0/kernel" in capsys.readouterr().err
-    tuned = tfm.load(tmp_path / "run", block=names["Adapted"])
+    tuned = tfm.load(tmp_path / "run", checkpoint="latest", block=names["Adapted"])
     old, new = (flatten_dict(x.params["params"], sep="/") for x in (tfm.load(start), tuned))
     moved = [path for path in new if path not in old or not np.array_equal(old[path], new[path])]
     assert sorted(moved) == sorted(path for path in new if re.search("adapter|^head/", path))
