@@ -44,9 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(a: argparse.Namespace) -> int:
     require_out(a)
     predictor = load_model(a, "predict")
-    options = {"batch_size": a.batch_size, "top_k": a.top_k, "labels": a.labels, "template": a.template} | head_options(
-        a
-    )
+    options = {"batch_size": a.batch_size, "top_k": a.top_k, "labels": a.labels, "template": a.template}
+    options |= head_options(a)
 
     def answer(lines: Lines[str]) -> Iterator[str]:
         return map(json_line, predictor.predict(lines, **options))

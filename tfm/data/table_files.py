@@ -6,7 +6,8 @@ import json
 import pickle
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from tfm.data.chunks import chunked
@@ -57,7 +58,7 @@ def _write_delimited(
     file: Any, path: PathLike, columns: Mapping[str, str], rows: Iterable[Record], separator: str
 ) -> None:
     formulas = 0
-    for some in chunked(_with_header(columns, rows), ROW_GROUP):
+    for some in chunked(chain([columns], rows), ROW_GROUP):
         text = io.StringIO()
         writer = csv.writer(text, delimiter=separator)
         for row in some:
@@ -70,11 +71,6 @@ def _write_delimited(
             f"{path}: put an apostrophe before {counted(formulas, 'cell')} that a spreadsheet would run as a formula; "
             "JSON Lines and Parquet are exact"
         )
-
-
-def _with_header(columns: Mapping[str, str], rows: Iterable[Record]) -> Iterator[Record]:
-    yield columns
-    yield from rows
 
 
 def _is_formula(cell: str) -> bool:

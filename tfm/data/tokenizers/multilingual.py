@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from tfm.data.hashing import short_digest
+from tfm.data.tokenizers.from_sentence_piece import FAIRSEQ
 from tfm.data.tokenizers.marian import MarianPieces
 from tfm.data.tokenizers.pipeline import TranslatorPipeline
 from tfm.errors import UserError
@@ -32,13 +33,12 @@ _M2M_CODES = {
 class M2MPieces(MarianPieces):
     """One SentencePiece model for all languages. Their tokens follow the table of ids."""
 
-    files = ("sentencepiece.bpe.model", "vocab.json")
+    files = (FAIRSEQ, "vocab.json")
     published_class = "M2M100Tokenizer"
 
     def added_ids(self, config: dict[str, Any], size: int) -> dict[str, int]:
-        return {f"__{code}__": size + n for n, code in enumerate(self.published_codes)} | super().added_ids(
-            config, size
-        )
+        languages = {f"__{code}__": size + n for n, code in enumerate(self.published_codes)}
+        return languages | super().added_ids(config, size)
 
     @property
     def published_codes(self) -> list[str]:

@@ -59,7 +59,9 @@ class Pipeline:
 
     @cached_property
     def digest(self) -> str:
-        return short_digest(self.text + json.dumps(self.config, sort_keys=True))
+        """A choice of languages is no part of the pieces."""
+        config = {name: x for name, x in self.config.items() if name not in tokenizer_config.LANGUAGE_KEYS}
+        return short_digest(self.text + json.dumps(config, sort_keys=True))
 
     def encode(self, text: str) -> list[int]:
         """Without special tokens around it. The name of one in the text is that token."""
@@ -227,11 +229,6 @@ class TranslatorPipeline(Pipeline, StartsWithPadding):
         self.end_id = self._special("eos_token", "</s>")
         self.words = tokenizer_config.added_words(config)
         self.whole_tokens = [token.content for token in self.backend.get_added_tokens_decoder().values()]
-
-    @cached_property
-    def digest(self) -> str:
-        config = {name: x for name, x in self.config.items() if name not in tokenizer_config.LANGUAGE_KEYS}
-        return short_digest(self.text + json.dumps(config, sort_keys=True))
 
     def with_tokens(self, tokens: Sequence[str], special: bool = False) -> "TranslatorPipeline":
         """One that is a piece already is left alone, since it may be written inside other words."""

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float
-from scipy.special import expit, softmax
+from scipy.special import expit
 
 from tfm.config import option
 from tfm.data.datasets.windows import Window, WindowBatch
@@ -27,7 +27,7 @@ from tfm.metrics.classes import calibration_error, class_scores, label_set_score
 from tfm.runtime.console import counted, listed, say, warn
 from tfm.tasks.finetune.labels import Labels, respelled
 from tfm.tasks.finetune.linear import SIGMOID, SOFTMAX, Targets
-from tfm.tasks.finetune.problem import Data, Logits, Metadata, Prediction, Problem, Reading, compared
+from tfm.tasks.finetune.problem import Data, Logits, Metadata, Prediction, Problem, Reading, compared, likeliest
 from tfm.tasks.finetune.texts import TextConfig, TextProblem
 
 NO_LABEL = (-1, -100, "-", "?", "nan", "n/a", "null")
@@ -150,12 +150,7 @@ class Classification(TextProblem):
         return np.zeros(self.outputs, np.float32) if self.options.class_weights else super().first_bias(windows)
 
     def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
-        if not logits:
-            return {"label": None, "score": None, "scores": {}}
-        probabilities = softmax(logits[0].mean(axis=0))
-        scores = dict(zip(self.labels.names, probabilities.tolist(), strict=True))
-        best = self.labels.names[probabilities.argmax()]
-        return {"label": best, "score": scores[best], "scores": scores}
+        return likeliest(self.labels.names, logits[0].mean(axis=0) if logits else None)
 
     def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
         return compared(example.label, prediction["label"], prediction["score"]) | {"scores": prediction["scores"]}

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float
+from scipy.special import softmax
 
 from tfm.config import Config, flag, option
 from tfm.data.datasets.windows import Window, WindowBatch
@@ -253,6 +254,16 @@ class Problem(ABC):
 
     def classes(self, example: Example) -> Iterable[Hashable]:
         return ()
+
+
+def likeliest(labels: Sequence[str], logits: np.ndarray | None) -> Prediction:
+    """One of the `labels`, and the probability of each. A blank line has no logits."""
+    if logits is None:
+        return {"label": None, "score": None, "scores": {}}
+    probabilities = softmax(logits)
+    scores = dict(zip(labels, probabilities.tolist(), strict=True))
+    best = labels[probabilities.argmax()]
+    return {"label": best, "score": scores[best], "scores": scores}
 
 
 def windows_of(readings: Iterable[Reading]) -> list[Window]:

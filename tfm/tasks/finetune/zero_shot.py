@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import softmax
 
 from tfm.data.chunks import chunked
 from tfm.data.readers.examples import Example
@@ -20,7 +19,7 @@ from tfm.inference.lines import Lines, as_texts
 from tfm.inference.network import Network
 from tfm.inference.tokenising import warn_of_unknown
 from tfm.inference.vectors import VectorConfig
-from tfm.tasks.finetune.problem import Prediction, Problem, windows_of
+from tfm.tasks.finetune.problem import Prediction, Problem, likeliest, windows_of
 
 HYPOTHESIS = "This example is {}."
 SCALE = 20  # of cosines in the softmax, as embedders are trained
@@ -49,16 +48,11 @@ class ZeroShot:
     def predictions(self, network: Network, lines: Lines[Any], batch_size: int) -> list[Prediction]:
         lines = as_texts(lines)
         logits = (self._cosines if self._entailment is None else self._entailments)(network, lines, batch_size)
-        return [self._decided(row) if line.strip() else _BLANK for line, row in zip(lines, logits, strict=True)]
+        return [likeliest(self._labels, row if line.strip() else None) for line, row in zip(lines, logits, strict=True)]
 
     @staticmethod
     def answer(prediction: Prediction) -> tuple[Any, float | None]:
         return prediction["label"], prediction["score"]
-
-    def _decided(self, logits: Float[np.ndarray, " labels"]) -> Prediction:
-        scores = dict(zip(self._labels, softmax(logits).tolist(), strict=True))
-        best = self._labels[logits.argmax()]
-        return {"label": best, "score": scores[best], "scores": scores}
 
     def _cosines(self, network: Network, lines: Lines[str], batch_size: int) -> Float[np.ndarray, "lines labels"]:
         pooler, config = self._problem.pooler(network), VectorConfig(normalize=True, batch_size=batch_size)
@@ -77,9 +71,6 @@ class ZeroShot:
             are_cut += [bool(reading.faults) for reading in readings]
         lines.warn(map(any, chunked(are_cut, count)), "is too long for this model, so its end is not read")
         return np.reshape(logits, (-1, count))
-
-
-_BLANK: Prediction = {"label": None, "score": None, "scores": {}}
 
 
 def _checked(given: Iterable[str]) -> list[str]:
