@@ -24,8 +24,9 @@ SUBCOMMANDS = """
 """
 # What the package's own files ask of a model. They are no promise to users.
 INTERNAL = """
-    assemble draw_params evaluate_text for_finetuning from_file needs noun predicting read_params rows_of spec
-    score_lines search_lines speaking trained_by translating with_network with_parts
+    assemble draw_params evaluate_search evaluate_text for_finetuning from_file needs noun pair_scores predicting
+    read_params relevance rows_of scores_pairs spec score_lines search_lines speaking trained_by translating
+    with_network with_parts
 """
 CALLS = re.findall(r"^\| (`.*?`) \| ", REFERENCE, re.MULTILINE)
 SIGNATURES = [found for cell in CALLS for found in re.findall(r"`([\w.]+)(\(.*?\))`", cell)]

@@ -100,11 +100,12 @@ def pretrain(
 
 
 def finetune(
-    kind: Literal["classify", "regress", "tag", "qa", "choose", "embed"],
+    kind: Literal["classify", "regress", "tag", "qa", "choose", "embed", "rerank"],
     model: PathLike | Model | None = None,
     train: Data | None = None,
     valid: Data | None = None,
     *,
+    beir: PathLike | None = None,
     text_columns: Sequence[int | str] | None = None,
     label_column: int | str | None = None,
     header: bool | None = None,
@@ -122,8 +123,9 @@ def finetune(
     """Fine-tunes `model`, and returns it with its best weights. The arguments are the flags of `tfm finetune`.
 
     `train` and `valid` may also be tables in memory, or tuples: (text, label), (text, text, label), (words, tags),
-    (question, context, answer), (context, choice, choice, ..., label) or (text, its match). `out`, `attend` and
-    `block` work as in `tfm.train`. `model` and `train` may be left out only if `config` names them.
+    (question, context, answer), (context, choice, choice, ..., label) or (text, its match, negative, ...). `beir` is
+    a folder in place of `train`. `out`, `attend` and `block` work as in `tfm.train`. `model` and the data may be left
+    out only if `config` names them.
     """
     return _trained(problem_named(kind).name, locals())
 

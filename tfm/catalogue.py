@@ -109,7 +109,9 @@ PROBLEMS = {
     "qa": "tasks.qa.problem:Answering",
     "choose": "tasks.choose.problem:Choosing",
     "embed": "tasks.embed.problem:Retrieval",
+    "rerank": "tasks.rerank.problem:Reranking",
 }
+SEARCHING = ("embed", "rerank")  # those that take --beir
 
 
 def imported(name: str) -> Any:

@@ -36,8 +36,9 @@ class Config:
         for field in dataclasses.fields(self):
             value = _typed(field.name, getattr(self, field.name), hints[field.name])
             object.__setattr__(self, field.name, value)
-            if value is not None:
-                _check_limits(field.name, value, field.metadata)
+            for item in value if isinstance(value, tuple) else [value]:
+                if item is not None:
+                    _check_limits(field.name, item, field.metadata)
 
     def updated(self, options: Mapping[str, Any]) -> Self:
         """A copy that takes those of `options` that are fields of this config."""
@@ -107,6 +108,9 @@ def _typed(name: str, value: Any, hint: Any) -> Any:
     hint = without_none(hint)
     if typing.get_origin(hint) is Literal and value not in typing.get_args(hint):
         raise UserError(f"{flag(name)} must be one of {', '.join(typing.get_args(hint))}, not {value!r}")
+    if hint == tuple[int, ...]:
+        items = value if isinstance(value, list | tuple | np.ndarray) else [value]
+        return tuple(_typed(name, item, int) for item in items)
     if hint is bool:
         return as_boolean(name, value)
     if hint is int and not isinstance(value, numbers.Integral):

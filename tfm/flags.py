@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tfm.catalogue import BY_TASK, PROBLEMS, TRANSLATOR, imported, problem_named, schema_of
+from tfm.catalogue import BY_TASK, PROBLEMS, SEARCHING, TRANSLATOR, imported, problem_named, schema_of
 from tfm.config import as_boolean, flag
+from tfm.data.readers.beir import Collection
 from tfm.data.readers.documents import as_texts
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format
@@ -37,7 +38,9 @@ def command_for(task: str, given: Mapping[str, Any]) -> Command:
 
     data: Any
     if task in PROBLEMS:
-        if lacking := [flag(name) for name in ("model", "train") if name not in flags]:
+        if "beir" in flags and (task not in SEARCHING or "train" in flags):
+            raise UserError(f"--beir takes the place of --train, for finetune {' and '.join(SEARCHING)}")
+        if lacking := [flag(name) for name in ("model", "beir" if "beir" in flags else "train") if name not in flags]:
             raise UserError(f"fine-tuning needs {' and '.join(lacking)}; see tfm finetune {task} --help")
         start = {"init": flags.pop("model")}
         overrides = overrides_of(getattr(start["init"], "module", None)) | overrides
@@ -65,7 +68,8 @@ def labelled_sources(flags: Flags) -> Any:
 
     text, label, header, ignored = (flags.pop(name, None) for name in COLUMN_FLAGS)
     columns = Columns.of(text, label, header, ignored, _format(flags))
-    return LabelledSources(flags.pop("train"), flags.pop("valid", None), columns)
+    train = Collection(flags.pop("beir"), columns.format) if "beir" in flags else flags.pop("train")
+    return LabelledSources(train, flags.pop("valid", None), columns)
 
 
 def _pair_sources(flags: Flags) -> PairSources:
@@ -105,7 +109,7 @@ def _apply_architecture(task: str, flags: Flags) -> None:
 def _known_flags(task: str) -> list[str]:
     """That a file may set."""
     if task in PROBLEMS:
-        names = ["model", "train", "valid", *COLUMN_FLAGS]
+        names = ["model", "train", "beir", "valid", *COLUMN_FLAGS]
         configs = TransformerConfig, TrainingConfig, problem_named(task).Options
     else:
         names = ["init", "tokenizer", "weights", *(PAIR_FLAGS if task == TRANSLATOR.task else TEXT_FLAGS)]

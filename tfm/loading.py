@@ -136,7 +136,7 @@ def _published(name: PathLike, revision: str | None, dtype: Precision) -> Model:
     if not head:
         return model
 
-    of_texts = "classify" if "labels" in head.metadata else "regress"
+    of_texts = "classify" if "labels" in head.metadata else "rerank" if "ranks" in head.metadata else "regress"
     kind = problem_named({"text": of_texts, "token": "tag", "span": "qa", "vector": "embed"}[head.kind])
     problem = kind.of(head.metadata, kind.Options.from_stored(head.options), found.tokenizer, found.length)
     return _with_problem(model, problem, head.params)

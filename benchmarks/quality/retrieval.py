@@ -63,7 +63,7 @@ def ours(train: Pairs | None):
     return lambda a, b: model.embed(a, normalize=True) @ model.embed(b, normalize=True).T
 
 
-def theirs(train: Pairs, precision: str, rate: float):
+def theirs(train: Pairs, precision: str, rate: float, name: str = MODEL, epochs: float = EPOCHS):
     """Its model, its loss and its rule that no text is twice in a batch, in a plain loop in place of its trainer."""
     import torch
     import transformers
@@ -71,14 +71,15 @@ def theirs(train: Pairs, precision: str, rate: float):
     from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 
     torch.manual_seed(0)
-    model = SentenceTransformer(MODEL, config_kwargs={"attention_probs_dropout_prob": 0.0})
+    model = SentenceTransformer(name, config_kwargs={"attention_probs_dropout_prob": 0.0})
     loss, rng = MultipleNegativesRankingLoss(model), random.Random(0)
-    batches = [batch for _ in range(EPOCHS) for batch in without_repeats(rng.sample(train, len(train)))]
+    sizes = [len(train)] * int(epochs) + [round(epochs % 1 * len(train))]
+    batches = [batch for size in sizes for batch in without_repeats(rng.sample(train, size))]
     optimizer = torch.optim.AdamW(model.train().parameters(), rate, fused=True)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, len(batches) // 10, len(batches))
     for batch in batches:
         with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bfloat16"):
-            value = loss([model.preprocess(list(side)) for side in zip(*batch, strict=True)], None)
+            value = loss([model.preprocess(list(side)) for side in zip(*batch, strict=False)], None)
         value.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()

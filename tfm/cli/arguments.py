@@ -72,7 +72,9 @@ def add_config(
                 kind = {"choices": typing.get_args(hint)}
             elif hint is bool:
                 kind = {"action": argparse.BooleanOptionalAction}
-            text = field.metadata["help"] + ("" if default is None or not shown else f" [{default}]")
+            elif hint == tuple[int, ...]:
+                kind = {"type": int, "nargs": "+", "metavar": "N"}
+            text = field.metadata["help"] + ("" if default in (None, ()) or not shown else f" [{default}]")
             group.add_argument(flag(field.name), default=argparse.SUPPRESS, help=text.replace("%", "%%"), **kind)
 
 
@@ -180,21 +182,24 @@ def add_labelled(
     several: bool = True,
     required: bool = True,
     has_labels: bool = True,
+    searches: bool = False,
 ) -> None:
     group = parser.add_argument_group("model and data")
     group.add_argument(
         "--model", "--init", required=required, help="A run folder, a Hugging Face folder, or a Hub name."
     )
     add_repeatable(
-        group, "--train", "Labelled examples." if has_labels else "Tables of pairs.", several, required=required
+        group, "--train", "Tables of pairs." if searches else "Labelled examples.", several, required=required
     )
+    if searches:
+        group.add_argument("--beir", metavar="DIR", help="In place of --train: a corpus, queries and qrels/train.tsv.")
     add_repeatable(group, "--valid", "To validate on; if not given, some examples are held out.", several)
     if has_columns:
-        add_label_columns(group, has_labels)
+        add_label_columns(group, has_labels, searches)
 
 
-def add_label_columns(parser: argparse._ActionsContainer, has_labels: bool = True) -> None:
-    texts = "A text, a pair, or a context and its choices" if has_labels else "A text, its match and any hard negative"
+def add_label_columns(parser: argparse._ActionsContainer, has_labels: bool = True, searches: bool = False) -> None:
+    texts = "A text, its match and any hard negatives" if searches else "A text, a pair, or a context and its choices"
     parser.add_argument("--text-columns", nargs="+", metavar="C", help=f"{texts}: names, or numbers from 0.")
     parser.add_argument("--header", action=argparse.BooleanOptionalAction, help="Whether the first row names columns.")
     if has_labels:

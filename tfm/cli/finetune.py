@@ -2,7 +2,7 @@
 
 import argparse
 
-from tfm.catalogue import problem_named
+from tfm.catalogue import SEARCHING, problem_named
 from tfm.cli.arguments import add_config, add_labelled
 from tfm.cli.training import add_rarer_flags, add_run, run_training
 from tfm.tasks.finetune.presets import DROPOUT, RECIPES
@@ -15,6 +15,7 @@ KINDS = {
     "qa": ("the span of a context that answers a question, from SQuAD's JSON", "answers.json"),
     "choose": ("the right choice for a context, from a table", "quiz.csv"),
     "embed": ("vectors for search, from a table of texts that belong together", "questions.csv"),
+    "rerank": ("a score of how well a text answers a query, from the same tables", "questions.csv"),
 }
 
 
@@ -23,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, (summary, file) in KINDS.items():
         example = f"tfm finetune {name} --model google-bert/bert-base-cased --train {file} --out runs/{name}"
         kind = kinds.add_parser(name, help=summary, description=summary, example=example)
-        add_labelled(kind, has_columns=name != "qa", required=False, has_labels=name != "embed")
+        searches = name in SEARCHING
+        add_labelled(kind, has_columns=name != "qa", required=False, has_labels=name != "embed", searches=searches)
         add_config(kind, "task", problem_named(name).Options())
         group = add_run(kind, f"runs/{name}")
         group.add_argument("--preset", choices=RECIPES, help="The recipe; by the model's size if not set.")

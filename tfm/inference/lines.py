@@ -26,12 +26,30 @@ class Notice(NamedTuple):
 Notify = Callable[[list[Notice]], None]
 
 
+class Tally:
+    """A `Notify` that keeps the first notice of each fault, and a count."""
+
+    def __init__(self, unit: str) -> None:
+        self._unit = unit
+        self._firsts: dict[str, Notice] = {}
+        self._counts: Counter[str] = Counter()
+
+    def __call__(self, notices: list[Notice]) -> None:
+        for notice in notices:
+            self._firsts.setdefault(notice.fault, notice)
+            self._counts[notice.fault] += 1
+
+    def show(self) -> None:
+        for fault, first in self._firsts.items():
+            example = quoted(" ".join(first.text) if isinstance(first.text, list | tuple) else first.text)
+            warn(f"{first.place} {fault} ({counted(self._counts[fault], self._unit)} in all): {example}")
+
+
 def show(notices: list[Notice], unit: str = "line") -> None:
     """A warning for each fault, with its first input and a count."""
-    for fault, count in Counter(notice.fault for notice in notices).items():
-        first = next(notice for notice in notices if notice.fault == fault)
-        example = quoted(" ".join(first.text) if isinstance(first.text, list | tuple) else first.text)
-        warn(f"{first.place} {fault} ({counted(count, unit)} in all): {example}")
+    tally = Tally(unit)
+    tally(notices)
+    tally.show()
 
 
 class Lines(list[T]):

@@ -23,6 +23,16 @@ class Pooler:
     tokenizer: Any
     network: Network
 
+    @property
+    def similarity(self) -> str:
+        """How its vectors are compared: one of `SIMILARITIES`."""
+        return "cosine"
+
+    @property
+    def search_prompts(self) -> tuple[str, str]:
+        """Of a query, and of the texts that it is compared with."""
+        return "", ""
+
     def __call__(self, lines: Lines[str], layers: tuple[int, ...], config: VectorConfig) -> Vectors:
         if config.prompt_name is not None:
             raise UserError("this model has no prompts to pick by name; give the text itself with --prompt")

@@ -1,6 +1,6 @@
 """How often a search among vectors finds the right text."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 Vectors = Float[np.ndarray, "texts features"]
 MOST_SIMILARITIES = 2**24  # at once
+SHALLOW, DEEP = 10, 100  # the ranks that the scores of a ranking reach
 # Of each query to each candidate, by sentence-transformers' names. The cosine takes vectors of length 1.
 SIMILARITIES: dict[str, Callable[[Vectors, Vectors], np.ndarray]] = {
     "cosine": np.inner,
@@ -52,3 +53,21 @@ def retrieval_scores(ranks: Sequence[int]) -> dict[str, float]:
     found = np.array(ranks)
     means = {"recall_at_1": found == 1, "recall_at_10": found <= 10, "mrr": 1 / found}
     return {name: 100 * float(values.mean()) for name, values in means.items()}
+
+
+def ranking_scores(ranking: Sequence[str], grades: Mapping[str, float]) -> dict[str, float]:
+    """Of one query's documents, best first, as trec_eval has them. A query with no match scores 0."""
+    gains = np.array([max(0, grades.get(document, 0)) for document in ranking[:DEEP]])
+    ideal = np.array(sorted((grade for grade in grades.values() if grade > 0), reverse=True))
+    ranks = 1 + np.flatnonzero(gains)
+    scores = {
+        f"ndcg_at_{SHALLOW}": _discounted(gains) / _discounted(ideal) if len(ideal) else 0,
+        f"recall_at_{DEEP}": len(ranks) / max(1, len(ideal)),
+        f"mrr_at_{SHALLOW}": 1 / ranks[0] if len(ranks) and ranks[0] <= SHALLOW else 0,
+    }
+    return {name: 100 * float(score) for name, score in scores.items()}
+
+
+def _discounted(gains: np.ndarray) -> float:
+    gains = gains[:SHALLOW]
+    return float(np.sum(gains / np.log2(np.arange(len(gains)) + 2)))

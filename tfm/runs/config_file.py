@@ -21,11 +21,12 @@ RIVALS = (
     (("steps",), ("epochs",), ("minutes",)),
     (("source", "target"), ("pairs",), ("text",), ("texts",), ("tfds",)),
     (("valid_source", "valid_target"), ("valid_pairs",), ("valid_text",), ("valid_texts",)),
+    (("train",), ("beir",)),
     (("columns",), ("languages",)),
     (("fsdp",), ("pmap",)),
 )
 SWITCHES = ("prepare_only", "dry_run", "classic")
-TEXT_FLAGS = ("out", "cache", "preset", "init", "model", "tokenizer", "add_tokens", "tfds", "on")
+TEXT_FLAGS = ("out", "cache", "preset", "init", "model", "tokenizer", "add_tokens", "tfds", "beir", "on")
 
 
 def with_config(
@@ -87,7 +88,7 @@ def _of_run(
     flags: dict[str, Any] = {"weights": spec.weights} if spec.weights and replaced.isdisjoint(TRAINING_FILES) else {}
     if origin := spec.origin:
         flags |= origin.data
-        flags |= {name: flags[name][0] for name in VOCABULARY_FILES if name in flags}
+        flags |= {name: flags[name][0] for name in (*VOCABULARY_FILES, "beir") if name in flags}
         start = None if start_flag in replaced else origin.start
         if start:
             flags |= {start_flag: start.model, "checkpoint": start.checkpoint}

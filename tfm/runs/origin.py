@@ -17,7 +17,7 @@ from tfm.runs.spec import Origin, Start
 from tfm.runtime.console import warn
 from tfm.runtime.paths import PathLike, as_path, is_remote
 
-TRAINING_FILES = ("source", "target", "pairs", "text", "train")
+TRAINING_FILES = ("source", "target", "pairs", "text", "train", "beir")
 VOCABULARY_FILES = ("tokenizer", "add_tokens")
 FILE_FLAGS = (*TRAINING_FILES, "valid_source", "valid_target", "valid_pairs", "valid_text", "valid", *VOCABULARY_FILES)
 DATA_FLAGS = (

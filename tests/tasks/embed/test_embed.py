@@ -12,8 +12,8 @@ from tests.published import FOLDER, edit
 from tests.toy import TOPICS, assert_close, flags, random_encoder, records
 from tests.training.processes import finish, start
 from tfm.data.readers.examples import Columns
+from tfm.data.readers.matches import read_matches
 from tfm.metrics.retrieval import search
-from tfm.tasks.embed.matches import read_matches
 
 INSECTS, TREES, COLOURS, WEATHER = map(str.split, TOPICS)
 PAIRS = [(f"{INSECTS[a]} {COLOURS[b]}", f"{TREES[a]} {WEATHER[b]}") for a in range(5) for b in range(5)]
@@ -125,6 +125,14 @@ def test_vectors_that_are_all_alike_find_nothing():
         ("\ufeffMy data\r\nID;Passage;Query\r\n1;so;why?\r\n\r\n2;thus;how?\r\n", [("why?", "so"), ("how?", "thus")]),
         ("anchor,positive,negative\nwhy?,so,no\nhow?,thus,\n", [("why?", "so", "no"), ("how?", "thus")]),
         ('{"question": "why?", "answer": "so"}\n', [("why?", "so")]),
+        (
+            "negative_2,query,negative_1,answer\nb,why?,a,so\n,how?,c,thus\n",
+            [("why?", "so", "b", "a"), ("how?", "thus", "c")],
+        ),
+        (
+            '{"query": "why?", "pos": ["so", "thus"], "neg": ["a", "b", "c"]}\n',
+            [("why?", "so", "a", "c"), ("why?", "thus", "b")],
+        ),
     ],
 )
 def test_a_table_of_matches_is_read_as_it_was_meant(tmp_path, text, expected):
@@ -137,7 +145,7 @@ def test_a_table_of_matches_is_read_as_it_was_meant(tmp_path, text, expected):
     [
         ("sentence1,sentence2,label\na b,c d,1\ne f,g h,0\ni j,k l,0\n", "column 2 .* looks like labels"),
         ("question,context,answer\nwhy?,so it is,so\nhow?,like this,this\n", "give --text-columns"),
-        ('{"query": "why?", "pos": ["so", "thus"]}\n', "line 1, has a list of texts"),
+        ('{"query": ["why?", "how?"], "pos": "so"}\n', "line 1, has a list of texts"),
     ],
 )
 def test_a_table_that_may_hold_other_things_is_refused(tmp_path, text, message):

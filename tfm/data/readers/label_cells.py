@@ -29,6 +29,11 @@ def is_list(cell: str) -> bool:
     return bool(_LIST.fullmatch(cell)) and (cell[0] == "[" or bool(re.search(_QUOTED, cell)))
 
 
+def list_items(cell: str) -> list[str]:
+    """Of a cell that `is_list`."""
+    return list(map(_unquoted, re.findall(_ITEM, cell)))
+
+
 def with_label_lists(examples: list[Example], separator: str) -> list[Example]:
     """Each label, which is a cell's text, becomes a tuple of its items."""
     return [example._replace(label=tuple(_split(example, separator))) for example in examples]

@@ -103,6 +103,8 @@ class EncoderLayout(Layout):
         options = {"model_max_length": model.length, "model_input_names": ["input_ids", *type_ids, "attention_mask"]}
         if model.head and model.head.kind == "token":  # each word was read after a space
             options["add_prefix_space"] = True
+        if model.head and "ranks" in model.head.metadata:  # `CrossEncoder` cuts a pair there
+            options["model_max_length"] = model.head.options["length"] or model.length
         return options
 
     def write_more_files(self, folder: Path, model: Published) -> None:

@@ -12,6 +12,7 @@ SUFFIXES: dict[Kind, str] = {
 # The config field in which an export keeps what transformers has no field for.
 OURS = "tfm"
 MULTI_LABEL = "multi_label_classification"
+IDENTITY = "torch.nn.modules.linear.Identity"
 
 
 class PublishedHead(NamedTuple):
@@ -27,4 +28,6 @@ class PublishedHead(NamedTuple):
         fields[OURS] = {"facts": metadata, "options": self.options}
         problem = "regression" if len(labels) == 1 else "single_label_classification"
         problem = MULTI_LABEL if metadata.get("multi_label") else problem
+        if self.kind == "text" and problem == "regression":  # or else `CrossEncoder` would add a sigmoid
+            fields["sentence_transformers"] = {"activation_fn": IDENTITY}
         return fields | ({"problem_type": problem} if self.kind == "text" else {})

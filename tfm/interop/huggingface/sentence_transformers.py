@@ -8,7 +8,7 @@ import numpy as np
 
 from tfm.data.readers.text import read_json
 from tfm.errors import UserError
-from tfm.interop.huggingface.heads import SUFFIXES, PublishedHead
+from tfm.interop.huggingface.heads import IDENTITY, SUFFIXES, PublishedHead
 from tfm.interop.huggingface.layout import Fields, Unsupported, require_only, unsupported, write_json
 from tfm.interop.huggingface.weights import Tensors, write_weights
 from tfm.runtime.paths import Path
@@ -21,7 +21,7 @@ ENCODER_CONFIGS = [
 ]
 _POOLINGS = {"pooling_mode_cls_token": "cls", "pooling_mode_mean_tokens": "mean"}
 _ACTIVATIONS = {
-    "torch.nn.modules.linear.Identity": None,
+    IDENTITY: None,
     "torch.nn.modules.activation.Tanh": "tanh",
     "torch.nn.modules.activation.ReLU": "relu",
     "torch.nn.modules.activation.GELU": "gelu",

@@ -13,7 +13,7 @@ from tfm.inference.headed import HeadShape
 from tfm.inference.lines import Lines
 from tfm.inference.pooling import Pooler
 from tfm.inference.vectors import VectorConfig
-from tfm.metrics.retrieval import Vectors
+from tfm.metrics.retrieval import SIMILARITIES, Vectors
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,12 @@ class Modules:
         if refusal := self.metadata.get("refusal"):
             raise UserError(f"{refusal}; --pooling cls or --pooling mean embeds without its modules")
         return HeadShape("vector", layers=tuple(map(tuple, self.metadata["layers"])), pooling=self.metadata["pooling"])
+
+    @property
+    def similarity(self) -> str:
+        """As in sentence-transformers, a name that is not known stands for the cosine."""
+        name = self.metadata.get("similarity")
+        return name if name in SIMILARITIES else "cosine"
 
     @property
     def search_prompts(self) -> tuple[str, str]:
@@ -67,6 +73,14 @@ class Modules:
 class SentencePooler(Pooler):
     modules: Modules
     length: int  # at which a line is cut
+
+    @property
+    def similarity(self) -> str:
+        return self.modules.similarity
+
+    @property
+    def search_prompts(self) -> tuple[str, str]:
+        return self.modules.search_prompts
 
     def __call__(self, lines: Lines[str], layers: tuple[int, ...], config: VectorConfig) -> Vectors:
         modules = self.modules

@@ -1,7 +1,7 @@
 """Sentence embeddings, learned from texts that belong together (Henderson et al. 2017, Karpukhin et al. 2020)."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from tfm.config import option
 from tfm.data.datasets.windows import Window, WindowBatch
+from tfm.data.readers.beir import Document
 from tfm.data.readers.examples import Columns, Example
 from tfm.errors import UserError
 from tfm.inference.headed import HeadShape
@@ -23,15 +24,20 @@ from tfm.inference.vectors import Pooling, VectorConfig
 from tfm.interop.huggingface.heads import PublishedHead
 from tfm.layers.attention import MASKED
 from tfm.layers.linear import einsum
-from tfm.metrics.retrieval import SIMILARITIES, Hit, retrieval_scores, search, unit_rows
+from tfm.metrics.retrieval import Hit, retrieval_scores, search, unit_rows
+from tfm.runtime.console import counted, warn
 from tfm.runtime.devices import Params, of_all_devices
-from tfm.tasks.embed.matches import read_matches
 from tfm.tasks.embed.pooling import Modules, SentencePooler
+from tfm.tasks.finetune.matching import MatchProblem
 from tfm.tasks.finetune.problem import Data, FinetuningConfig, Logits, Metadata, Prediction, Problem, Reading
 from tfm.tasks.finetune.texts import as_segments
+from tfm.tasks.search.mining import near_misses
+from tfm.tasks.search.retrievers import Dense
 
 SCALE = 20  # in the softmax, of the similarities of vectors of length 1
 QUERY, MATCH, NEGATIVE = 1, 2, 3  # a text's role; 0 is padding
+MOST_NEGATIVES = 8  # that the data may bring for one pair, whose texts share a row
+MEAN_MRR = "mean_mrr"  # over the sizes of --matryoshka
 # What sentence-transformers' modules can say, for a model that has none.
 PLAIN = {"pooling": "mean", "layers": [], "normalize": False, "prompts": {}, "default_prompt": None, "lowercase": False}
 
@@ -42,21 +48,33 @@ class EmbeddingConfig(FinetuningConfig):
         32, "Pairs in one update, on average. The others' texts are each pair's negatives.", least=2
     )
     pooling: Pooling | None = option(None, "The model's own, or else mean.")
+    mine: int = option(0, "Hard negatives to add to each pair, from the starting model's near misses.", least=0)
+    matryoshka: tuple[int, ...] = option((), "Also train the first so many features, as in 64 128.", least=1)
 
 
-class Retrieval(Problem):
-    """An example's texts are a query, its match and perhaps a hard negative.
+class Retrieval(MatchProblem):
+    """An example's texts are a query, its match and any hard negatives.
 
     A text's target is its role, its number among the distinct texts, and the number of its example's query. A
-    prediction is the `vectors` of the query and its match.
+    prediction is the `vectors` of its texts.
     """
 
     name = "embed"
     head = "vector"
     Options = EmbeddingConfig
-    facts = (*PLAIN, "columns", "length", "similarity", "refusal", "search_prompts", "include_prompt")
+    facts = (*MatchProblem.facts, *PLAIN, "length", "similarity", "refusal", "search_prompts", "include_prompt")
     whole_batch = True
-    metrics = ("mrr", "recall_at_1", "recall_at_10")
+    graded = False
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        usual = "mrr", "recall_at_1", "recall_at_10"
+        return (MEAN_MRR, *usual) if self.options.matryoshka else usual
+
+    @property
+    def _sizes(self) -> list[int | None]:
+        """The whole vector, and then the shorter ones that are trained."""
+        return [None, *sorted(set(self.options.matryoshka), reverse=True)]
 
     @property
     def length(self) -> int:
@@ -64,9 +82,7 @@ class Retrieval(Problem):
 
     @property
     def similarity(self) -> str:
-        """As in sentence-transformers, a name that is not known stands for the cosine."""
-        name = self.metadata.get("similarity")
-        return name if name in SIMILARITIES else "cosine"
+        return self.modules.similarity
 
     @cached_property
     def modules(self) -> Modules:
@@ -96,16 +112,22 @@ class Retrieval(Problem):
 
     @classmethod
     def read_training(cls, data: Data, columns: Columns, options: Any) -> tuple[list[Example], Metadata]:
-        examples = read_matches(data, columns)
-        if len({text for example in examples for text in example.texts[1:]}) == 1:
-            raise UserError(f"every pair in {examples[0].source} has the same second text, so nothing is a negative")
-        pooling = {"pooling": options.pooling} if options.pooling else {}
-        return examples, {"columns": columns.text and columns.text[:2]} | pooling
+        examples, metadata = super().read_training(data, columns, options)
+        if crowded := [example for example in examples if len(example.texts) > 2 + MOST_NEGATIVES]:
+            count = counted(len(crowded), "example")
+            warn(
+                f"{crowded[0].where()} has over {MOST_NEGATIVES} negatives, so only its first are used ({count} in all)"
+            )
+        examples = [example._replace(texts=example.texts[: 2 + MOST_NEGATIVES]) for example in examples]
+        return examples, metadata | ({"pooling": options.pooling} if options.pooling else {})
 
     @classmethod
     def going_on_from(cls, metadata: Metadata, earlier: Problem | None) -> Metadata:
         """A model of sentence embeddings keeps its modules. As in `embed`, a `pooling` takes the place of them all."""
         kept: Metadata = dict(earlier.metadata, length=earlier.length) if isinstance(earlier, Retrieval) else {}
+        kept = {name: value for name, value in kept.items() if name not in MatchProblem.facts}
+        if kept and "pooling" not in metadata:
+            kept["goes_on"] = True
         if "pooling" in metadata:
             kept = {name: value for name, value in kept.items() if name not in ("layers", "refusal", "include_prompt")}
         if "refusal" in kept:
@@ -114,41 +136,49 @@ class Retrieval(Problem):
             raise UserError("this model has include_prompt = False; give --pooling to train without its modules")
         return PLAIN | kept | metadata | {"similarity": kept.get("similarity") or "cosine"}
 
-    def read(self, data: Data, columns: Columns) -> list[Example]:
-        return read_matches(data, columns._replace(text=columns.text or self.metadata.get("columns")))
-
     def parse(self, given: Any, place: str) -> Example:
         raise UserError("this model gives vectors and no labels, so predict does not apply; use embed")
 
     def encode(self, examples: list[Example]) -> list[Reading]:
         query, document = self.modules.search_prompts
-        prompts = query, document, document
+        prompts = [query] + [document] * max((len(example.texts) for example in examples), default=0)
         inputs = [[[self.modules.cased(p + text)] for p, text in zip(prompts, e.texts, strict=False)] for e in examples]
         skipped = list(map(self.modules.skipped, prompts))
         numbers: dict[tuple[int, ...], int] = {}  # by tokens, since the model cannot tell other differences
         readings = []
         for segments, faults in as_segments(self, inputs, as_typed=True):  # as `embed` reads them
             own = [numbers.setdefault(tuple(segment.ids), len(numbers)) for segment in segments]
-            targets = [[role, number, own[0]] for role, number in enumerate(own, QUERY)]
+            targets = [[min(role, NEGATIVE), number, own[0]] for role, number in enumerate(own, QUERY)]
             pooled = [s._replace(summary=min(n, len(s.ids) - 1)) for s, n in zip(segments, skipped, strict=False)]
             readings.append(Reading([Window.of_summaries(pooled, targets)], faults=faults))
         return readings
+
+    def mined(
+        self, network: Network, examples: Sequence[Example], corpus: Iterable[Document], count: int
+    ) -> list[list[str]]:
+        retriever = Dense(self.pooler(network), VectorConfig())
+        return near_misses(retriever, examples, corpus, count, below_match=True)
 
     def predict(
         self, network: Network, examples: list[Example], lines: Lines[Any], batch_size: int
     ) -> list[Prediction]:
         """With the vectors that `embed` gives, each made once."""
         sides, pooler = [], self.pooler(network)
-        for side, prompt in enumerate(self.modules.search_prompts):
+        for side, prompt in zip((slice(1), slice(1, None)), self.modules.search_prompts, strict=True):
             places: dict[str, str] = {}
             for example in examples:
-                places.setdefault(example.texts[side], example.where())
+                for text in example.texts[side]:
+                    places.setdefault(text, example.where())
             texts, config = Lines(places, list(places.values())), VectorConfig(prompt=prompt, batch_size=batch_size)
             vectors = dict(zip(texts, pooler(texts, (-1,), config), strict=True))
-            sides.append([vectors[example.texts[side]] for example in examples])
-        return [{"vectors": pair} for pair in zip(*sides, strict=True)]
+            sides.append([[vectors[text] for text in example.texts[side]] for example in examples])
+        return [{"vectors": query + others} for query, others in zip(*sides, strict=True)]
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
+        """The mean over the sizes that a vector may be cut to (Kusupati et al. 2022)."""
+        return jnp.mean(jnp.stack([self._contrastive_loss(logits[..., :size], batch) for size in self._sizes]))
+
+    def _contrastive_loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
         """The cross-entropy of each query's match, among the whole batch's texts that are wrong for it."""
         vectors = logits.reshape(-1, logits.shape[-1])
         if self._has_unit_vectors:
@@ -175,18 +205,18 @@ class Retrieval(Problem):
     def first_head(self, head: dict[str, Any], windows: Sequence[Window]) -> dict[str, Any]:
         return head
 
-    def group(self, example: Example) -> str:
-        return example.texts[1]
-
     def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
-        return {"vectors": logits[0][:2]}
+        return {"vectors": logits[0]}
 
     def score(self, examples: list[Example], predictions: list[Prediction]) -> dict[str, Any]:
-        candidates, found = self._searched(examples, predictions)
-        return retrieval_scores([one.rank for one in found]) | {"candidates": len(candidates)}
+        searches = [self._searched(examples, predictions, size) for size in self._sizes]
+        by_size = [retrieval_scores([one.rank for one in found]) for _, found in searches]
+        mean = {MEAN_MRR: float(np.mean([scores["mrr"] for scores in by_size]))} if self.options.matryoshka else {}
+        return by_size[0] | mean | {"candidates": len(searches[0][0])}
 
     def whole_loss(self, examples: list[Example], predictions: list[Prediction]) -> float:
-        return float(np.mean([one.loss for one in self._searched(examples, predictions)[1]]))
+        hits = [hit for size in self._sizes for hit in self._searched(examples, predictions, size)[1]]
+        return float(np.mean([hit.loss for hit in hits]))
 
     def reviews(self, examples: list[Example], predictions: list[Prediction]) -> Iterator[dict[str, Any]]:
         candidates, found = self._searched(examples, predictions)
@@ -198,15 +228,19 @@ class Retrieval(Problem):
         answers = {"expected": example.label, "predicted": prediction["text"], "score": found.similarity}
         return answers | {"correct": found.rank == 1, "rank": found.rank}
 
-    def _searched(self, examples: list[Example], predictions: list[Prediction]) -> tuple[list[str], list[Hit]]:
-        """The distinct second texts, and how each example's query fares among them."""
-        vectors = {e.texts[1]: p["vectors"][1] for e, p in zip(examples, predictions, strict=True)}
+    def _searched(
+        self, examples: list[Example], predictions: list[Prediction], size: int | None = None
+    ) -> tuple[list[str], list[Hit]]:
+        """The distinct matches and negatives, and how each example's query fares among them."""
+        vectors: dict[str, np.ndarray] = {}
+        for example, prediction in zip(examples, predictions, strict=True):
+            vectors.update(zip(example.texts[1:], prediction["vectors"][1:], strict=True))
         numbers = {text: number for number, text in enumerate(vectors)}
         matches = defaultdict(set)
         for example in examples:
             matches[example.texts[0]].add(numbers[example.texts[1]])
-        queries = np.stack([prediction["vectors"][0] for prediction in predictions])
-        candidates = np.stack(list(vectors.values()))
+        queries = np.stack([prediction["vectors"][0] for prediction in predictions])[:, :size]
+        candidates = np.stack(list(vectors.values()))[:, :size]
         if self._has_unit_vectors:
             queries, candidates = unit_rows(queries), unit_rows(candidates)
         right, also_right = [numbers[e.texts[1]] for e in examples], [matches[e.texts[0]] for e in examples]

@@ -44,7 +44,7 @@ class Predictor(Pretrained):
         super().__init__(backbone.tokenizer, network, backbone.provenance)
         self.backbone, self.problem = backbone, problem
         self.noun, self.trained_by = backbone.noun, backbone.trained_by
-        self.pooler = problem.pooler(network)
+        self.pooler, self.scores_pairs = problem.pooler(network), problem.scores_pairs
 
     @property
     def task(self) -> str:
@@ -111,9 +111,19 @@ class Predictor(Pretrained):
         found = answerer.predictions(self.network, lines, batch_size)
         return [one | {"scores": dict(Counter(one["scores"]).most_common(top_k))} for one in found] if top_k else found
 
-    def evaluate(  # type: ignore[override]
+    def relevance(self, query: Lines[str], texts: Lines[str], batch_size: int) -> list[float]:
+        if self.scores_pairs:
+            return self.pair_scores(texts.replaced((query[0], text) for text in texts), batch_size)
+        if self.problem.head != "vector":
+            raise UserError(f"rank needs a reranker or a model of embeddings, and {self.folder} is for {self.task}")
+        return super().relevance(query, texts, batch_size)
+
+    def pair_scores(self, pairs: Lines[tuple[str, str]], batch_size: int) -> list[float]:
+        return [prediction["score"] for prediction in self.problem.predictions(self.network, pairs, batch_size)]
+
+    def evaluate(
         self,
-        data: Data,
+        data: Data | None = None,
         *,
         text_columns: Sequence[int | str] | None = None,
         label_column: int | str | None = None,
@@ -124,17 +134,23 @@ class Predictor(Pretrained):
         quoting: Quoting = "auto",
         batch_size: int = 32,
         predictions: PathLike | None = None,
+        beir: PathLike | None = None,
         **options: Any,
     ) -> dict[str, Any]:
         """Scores on a labelled file, a list of files, or anything else that `tfm.finetune` takes.
 
-        `predictions` is a file to write, with a line of JSON for each example.
+        `predictions` is a file to write, with a line of JSON for each example. On `beir`, a model of embeddings is
+        scored on how well it searches that corpus.
         """
+        format = Format.of(locals())
+        if beir is not None:
+            table = {"text_columns": text_columns, "label_column": label_column, "header": header}
+            others = {"data": data, "ignore_label": ignore_label, **table, **options}
+            return self.evaluate_search(beir, format, predictions, batch_size=batch_size, **others)
+        if data is None:
+            raise UserError("give either data or beir to evaluate on")
         require_writable(predictions, data)
-        problem, format = (
-            self.problem.adjusted(options),
-            Format.of(locals()),
-        )
+        problem = self.problem.adjusted(options)
         examples = problem.examples(data, Columns.of(text_columns, label_column, header, ignore_label, format))
         lines, unlabelled = lines_of(examples), [example._replace(label=None) for example in examples]
         warn_of_unknown(self.tokenizer, lines)

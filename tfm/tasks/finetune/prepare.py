@@ -20,7 +20,9 @@ from tfm.runtime.console import counted, say, warn
 from tfm.tasks.finetune import presets
 from tfm.tasks.finetune.first_weights import first_params, has_suitable_head
 from tfm.tasks.finetune.head_start import MOST_LABELS, TextTask
+from tfm.tasks.finetune.matching import MatchProblem
 from tfm.tasks.finetune.model import Predictor
+from tfm.tasks.finetune.negatives import with_negatives
 from tfm.tasks.finetune.problem import Metadata, Problem, Reading, windows_of
 from tfm.tasks.finetune.sources import can_spare_enough, split
 from tfm.tasks.finetune.task import FinetuningTask
@@ -50,6 +52,9 @@ def prepare(resolver: Resolver, kind: type[Problem], backbone_defaults: Mapping[
     if not is_probe_alone or resolver.data.valid is not None:
         held_out_before = resumed.inputs.validation if resumed else None
         examples, valid = split(problem, examples, resolver.data.valid, columns, held_out_before)
+    inputs = Inputs(digest_examples(examples) + metadata.get("corpus", ""), digest_examples(valid))
+    if isinstance(problem, MatchProblem):
+        examples, valid = with_negatives(resolver, problem, examples, valid)
     readings = problem.readings(examples, lines_of(examples))
     valid_readings = problem.readings(valid, lines_of(valid))
     windows, valid_windows = windows_of(readings), windows_of(valid_readings)
@@ -58,7 +63,6 @@ def prepare(resolver: Resolver, kind: type[Problem], backbone_defaults: Mapping[
     rows = WindowRows(windows, resolver.cache)
     _report(examples, readings, rows, start.tokenizer.unknown_id)
 
-    inputs = Inputs(digest_examples(examples), digest_examples(valid))
     recipe = _recipe(resolver, problem, defaults, rows, inputs, is_probe_alone)
     spec = resolver.spec(
         recipe, inputs, start.tokenizer, limits=lambda: limits, facts=metadata, backbone=start.trained_by
@@ -181,6 +185,10 @@ def _refuse_misfits(problem: Problem, module: Any, given: Mapping[str, Any]) -> 
         raise UserError("finetune embed needs a BERT to start from")
     if problem.head == "vector" and options.freeze and not problem.metadata["layers"]:
         raise UserError("--freeze would leave nothing to train, since pooling has no weights; leave it out")
+    if problem.head == "vector":
+        features = [module.config.width, *(layer[0] for layer in problem.metadata["layers"])][-1]
+        if max(options.matryoshka, default=0) > features:
+            raise UserError(f"--matryoshka must be at most {features} for this model, not {max(options.matryoshka)}")
     if problem.whole_batch and (given.get("accumulate") or 1) > 1:
         raise UserError(
             "--accumulate would split the batch, whose texts are each other's negatives; "

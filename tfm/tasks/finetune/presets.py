@@ -7,7 +7,7 @@ import jax
 
 from tfm.models.bert import Bert
 from tfm.runtime.devices import Params
-from tfm.tasks.finetune.problem import Problem
+from tfm.tasks.finetune.problem import Pace, Problem
 from tfm.tasks.finetune.texts import TextProblem
 from tfm.training.config import TrainingConfig
 from tfm.training.progress import total_steps
@@ -16,10 +16,10 @@ from tfm.training.progress import total_steps
 SIZES = {"tiny": 0.39e6, "mini": 3.1e6, "small": 12.6e6, "base": 85e6, "large": 302e6}
 # The larger the backbone, the lower the rate at which it keeps what it knows: this, over the root of its size.
 RATE_SCALE = 0.25
-EPOCHS, MOST_EPOCHS = 3, 20
+MOST_EPOCHS = 20
 RECIPES = {
     name: TrainingConfig(
-        epochs=EPOCHS,
+        epochs=Pace().epochs,
         learning_rate=RATE_SCALE / math.sqrt(weights),
         decay_fraction=1.0,
         beta2=0.999,
@@ -46,7 +46,7 @@ def adapted_recipe(
 ) -> TrainingConfig:
     """Made to suit the data, under the options that the user gave."""
     pace = problem.pace
-    epochs = max(EPOCHS, min(MOST_EPOCHS, pace.steps / steps_per_epoch))
+    epochs = max(pace.epochs, min(MOST_EPOCHS, pace.steps / steps_per_epoch))
     rate = float(f"{recipe.learning_rate * pace.rate:.2g}")
     chosen: dict[str, Any] = {"epochs": epochs, "learning_rate": rate, "trainable": pace.trainable}
     if problem.options.freeze:

@@ -14,7 +14,7 @@ from scipy.special import softmax
 from tfm.config import Config, flag, option
 from tfm.data.datasets.windows import Window, WindowBatch
 from tfm.data.readers.examples import Columns, Example
-from tfm.data.readers.text import require_short
+from tfm.data.readers.text import require_short, text_hash
 from tfm.data.readers.unlabelled import Needs
 from tfm.data.tokenizers.protocol import BackboneTokenizer
 from tfm.errors import UserError
@@ -59,6 +59,7 @@ class Pace(NamedTuple):
 
     rate: float = 1  # as a multiple of that for the model's size
     steps: float = 400  # that a small file gets more epochs for
+    epochs: float = 3  # of any larger one
     trainable: str | None = None
 
 
@@ -70,6 +71,7 @@ class Problem(ABC):
     adjustable: ClassVar[tuple[str, ...]] = ("length",)
     facts: ClassVar[tuple[str, ...]]  # the keys that its metadata may have, beside `ignored`
     whole_batch: ClassVar[bool] = False  # whether an example's loss depends on all the others of its batch
+    scores_pairs = False  # whether its prediction for two texts is one `score`, which can rank them
 
     def __init__(self, metadata: Metadata, options: Any, tokenizer: BackboneTokenizer, limit: int) -> None:
         """`limit` is the most tokens that the backbone takes."""
@@ -251,6 +253,14 @@ class Problem(ABC):
     def group(self, example: Example) -> str:
         """Examples with the same one are held out together."""
         return " ".join(example.texts)
+
+    def content(self, example: Example) -> str:
+        """Equal for examples that are the same. A pair is, either way round."""
+        return "".join(example.texts) if self.head == "token" else "\0".join(sorted(example.texts, key=text_hash))
+
+    def ties(self, example: Example) -> Sequence[str]:
+        """Examples that share any of these are held out together too, if some can then be held out."""
+        return [self.content(example)]
 
     def classes(self, example: Example) -> Iterable[Hashable]:
         return ()

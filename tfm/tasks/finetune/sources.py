@@ -1,9 +1,8 @@
 """The data flags of fine-tuning, and how its examples are parted into those to train on and to validate on."""
 
-from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
+from tfm.data.readers.beir import Collection
 from tfm.data.readers.examples import Columns, Example, digest_examples, hold_out
 from tfm.data.readers.text import text_hash
 from tfm.runtime.console import counted, say, warn
@@ -19,7 +18,8 @@ class LabelledSources(NamedTuple):
     columns: Columns
 
     def flags(self) -> dict[str, Any]:
-        return {"train": self.train, "valid": self.valid, **self.columns.flags()}
+        train = {"beir": self.train.folder} if isinstance(self.train, Collection) else {"train": self.train}
+        return {**train, "valid": self.valid, **self.columns.flags()}
 
 
 def split(
@@ -31,8 +31,8 @@ def split(
         say(f"held out {counted(len(held), 'example')} to validate on; --valid gives others")
     else:
         held = problem.examples(valid, columns)
-    seen = {text_hash(_content(problem, example)) for example in examples}
-    if shared := [example for example in held if text_hash(_content(problem, example)) in seen]:
+    seen = {text_hash(problem.content(example)) for example in examples}
+    if shared := [example for example in held if text_hash(problem.content(example)) in seen]:
         warn(
             f"{len(shared):,} of the {len(held):,} validation examples are also trained on, so scores will be too "
             f"good; the first is {shared[0].where()} {shared[0].shown}"
@@ -48,19 +48,9 @@ def can_spare_enough(problem: Problem, examples: list[Example]) -> bool:
 
 def _held_out(problem: Problem, examples: list[Example], earlier: str | None) -> tuple[list[Example], list[Example]]:
     """In the first way that gives some, or that gives the `earlier` ones."""
-    ties = partial(_ties, problem)
+    ties = problem.ties
     for tied, evenly in [(ties, isinstance(problem, TextProblem)), (ties, False), (None, False)]:
         train, held = hold_out(examples, problem.options.valid_size, problem.group, problem.classes, tied, evenly)
         if held and earlier in (None, digest_examples(held)):
             break
     return train, held
-
-
-def _content(problem: Problem, example: Example) -> str:
-    """A pair is the same either way round."""
-    return "".join(example.texts) if problem.head == "token" else "\0".join(sorted(example.texts, key=text_hash))
-
-
-def _ties(problem: Problem, example: Example) -> Sequence[str]:
-    """Examples that share one of these are held out together: the same pair, or either text of a match."""
-    return example.texts[:2] if problem.head == "vector" else [_content(problem, example)]

@@ -93,16 +93,7 @@ class TextProblem(Problem):
         return Needs.of_layout(counts, self.metadata.get("layout"))
 
     def parse(self, given: Any, place: str) -> Example:
-        wanted, example = self.metadata.get("texts"), Example.at(place)
-        texts = texts_of(given, place)
-        if isinstance(given, str) and wanted != 1:
-            texts = given.split("\t")
-        if not "".join(texts).strip():
-            return example
-        if len(texts) != (wanted or min(2, len(texts))):
-            form = "one text" if wanted == 1 else "a pair of texts, with one tab between them"
-            raise UserError(f"{example.where()} has {counted(len(texts), 'text')}; this model takes {form}")
-        return example._replace(texts=tuple(texts))
+        return parse_texts(given, place, self.metadata.get("texts"))
 
     def encode(self, examples: list[Example]) -> list[Reading]:
         orders = [[example.texts, example.texts[::-1]][: self.orders] if example.texts else [] for example in examples]
@@ -124,6 +115,19 @@ class TextProblem(Problem):
         """Each order of a pair gets the mean of the two (Radford et al. 2018, section 3.3)."""
         means = logits.reshape(len(logits), -1, self.orders, logits.shape[-1]).mean(axis=2)
         return jnp.repeat(means, self.orders, axis=1)
+
+
+def parse_texts(given: Any, place: str, wanted: int | None) -> Example:
+    """A line of the input to `predict`: as many texts as are `wanted`, or else one or two. A blank line has none."""
+    example, texts = Example.at(place), texts_of(given, place)
+    if isinstance(given, str) and wanted != 1:
+        texts = given.split("\t")
+    if not "".join(texts).strip():
+        return example
+    if len(texts) != (wanted or min(2, len(texts))):
+        form = "one text" if wanted == 1 else "a pair of texts, with one tab between them"
+        raise UserError(f"{example.where()} has {counted(len(texts), 'text')}; this model takes {form}")
+    return example._replace(texts=tuple(texts))
 
 
 def as_segments(

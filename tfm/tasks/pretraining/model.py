@@ -6,6 +6,9 @@ from typing import Any, Literal, Self
 import numpy as np
 from jaxtyping import Float
 
+import tfm
+from tfm.config import flag
+from tfm.data.readers.beir import Collection
 from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split, TextColumns
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format, Quoting
@@ -13,7 +16,7 @@ from tfm.data.readers.minimal_pairs import read_minimal_pairs
 from tfm.data.readers.unlabelled import Needs
 from tfm.errors import UserError
 from tfm.inference.attention import stack_attention
-from tfm.inference.lines import as_lines, as_texts
+from tfm.inference.lines import Lines, as_lines, as_texts
 from tfm.inference.model import Model, Provenance
 from tfm.inference.network import Network
 from tfm.inference.pooling import Pooler
@@ -23,11 +26,15 @@ from tfm.inference.vectors import Long, Pooling, VectorConfig
 from tfm.layers.config import TransformerConfig
 from tfm.runtime.paths import PathLike
 from tfm.tasks.pretraining.scoring import judge
+from tfm.tasks.search.evaluation import BeirConfig, evaluate_search
+from tfm.tasks.search.retrievers import Dense
 from tfm.viz.attention import Attention
 
 
 class Pretrained(Model):
     """A backbone: BERT, GPT, ELMo or word vectors. Made by `tfm.load` and `tfm.pretrain`."""
+
+    scores_pairs = False  # whether it is a reranker
 
     def __init__(self, tokenizer: Any, network: Network, provenance: Provenance) -> None:
         super().__init__(tokenizer, network, provenance)
@@ -74,6 +81,18 @@ class Pretrained(Model):
             raise UserError("give each sentence as a list of words, such as text.split()")
         return self.pooler.of_words(sentences, layers, pooling == "mean", batch_size)
 
+    def rank(self, query: str, texts: Iterable[str], *, batch_size: int = 32) -> list[dict[str, Any]]:
+        """The `index` and `score` of each text, best first: a reranker's score, or the similarity of two vectors."""
+        if not isinstance(query, str) or not query.strip():
+            raise UserError(f"the query must be a text that is not empty, not {query!r:.60}")
+        scores = self.relevance(as_texts(Lines([query], ["the query"])), as_texts(texts), batch_size)
+        order = sorted(range(len(scores)), key=lambda index: -scores[index])
+        return [{"index": index, "score": scores[index]} for index in order]
+
+    def relevance(self, query: Lines[str], texts: Lines[str], batch_size: int) -> list[float]:
+        retriever = Dense(self.pooler, VectorConfig(batch_size=batch_size))
+        return retriever.similarities(retriever.queries(query), retriever.documents(texts))[0].tolist()
+
     def evaluate(
         self,
         data: Paths | Any = None,
@@ -85,13 +104,25 @@ class Pretrained(Model):
         quoting: Quoting = "auto",
         minimal_pairs: Paths | Any = None,
         predictions: PathLike | None = None,
+        beir: PathLike | None = None,
+        **options: Any,
     ) -> dict[str, Any]:
         """The scores of its pretraining objective, on files of raw text or a table in memory.
 
         Or, on `minimal_pairs`, the `accuracy` with which `score` prefers the good sentence. `predictions` is then a
-        file to write, with a line of JSON for each pair.
+        file to write, with a line of JSON for each pair. Or, on `beir`, how well its vectors search that corpus.
         """
         format = Format.of(locals())
+        if beir is not None:
+            others = {
+                "data": data,
+                "documents": documents,
+                "text_columns": text_columns,
+                "minimal_pairs": minimal_pairs,
+            }
+            return self.evaluate_search(beir, format, predictions, **others, **options)
+        if options:
+            raise UserError(f"{flag(next(iter(options)))} does not apply to raw text or to minimal pairs")
         if (data is None) == (minimal_pairs is None):
             raise UserError("give either raw text or minimal_pairs to evaluate on")
         if minimal_pairs is None:
@@ -114,6 +145,23 @@ class Pretrained(Model):
 
     def evaluate_text(self, paragraphs: Paragraphs) -> dict[str, Any]:
         raise UserError(f"{self.folder} holds {self.noun}, which raw text cannot score")
+
+    def evaluate_search(
+        self, beir: PathLike, format: Format, predictions: PathLike | None, rerank: Any = None, **options: Any
+    ) -> dict[str, Any]:
+        """`rerank` is a model, or what `tfm.load` takes. An option that is None was not given."""
+        options = {name: value for name, value in options.items() if value is not None}
+        if wrong := [name for name in options if name not in BeirConfig.names()]:
+            raise UserError(f"{flag(wrong[0])} does not go with --beir")
+        if self.scores_pairs:
+            raise UserError(
+                f"{self.folder} is a reranker; give a model of embeddings to search with, and it as --rerank"
+            )
+        collection, config = Collection(beir, format), BeirConfig(**options)
+        reranker = rerank if rerank is None or isinstance(rerank, Model) else tfm.load(rerank)
+        if reranker is not None and not getattr(reranker, "scores_pairs", False):
+            raise UserError(f"--rerank needs a model that gives one score to a pair, and {reranker.folder} does not")
+        return evaluate_search(self.pooler, collection, config, reranker, predictions)
 
     def for_finetuning(self) -> Self:
         """With any tokens that only its tasks have."""

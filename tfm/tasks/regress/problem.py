@@ -28,6 +28,10 @@ class Regression(TextProblem):
     outputs = 1
     numeric = True
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.scores_pairs = self.metadata.get("texts") != 1
+
     @staticmethod
     def as_label(given: Any) -> float:
         if not math.isfinite(float(given)):
