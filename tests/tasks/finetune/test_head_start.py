@@ -11,9 +11,10 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import tfm
-from tests.toy import TOPICS, assert_close, job_for, random_encoder, records, settings
+from tests.toy import TOPICS, assert_close, job_for, problem_of, random_encoder, records, settings, with_random_head
 from tfm.errors import UserError
 from tfm.metrics.classes import calibration_error
+from tfm.tasks.embed.problem import PLAIN
 from tfm.tasks.finetune.linear import IDENTITY, SIGMOID, SOFTMAX, Regressor, Targets
 from tfm.tasks.finetune.verdict import say_verdict
 
@@ -173,3 +174,20 @@ def test_the_last_lines_warn(encoder, tmp_path, capsys, losses, accuracy, warnin
     first, *others = capsys.readouterr().err.splitlines()
     assert first.endswith("the commonest class alone would have 25.0")
     assert [warning in line for line in others] == ([True] if warning else [])
+
+
+@pytest.mark.slow
+def test_a_sentence_embedder_draws_each_of_a_few_classes_together(encoder, capsys):
+    start = with_random_head(encoder, problem_of("embed", PLAIN, encoder.tokenizer, 32))
+    texts, labels = [text for text, _ in labelled(16)], [NAMES[n // 8] for n in range(16)]
+    rows, is_same = list(zip(texts, labels, strict=True)), np.equal.outer(labels, labels)
+
+    def error(model):
+        vectors = model.embed(texts, normalize=True)
+        return np.square(vectors @ vectors.T - is_same).mean()
+
+    assert error(tfm.finetune("classify", start, rows, steps=0)) == pytest.approx(error(start), rel=1e-4)
+    model = tfm.finetune("classify", start, rows, learning_rate=0.01, dropout=0.0, dtype="float32")
+    assert error(model) < error(start) / 3
+    assert model.evaluate(rows)["accuracy"] == 100
+    assert capsys.readouterr().err.count("steps that draw") == 1

@@ -5,7 +5,7 @@ A head that is drawn at random would first distort the backbone's states (Kumar 
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
@@ -35,6 +35,7 @@ USUAL_PENALTY, FEWEST_TO_CHOOSE = 0.01, 50  # with fewer examples to score, a ch
 # The least penalty of a head to train from, for one text and for a pair. One that fits its examples already would leave
 # the backbone only noise to learn, and a frozen model knows little of how two texts compare.
 FIRST_PENALTIES = {1: 0.1, 2: 10.0}
+GOOD_ENOUGH = 90  # the accuracy of a probe that contrastive steps would more likely harm
 LOSS_DEVIATION = 0.5  # of the change in one example's loss, over the mean loss
 WORTH_OF_EXAMPLES = 0.8  # a share of them, in deviations of one example's score
 
@@ -51,6 +52,7 @@ class TextTask(FinetuningTask):
     problem: TextProblem
     probes: bool
     holds_out: bool  # whether the validation examples are from the training data, so that a probe may learn from them
+    contrast: Callable[[FinetuningTask, Params], Params] | None = None  # for a run with no steps and no validation
 
     def validated(self, params: Params, batch_size: int) -> Record:
         last = LinearModel(**head_of(params)["output"])
@@ -62,10 +64,14 @@ class TextTask(FinetuningTask):
             return params, self._baseline(params, self.validated(params, batch_size))
         sample = _sample(self.problem, self.examples)
         readings = [self.readings[number] for number in sample] + self.valid_readings
-        x = self._features(params, readings, batch_size)
+        x = frozen = self._features(params, readings, batch_size)
         with threadpool_limits(1):  # NumPy's threads and SciPy's would wait for each other
             probed = self._probed([self.examples[number] for number in sample], x[: len(sample)], x[len(sample) :])
         first, kept, metrics = cluster.gather(probed)[0]  # processes may round otherwise
+        if self.contrast and metrics["accuracy"] < GOOD_ENOUGH:
+            params = self.contrast(self, params)
+            x = self._features(params, readings, batch_size)
+            first = kept = cluster.gather(self._like(kept, x, frozen))[0]
         return _with_output(params, first), self._baseline(_with_output(params, kept), metrics)
 
     def _probed(
@@ -95,6 +101,15 @@ class TextTask(FinetuningTask):
             metrics = metrics | {"temperature": 1.0}
             metrics |= {CROSS_VALIDATED: estimate[metric], "examples": len(scored)} if estimate else {}
         return first, kept, metrics
+
+    def _like(self, probe: LinearModel, x: Features, frozen: Features) -> LinearModel:
+        """A probe of `x` that is as sure of its examples as that of the `frozen` features, which was calibrated.
+
+        The model has now learned from every example, so none is left to calibrate on.
+        """
+        with threadpool_limits(1):
+            fitted = Regressor(x, self.problem.targets(self.examples), whitened=False).fitted(USUAL_PENALTY)
+        return fitted.at(fitted(x).std(axis=1).mean() / max(probe(frozen).std(axis=1).mean(), 1e-3))
 
     def _baseline(self, params: Params, metrics: Record) -> Baseline:
         """Training has to lower the loss by more than chance, and to make up for the examples that it goes without."""

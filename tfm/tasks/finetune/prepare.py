@@ -1,5 +1,6 @@
 """From labelled examples and a pretrained model to a job."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,7 @@ from tfm.runs.resolver import Resolver
 from tfm.runs.spec import Inputs, Recipe
 from tfm.runtime.console import counted, say, warn
 from tfm.tasks.finetune import presets
+from tfm.tasks.finetune.contrasting import FEWEST_A_CLASS, MOST_CLASSES, contrasted
 from tfm.tasks.finetune.first_weights import first_params, has_suitable_head
 from tfm.tasks.finetune.head_start import MOST_LABELS, TextTask
 from tfm.tasks.finetune.matching import MatchProblem
@@ -63,6 +65,8 @@ def prepare(resolver: Resolver, kind: type[Problem], backbone_defaults: Mapping[
     rows = WindowRows(windows, resolver.cache)
     _report(examples, readings, rows, start.tokenizer.unknown_id)
 
+    if is_probe_alone and _gains_from_contrast(resolver, problem, examples):
+        defaults = defaults | {"contrast": True}
     recipe = _recipe(resolver, problem, defaults, rows, inputs, is_probe_alone)
     spec = resolver.spec(
         recipe, inputs, start.tokenizer, limits=lambda: limits, facts=metadata, backbone=start.trained_by
@@ -71,7 +75,9 @@ def prepare(resolver: Resolver, kind: type[Problem], backbone_defaults: Mapping[
     module, kernels = resolver.module(type(start.module), spec, rows.row_tokens)
     make_task: Any = FinetuningTask
     if isinstance(problem, TextProblem):
-        make_task = partial(TextTask, probes=probes, holds_out=resolver.data.valid is None)
+        target = resolver.target.first if resolver.target.of_cores else resolver.target
+        contrast = partial(contrasted, training=spec.training, target=target) if spec.options.contrast else None
+        make_task = partial(TextTask, probes=probes, holds_out=resolver.data.valid is None, contrast=contrast)
     task = make_task(
         problem=problem,
         model=Headed.of(module, problem.head_shape),
@@ -126,8 +132,19 @@ def _is_probe_alone(resolver: Resolver, problem: Problem, examples: list[Example
         return resolver.basis.training.steps == 0
     if resolver.data.valid is not None or can_spare_enough(problem, examples):
         return False
-    say("there are too few examples to hold enough out, so only the head learns; --epochs trains the whole model")
+    say("there are too few examples to hold enough out, so the result is a probe; --epochs trains the whole model")
     return True
+
+
+def _gains_from_contrast(resolver: Resolver, problem: Problem, examples: list[Example]) -> bool:
+    """A sentence embedder does, for a few classes of single texts, unless the user has said what is to learn."""
+    is_embedder = isinstance(resolver.start, Predictor) and resolver.start.problem.head == "vector"
+    has_classes = problem.name == "classify" and "multi_label" not in problem.metadata
+    is_said = any(resolver.given.get(name) is not None for name in ("steps", "freeze", "trainable"))
+    if not is_embedder or not has_classes or is_said or problem.metadata.get("pooling") != "mean":
+        return False
+    counts = Counter(example.label for example in examples).values()
+    return problem.metadata["texts"] == 1 and len(counts) <= MOST_CLASSES and min(counts) >= FEWEST_A_CLASS
 
 
 def _recipe(

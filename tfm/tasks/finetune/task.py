@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from tfm.data.datasets.windows import WindowBatch, WindowRows
 from tfm.data.readers.examples import Example
-from tfm.inference.headed import Headed, head_of, with_head
+from tfm.inference.headed import Headed, Logits, head_of, with_head
 from tfm.inference.network import Network
 from tfm.layers.auxiliary import LOSSES, auxiliary_sums, auxiliary_weights
 from tfm.layers.config import TransformerConfig
@@ -106,7 +106,10 @@ class FinetuningTask(Task):
             x = jax.lax.stop_gradient(x)
         else:
             sums |= auxiliary_sums(backbone, batch.tokens)
-        return {"loss": self.problem.loss(model.logits(params, x, seeds), batch)} | sums
+        return {"loss": self.loss(model.logits(params, x, seeds), batch)} | sums
+
+    def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
+        return self.problem.loss(logits, batch)
 
     @cached_property
     def _measure(self) -> Any:

@@ -31,6 +31,7 @@ class TextConfig(FinetuningConfig):
     )
     pooling: Pooling | None = option(None, "What a BERT's new head reads; cls for pairs, or else mean.")
     probe: bool = internal(False)  # whether a new head starts as a linear probe
+    contrast: bool = internal(False)  # whether contrastive steps come before that probe
 
 
 class TextProblem(Problem):
