@@ -25,8 +25,8 @@ SUBCOMMANDS = """
 # What the package's own files ask of a model. They are no promise to users.
 INTERNAL = """
     assemble draw_params evaluate_search evaluate_text for_finetuning from_file needs noun pair_scores predicting
-    read_params relevance rows_of scores_pairs spec score_lines search_lines speaking trained_by translating
-    with_network with_parts
+    read_params relevance rows_of scores_pairs spec score_lines search_lines speaking text_options trained_by
+    translated_file translating with_network with_parts
 """
 CALLS = re.findall(r"^\| (`.*?`) \| ", REFERENCE, re.MULTILINE)
 SIGNATURES = [found for cell in CALLS for found in re.findall(r"`([\w.]+)(\(.*?\))`", cell)]

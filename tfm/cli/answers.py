@@ -26,10 +26,11 @@ def add_out(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="FILE", help=help)
 
 
-def require_out(arguments: argparse.Namespace) -> None:
+def require_out(arguments: argparse.Namespace, *other_inputs: object) -> None:
     """Before the model is loaded."""
     if arguments.out:
-        require_output("--out", arguments.out, SUFFIXES, [arguments.model, *(arguments.input or ["/dev/stdin"])])
+        inputs = [arguments.model, *(arguments.input or ["/dev/stdin"]), *other_inputs]
+        require_output("--out", arguments.out, SUFFIXES, inputs)
         require_writer(arguments.out)
 
 

@@ -131,9 +131,13 @@ def add_task_of_translator(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--target-language", metavar="CODE", help="As --source-language.")
 
 
-def add_segment(parser: argparse._ActionsContainer, default: str = "auto") -> None:
+def add_text_options(parser: argparse._ActionsContainer, default: str = "auto") -> None:
     help = "Translate a line a sentence at a time, or whole. By default, as the model was trained. [auto]"
     parser.add_argument("--segment", choices=("auto", "sentences", "none"), default=default, help=help)
+    help = "Keep tags, placeholders, addresses and code as they are; or give the model each line as it is. [auto]"
+    parser.add_argument("--markup", choices=("auto", "none"), default=default, help=help)
+    help = "A table of terms and their translations. With one column, terms to keep as they are."
+    parser.add_argument("--glossary", metavar="FILE", help=help)
 
 
 def add_documents(parser: argparse._ActionsContainer) -> None:

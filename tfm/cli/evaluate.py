@@ -11,8 +11,8 @@ from tfm.cli.arguments import (
     add_label_columns,
     add_model,
     add_repeatable,
-    add_segment,
     add_task_of_translator,
+    add_text_options,
     add_tfds,
     given,
     load_model,
@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_repeatable(translator, "--target", "Their reference translations, line for line.", several=False)
     add_columns(translator)
     add_task_of_translator(translator)
-    add_segment(translator, argparse.SUPPRESS)
+    add_text_options(translator, argparse.SUPPRESS)
     add_config(parser, "a translator's search", SearchConfig(), skip=("n_best",))
 
 
@@ -69,7 +69,7 @@ def run(a: argparse.Namespace) -> None:
         raise UserError(f"{flag(lone[0])} goes with --beir")
     model = load_model(a, "evaluate")
     searching, adjusted, format = given(a, SearchConfig), head_options(a), given(a, Format)
-    pairs = ("tfds", "languages", "source", "target", "columns", "prefix", "segment", *searching)
+    pairs = ("tfds", "languages", "source", "target", "columns", "prefix", "segment", "markup", "glossary", *searching)
     table = ("text_columns", "label_column", "header")
     corpus = ("beir", "rerank", "rerank_top", "dimensions")
     everything = {*pairs, *table, *adjusted, *corpus, "documents", "ignore_label", "predictions", "minimal_pairs"}

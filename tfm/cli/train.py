@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     data = parser.add_argument_group("data (with none, the demo corpus)")
     add_repeatable(data, "--source", "A sentence a line. Each file is a corpus.")
     add_repeatable(data, "--target", "Their translations, line for line.")
-    add_repeatable(data, "--pairs", "Tables of pairs, in place of --source and --target.")
+    add_repeatable(data, "--pairs", "Tables of pairs, or TMX, XLIFF or PO files.")
     add_columns(data)
     add_weights(data)
     add_tfds(data)

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Callable
 from itertools import pairwise
 
+import regex
+
 _CLOSERS = "\"'”’»）)\\]」』】》"
 # Each pattern matches what ends a part, with the space that follows it.
 _ABBREVIATION = r"(?<!\b[A-Z]\.)(?<!\.[a-z]\.)(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|vs|mr|dr)\.)(?<!\b[Mm]rs\.)"
@@ -18,6 +20,8 @@ HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]
 UNSPACED = re.compile("[\u3000-\u30ff\uff00-\uffef]|" + HAN.pattern)
 # Kana, Thai, Lao, Tibetan, Burmese and Khmer.
 UNSPACED_LETTER = re.compile("[\u3041-\u30fa\uff66-\uff9d\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff]")
+SPACED_LETTER = regex.compile(rf"(?:(?!{UNSPACED.pattern}|{UNSPACED_LETTER.pattern})[\p{{L}}\p{{N}}])")  # or a digit
+_SMALLEST_WORD = regex.compile(rf"(?:{SPACED_LETTER.pattern}[\p{{M}}\p{{Cf}}]*)+|(?=\S)\X")
 # Chinese words average under two characters, and unspaced clauses far more than three.
 LONGEST_MEAN_WORD = 3
 
@@ -50,6 +54,11 @@ def word_spans(text: str) -> list[tuple[int, int]]:
             spans.append((place, place + 1))
             may_grow = letter
     return spans
+
+
+def smallest_words(text: str) -> list[tuple[int, int]]:
+    """As `word_spans`, but a character of any script with no spaces is a word, and only spaces are left out."""
+    return [match.span() for match in _SMALLEST_WORD.finditer(text)]
 
 
 def split_to_fit(text: str, fits: Callable[[str], bool]) -> list[str]:

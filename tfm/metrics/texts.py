@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from tfm.data.markup.tags import keeps_markup, without_markup
+from tfm.data.readers.glossary import Glossary
 from tfm.data.sentences import HAN, UNSPACED_LETTER, is_chinese, is_unspaced
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -25,6 +27,19 @@ def score(hypotheses: Sequence[str], references: Sequence[str]) -> dict[str, Any
         "chrf_signature": str(chrf.get_signature()),
         "examples": len(references),
     }
+
+
+def kept_scores(sources: Sequence[str], translations: Sequence[str], glossary: Glossary | None) -> dict[str, float]:
+    """The share of the lines with markup that keep all of it, and that of the terms that appear as they should."""
+    markup, terms = [], []
+    for source, translation in zip(sources, translations, strict=True):
+        if (is_kept := keeps_markup(source, translation)) is not None:
+            markup.append(is_kept)
+        source, translation = without_markup(source), without_markup(translation).casefold()
+        for start, end, wanted in glossary.terms_in(source) if glossary else ():
+            terms.append((wanted or source[start:end]).casefold() in translation)
+    found = {"markup_kept": markup, "terms_kept": terms}
+    return {name: 100 * sum(each) / len(each) for name, each in found.items() if each}
 
 
 def sentence_chrf(hypothesis: str, reference: str) -> float:

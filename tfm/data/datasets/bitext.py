@@ -6,13 +6,14 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int, UInt32
 
 from tfm.data.chunks import chunked_by_size
 from tfm.data.datasets.batches import EMPTY_ROW
+from tfm.data.datasets.copying import Copying
 from tfm.data.datasets.packing import write_plan
 from tfm.data.datasets.store import Sequences, SequenceWriter, cached, kept, remembered
 from tfm.data.readers.pairs import AlignedFiles, Pair, PairsTable, corpora_of, located
@@ -121,7 +122,8 @@ class PairBatch(NamedTuple):
 class PairRows:
     """Packed pairs. Segment N of a source row is translated by segment N of its target row.
 
-    With `apart`, the corpora that `corpus` is made of share no row. The ids of `prefix` stand before each source.
+    With `apart`, the corpora that `corpus` is made of share no row. The ids of `prefix` stand before each source. A
+    share of the pairs teach `copying`.
     """
 
     def __init__(
@@ -132,6 +134,7 @@ class PairRows:
         cache: Path,
         apart: bool = False,
         prefix: Sequence[int] = (),
+        copying: float = 0.0,
     ) -> None:
         key = [corpus.digest, corpus.held_out_below, tokenizer.digest, max_length, apart and corpus.sizes, list(prefix)]
         folder = cached(cache, "pairs", key, lambda to: _build(to, corpus, tokenizer, max_length, apart, prefix))
@@ -140,6 +143,7 @@ class PairRows:
         self.statistics = json.loads((folder / "facts.json").read_text())
         self.source_length, self.row_tokens = self.statistics["row_lengths"]
         self.tokens = len(self.targets.values)
+        self.copying = Copying.of(copying, tokenizer, self.sources, self.targets, cache, key) if copying else None
         self._start_id = tokenizer.start_id
         self._first_empty = corpus.first(lambda pair: not all(pair)) if corpus.empty else ""
         first_long = self.statistics["first_long"]
@@ -150,8 +154,14 @@ class PairRows:
 
     def batch(self, rows: np.ndarray, seeds: np.ndarray) -> PairBatch:
         members: list[list[int]] = [[] if row == EMPTY_ROW else self.plan[row].tolist() for row in rows]
-        source = Tokens.pack([[self.sources[i] for i in row] for row in members], self.source_length)
-        labels = Tokens.pack([[self.targets[i] for i in row] for row in members], self.row_tokens)
+        pairs: list[Any] = [[(self.sources[i], self.targets[i]) for i in row] for row in members]
+        if self.copying:
+            pairs = [
+                self.copying(row, seed, (self.source_length, self.row_tokens))
+                for row, seed in zip(pairs, seeds.tolist(), strict=True)
+            ]
+        source = Tokens.pack([[source for source, _ in row] for row in pairs], self.source_length)
+        labels = Tokens.pack([[target for _, target in row] for row in pairs], self.row_tokens)
         shifted = np.where(labels.positions == 0, self._start_id, np.roll(labels.ids, 1, axis=1))
         return PairBatch(source, labels._replace(ids=shifted), labels.ids, seeds)
 

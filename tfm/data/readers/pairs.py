@@ -17,6 +17,7 @@ from tfm.data.readers.columns import (
 from tfm.data.readers.delimited import SAMPLE_ROWS, usual_width
 from tfm.data.readers.files import USUAL, Format, Watch, is_path, refuse_text_as_path, require_rereadable
 from tfm.data.readers.languages import CODES, are_other_languages, columns_of, language_of, languages_in_names
+from tfm.data.readers.memories import is_memory
 from tfm.data.readers.records import are_tables, as_items
 from tfm.data.readers.tables import KEYS_LINE, Row, Table
 from tfm.data.readers.text import fingerprint, read_lines
@@ -85,6 +86,8 @@ class PairsTable:
         first, *below = rows = rows[len(titles) :]
         if expected and not columns:
             columns = _columns_of_languages(table, first, expected)
+        if flag == "--languages" and columns:
+            columns = columns_of(list(map(str, columns)), first.cells) or columns
         if not columns:
             _refuse_languages(table, first)
         _require_pair(table, first)
@@ -174,7 +177,9 @@ def _columns_of_languages(table: Table, first: Row, languages: Sequence[str]) ->
 
 
 def _refuse_languages(table: Table, first: Row) -> None:
-    """Nested fields stand in no order that says which way to translate."""
+    """Nested fields stand in no order that says which way to translate, and nor do those of a memory of many."""
+    if is_memory(str(table)) and len(first.cells) > 2:
+        raise UserError(f"{table} has {listed(first.cells, 30)}; name the source's and the target's with --languages")
     nested = [name.rpartition(".")[2] for name in first.cells if "." in name]
     in_the_way = any("." in name for name in first.cells[:2])
     are_languages = sum(bool(_COLUMN_NAME.fullmatch(name)) for name in nested) > 1
@@ -254,27 +259,29 @@ def open_pairs(
     prefix: str = "--",
     expected: Sequence[str] | None = None,
 ) -> Iterable[Pair] | None:
-    """The pairs that the data flags name, or None if none is given. `expected` are the languages of a model."""
+    """The pairs that the data flags name, with the tables first; or None if none is given.
+
+    `expected` are the languages of a model.
+    """
     remedy = f"give {prefix[2:].replace('-', '_')}pairs=[(source, target), ...] in Python"
-    if pairs is not None and (source is not None or target is not None):
-        raise UserError(f"give either {prefix}pairs, or {prefix}source and {prefix}target")
     if columns and languages:
         raise UserError("--columns and --languages both pick the source and the target; give one of them")
     if isinstance(columns or languages, str):
         raise UserError("give the source's column and the target's in a list, such as ['en', 'de']")
-    parts: list[Any]
+    parts: list[Any] = []
     if pairs is not None:
         tables = as_items(pairs)
         if not are_tables(tables):
             if columns or languages:
                 warn("columns are picked from tables alone; each of the given pairs is read as (source, target)")
-            return PairsInMemory(tables)
-        for table in tables:
-            refuse_text_as_path(table, remedy)
-        flag = "--languages" if languages else "--columns"
-        parts = [PairsTable(table, columns or languages, format, flag, expected) for table in tables]
-        _require_one_direction(parts)
-    elif source is not None and target is not None:
+            parts = [PairsInMemory(tables)]
+        else:
+            for table in tables:
+                refuse_text_as_path(table, remedy)
+            flag = "--languages" if languages else "--columns"
+            parts = [PairsTable(table, columns or languages, format, flag, expected) for table in tables]
+            _require_one_direction(parts)
+    if source is not None and target is not None:
         sources, targets = as_items(source), as_items(target)
         for path in *sources, *targets:
             if not is_path(path):
@@ -285,9 +292,9 @@ def open_pairs(
                 f"{prefix}source has {counted(len(sources), 'file')} and {prefix}target {len(targets)}; "
                 "give a file of targets for each"
             )
-        parts = [AlignedFiles(a, b, format.encoding) for a, b in zip(sources, targets, strict=True)]
+        parts += [AlignedFiles(a, b, format.encoding) for a, b in zip(sources, targets, strict=True)]
     elif source is not None or target is not None:
         raise UserError(f"{prefix}source and {prefix}target go together; give both")
-    else:
+    if not parts:
         return None
     return parts[0] if len(parts) == 1 else SeveralCorpora(parts)

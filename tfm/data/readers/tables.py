@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tfm.data.readers.delimited import Delimited
 from tfm.data.readers.files import USUAL, Format, file_kind, is_path
+from tfm.data.readers.memories import is_memory, memory_pairs
 from tfm.data.readers.records import Records, as_cell, field_name, flattened, is_binary, memory_records, parquet_records
 from tfm.data.readers.spreadsheets import sheet_rows
 from tfm.data.readers.text import fingerprint, is_json, read_json_records, read_lines
@@ -148,6 +149,8 @@ def find_records(data: Any, format: Format, json: bool = True) -> Callable[[], R
     kind = file_kind(data)
     if kind == "Parquet":
         return partial(parquet_records, data)
+    if kind == "text" and is_memory(data):
+        return partial(memory_pairs, data, format.encoding)
     if kind == "text" and json and not format.separator:
         lines = filter(str.strip, read_lines(data, format.encoding))
         if is_json([next(lines, ""), next(lines, "")]):

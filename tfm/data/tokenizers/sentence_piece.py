@@ -1,14 +1,18 @@
 """The translator's tokenizer: SentencePiece, with bytes for the characters that it has no piece for."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 import numpy as np
+import regex
 import sentencepiece
 from jaxtyping import Bool
 
 from tfm.data.chunks import Spool, chunked
 from tfm.data.hashing import short_digest
+from tfm.data.markup.literals import MARKS, PLACEHOLDER, TERM_END, TERM_START
+from tfm.data.markup.tags import TAG
 from tfm.data.tokenizers import vocabulary
 from tfm.errors import UserError
 from tfm.runtime.paths import Path, PathLike, as_path
@@ -19,6 +23,9 @@ _SPACE_MARK, _STAND_IN = "\u2581", "\ufdd0"
 _RESERVED_PIECES = 4 + 256
 # Half of the sample finds this many pieces as well as all of it does, in half of the trainer's memory.
 SMALL_VOCABULARY = 8000
+WHOLE_SHARE = 10  # at most one in so many of the longer pieces is markup
+_MARKUP, _MAY_BE_MARKUP = regex.compile(f"{TAG.pattern}|{PLACEHOLDER.pattern}"), regex.compile("[<%{$]")
+_RESERVED_NAMES = regex.compile(r"</?s>|<pad>|<unk>|<0x..>")
 
 
 class SentencePiece:
@@ -32,18 +39,23 @@ class SentencePiece:
         self.end_id: int = self._pieces.eos_id()
 
     @classmethod
-    def train(cls, texts: Iterable[str], size: int, may_grow: bool = False) -> "SentencePiece":
+    def train(cls, texts: Iterable[str], size: int, may_grow: bool = False, marks: bool = False) -> "SentencePiece":
+        """If it has room, the text's common tags and placeholders are pieces, and so are the `marks` to copy."""
         capacity = vocabulary.SAMPLE_CHARACTERS // 2 if size <= SMALL_VOCABULARY else vocabulary.SAMPLE_CHARACTERS
         lines: Spool[str] = Spool()
         characters = {" "}
+        markup: Counter[str] = Counter()
         for chunk in chunked(vocabulary.sample(texts, capacity), vocabulary.AT_ONCE):
             # The trainer makes no piece of a tab, so bytes spell it.
             chunk = [line.replace(_SPACE_MARK, _STAND_IN).replace("\t", " ") for line in chunk]
             characters.update(*chunk)
+            markup.update(match[0] for match in _MARKUP.finditer("\n".join(filter(_MAY_BE_MARKUP.search, chunk))))
             lines.extend(chunk)
         size = vocabulary.choose_size(size, len(characters) + _RESERVED_PIECES, may_grow)
         ids = {"pad_id": 0, "unk_id": 1, "bos_id": 2, "eos_id": 3}
-        tokenizer = cls(vocabulary.train_pieces(lines, size, byte_fallback=True, remove_extra_whitespaces=False, **ids))
+        whole = _whole_pieces(markup, marks, (size - len(characters) - _RESERVED_PIECES) // WHOLE_SHARE)
+        options = {"byte_fallback": True, "remove_extra_whitespaces": False, "user_defined_symbols": whole}
+        tokenizer = cls(vocabulary.train_pieces(lines, size, **options, **ids))
         vocabulary.note_size(len(tokenizer), size)
         return tokenizer
 
@@ -91,3 +103,11 @@ class SentencePiece:
         never[self.ids_of("control", "unknown")] = True
         never[self.end_id] = False
         return never
+
+
+def _whole_pieces(markup: Counter[str], has_marks: bool, room: int) -> list[str]:
+    """Markup that stands once, or has a space in it, is spelled out."""
+    marks = [space + mark for mark in (*MARKS, TERM_START) for space in ("", _SPACE_MARK)] + [TERM_END]
+    usable = (text for text, count in markup.most_common() if count > 1 and not regex.search(r"\s", text))
+    common = [text for text in usable if not _RESERVED_NAMES.fullmatch(text)]
+    return list(dict.fromkeys([*marks * (has_marks and len(marks) <= room), *common]))[:room]

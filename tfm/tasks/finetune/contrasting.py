@@ -5,7 +5,8 @@ the classes apart well already, or where they are many.
 """
 
 import contextlib
-from dataclasses import replace
+from dataclasses import fields, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -53,10 +54,10 @@ class ContrastiveTask(FinetuningTask):
 def contrasted(task: FinetuningTask, params: Params, training: TrainingConfig, target: Target) -> Params:
     """With the backbone after those steps, and the head as it was."""
     say(f"the model first takes {STEPS} steps that draw the texts of each class together")
-    fields = {name: getattr(task, name) for name in FinetuningTask.__dataclass_fields__}
+    shared: dict[str, Any] = {field.name: getattr(task, field.name) for field in fields(FinetuningTask)}
     model = Headed.of(task.model.backbone, HeadShape("vector", pooling="mean"))
     config = replace(training, steps=STEPS, warmup_steps=STEPS // 10, accumulate=None, average=0)
-    stepper = Stepper(ContrastiveTask(**fields | {"model": model, "adversarial": 0.0}), config, target)
+    stepper = Stepper(ContrastiveTask(**shared | dict[str, Any](model=model, adversarial=0.0)), config, target)
     with stepper.compiling():
         state = stepper.new_state(with_head(params, {}))
     process = {"process": jax.process_index(), "processes": jax.process_count()}

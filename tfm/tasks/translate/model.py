@@ -1,20 +1,23 @@
 """A trained translator: text in, text out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
 
 import jax
 
+from tfm.config import refuse_unknown
 from tfm.data.datasets.shortlist import Shortlist
+from tfm.data.markup.files import require_file_format, translated_file
 from tfm.data.readers.documents import Paths
-from tfm.data.readers.files import Format, Quoting
+from tfm.data.readers.files import USUAL, Format, Quoting
+from tfm.data.readers.glossary import Glossary
 from tfm.data.readers.languages import languages_in_prefix
 from tfm.data.readers.pairs import located, open_pairs
 from tfm.data.readers.unlabelled import Needs
 from tfm.data.tokenizers.multilingual import Languages, require_multilingual
-from tfm.data.tokenizers.protocol import UNKNOWN_MARK, TranslatorTokenizer
+from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.decoding.search import Stop
 from tfm.errors import UserError
@@ -25,19 +28,21 @@ from tfm.inference.predictions import require_writable, write_predictions
 from tfm.inference.scoring import Score, as_score, scoring
 from tfm.inference.tables import TableJob, TextColumns, answered, asks_for_table
 from tfm.interop import ctranslate2
-from tfm.metrics.texts import score, sentence_chrf
+from tfm.metrics.texts import kept_scores, score, sentence_chrf
 from tfm.models.seq2seq import init_seq2seq
 from tfm.runs.own_parts import overrides_of
 from tfm.runs.parameters import require_finite
 from tfm.runtime.console import counted, say, warn
 from tfm.runtime.devices import Params
-from tfm.runtime.paths import PathLike, as_path
+from tfm.runtime.outputs import require_output
+from tfm.runtime.paths import PathLike, as_path, replacing
 from tfm.tasks.translate.inspecting import source_ids, target_ids, translation_attention
 from tfm.tasks.translate.limits import Limits
 from tfm.tasks.translate.network import SearchNetwork
 from tfm.tasks.translate.searcher import SearchConfig
 from tfm.tasks.translate.segmenting import Segmenter, Segmenting
-from tfm.tasks.translate.translations import Translation, translate_parts
+from tfm.tasks.translate.texts import Markup, TextOptions, TextTranslator
+from tfm.tasks.translate.translations import Translation
 from tfm.viz.attention import Attention
 
 
@@ -53,7 +58,7 @@ class Translator(Model):
         super().__init__(tokenizer, network, provenance)
         self.limits: Limits = network.limits
         self.segmenter = Segmenter(tokenizer, network.limits)
-        self._unknown_ids = set(tokenizer.ids_of("unknown"))
+        self._texts = TextTranslator(network, self.segmenter)
         self._by_languages: dict[Languages, Self] = {}
 
     @classmethod
@@ -91,21 +96,44 @@ class Translator(Model):
         source_language: str | None = None,
         target_language: str | None = None,
         segment: Segmenting = "auto",
+        markup: Markup = "auto",
+        glossary: Any = None,
         text_columns: TextColumns = None,
     ) -> Any:
         """A translation for each line, and a blank for a blank. `prefix` tells a T5 its task.
 
-        A model of sentences gets a line one sentence at a time, unless `segment` says otherwise. A table, such as a
-        DataFrame, comes back with one more column.
+        A model of sentences gets a line one sentence at a time, unless `segment` says otherwise. Tags, placeholders
+        and the terms of a `glossary` are kept. A table, such as a DataFrame, comes back with one more column.
         """
-        job = self.speaking(source_language, target_language).translating(prefix, segment, SearchConfig.of(locals()))
+        options, config = self.text_options(locals()), SearchConfig.of(locals())
+        job = self.speaking(source_language, target_language).translating(options, config)
         if asks_for_table(lines, text_columns):
             return answered(lines, text_columns, job)
         return [text for (text,) in job.answer(as_texts(lines))]
 
-    def translating(self, prefix: str | None, segment: Segmenting, config: SearchConfig) -> TableJob:
+    def translate_file(
+        self,
+        file: PathLike,
+        out: PathLike,
+        *,
+        encoding: str | None = None,
+        source_language: str | None = None,
+        target_language: str | None = None,
+        **options: Any,
+    ) -> None:
+        """Of HTML, Markdown, PO, XLIFF or SRT, in which only the text changes. The `options` are `translate`'s."""
+        refuse_unknown(options, TextOptions, SearchConfig)
+        require_output("--out", out, require_file_format(file).suffixes, [file, options.get("glossary")])
+        speaking = self.speaking(source_language, target_language)
+        content = speaking.translated_file(
+            file, Format(encoding=encoding).encoding, self.text_options(options), SearchConfig.of(options)
+        )
+        with replacing(out) as new:
+            new.write_bytes(content)
+
+    def translating(self, options: TextOptions, config: SearchConfig) -> TableJob:
         def answer(lines: Lines[str]) -> list[tuple[str]]:
-            return [(translations[0].text,) for translations in self.search_lines(lines, prefix, segment, config)]
+            return [(translations[0].text,) for translations in self.search_lines(lines, options, config)]
 
         return TableJob(self.needs(1), ["translation"], answer)
 
@@ -129,10 +157,13 @@ class Translator(Model):
         source_language: str | None = None,
         target_language: str | None = None,
         segment: Segmenting = "auto",
+        markup: Markup = "auto",
+        glossary: Any = None,
+        align: bool = False,
     ) -> list[list[Translation]]:
-        """The `n_best` translations of each line, best first, with their confidence."""
-        config = SearchConfig.of(locals())
-        return self.speaking(source_language, target_language).search_lines(lines, prefix, segment, config)
+        """The `n_best` translations of each line, best first, with their confidence and perhaps their alignment."""
+        options, config = self.text_options(locals()), SearchConfig.of(locals())
+        return self.speaking(source_language, target_language).search_lines(lines, options, config)
 
     def score(
         self,
@@ -161,7 +192,7 @@ class Translator(Model):
         opening, end = self.segmenter.opening(prefix), self.tokenizer.end_id
         sources = self.tokenizer.encode_all([source for source, _ in pairs])
         targets = self.tokenizer.encode_targets([target for _, target in pairs])
-        self._warn_of_unknown(lines, zip(sources, targets, strict=True))
+        self._texts.warn_of_unknown(lines, list(zip(sources, targets, strict=True)))
         encoded = {
             index: ([*opening, *sources[index], end], [*targets[index], end])
             for index, line in enumerate(lines)
@@ -195,18 +226,20 @@ class Translator(Model):
         source_language: str | None = None,
         target_language: str | None = None,
         segment: Segmenting = "auto",
+        markup: Markup = "auto",
+        glossary: Any = None,
         predictions: PathLike | None = None,
     ) -> dict[str, Any]:
         """`bleu` and `chrf` with their signatures, and `examples`, on two aligned files or on pairs.
 
         `predictions` is a file to write, with a line of JSON for each pair.
         """
-        require_writable(predictions, source, target, pairs)
+        require_writable(predictions, source, target, pairs, glossary)
         if (columns or languages) and pairs is None:
             raise UserError("--columns and --languages pick from a table of pairs; give it as --data")
         format = Format.of(locals())
-        expected = languages_in_prefix(prefix or self.limits.prefix) or self.limits.languages
-        opened = open_pairs(source, target, pairs, columns, languages, format, expected=expected)
+        options, config = self.text_options(locals()), SearchConfig.of(locals())
+        opened = open_pairs(source, target, pairs, columns, languages, format, expected=self._languages(prefix))
         if opened is None:
             raise UserError("give --source and --target, or --data, to evaluate on")
         given = list(located(opened))
@@ -216,12 +249,12 @@ class Translator(Model):
         if empty := [f"{file}, line {line}," for file, line, pair in given if not any(pair)]:
             warn(f"{empty[0]} has no text, and is skipped ({counted(len(empty), 'pair')} in all)")
         sources, references = zip(*(pair for _, _, pair in kept), strict=True)
-        config = SearchConfig.of(locals())
         lines = Lines(sources, [f"{file}, line {line}," for file, line, _ in kept])
         speaking = self.speaking(source_language, target_language)
-        found = [best for (best,) in speaking.search_lines(lines, prefix, segment, config)]
+        found = [best for (best,) in speaking.search_lines(lines, options, config)]
         write_predictions(predictions, (_review(*where, best) for where, best in zip(kept, found, strict=True)))
-        return score([translation.text for translation in found], references)
+        texts = [translation.text for translation in found]
+        return score(texts, references) | kept_scores(sources, texts, options.glossary)
 
     def attention(
         self,
@@ -257,37 +290,37 @@ class Translator(Model):
         if prefix:
             say(f"other libraries do not add the prefix: there, start each source with {prefix.strip() + ' '!r}")
 
-    def search_lines(
-        self, given: Iterable[str], prefix: str | None, segment: Segmenting, config: SearchConfig
-    ) -> list[list[Translation]]:
+    def text_options(self, arguments: Mapping[str, Any], format: Format = USUAL) -> TextOptions:
+        """From those of a method's `arguments` that are its fields. It reads the glossary."""
+        glossary, languages = arguments.get("glossary"), self._languages(arguments.get("prefix"))
+        return TextOptions.of(
+            {**arguments, "glossary": None if glossary is None else Glossary.of(glossary, format, languages)}
+        )
+
+    def search_lines(self, given: Iterable[str], options: TextOptions, config: SearchConfig) -> list[list[Translation]]:
+        self._require_shortlist(config)
+        return self._texts.of_lines(as_texts(given), options, config)
+
+    def translated_file(
+        self, file: PathLike, encoding: str | None, options: TextOptions, config: SearchConfig
+    ) -> bytes:
+        self._require_shortlist(config)
+        if options.markup == "none":
+            raise UserError(f"{file} would break unless its markup is kept; leave out --markup none")
+        return translated_file(file, encoding, partial(self._texts.of_inlines, options=options, config=config))
+
+    def _require_shortlist(self, config: SearchConfig) -> None:
         if config.shortlist and not self.network.shortlist:
             raise UserError(
                 f"{self.folder} has no shortlist, which tfm train counts from its pairs; "
                 "leave out --shortlist, or train a new run from it with --init"
             )
-        lines = as_texts(given)
-        parts = self.segmenter(lines, segment, prefix)
-        self._warn_of_unknown(lines, (line.ids for line in parts))
-        lines.warn(
-            (line.were_too_long for line in parts),
-            f"passes the {self.limits.longest_source} tokens that this model was trained on, so it is split, "
-            "translated and joined again",
-        )
-        found = translate_parts(self.network.search, parts, self.tokenizer, config)
-        lines.warn((not best.finished for best, *_ in found), "has a translation that the length limit cut short")
-        pairs = zip(lines, found, strict=True)
-        lines.warn((line.strip() and not best.text for line, (best, *_) in pairs), "has an empty translation")
-        unknown = set(self.tokenizer.pieces(sorted(self._unknown_ids)))
-        lines.warn(
-            (not unknown.isdisjoint(best.tokens) for best, *_ in found),
-            f"has {UNKNOWN_MARK} in its translation, for characters that this model cannot write",
-        )
-        return found
 
-    def _warn_of_unknown(self, lines: Lines[Any], parts: Iterable[Iterable[list[int]]]) -> None:
-        """A published vocabulary may lack whole scripts."""
-        affected = (any(not self._unknown_ids.isdisjoint(ids) for ids in some) for some in parts)
-        lines.warn(affected, "has characters that this model's vocabulary lacks, and that it cannot read")
+    def _languages(self, prefix: Any) -> Sequence[str] | None:
+        return (
+            languages_in_prefix(prefix if isinstance(prefix, str) and prefix else self.limits.prefix)
+            or self.limits.languages
+        )
 
 
 def _as_pair(line: Any, place: str) -> tuple[str, str]:

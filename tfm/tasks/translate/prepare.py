@@ -48,8 +48,11 @@ def prepare(resolver: Resolver) -> Job[TranslationTask]:
     if options.clean:
         corpus = survey_pairs(noise.cleaned(), options.valid_size, holds_out)
     valid = corpus if holds_out else survey_pairs(valid_pairs, options.valid_size)
-    train_vocabulary = partial(SentencePiece.train, (text for pair in corpus for text in pair))
-    tokenizer = resolver.tokenizer(recipe, ForTranslators, [corpus.digest, corpus.held_out_below], train_vocabulary)
+    train_vocabulary = partial(
+        SentencePiece.train, (text for pair in corpus for text in pair), marks=bool(options.copying)
+    )
+    key = [corpus.digest, corpus.held_out_below, "with markup", bool(options.copying)]
+    tokenizer = resolver.tokenizer(recipe, ForTranslators, key, train_vocabulary)
     if options.source_language or options.target_language:
         tokenizer = require_multilingual(tokenizer).speaking(options.source_language, options.target_language)
     prefix = _prefix(resolver, options.prefix)
@@ -57,7 +60,9 @@ def prepare(resolver: Resolver) -> Job[TranslationTask]:
 
     # Tokenising is slow, so it waits until a resume has been compared with its run.
     stored_rows = cache(
-        partial(PairRows, corpus, tokenizer, max_length, resolver.cache, bool(resolver.weights), opening)
+        partial(
+            PairRows, corpus, tokenizer, max_length, resolver.cache, bool(resolver.weights), opening, options.copying
+        )
     )
 
     def limits() -> Limits:

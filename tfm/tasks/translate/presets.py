@@ -9,6 +9,7 @@ from tfm.tasks.pretraining.scaling import carried_rate
 from tfm.training.config import TrainingConfig
 
 TINY_RATE = 1e-2
+COPYING = 0.1
 USUAL_STEPS = 2000  # about those of the corpus that it was tuned on
 
 
@@ -16,6 +17,7 @@ USUAL_STEPS = 2000  # about those of the corpus that it was tuned on
 class TranslationConfig(Config):
     label_smoothing: float = option(0.1, "The share of each label spread over the vocabulary.", least=0, below=1)
     word_dropout: float = option(0.0, "The share of pieces that training reads as <unk>.", least=0, below=1)
+    copying: float = option(0.0, "The share of pairs that teach it to copy placeholders and terms.", least=0, below=1)
     head_start: bool = option(False, "Start each piece's embedding from counts of its neighbours and translations.")
     valid_size: int = option(1000, "The most source sentences to validate on, or to hold out.", least=1)
     clean: bool = option(False, "Drop duplicates, untranslated copies and pairs of very unequal length.")
@@ -40,7 +42,7 @@ def _paper(name: str, steps: int) -> Recipe[Seq2SeqConfig, TranslationConfig]:
         checkpoint_every=1000,
         best_metric="bleu",
     )
-    return Recipe(model, training, TranslationConfig())
+    return Recipe(model, training, TranslationConfig(copying=COPYING))
 
 
 def _quick(name: str, times: int) -> Recipe[Seq2SeqConfig, TranslationConfig]:
@@ -56,7 +58,9 @@ def _quick(name: str, times: int) -> Recipe[Seq2SeqConfig, TranslationConfig]:
         weight_decay=0.1,
         best_metric="bleu",
     )
-    return Recipe(model, training, TranslationConfig(word_dropout=0.1, head_start=True), usual_steps=USUAL_STEPS)
+    return Recipe(
+        model, training, TranslationConfig(word_dropout=0.1, copying=COPYING, head_start=True), usual_steps=USUAL_STEPS
+    )
 
 
 PRESETS = {

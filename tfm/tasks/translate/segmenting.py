@@ -17,6 +17,7 @@ from tfm.tasks.translate.limits import Limits
 Segmenting = Literal["auto", "sentences", "none"]
 # What may open a line and hold for all of it: a T5's task of translating, or the language that a Marian is to write.
 _INSTRUCTION = re.compile(r"translate( [\w-]+){0,6} (in)?to [\w -]{1,30}:|>>\w+<<", re.IGNORECASE)
+SUMMARY_RATIO = 0.5  # of target tokens to source tokens, below which a run of paragraphs sums them up
 
 
 class Parts(NamedTuple):
@@ -24,23 +25,23 @@ class Parts(NamedTuple):
 
     ids: list[list[int]]  # of each source, with the prefix and </s>. A blank line has none
     were_too_long: bool
+    opening: int  # the tokens of each source that are no part of its text
 
 
 class Segmenter(NamedTuple):
     tokenizer: TranslatorTokenizer
     limits: Limits
 
-    @property
-    def is_told_its_task(self) -> bool:
-        return isinstance(self.tokenizer, TranslatorPipeline)
-
     def __call__(self, lines: Sequence[str], segment: Segmenting = "auto", prefix: str | None = None) -> list[Parts]:
+        split = self.splitter(segment, prefix)
+        return [split.parts(instruction, [text]) for instruction, text in map(split.instruction_of, lines)]
+
+    def splitter(self, segment: Segmenting, prefix: str | None) -> "Splitter":
         """Without a `prefix`, each source gets the model's own."""
         if segment not in get_args(Segmenting):
             raise UserError(f"--segment must be auto, sentences or none, not {segment!r}")
         opening = self.opening(prefix)
-        prefix = self.limits.prefix if prefix is None else prefix
-        return [self._parts(line.strip(), segment, prefix, opening) for line in lines]
+        return Splitter(self.tokenizer, self.limits, segment, self.limits.prefix if prefix is None else prefix, opening)
 
     def opening(self, given: str | None) -> list[int]:
         """The ids of the `given` prefix, or else of the model's own."""
@@ -52,28 +53,54 @@ class Segmenter(NamedTuple):
             )
         return prefix_ids(self.tokenizer, prefix, self.limits.longest_source)
 
-    def _parts(self, line: str, segment: Segmenting, prefix: str | None, opening: list[int]) -> Parts:
-        instruction, line = self._split_instruction(line, self.limits.longest_source - len(opening))
-        singly = self._takes_sentences(prefix, instruction) if segment == "auto" else segment == "sentences"
-        if instruction:
-            opening = [*opening, *self.tokenizer.encode(instruction)]
-        texts = [text.strip() for text in (segments(line) if singly else [line]) if text]
-        parts = [self._fitted(text, self.limits.longest_source - len(opening), singly) for text in texts]
-        sources = [[*opening, *ids, self.tokenizer.end_id] for some in parts for ids in some]
-        return Parts(sources, any(len(some) > 1 for some in parts))
 
-    def _split_instruction(self, line: str, room: int) -> tuple[str, str]:
-        found = _INSTRUCTION.match(line) if self.is_told_its_task or line.startswith(">>") else None
+class Splitter(NamedTuple):
+    """For one call."""
+
+    tokenizer: TranslatorTokenizer
+    limits: Limits
+    segment: Segmenting
+    prefix: str | None
+    opening: list[int]
+
+    def instruction_of(self, line: str) -> tuple[str, str]:
+        """Any that the line opens with, and the rest of it."""
+        line, room = line.strip(), self.limits.longest_source - len(self.opening)
+        found = _INSTRUCTION.match(line) if self._is_told_its_task or line.startswith(">>") else None
         if not found or found[0] == line or 2 * len(self.tokenizer.encode(found[0])) >= room:
             return "", line
         return found[0], line[found.end() :].strip()
 
-    def _takes_sentences(self, prefix: str | None, instruction: str) -> bool:
-        """A run goes by its training pairs, unless a T5 is now told another task. A published translator does."""
-        own, prefix = ((text or "").strip() for text in (self.limits.prefix, prefix))
-        if self.limits.sentences is not None and (prefix == own or not self.is_told_its_task):
-            return self.limits.sentences
-        return not self.is_told_its_task or "translat" in (prefix or instruction).lower()
+    def parts(self, instruction: str, texts: Sequence[str]) -> Parts:
+        """No part runs from one of the `texts` into the next."""
+        singly = self._takes_sentences(instruction) if self.segment == "auto" else self.segment == "sentences"
+        opening = [*self.opening, *self.tokenizer.encode(instruction)] if instruction else self.opening
+        texts = [part.strip() for text in texts for part in (segments(text) if singly else [text]) if part]
+        parts = [self._fitted(text, self.limits.longest_source - len(opening), singly) for text in texts]
+        sources = [[*opening, *ids, self.tokenizer.end_id] for some in parts for ids in some]
+        return Parts(sources, any(len(some) > 1 for some in parts), len(opening))
+
+    def translates(self, instruction: str) -> bool:
+        """Whether the model is to say all that its source does. A summary or a label keeps no markup."""
+        if self._is_trained_for_it:
+            return bool(self.limits.sentences) or self.limits.length_ratio > SUMMARY_RATIO
+        return self._takes_sentences(instruction)
+
+    @property
+    def _is_told_its_task(self) -> bool:
+        return isinstance(self.tokenizer, TranslatorPipeline)
+
+    @property
+    def _is_trained_for_it(self) -> bool:
+        """Whether it is a run that knows its pairs, and not a T5 that is now told another task."""
+        own, prefix = ((text or "").strip() for text in (self.limits.prefix, self.prefix))
+        return self.limits.sentences is not None and (prefix == own or not self._is_told_its_task)
+
+    def _takes_sentences(self, instruction: str) -> bool:
+        """A run goes by its training pairs. A published translator does."""
+        if self._is_trained_for_it:
+            return bool(self.limits.sentences)
+        return not self._is_told_its_task or "translat" in ((self.prefix or "").strip() or instruction).lower()
 
     def _fitted(self, text: str, room: int, is_sentence: bool) -> list[list[int]]:
         """Whole if it fits. Otherwise a sentence is cut at its clauses, and a paragraph into runs of sentences."""

@@ -24,7 +24,7 @@ from tfm.tasks.pretraining.first_heads import aim_at_like_tokens, aim_at_neighbo
 from tfm.tasks.translate.presets import TranslationConfig
 from tfm.tasks.translate.searcher import SearchConfig, Searcher
 from tfm.tasks.translate.segmenting import Segmenter
-from tfm.tasks.translate.translations import translate_parts
+from tfm.tasks.translate.translations import of_parts, search_parts
 from tfm.tokens import Tokens
 from tfm.training.evaluation import Sums
 from tfm.training.task import Measure, Task
@@ -87,9 +87,8 @@ class TranslationTask(Task):
     def _greedy(self, params: Params, lines: Sequence[str]) -> list[str]:
         search = partial(self.searcher, replicated(params))
         config = SearchConfig(beam=1, batch_size=64)
-        return [
-            best.text for (best,) in translate_parts(search, self.segmenter(lines), self.segmenter.tokenizer, config)
-        ]
+        found = search_parts(search, self.segmenter(lines), config)
+        return [of_parts(parts, self.segmenter.tokenizer, config)[0].text for parts in found]
 
     def _without_some_words(self, tokens: Tokens, seeds: Seeds | None, site: str) -> Tokens:
         """Word dropout: the model reads <unk> for some pieces, and cannot lean on any one of them."""
@@ -97,6 +96,8 @@ class TranslationTask(Task):
             return tokens
         (unknown_id,) = self.segmenter.tokenizer.ids_of("unknown")
         is_kept = dropout(jnp.ones(tokens.ids.shape), self.options.word_dropout, seeds, (site,)) > 0
+        if self.train.copying:  # a mark that is hidden could not be copied
+            is_kept |= jnp.isin(tokens.ids, jnp.array(self.train.copying.mark_ids))
         return tokens._replace(ids=jnp.where(is_kept, tokens.ids, unknown_id))
 
 

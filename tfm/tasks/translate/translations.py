@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.decoding.search import Hypotheses
 from tfm.errors import UserError
 from tfm.runtime.console import warn
+from tfm.tasks.translate.aligning import Alignment
 from tfm.tasks.translate.searcher import SearchConfig
 from tfm.tasks.translate.segmenting import Parts
 
@@ -29,21 +30,20 @@ class Translation:
     tokens: list[str]
     probabilities: list[float]
     finished: bool  # False if the length limit came before </s>
+    alignment: Alignment | None = None  # if that was asked for
 
 
-def translate_parts(
-    search: Callable[[list[list[int]], SearchConfig], list[Hypotheses]],
-    lines: list[Parts],
-    tokenizer: TranslatorTokenizer,
-    config: SearchConfig,
-) -> list[list[Translation]]:
-    """The translations of each line, best first."""
+Search = Callable[[list[list[int]], SearchConfig], list[Hypotheses]]
+
+
+def search_parts(search: Search, lines: Sequence[Parts], config: SearchConfig) -> list[list[Hypotheses]]:
+    """For each part of each line."""
     found = iter(search([source for parts in lines for source in parts.ids], config))
-    return [_of_line([next(found) for _ in parts.ids], tokenizer, config) for parts in lines]
+    return [[next(found) for _ in parts.ids] for parts in lines]
 
 
-def _of_line(parts: list[Hypotheses], tokenizer: TranslatorTokenizer, config: SearchConfig) -> list[Translation]:
-    """Each joins the hypotheses of one rank from all the parts of the line."""
+def of_parts(parts: list[Hypotheses], tokenizer: TranslatorTokenizer, config: SearchConfig) -> list[Translation]:
+    """Best first. Each joins the hypotheses of one rank from all the parts of the line."""
     ranks = [rank for rank in range(config.n_best) if all(np.isfinite(part.scores[rank]) for part in parts)]
     if not ranks:
         raise UserError(_BROKEN)

@@ -1,0 +1,1 @@
+"""What a text holds beside its language: tags, placeholders, and the structure of a file."""

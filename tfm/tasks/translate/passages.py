@@ -1,0 +1,229 @@
+"""A text as the passages that are translated one by one. Each is words, with markup between and around them."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
+
+import regex
+
+from tfm.data.markup.inlines import WORDLIKE, Inline
+from tfm.data.markup.literals import EMOJI, PLACEHOLDER, has_unnamed, parted
+from tfm.data.markup.tags import TAG_OR_LITERAL
+from tfm.data.readers.glossary import Glossary
+from tfm.data.readers.text import MOST_NESTING
+from tfm.data.segments import segments
+from tfm.data.sentences import UNSPACED, UNSPACED_LETTER, smallest_words
+from tfm.errors import UserError
+
+# Punctuation is language, so a model that lacks a mark of it has to do without.
+_PUNCTUATION = regex.compile(r"""[.,;:!?'"()\p{Pi}\p{Pf}\p{Pd}\p{Z}\p{C}\p{STerm}…¿¡„‚\u3000-\u303f\uff00-\uff65]""")
+_NOTATIONS = ("<super>", "<sub>", "<fraction>", "<circle>", "<font>", "<square>")  # that normalising would lose
+_UNIT = regex.compile("[A-Za-z0-9]{1,3}")  # as in "%dpx"
+# Aligning takes memory by the square of a passage. A long one is cut at the end of a sentence, and a longer anywhere.
+LONG, LONGEST = 2000, 8000  # characters
+CUT = Inline("break", "", "cut")
+UNSPELLABLE = "unspellable"  # the node of such a literal
+
+
+Side = Literal["before", "after", "between"]  # where markup stands: by the space between two words, or between two
+
+
+class Word(NamedTuple):
+    """A word, a character of a script that has no spaces, or a mark of punctuation; or what is `held`."""
+
+    gap: str  # the space before it
+    text: str
+    held: tuple[Inline, ...] = ()  # inlines that the translation must have, just so
+
+    @property
+    def source(self) -> str:
+        return self.held[0].node if self.held and self.held[0].kind == "term" else self.text
+
+    @property
+    def target(self) -> str:
+        return "".join(inline.text for inline in self.held) or self.text
+
+
+class Markup(NamedTuple):
+    """Around the words from `start` to before `end`. With no `close`, it stands between two words."""
+
+    open: Inline
+    close: Inline | None
+    start: int
+    end: int
+    inside: list["Markup"]
+    side: Side
+
+
+class Passage(NamedTuple):
+    inlines: list[Inline]  # as it was given
+    words: list[Word]
+    markup: list[Markup]
+
+
+class Spelling:
+    """Which characters a vocabulary cannot spell."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self.unknown_ids, self._bytes = (set(tokenizer.ids_of(kind)) for kind in ("unknown", "byte"))
+        self.lacks = cache(self._lacks)
+
+    def lacks_any(self, text: str) -> bool:
+        return any(map(self.lacks, set(text)))
+
+    def _lacks(self, character: str) -> bool:
+        """Bytes count as no spelling, since training never saw them; but such a character of Chinese is language."""
+        if _PUNCTUATION.match(character):
+            return False
+        ids = self._tokenizer.encode(character)
+        is_unspaced = UNSPACED.match(character) or UNSPACED_LETTER.match(character)
+        if not self.unknown_ids.isdisjoint(ids) or (not self._bytes.isdisjoint(ids) and not is_unspaced):
+            return True
+        is_notation = unicodedata.decomposition(character).startswith(_NOTATIONS)
+        return is_notation and character not in "".join(self._tokenizer.pieces(ids))
+
+
+def with_held(inlines: Iterable[Inline], spelling: Spelling, glossary: Glossary | None) -> list[Inline]:
+    """The literals, terms and unspellable words of its text become inlines of their own."""
+
+    def terms(text: str) -> Iterator[Inline]:
+        end = 0
+        for start, stop, translation in glossary.terms_in(text) if glossary else ():
+            term = Inline("term", translation, text[start:stop]) if translation else Inline("literal", text[start:stop])
+            yield from (Inline("text", text[end:start]), term)
+            end = stop
+        yield Inline("text", text[end:])
+
+    def unspellable(text: str) -> Iterator[Inline]:
+        end = 0
+        for start, stop in smallest_words(text) if spelling.lacks_any(text) else ():
+            if spelling.lacks_any(text[start:stop]):
+                yield from (Inline("text", text[end:start]), Inline("literal", text[start:stop], UNSPELLABLE))
+                end = stop
+        yield Inline("text", text[end:])
+
+    found = joined(inlines)
+    for split in lambda text: parted(text, TAG_OR_LITERAL, "literal"), terms, unspellable:
+        found = [part for one in found for part in (split(one.text) if one.kind == "text" else [one])]
+    return joined(found)
+
+
+def joined(inlines: Iterable[Inline]) -> list[Inline]:
+    """With each run of text as one inline."""
+    found: list[Inline] = []
+    for is_text, run in groupby(inlines, lambda inline: inline.kind == "text"):
+        some = list(run)
+        found += [Inline("text", "".join(inline.text for inline in some))] if is_text else some
+    return [inline for inline in found if inline.text or inline.kind != "text"]
+
+
+def passages_of(inlines: Sequence[Inline]) -> Iterator[Passage | list[Inline]]:
+    """And between them, the inlines that stay where they are: breaks, outer spaces, and what has no word."""
+    if sum(map(has_unnamed, inlines)) > 1:  # then a tag with one inside it must not move
+        inlines = [x._replace(kind="break") if has_unnamed(x) and x.kind not in WORDLIKE else x for x in inlines]
+    for is_break, group in groupby(_cut(inlines), lambda inline: inline.kind == "break"):
+        run = joined(group)
+        has_language = any(
+            one.kind == "term" or (one.kind == "text" and regex.search(r"\p{L}", one.text)) for one in run
+        )
+        if is_break or not has_language:
+            yield run
+            continue
+        before, run = _peeled(run, from_end=False)
+        after, run = _peeled(run, from_end=True)
+        yield from (before, _passage(run), after)
+
+
+def _cut(inlines: Sequence[Inline]) -> Iterator[Inline]:
+    size = 0
+    for inline in inlines:
+        is_cut = inline.kind == "text" and size + len(inline.text) > LONG
+        sentences = segments(inline.text) if is_cut else [inline.text]
+        for number, sentence in enumerate(sentences):
+            for text in regex.findall(rf"(?s).{{1,{LONG}}}(?:\s|$)|.{{1,{LONG}}}", sentence) if is_cut else [sentence]:
+                if size > (LONG if number else LONGEST - LONG):
+                    yield CUT
+                    size = 0
+                yield inline._replace(text=text)
+                size = 0 if inline.kind == "break" else size + max(1, len(text))
+
+
+def _peeled(run: list[Inline], from_end: bool) -> tuple[list[Inline], list[Inline]]:
+    """The spaces and emoji at one end, and the rest."""
+    ordered, count = run[::-1] if from_end else run, 0
+    while (ordered[count].kind == "text" and ordered[count].text.isspace()) or EMOJI.fullmatch(ordered[count].text):
+        count += 1
+    outer, (first, *rest) = ordered[:count], ordered[count:]
+    if first.kind == "text":
+        text = first.text.rstrip() if from_end else first.text.lstrip()
+        space = first.text[len(text) :] if from_end else first.text[: -len(text)]
+        outer, first = [*outer, Inline("text", space)], Inline("text", text)
+    return (outer[::-1], [*rest[::-1], first]) if from_end else (outer, [first, *rest])
+
+
+def _passage(inlines: list[Inline]) -> Passage:
+    """A tag whose partner is in another passage stands between two words, as a mark does."""
+    partners, waiting = {}, []
+    for place, inline in enumerate(inlines):
+        if inline.kind == "open":
+            waiting.append(place)
+            if len(waiting) > MOST_NESTING:
+                raise UserError(f"tags are nested more than {MOST_NESTING} deep; flatten them")
+        elif inline.kind == "close" and waiting:
+            partners[waiting.pop()] = place
+
+    words: list[Word] = []
+    levels: list[list[Markup]] = [[]]
+    gap, touches = "", False  # whether the last word ends here, with no markup since
+    for place, inline in enumerate(inlines):
+        if inline.kind == "text" or inline.kind in WORDLIKE:
+            found, trailing = _words(inline)
+            for word in found:
+                word = word._replace(gap=" " if word.gap or gap else "")
+                if touches and not word.gap and _are_glued(words[-1], word):
+                    last = words.pop()
+                    word = Word(last.gap, last.text + word.text, (*_as_held(last), *_as_held(word)))
+                words.append(word)
+                gap, touches = "", True
+            gap += trailing
+            continue
+        touches = False
+        if inline.kind == "close" and len(levels) > 1:
+            levels.pop()
+            levels[-1][-1] = levels[-1][-1]._replace(close=inline, end=len(words))
+        else:
+            has_gap_next = any(one.kind == "text" and one.text[0].isspace() for one in inlines[place + 1 : place + 2])
+            side: Side = "before" if not gap else "between" if has_gap_next else "after"
+            levels[-1].append(Markup(inline, None, len(words), len(words), [], side))
+            if place in partners:
+                levels.append(levels[-1][-1].inside)
+    return Passage(inlines, words, levels[0])
+
+
+def words_of(text: str) -> tuple[list[Word], str]:
+    """And the space after the last."""
+    words, end = [], 0
+    for start, stop in smallest_words(text):
+        words.append(Word(text[end:start], text[start:stop]))
+        end = stop
+    return words, text[end:]
+
+
+def _words(inline: Inline) -> tuple[list[Word], str]:
+    return words_of(inline.text) if inline.kind == "text" else ([Word("", inline.text, (inline,))], "")
+
+
+def _are_glued(first: Word, second: Word) -> bool:
+    """Literals that touch are one word to the model. So are a literal and a number, or a placeholder and its unit."""
+    if any(inline.kind == "term" for inline in (*first.held[-1:], *second.held[:1])):
+        return False
+    if first.held and not second.held and PLACEHOLDER.fullmatch(first.held[-1].text):
+        return bool(_UNIT.fullmatch(second.text))
+    return bool(first.held or second.held) and all(word.held or word.text.isdigit() for word in (first, second))
+
+
+def _as_held(word: Word) -> tuple[Inline, ...]:
+    return word.held or (Inline("literal", word.text),)

@@ -1,0 +1,231 @@
+"""From a user's lines, or a file's inlines, to translations in which nothing but the language has changed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from tfm.config import Config
+from tfm.data.markup.inlines import PLAIN, Inline
+from tfm.data.markup.literals import STRAY_MARK, has_literal
+from tfm.data.markup.tags import TaggedLine, has_markup
+from tfm.data.readers.glossary import Glossary
+from tfm.data.tokenizers.protocol import UNKNOWN_MARK
+from tfm.errors import UserError
+from tfm.inference.lines import Lines
+from tfm.tasks.translate.aligning import Written, alignment_of, joined_alignments, word_links
+from tfm.tasks.translate.attempts import Attempt, Attempter, Restored
+from tfm.tasks.translate.drafts import Drafter, has_lost_a_number
+from tfm.tasks.translate.network import SearchNetwork
+from tfm.tasks.translate.passages import (
+    CUT,
+    LONGEST,
+    UNSPELLABLE,
+    Passage,
+    Spelling,
+    joined,
+    passages_of,
+    with_held,
+    words_of,
+)
+from tfm.tasks.translate.searcher import SearchConfig
+from tfm.tasks.translate.segmenting import Segmenter, Segmenting, Splitter
+from tfm.tasks.translate.translations import Translation, of_parts, search_parts
+
+Markup = Literal["auto", "none"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextOptions(Config):
+    """How a text reaches the model, and what comes back beside its translation."""
+
+    prefix: str | None = None
+    segment: Segmenting = "auto"
+    markup: Markup = "auto"
+    glossary: Glossary | None = None
+    align: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.glossary and self.markup == "none":
+            raise UserError("--glossary keeps its terms as markup is kept; leave out --markup none")
+
+
+class Outcome(NamedTuple):
+    """Of one text."""
+
+    translations: list[Translation]  # best first
+    sources: list[list[int]]  # that the model read
+    was_too_long: bool
+    lost_a_number: bool
+    kept_a_word: bool = False  # that the vocabulary cannot spell
+    inlines: Sequence[list[Inline]] = ()  # of each translation, if the text was given so
+
+
+@dataclass(frozen=True)
+class TextTranslator:
+    network: SearchNetwork
+    segmenter: Segmenter
+
+    @cached_property
+    def _spelling(self) -> Spelling:
+        return Spelling(self.network.tokenizer)
+
+    @cached_property
+    def _drafter(self) -> Drafter:
+        return Drafter(self.network.tokenizer, self._spelling)
+
+    def of_lines(self, lines: Lines[str], options: TextOptions, config: SearchConfig) -> list[list[Translation]]:
+        """A line that has nothing to keep goes to the model as it is."""
+        split = self.segmenter.splitter(options.segment, options.prefix)
+        plain, marked = {}, {}
+        for number, line in enumerate(lines):
+            instruction, text = split.instruction_of(line)
+            if self._has_more_than_words(text, options) and (options.glossary or split.translates(instruction)):
+                marked[number] = instruction, TaggedLine(text)
+            else:
+                plain[number] = instruction, text
+        outcomes = dict(zip(plain, self._plain(list(plain.values()), split, options, config), strict=True))
+
+        texts = [(instruction, line.inlines) for instruction, line in marked.values()]
+        for (number, (_, tagged)), outcome in zip(
+            marked.items(), self._marked(texts, split, options, config), strict=True
+        ):
+            ranks = zip(outcome.translations, outcome.inlines, strict=True)
+            outcomes[number] = outcome._replace(translations=[replace(x, text=tagged.write(new)) for x, new in ranks])
+        ordered = [outcomes[number] for number in range(len(lines))]
+        self._warn(lines, ordered)
+        return [outcome.translations for outcome in ordered]
+
+    def of_inlines(
+        self, texts: list[list[Inline]], places: list[str], options: TextOptions, config: SearchConfig
+    ) -> list[list[Inline]]:
+        """As a file's format asks. A text that the model leaves as it is comes back as it was given."""
+        split = self.segmenter.splitter(options.segment, options.prefix)
+        outcomes = self._marked([("", inlines) for inlines in texts], split, options, config)
+        language = ["".join(one.text for one in inlines if one.kind == "text").strip() for inlines in texts]
+        self._warn(
+            Lines((text if x.sources else "" for text, x in zip(language, outcomes, strict=True)), places), outcomes
+        )
+        found = [outcome.inlines[0] for outcome in outcomes]
+        return [old if _flattened(new) == _flattened(old) else new for old, new in zip(texts, found, strict=True)]
+
+    def _has_more_than_words(self, text: str, options: TextOptions) -> bool:
+        if options.markup == "none":
+            return False
+        has_term = options.glossary and any(options.glossary.terms_in(text))
+        return bool(has_term) or has_markup(text) or has_literal(text) or self._spelling.lacks_any(text)
+
+    def _plain(
+        self, texts: Sequence[tuple[str, str]], split: Splitter, options: TextOptions, config: SearchConfig
+    ) -> list[Outcome]:
+        """Each text comes after its instruction to the model, which may be empty."""
+        parts = [split.parts(instruction, [text]) for instruction, text in texts]
+        outcomes: list[Outcome] = []
+        asked = {}
+        for (instruction, text), own, found in zip(
+            texts, parts, search_parts(self.network.search, parts, config), strict=True
+        ):
+            translations = of_parts(found, self.network.tokenizer, config)
+            if options.markup == "auto":
+                translations = list(map(_without_marks, translations))
+            for rank, translation in enumerate(translations if options.align and len(text) <= LONGEST else ()):
+                sides = ([word.text for word in words_of(side)[0]] for side in (text, translation.text))
+                asked[len(outcomes), rank] = Written(own, found, rank, *sides)
+            is_lost = has_lost_a_number(text, translations[0].text) and split.translates(instruction)
+            outcomes.append(Outcome(translations, own.ids, own.were_too_long, is_lost))
+        for ((number, rank), written), links in zip(
+            asked.items(), word_links(self.network, list(asked.values())), strict=True
+        ):
+            translations = outcomes[number].translations
+            translations[rank] = replace(
+                translations[rank], alignment=alignment_of(written.source, written.target, links)
+            )
+        return outcomes
+
+    def _marked(
+        self, texts: Sequence[tuple[str, list[Inline]]], split: Splitter, options: TextOptions, config: SearchConfig
+    ) -> list[Outcome]:
+        if not texts:
+            return []
+        layouts = [list(passages_of(with_held(inlines, self._spelling, options.glossary))) for _, inlines in texts]
+        passages = [[part for part in layout if isinstance(part, Passage)] for layout in layouts]
+        instructions = [instruction for (instruction, _), some in zip(texts, passages, strict=True) for _ in some]
+        attempter = Attempter(self.network, self._drafter, split, config)
+        attempts = attempter.best([passage for some in passages for passage in some], instructions)
+        results = iter(zip(attempts, attempter.restored(attempts, options.align), strict=True))
+        each = zip(layouts, passages, strict=True)
+        return [self._outcome(layout, [next(results) for _ in some], options, config) for layout, some in each]
+
+    def _outcome(
+        self,
+        layout: list[Passage | list[Inline]],
+        results: list[tuple[Attempt, list[Restored]]],
+        options: TextOptions,
+        config: SearchConfig,
+    ) -> Outcome:
+        """Joins the passages of one text, with what stood between them."""
+        attempts = [attempt for attempt, _ in results]
+        translations = of_parts([found for one in attempts for found in one.found], self.network.tokenizer, config)
+        inlines = []
+        for rank, translation in enumerate(translations):
+            own = [ranks[rank] for _, ranks in results]
+            waiting = iter(own)
+            inlines.append(
+                [x for part in layout for x in (next(waiting).inlines if isinstance(part, Passage) else part)]
+            )
+            if options.align:
+                translations[rank] = replace(translation, alignment=joined_alignments(one.alignment for one in own))
+        languages = ((_language(one.draft.passage.inlines), _language(ranks[0].inlines)) for one, ranks in results)
+        return Outcome(
+            translations,
+            [ids for one in attempts for ids in one.parts.ids],
+            was_too_long=any(one.parts.were_too_long for one in attempts),
+            lost_a_number=any(has_lost_a_number(*pair) for pair in languages),
+            kept_a_word=any(one.node is UNSPELLABLE and one.text.isalpha() for one in inlines[0]),
+            inlines=inlines,
+        )
+
+    def _warn(self, lines: Lines[Any], outcomes: Sequence[Outcome]) -> None:
+        tokenizer, best = self.network.tokenizer, [outcome.translations[0] for outcome in outcomes]
+        self.warn_of_unknown(lines, [outcome.sources for outcome in outcomes])
+        lines.warn(
+            (x.kept_a_word for x in outcomes), "has words that this model's vocabulary lacks, which stay as they are"
+        )
+        lines.warn(
+            (outcome.was_too_long for outcome in outcomes),
+            f"passes the {self.network.limits.longest_source} tokens that this model was trained on, so it is split, "
+            "translated and joined again",
+        )
+        lines.warn((not one.finished for one in best), "has a translation that the length limit cut short")
+        lines.warn(
+            (line.strip() and not x.text for line, x in zip(lines, best, strict=True)), "has an empty translation"
+        )
+        lines.warn(
+            (outcome.lost_a_number for outcome in outcomes), "has a number that its translation changes or lacks"
+        )
+        unknown = set(tokenizer.pieces(sorted(self._spelling.unknown_ids)))
+        lines.warn(
+            (not unknown.isdisjoint(one.tokens) for one in best),
+            f"has {UNKNOWN_MARK} in its translation, for characters that this model cannot write",
+        )
+
+    def warn_of_unknown(self, lines: Lines[Any], sources: Sequence[Sequence[list[int]]]) -> None:
+        """A published vocabulary may lack whole scripts."""
+        affected = (any(not self._spelling.unknown_ids.isdisjoint(ids) for ids in some) for some in sources)
+        lines.warn(affected, "has characters that this model's vocabulary lacks, and that it cannot read")
+
+
+def _without_marks(translation: Translation) -> Translation:
+    """A model that has learned to copy them may write one unasked."""
+    text = STRAY_MARK.sub("", translation.text)
+    return translation if text == translation.text else replace(translation, text=text.strip())
+
+
+def _language(inlines: Sequence[Inline]) -> str:
+    return " ".join(inline.text for inline in inlines if inline.kind == "text")
+
+
+def _flattened(inlines: Sequence[Inline]) -> list[Inline]:
+    """Without what translating has marked in its text."""
+    return joined(Inline("text", one.text) if one.kind in PLAIN else one for one in inlines if one != CUT)
