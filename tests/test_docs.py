@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.collection import write_collection
 from tests.published import FOLDER
 from tests.toy import QUICK, SMALL, SMALL_KINDS, flags, toy_documents, toy_pairs, write_documents
 from tfm.cli.main import parse
@@ -24,13 +25,13 @@ def commands(page):
     for script, same in SCRIPTS.items():
         text = text.replace(script, same)
     for line in text.splitlines():
-        if found := re.search(r"(?:echo \"(.*)\" \| |^|srun |=')tfm (.*?)(?: < (\S+) > \S+)?'?$", line):
-            piped, arguments, source = found.groups()
-            yield [word for word in shlex.split(arguments, comments=True) if word != "..."], piped or "", source
+        if found := re.search(r"(?:echo \"(.*)\" \| |^|srun |=')tfm (.*?)(?: < (\S+) > (\S+))?'?$", line):
+            piped, arguments, *files = found.groups()
+            yield [word for word in shlex.split(arguments, comments=True) if word != "..."], piped or "", files
 
 
 def write_files():
-    for part, count in ("train", 300), ("test", 5):
+    for part, count in ("train", 300), ("val", 5), ("test", 5):
         sources, targets = ("\n".join(side) + "\n" for side in zip(*toy_pairs(count), strict=True))
         for language, text in ("en", sources), ("de", targets), ("zh", targets):
             Path(f"{part}.{language}").write_text(text, encoding="utf-8")
@@ -45,6 +46,10 @@ def write_files():
         Path(name).write_text("text,label\n" + "".join(rows))
     questions = (f"{sentences[0]} {n},{sentences[1]} {n}\n" for n, sentences in enumerate(toy_documents(80)))
     Path("questions.csv").write_text("question,passage\n" + "".join(questions))
+    write_collection(Path("papers"))
+    Path("more.de").write_text("红猫。\n大狗。\n", encoding="utf-8")
+    Path("terms.csv").write_text("cat,猫\n", encoding="utf-8")
+    Path("guide.md").write_text("# big *cat*\n")
     Path("words.txt").write_text("oakwind\n")
     Path("lines.txt").write_text("oak\nred\n")
     Path("minimal-pairs.tsv").write_text("oak elm\telm oak\nred blue\tblue red\n")
@@ -54,7 +59,8 @@ def write_files():
 def made_small(arguments):
     arguments = [str(FOLDER / "t5") if word.endswith("t5-small") else word for word in arguments]
     arguments = [
-        "runs/bert" if re.match(r"(google[\w-]*|sentence-transformers)/", word) else word for word in arguments
+        "runs/bert" if re.match(r"(google[\w-]*|sentence-transformers|cross-encoder)/", word) else word
+        for word in arguments
     ]
     for budget in {"--steps", "--epochs", "--minutes"} & set(arguments):
         del arguments[arguments.index(budget) : arguments.index(budget) + 2]
@@ -87,7 +93,9 @@ def test_every_command_runs(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_files()
     for page in (page for page in PAGES if page.name not in NOT_RUN):
-        for arguments, piped, source in commands(page):
+        for arguments, piped, (source, output) in commands(page):
             status, out, err = command(*made_small(arguments), stdin=Path(source).read_text() if source else piped)
             assert status == 0, (page.name, arguments, err)
+            if output:
+                Path(output).write_text(out, encoding="utf-8")
             assert Path(arguments[arguments.index("--out") + 1]).exists() if "--out" in arguments else out

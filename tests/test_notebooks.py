@@ -7,7 +7,7 @@ import tfm
 from notebooks.run import FOLDER, execute, printed
 
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
-SLOWEST = ("2", "3", "4", "5", "6", "7")
+SLOWEST = ("2", "3", "4", "5", "6", "7", "8")
 
 
 def draws(notebook):
