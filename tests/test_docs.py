@@ -58,10 +58,8 @@ def write_files():
 
 def made_small(arguments):
     arguments = [str(FOLDER / "t5") if word.endswith("t5-small") else word for word in arguments]
-    arguments = [
-        "runs/bert" if re.match(r"(google[\w-]*|sentence-transformers|cross-encoder)/", word) else word
-        for word in arguments
-    ]
+    published = re.compile(r"(google[\w-]*|sentence-transformers|cross-encoder)/")
+    arguments = ["runs/bert" if published.match(word) else word for word in arguments]
     for budget in {"--steps", "--epochs", "--minutes"} & set(arguments):
         del arguments[arguments.index(budget) : arguments.index(budget) + 2]
     if "--prefix" in arguments:

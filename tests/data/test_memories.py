@@ -55,3 +55,8 @@ def test_tables_and_aligned_files_may_be_mixed(tmp_path):
     for name, text in ("a.en", "A fish\n"), ("a.de", "Ein Fisch\n"):
         (tmp_path / name).write_text(text)
     assert list(open_pairs(tmp_path / "a.en", tmp_path / "a.de", PAIRS, None)) == [*PAIRS, ("A fish", "Ein Fisch")]
+
+
+def test_only_the_last_suffix_says_that_a_file_is_a_memory(tmp_path):
+    (tmp_path / "a.tmx.tsv").write_text("A cat\tEine Katze\n")
+    assert pairs_of(tmp_path / "a.tmx.tsv") == [PAIRS[1]]

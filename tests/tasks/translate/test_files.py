@@ -35,11 +35,11 @@ title: stays
 1. «First» [«item»][ref]
    - [x] «Done» ![a cat](cat.png) «now»[^1]
 
-    kept as code
-
 ```python
 print("kept")
 ```
+
+    kept as code
 
 | «Name» | «Use» |
 |---|---|
@@ -186,3 +186,37 @@ def test_a_broken_file_is_refused(tmp_path, name, text, message):
     with pytest.raises(tfm.UserError, match=message):
         through(rewriting(), tmp_path, name, text)
     assert not (tmp_path / f"new-{name}").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.html", "<p>hello H<sub>2</sub>O, x<sup>2</sup> and hello<sup>1</sup></p>"),
+        ("a.html", '<nav><a href="1">Home</a><a href="2">hello</a> | <a href="3">hello you</a></nav>'),
+        ("a.html", '<p><input type="checkbox"> hello <img></p><p><a><i class="icon"></i> hello </a></p>'),
+        ("a.html", '<p>{% if a > b %}hello {{ a && b }}</p><?php echo "a > Hello"; ?><p>hello 10\u00a0km</p>'),
+        ("a.md", '![logo](a.png) hello <Foo isOpen a={b}/> <a title="a<b" @click.stop>you</a>\n'),
+        ("a.md", ":::note\nhello there\n:::\n\n!!! note\n    hello there\n"),
+        ("a.md", '  <p align="center">\n  <img src="a.png"> hello\n  </p>\n\n- <div>\n    hello\n  </div>\n'),
+        ("a.md", "hello[^1] you\n\u00a0\n\n$$\n\\frac{a}{b}\n$$\n\n[^1]: https://example.com\n"),
+    ],
+)
+def test_a_file_with_one_word_translated_differs_in_that_word_alone(tmp_path, name, text):
+    model = rewriting(lambda text: text.replace("hello", "hallo").replace("Hello", "wrong").replace("frac", "wrong"))
+    assert through(model, tmp_path, name, text) == text.replace("hello", "hallo")
+
+
+def test_a_page_in_another_charset_gets_references(tmp_path):
+    page = '<meta charset="iso-8859-1"><p>hello</p>'
+    assert through(rewriting(lambda _: "grüß"), tmp_path, "a.html", page) == page.replace("hello", "gr&#252;&#223;")
+
+
+def test_po_keeps_every_escape(tmp_path):
+    found = through(rewriting(str.upper), tmp_path, "a.po", 'msgid "\\033[1mone\\a \\\\a"\nmsgstr ""\n')
+    assert 'msgid "\\033[1mone\\a \\\\a"\nmsgstr "\\033[1mONE\\a \\\\A"' in found
+
+
+def test_xliff_keeps_codes_that_cross_an_element_and_escaped_html(tmp_path):
+    source = '<bpt id="1"/>«b» <g id="2">«c»<ept id="1"/> «d»</g> &lt;b&gt;«e»&lt;/b&gt; &amp;nbsp; «f»'
+    text = f"<xliff><trans-unit><source>{with_language(source)}</source></trans-unit></xliff>"
+    assert f">{with_language(source, str.upper)}</target>" in through(rewriting(str.upper), tmp_path, "a.xlf", text)

@@ -118,6 +118,7 @@ def test_tags_go_where_the_links_lead(line, order, expected):
             "<p>R&amp;D <code>a &lt; b</code> &amp;NBSP1 &own;</p>",
         ),
         (str.upper, "Go to Łódź 🙂", "GO TO Łódź 🙂"),
+        (str.upper, "%d file%s\tof\n%s", "%d FILE%s\tOF\n%s"),
         (str.upper, '<b>a<br>b</b> <i translate="no">c</i>', '<b>A<br>B</b> <i translate="no">c</i>'),
         (lambda text: text + " < <u> %d X2", "<b>a</b> {b} c", "<b>a</b> {b} c &lt; X2"),
         (lambda text: text + " X1", "a {b} c", "a {b} c"),

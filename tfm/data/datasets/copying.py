@@ -16,7 +16,7 @@ from tfm.data.sentences import UNSPACED, UNSPACED_LETTER
 from tfm.data.tokenizers.protocol import SPACE, TranslatorTokenizer
 from tfm.runtime.paths import Path
 
-Pair = tuple[Any, Any]  # the ids of a source and of its target
+StoredPair = tuple[Any, Any]  # the ids of a source and of its target
 LEAST_LINK = 0.1  # between the two words, as a share of the links of their pieces
 OF_MARKS, MADE_UP = 0.3, 0.3  # shares of the words that are replaced, and of the terms among them
 MOST_WORDS = 3  # that are replaced in one pair
@@ -69,7 +69,7 @@ class Copying(NamedTuple):
     def mark_ids(self) -> list[int]:
         return [*(id for ids in self.marks for id in ids), *self.term_starts, self.term_end]
 
-    def __call__(self, row: list[Pair], seed: int, capacity: tuple[int, int]) -> list[Pair]:
+    def __call__(self, row: list[StoredPair], seed: int, capacity: tuple[int, int]) -> list[StoredPair]:
         """A function of the row and its seed. If the row has no room for a term, another of its pairs sits it out."""
         rng = np.random.default_rng([seed, len(MARKS)])
         chosen = np.flatnonzero(rng.random(len(row)) < self.share).tolist()
@@ -83,7 +83,7 @@ class Copying(NamedTuple):
                 return kept
         return row
 
-    def _altered(self, pair: Pair, rng: np.random.Generator) -> Pair:
+    def _altered(self, pair: StoredPair, rng: np.random.Generator) -> StoredPair:
         source, target = (ids.tolist() for ids in pair)
         aligned = self._aligned(source, target)
         count = min(len(aligned), rng.geometric(0.6), MOST_WORDS)

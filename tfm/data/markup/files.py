@@ -1,16 +1,18 @@
 """A file goes in, and one of the same format comes out, with only its text changed."""
 
 import importlib
+import re
 from typing import NamedTuple
 
 from tfm.data.markup.inlines import Translate
-from tfm.data.readers.files import is_path, suffixes
+from tfm.data.readers.files import is_path, last_suffix
 from tfm.data.readers.text import open_text, read_lines
 from tfm.errors import UserError
 from tfm.runtime.extras import require
 from tfm.runtime.paths import PathLike
 
-LARGEST = 2**26  # bytes or characters of a file, all of which is held in memory
+LARGEST = 2**26  # bytes of a file, all of which is held in memory
+_OTHER_CHARSET = re.compile(r"""<meta[^>]{0,200}charset=["']?+(?!utf-?8)""", re.IGNORECASE)
 
 
 class FileFormat(NamedTuple):
@@ -32,9 +34,7 @@ FORMATS = (
 
 
 def format_of(path: PathLike) -> FileFormat | None:
-    """By its last suffix, or the one before that of a compression."""
-    names = [name for name in suffixes(path) if name not in (".gz", ".bz2", ".xz", ".zst")]
-    return next((format for format in FORMATS if names and names[-1] in format.suffixes), None)
+    return next((format for format in FORMATS if last_suffix(path) in format.suffixes), None)
 
 
 def require_file_format(path: PathLike) -> FileFormat:
@@ -59,4 +59,6 @@ def translated_file(path: PathLike, encoding: str | None, translate: Translate) 
     line_end = "\r\n" if "\r\n" in text else "\r" if "\n" not in text and "\r" in text else "\n"
     new = translated(text.replace("\r\n", "\n").replace("\r", "\n"), str(path), translate).replace("\n", line_end)
     mark = "\ufeff" if content.startswith("\ufeff".encode()) and format is not PO else ""  # msgfmt refuses one
+    if format is HTML and not encoding and content.isascii() and _OTHER_CHARSET.search(text):
+        encoding = "ascii"
     return (mark + new).encode((encoding if format is HTML else None) or "utf-8", "xmlcharrefreplace")

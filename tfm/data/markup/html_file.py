@@ -3,8 +3,14 @@
 from html.parser import HTMLParser
 from itertools import accumulate, groupby
 
-from tfm.data.markup.inlines import Inline, Translate, written
+import regex
+
+from tfm.data.markup.inlines import Inline, Translate, joined, written
+from tfm.data.markup.literals import LITERAL, parted
 from tfm.data.markup.tags import element_inline, escaped, settled, unescaped
+from tfm.errors import UserError
+
+_INSTRUCTION = regex.compile(r"<\?.{0,10000}?\?>", regex.DOTALL)  # as of PHP, which the parser would end at any >
 
 
 class _Tokens(HTMLParser):
@@ -14,7 +20,7 @@ class _Tokens(HTMLParser):
         super().__init__()
         self._line_starts = [0, *accumulate(len(line) + 1 for line in page.split("\n"))]
         self.found: list[tuple[int, Inline]] = [(0, Inline("break", ""))]
-        self.feed(page)
+        self.feed(_INSTRUCTION.sub(lambda match: match[0][:-1].replace(">", " ") + ">", page))
         self.close()
 
     def _add(self, inline: Inline) -> None:
@@ -43,13 +49,23 @@ class _Tokens(HTMLParser):
 
 
 def translated(page: str, name: str, translate: Translate) -> str:
-    starts, tokens = zip(*_Tokens(page).found, strict=True)
+    try:
+        starts, tokens = zip(*_Tokens(page).found, strict=True)
+    except AssertionError as error:  # as the parser refuses an unknown <![ section
+        raise UserError(f"cannot read {name} as HTML: {error}") from None
     ends = [*starts[1:], len(page)]
     inlines = [token._replace(text=page[start:end]) for token, start, end in zip(tokens, starts, ends, strict=True)]
     # An element may hold blocks, as a link may. The translator takes its tags for marks where it is cut.
     runs = [list(run) for _, run in groupby(settled(inlines, lone_tags=True), lambda inline: inline.kind == "break")]
     lines = accumulate((written(run).count("\n") for run in runs), initial=1)
-    sources = list(map(unescaped, runs))
+    sources = [unescaped(_with_literals(run)) for run in runs]
     translations = translate(sources, [f"{name}, line {line}," for line in lines][:-1])
     each = zip(runs, sources, translations, strict=True)
     return "".join(written(run) if new == old else written(new, escaped) for run, old, new in each)
+
+
+def _with_literals(run: list[Inline]) -> list[Inline]:
+    """As code, so that a template's `{% if a > b %}` is never escaped."""
+    return [
+        part for one in joined(run) for part in (parted(one.text, LITERAL, "code") if one.kind == "text" else [one])
+    ]

@@ -1,6 +1,7 @@
 """A text as a list of inlines, which is how lines and every format of file reach a translator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 Kind = Literal[
@@ -20,7 +21,7 @@ WORDLIKE: tuple[Kind, ...] = ("literal", "term", "code")
 class Inline(NamedTuple):
     kind: Kind
     text: str
-    node: Any = None  # whatever its format needs to write it
+    node: Any = None  # of a tag, what it shares with its partner, such as its name
 
 
 # Gives each text's translation, which has all of its inlines but those of the kind "text". It also gets their places.
@@ -29,6 +30,15 @@ Translate = Callable[[list[list[Inline]], list[str]], list[list[Inline]]]
 
 def written(inlines: Sequence[Inline], escape: Callable[[str], str] = str) -> str:
     return "".join(escape(inline.text) if inline.kind in PLAIN else inline.text for inline in inlines)
+
+
+def joined(inlines: Iterable[Inline]) -> list[Inline]:
+    """With each run of text as one inline."""
+    found: list[Inline] = []
+    for is_text, run in groupby(inlines, lambda inline: inline.kind == "text"):
+        some = list(run)
+        found += [Inline("text", "".join(inline.text for inline in some))] if is_text else some
+    return [inline for inline in found if inline.text or inline.kind != "text"]
 
 
 def nested(inlines: Sequence[Inline], lone: Kind) -> list[Inline]:

@@ -10,21 +10,21 @@ from tfm.data.markup.inlines import Inline, Kind
 _CONVERSION = (
     r"[-+#0']{0,5}(?:\d{1,9}|\*)?(?:\.(?:\d{1,9}|\*))?(?:(?:hh|ll|[hljztL])(?=[a-zA-Z]))?(?:[a-zA-Z@]|<PRI\w{1,9}>)"
 )
-_PRINTF = rf"%%|(?<!\d)%(?:\d{{1,2}}\$|\([\w.]{{1,99}}\))?{_CONVERSION}|(?<!\d)%\d{{1,2}}"
+_PRINTF = rf"%%|(?<!\d)%(?:\d{{1,2}}\$|\([\w.]{{1,99}}\))?{_CONVERSION}|(?<!\d)%\d{{1,2}}|%[sd]\b"
 _BRACES = r"[$#%]?\{(?:[^{}]|\{[^{}]{0,500}+\}){0,500}+\}"
 _VARIABLE = r"\$[A-Za-z_][A-Za-z0-9_]*+"
 _W = r"\p{Latin}\p{Greek}\p{Cyrillic}0-9_"  # as \w, but a name ends where Chinese starts
 _TAIL = rf"(?:[{_W}\-.~:/?#@!$&*+,;=%']|\([{_W}.-]*\))*(?<![.,;:!?'])"
 _ENDINGS = """
-    com org net edu gov io dev ai cn de uk txt md rst pdf doc docx xls xlsx ppt pptx csv tsv json jsonl xml html htm css
-    js ts py java c h cpp rs go rb php sh toml yaml yml ini cfg conf log lock zip gz tar exe dll so png jpg jpeg gif svg
-    mp3 mp4
+    com org net edu gov io dev ai cn de uk jp fr ru eu info txt md rst pdf doc docx xls xlsx ppt pptx csv tsv json jsonl
+    xml html htm css js ts py java c h cpp rs go rb php sh toml yaml yml ini cfg conf log lock zip gz tar exe dll so png
+    jpg jpeg gif svg mp3 mp4
 """
 _NAMES = (
     rf"[A-Za-z][A-Za-z0-9+]{{1,20}}://{_TAIL}|www\.{_TAIL}",  # addresses
     rf"[{_W}.+-]{{1,64}}@[{_W}-]+(?:\.[{_W}-]+)+",
     rf"(?:~|\.{{1,2}})?(?:/[{_W}.@+-]*[{_W}])+/?",  # paths
-    rf"(?:[A-Za-z]:|\\)(?:\\[{_W}.$-]*[{_W}$])+\\?",
+    rf"(?:[A-Za-z]:|\\)(?:\\(?:[{_W}.]+ (?=[{_W}()]+\\))?[{_W}.$()-]*[{_W}$](?:\)(?=\\))?)+\\?",
     rf"(?:[{_W}-]++[./])+(?<=\.)(?:{'|'.join(_ENDINGS.split())})(?![{_W}])(?:/{_TAIL})?",  # files and hosts
     rf"--[a-z][{_W}-]+|[A-Za-z][A-Za-z0-9]*+(?:_[A-Za-z0-9]+)+",  # flags and identifiers
 )
@@ -42,7 +42,7 @@ STRAY_MARK = regex.compile(rf" ?⟦\d⟧|[{TERM_START}{TERM_END}]")
 # Every literal has one of these, which are far quicker to look for.
 _HINT = regex.compile(r"[%{$⟦⟪⟫`@/\\_\uFE0F\p{Emoji_Presentation}]|\.\w|--")
 # It takes the next argument, whichever that is, so two of them must not change places.
-_UNNAMED = regex.compile(rf"% ?{_CONVERSION}|\{{(?:[:!][^{{}}]*)?\}}")
+_UNNAMED = regex.compile(r"%[-+ #0'I]*+(?:\d++|\*)?(?:\.(?:\d++|\*)?)?[a-zA-Z@<]|\{(?:[:!][^{}]*)?\}")
 
 
 def has_literal(text: str) -> bool:

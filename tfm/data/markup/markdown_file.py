@@ -60,10 +60,11 @@ def translated(text: str, name: str, translate: Translate) -> str:
     parts, end = [front], 0
     for token, place in found:
         if token.type == "html_block":
-            new = html_file.translated(token.content.rstrip("\n"), f"{name}'s HTML", translate)
+            new = html_file.translated(token.content.strip(), f"{name}'s HTML", translate)
+        elif (inlines := next(translations)) != next(originals):
+            new = _rendered(inlines, parser, env).strip()
         else:
-            inlines = next(translations)
-            new = token.content if inlines == next(originals) else _rendered(inlines, parser, env)
+            continue
         new = new.replace("|", "\\|") if place.is_cell else new.replace("\n", "\n" + place.indent)
         parts += [body[end : place.start], new]
         end = place.end
@@ -78,10 +79,10 @@ def _located(tokens: Sequence[Token], body: str, name: str) -> Iterator[tuple[To
         starts.append(starts[-1] + len(line) + 1)
     end = 0
     for number, token in enumerate(tokens):
-        if token.type not in ("inline", "html_block") or not token.map or not token.content.strip():
+        if token.type not in ("inline", "html_block") or not token.map or token.content.strip()[:2] in ("", "$$"):
             continue
         first, is_cell = token.map[0], tokens[number - 1].type in ("th_open", "td_open")
-        rows = [row.strip() for row in token.content.rstrip("\n").split("\n")]
+        rows = [row.strip() for row in token.content.strip().split("\n")]
         last = first + len(rows) - 1
         if is_cell:
             cell = token.content.replace("|", "\\|")
@@ -90,15 +91,23 @@ def _located(tokens: Sequence[Token], body: str, name: str) -> Iterator[tuple[To
         else:
             start = body.rfind(rows[0], starts[first], starts[first + 1])
             end = body.rfind(rows[-1], starts[last], starts[last + 1]) + len(rows[-1])
-            indent = regex.sub(r"[^>\t]", " ", body[starts[first] : start])
+            indent = _indent(token, lines[first : first + 2], rows)
         if start < 0 or end < start:
             raise UserError(f"{name}, line {first + 1}, has Markdown whose text cannot be found again; simplify it")
         yield token, _Place(start, end, indent, is_cell, first + 1)
 
 
+def _indent(token: Token, lines: Sequence[str], rows: Sequence[str]) -> str:
+    """What its containers put before each line but the first. A line of HTML keeps its own spaces."""
+    own = token.content.strip().split("\n")[1:2] if token.type == "html_block" else rows[1:2]
+    if own and own[0].strip():
+        return lines[1][: lines[1].rfind(own[0])]
+    return regex.sub(r"[^>\t]", " ", lines[0][: lines[0].rfind(rows[0])])
+
+
 def _inlines(children: Sequence[Token]) -> list[Inline]:
     inlines: list[Inline] = []
-    ends: list[str] = []  # of the links that are open
+    ends: list[Inline] = []  # of the links that are open
     for token in children:
         if token.type == "text":
             for part in parted(token.content, _OPENING, "break"):
@@ -120,10 +129,11 @@ def _inlines(children: Sequence[Token]) -> list[Inline]:
         elif token.markup == "autolink":
             inlines.append(Inline("open", "<", "code") if token.nesting > 0 else Inline("close", ">", "code"))
         elif token.type == "link_open":
-            inlines.append(Inline("open", "[", "]"))
-            ends.append("]" + _destination(token, "href"))
+            is_footnote = token.meta.get("label", "").startswith("^")
+            inlines.append(Inline("open", "[", "code" if is_footnote else "a"))
+            ends.append(inlines[-1]._replace(kind="close", text="]" + _destination(token, "href") * (not is_footnote)))
         elif token.type == "link_close":
-            inlines.append(Inline("close", ends.pop(), "]"))
+            inlines.append(ends.pop())
         else:
             inlines.append(Inline("open" if token.nesting > 0 else "close", token.markup, token.markup))
     return settled(inlines, lone_tags=False)

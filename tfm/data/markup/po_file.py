@@ -1,12 +1,13 @@
 """A gettext catalogue. An entry that has no translation gets one, marked as fuzzy."""
 
 import gettext
+from itertools import chain
 from typing import Any
 
 import polib
 import regex
 
-from tfm.data.markup.inlines import Inline, Translate, lines_apart, written
+from tfm.data.markup.inlines import Inline, Translate, written
 from tfm.data.markup.literals import PLACEHOLDER, parted
 from tfm.data.markup.tags import TaggedLine, escaped
 from tfm.data.readers.memories import parse_catalogue
@@ -19,11 +20,14 @@ _DIRECTIVE = regex.compile(
 )
 _PRINTF_FLAG = regex.compile(r"(c|objc|python|php|perl|awk|ruby|lua|tcl|javascript|java-printf|go)-format")
 _BRACE_FLAG = regex.compile(r"(python-brace|csharp|c\+\+|rust)-format")
+# polib would double the backslash of these escapes, so it travels as a code point that Unicode keeps out of text.
+_HIDDEN, _RARE = "\ufdd1", "a|[0-7]{1,3}|x[0-9a-fA-F]+"
+_ESCAPE, _HIDDEN_ESCAPE = regex.compile(rf"\\\\|\\({_RARE})"), regex.compile(rf"{_HIDDEN}(?:{_RARE})(?:\[[\d;]*m)?")
 COUNTS = 200  # that are tried on the rule of plurals
 
 
 def translated(text: str, name: str, translate: Translate) -> str:
-    catalogue = parse_catalogue(text, name)
+    catalogue = parse_catalogue(_ESCAPE.sub(lambda match: _HIDDEN + match[1] if match[1] else match[0], text), name)
     waiting = [e for e in catalogue if not e.obsolete and not e.msgstr and not any(e.msgstr_plural.values())]
     messages = [(entry, _Message(text, entry.flags)) for entry in waiting for text in (entry.msgid, entry.msgid_plural)]
     places = [f"{name}, line {max(1, entry.linenum)}," for entry, _ in messages]
@@ -41,7 +45,7 @@ def translated(text: str, name: str, translate: Translate) -> str:
             entry.msgstr = singular
         entry.fuzzy = True
     catalogue.metadata["Content-Type"] = "text/plain; charset=UTF-8"
-    return str(catalogue)
+    return str(catalogue).replace(_HIDDEN, "\\")
 
 
 class _Message:
@@ -49,14 +53,10 @@ class _Message:
         self._is_printf = any(map(_PRINTF_FLAG.fullmatch, flags))
         self._has_braces = any(map(_BRACE_FLAG.fullmatch, flags))
         line = TaggedLine(text)
-        self._is_markup = line.is_markup
-        self.inlines: list[Inline] = []
-        for inline in line.inlines:
-            if inline.kind != "text":
-                self.inlines.append(inline)
-                continue
-            for part in parted(inline.text, _DIRECTIVE, "code") if self._is_printf else [inline]:
-                self.inlines += lines_apart(part.text) if part.kind == "text" else [part]
+        self._is_markup, self.inlines = line.is_markup, line.inlines
+        for code in [_HIDDEN_ESCAPE, _DIRECTIVE] if self._is_printf else [_HIDDEN_ESCAPE]:
+            parts = (parted(one.text, code, "code") if one.kind == "text" else [one] for one in self.inlines)
+            self.inlines = list(chain.from_iterable(parts))
 
     def write(self, translation: list[Inline]) -> str:
         """No sign that the model wrote may become a directive."""

@@ -18,6 +18,8 @@ def translated(text: str, name: str, translate: Translate) -> str:
     except srt.SRTParseError as error:
         line = text.count("\n", 0, error.expected_start) + 1
         raise UserError(f"{name}, line {line}, is not part of a subtitle: {error.unmatched_content[:60]!r}") from None
+    except OverflowError:
+        raise UserError(f"{name} has a time that is out of range") from None
     found = translate([_inlines(cue.content) for cue in cues], [f"{name}, subtitle {cue.index}," for cue in cues])
     for cue, inlines in zip(cues, found, strict=True):
         lines = written(inlines).split("\n")

@@ -7,78 +7,24 @@ from functools import partial
 
 import regex
 
-from tfm.data.markup.inlines import Inline, nested, written
+from tfm.data.markup.inlines import Inline, lines_apart, nested, written
 from tfm.data.markup.literals import LITERAL, parted
 
-_ATTRIBUTES = r"""(?:\s+[\w:.@-]+\s*=\s*(?:"[^"<]*"|'[^'<]*'|[^\s"'<>]+(?<!/))|\s+[a-z-]+(?=[\s/>]))*+"""
+_VALUE = r"""'[^']{0,2000}+'|"[^"]{0,2000}+"|\{[^{}]{0,2000}+\}|[^\s"'<>]+(?<!/)"""
+_ATTRIBUTES = rf"(?:\s+[\w:.@#-]++(?:\s*=\s*(?:{_VALUE}))?)*+"
 TAG = regex.compile(
     rf"<(?P<end>/)?(?P<name>[A-Za-z][\w:.-]*+|\d{{1,2}}){_ATTRIBUTES}\s*(?P<empty>/)?>|<!--.{{0,2000}}?-->"
 )
 ENTITY = regex.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z]\w{1,30});")
-CODE_ELEMENTS = frozenset(["code", "kbd", "samp", "tt", "var", "pre", "script", "style", "textarea", "math", "svg"])
-# HTML's elements that part one passage from the next.
-BLOCKS = frozenset(
-    [
-        "address",
-        "article",
-        "aside",
-        "blockquote",
-        "body",
-        "br",
-        "button",
-        "caption",
-        "dd",
-        "details",
-        "dialog",
-        "div",
-        "dl",
-        "dt",
-        "fieldset",
-        "figcaption",
-        "figure",
-        "footer",
-        "form",
-        "h1",
-        "h2",
-        "h3",
-        "h4",
-        "h5",
-        "h6",
-        "head",
-        "header",
-        "hr",
-        "html",
-        "legend",
-        "li",
-        "link",
-        "main",
-        "meta",
-        "nav",
-        "noscript",
-        "ol",
-        "optgroup",
-        "option",
-        "p",
-        "pre",
-        "script",
-        "section",
-        "select",
-        "style",
-        "summary",
-        "table",
-        "tbody",
-        "td",
-        "template",
-        "textarea",
-        "tfoot",
-        "th",
-        "thead",
-        "title",
-        "tr",
-        "ul",
-    ]
-)
-VOID = frozenset(["area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"])
+_CODE_NAMES = "code kbd samp tt var pre script style textarea math svg sub sup"
+_BLOCK_NAMES = """
+    address article aside blockquote body br button caption dd details dialog div dl dt fieldset figcaption figure
+    footer form h1 h2 h3 h4 h5 h6 head header hr html legend li link main meta nav noscript ol optgroup option p pre
+    script section select style summary table tbody td template textarea tfoot th thead title tr ul
+"""
+_VOID_NAMES = "area base br col embed hr img input link meta source track wbr"
+# HTML's elements that hold no language, those that part one passage from the next, and those that hold nothing.
+CODE_ELEMENTS, BLOCKS, VOID = (frozenset(names.split()) for names in (_CODE_NAMES, _BLOCK_NAMES, _VOID_NAMES))
 _UNTRANSLATED = regex.compile(r"""\stranslate\s*=\s*["']?no\b|\sclass\s*=\s*["'][^"']*\bnotranslate\b""", regex.I)
 TAG_OR_LITERAL = regex.compile(f"{TAG.pattern}|{LITERAL.pattern}")
 escaped = partial(html.escape, quote=False)
@@ -94,6 +40,12 @@ def tag_inline(text: str) -> Inline:
     if not tag or not tag["name"]:
         return Inline("mark", text)
     return element_inline(tag["name"].lower(), bool(tag["end"]), bool(tag["empty"]))._replace(text=text)
+
+
+def raw_inlines(text: str) -> list[Inline]:
+    """Its tags, which are not yet paired; its literals, as code; and the text between, which is still escaped."""
+    parts = parted(text, TAG_OR_LITERAL, "code")
+    return [tag_inline(one.text) if one.kind == "code" and TAG.fullmatch(one.text) else one for one in parts]
 
 
 def element_inline(name: str, is_end: bool, is_empty: bool) -> Inline:
@@ -138,11 +90,11 @@ class TaggedLine:
     """If it has any tag in earnest or any entity, it is markup, and the text of its translation is escaped."""
 
     def __init__(self, line: str) -> None:
-        parts = parted(line, TAG_OR_LITERAL, "code")
-        inlines = [tag_inline(one.text) if one.kind == "code" and TAG.fullmatch(one.text) else one for one in parts]
+        inlines = raw_inlines(line)
         has_tags = any(inline.kind in ("close", "mark", "break") for inline in inlines)
         self.is_markup = has_tags or any(one.kind == "text" and ENTITY.search(one.text) for one in inlines)
-        self.inlines = unescaped(settled(inlines, lone_tags=False))
+        inlines = unescaped(settled(inlines, lone_tags=False))
+        self.inlines = [part for one in inlines for part in (lines_apart(one.text) if one.kind == "text" else [one])]
 
     def write(self, translation: Sequence[Inline]) -> str:
         return written(translation, escaped if self.is_markup else str)

@@ -6,7 +6,9 @@ from typing import Any
 
 from lxml import etree
 
-from tfm.data.markup.inlines import PLAIN, Inline, Translate, lines_apart, nested
+from tfm.data.markup.inlines import Inline, Translate, lines_apart, nested
+from tfm.data.markup.literals import parted
+from tfm.data.markup.tags import ENTITY, raw_inlines, settled
 from tfm.data.readers.memories import child, local_name, parse_xml, xliff_segments
 from tfm.errors import UserError
 
@@ -21,7 +23,7 @@ def translated(content: bytes, name: str, translate: Translate) -> bytes:
         raise UserError(f"{name} is XML, and not XLIFF")
     waiting = [segment for segment, is_done in xliff_segments(tree) if not is_done and _is_to_translate(segment)]
     sources = [next(x for x in (child(one, "seg-source"), child(one, "source")) if x is not None) for one in waiting]
-    inlines = [nested(list(_inlines(source)), "mark") for source in sources]
+    inlines = list(map(_inlines, sources))
     found = translate(inlines, [f"{name}, line {source.sourceline}," for source in sources])
     for segment, source, translation in zip(waiting, sources, found, strict=True):
         target = child(segment, "target")
@@ -44,8 +46,13 @@ def _is_to_translate(segment: Any) -> bool:
     return next(filter(None, said), "yes") != "no"
 
 
-def _inlines(parent: Any) -> Iterator[Inline]:
-    """An inline's node is its element; or for a code that opens or closes, the id of its pair."""
+def _inlines(parent: Any) -> list[Inline]:
+    """Two codes are a pair only inside one element."""
+    return nested(list(_contents(parent)), "mark")
+
+
+def _contents(parent: Any) -> Iterator[Inline]:
+    """An inline's node is its element, which is a `_Code` if it is copied whole."""
     yield from _text(parent.text, parent)
     for element in parent:
         name = local_name(element)
@@ -63,10 +70,13 @@ def _inlines(parent: Any) -> Iterator[Inline]:
 
 
 def _text(text: str | None, parent: Any) -> list[Inline]:
-    """A line's end is only a space, unless spaces are to be preserved."""
-    if text and parent.xpath("ancestor-or-self::*[@xml:space][1]/@xml:space") == ["preserve"]:
-        return lines_apart(text)
-    return [Inline("text", text)] if text else []
+    """A line's end is only a space, unless spaces are to be preserved. The text may be escaped HTML."""
+    is_preserved = parent.xpath("ancestor-or-self::*[@xml:space][1]/@xml:space") == ["preserve"]
+    inlines = []
+    for inline in settled(raw_inlines(text or ""), lone_tags=False):
+        for part in parted(inline.text, ENTITY, "code") if inline.kind == "text" else [inline]:
+            inlines += lines_apart(part.text) if part.kind == "text" and is_preserved else [part]
+    return inlines
 
 
 class _Code:
@@ -90,11 +100,11 @@ def _fill(target: Any, translation: list[Inline]) -> None:
         if isinstance(inline.node, _Code):
             parent.append(copy.deepcopy(inline.node.element))
             parent[-1].tail = None
-        elif inline.kind == "open":
+        elif inline.kind == "open" and not inline.text:
             parent = etree.SubElement(parent, inline.node.tag, inline.node.attrib)
-        elif inline.kind == "close":
+        elif inline.kind == "close" and not inline.text:
             parent = parent.getparent()
-        elif inline.kind in (*PLAIN, "break") and len(parent):
+        elif len(parent):
             parent[-1].tail = (parent[-1].tail or "") + inline.text
         else:
             parent.text = (parent.text or "") + inline.text

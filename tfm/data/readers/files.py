@@ -138,6 +138,11 @@ def suffixes(path: PathLike) -> list[str]:
     return [suffix.lower() for suffix in as_path(path).suffixes]
 
 
+def last_suffix(path: PathLike) -> str:
+    """Before any of a compression."""
+    return ["", *(suffix for suffix in suffixes(path) if suffix not in (".gz", ".bz2", ".xz", ".zst"))][-1]
+
+
 def require_rereadable(path: PathLike) -> None:
     if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
         raise UserError(f"{path} is a pipe or a device, and it has to be read more than once; save it to a file")

@@ -2,15 +2,14 @@
 
 import re
 from collections import defaultdict
-from numbers import Real
+from itertools import chain
 from typing import Any
-
-import numpy as np
 
 from tfm.data.readers.beir import Collection
 from tfm.data.readers.columns import Column, Sheet, as_number, columns_in
 from tfm.data.readers.examples import Columns, Example, from_python, sources, without_ignored
 from tfm.data.readers.label_cells import is_list, list_items
+from tfm.data.readers.records import as_cell
 from tfm.errors import UserError
 from tfm.runtime.console import counted, quoted, say, warn
 
@@ -88,9 +87,11 @@ def _grouped(examples: list[Example]) -> list[Example]:
 
 def _read_tuples(rows: Any, asked: Columns, graded: bool) -> list[Example]:
     def of_tuple(first: str, second: str, *others: Any) -> tuple[tuple[str, ...], Any]:
-        if graded and len(others) == 1 and isinstance(others[0], Real | np.bool_):
-            return (first, second), str(float(others[0]))
-        return (first, second, *(other for other in others if other is not None)), None
+        label = as_cell(others[0]) if graded and len(others) == 1 else ""
+        if _grade(label) is not None:
+            return (first, second), label
+        lists = (other if isinstance(other, list | tuple) else [other] for other in others if other is not None)
+        return (first, second, *chain.from_iterable(lists)), None
 
     examples = from_python(rows, of_tuple, "two texts that belong together, and perhaps others that do not")
     return _with_grades(examples, asked) if any(example.label for example in examples) else examples

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
-from tfm.data.readers.files import suffixes
+from tfm.data.readers.files import last_suffix
 from tfm.data.readers.records import Records
 from tfm.data.readers.text import open_text, read_lines
 from tfm.errors import UserError, first_line
@@ -19,14 +19,14 @@ _UNTRANSLATED = ("new", "needs-translation", "initial")  # the states of a targe
 
 
 def is_memory(path: PathLike) -> bool:
-    return bool({".tmx", ".xlf", ".xliff", ".po"}.intersection(suffixes(path)))
+    return last_suffix(path) in (".tmx", ".xlf", ".xliff", ".po")
 
 
 def memory_pairs(path: PathLike, encoding: str | None) -> Records:
     """A TMX file's fields are its languages, with the source's first. The others have a source and a target."""
-    if ".po" in suffixes(path):
+    if last_suffix(path) == ".po":
         return _po_pairs(path, encoding)
-    return _tmx_units(path) if ".tmx" in suffixes(path) else _xliff_pairs(path)
+    return _tmx_units(path) if last_suffix(path) == ".tmx" else _xliff_pairs(path)
 
 
 def _po_pairs(path: PathLike, encoding: str | None) -> Records:
@@ -57,7 +57,9 @@ def _tmx_units(path: PathLike) -> Records:
         for _, element in etree.iterparse(file, tag=("{*}header", "{*}tu"), **_SAFE):
             source = element.get("srclang", source).casefold()
             variants = [(one.get(_LANGUAGE) or one.get("lang") or "", one) for one in element.iterfind("{*}tuv")]
-            variants.sort(key=lambda variant: variant[0].casefold() != source)
+            variants.sort(
+                key=lambda x: (x[0].casefold() != source, x[0].casefold().split("-")[0] != source.split("-")[0])
+            )
             if variants:
                 yield element.sourceline, {language: _text_of(child(one, "seg")) for language, one in variants}
             element.clear()
@@ -80,7 +82,7 @@ def xliff_segments(tree: Any) -> Iterator[tuple[Any, bool]]:
     for segment in tree.iter("{*}trans-unit", "{*}segment"):
         source, target = child(segment, "source"), child(segment, "target")
         if source is not None:
-            is_filled = target is not None and bool(_text_of(target).strip())
+            is_filled = target is not None and bool(len(target) or _text_of(target).strip())
             is_new = is_filled and (target.get("state") or segment.get("state")) in _UNTRANSLATED
             yield segment, is_filled and not (is_new and _text_of(target) == _text_of(source))
 

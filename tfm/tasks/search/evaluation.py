@@ -53,7 +53,7 @@ def evaluate_search(
     rankings = _searched(retriever, collection, judged, max(top, DEEP))
     scores: dict[str, Any] = _means(rankings, grades)
     read = max(top, SHALLOW) if reranker else SHALLOW
-    texts = texts_of((found[:read] for found in rankings.values()), collection)
+    texts = texts_of((found[:read] for found in rankings.values()), collection) if reranker or predictions else {}
     if reranker:
         rankings = _reranked(reranker, rankings, judged, texts, top, config.batch_size)
         scores = _means(rankings, grades) | {"before_reranking": scores}

@@ -32,17 +32,20 @@ class Draft(NamedTuple):
 
     @property
     def texts(self) -> list[str]:
-        parts: list[str] = []
-        for number, (word, shown) in enumerate(zip(self.words, self.shown, strict=True)):
-            is_beside_held = number and (word.held or self.words[number - 1].held)
-            runs_on = is_beside_held and SPACED_LETTER.match(shown) and SPACED_LETTER.match(parts[-1][-1:])
-            parts.append((" " if runs_on else word.gap) + shown)
+        gaps = (" " if word.gap or self.runs_on(number) else "" for number, word in enumerate(self.words))
+        parts = [gap + shown for gap, shown in zip(gaps, self.shown, strict=True)]
         return ["".join(parts[start:end]).strip() for start, end in pairwise([0, *self.cuts, len(parts)])]
 
     @property
     def unnamed(self) -> list[int]:
         """The words that must stay in their order."""
         return [n for n in self.sought if any(map(has_unnamed, self.words[n].held))]
+
+    def runs_on(self, number: int) -> bool:
+        """Whether a stand-in and a word would be one word here, as in "file%s", unless a space parts them."""
+        if not number or self.words[number].gap or not (self.words[number].held or self.words[number - 1].held):
+            return False
+        return bool(SPACED_LETTER.match(self.shown[number]) and SPACED_LETTER.match(self.shown[number - 1][-1]))
 
     def read(self, translation: str) -> tuple[list[Word], dict[int, int]]:
         """Its words, and which of them each held word became. Stand-ins and markup that it has to spare are dropped."""
@@ -90,8 +93,8 @@ class Draft(NamedTuple):
             edge = SPACED_LETTER.pattern if is_term else r"\d"
             before = f"(?<!{edge})" if regex.match(edge, text[0]) else ""
             after = f"(?!{edge})" if regex.match(edge, text[-1]) else ""
-            each.append(before + regex.escape(text) + after)
-        return regex.compile("|".join([*dict.fromkeys(each), _INVENTED.pattern]), regex.IGNORECASE)
+            each.append(f"{before}(?i:{regex.escape(text)}){after}")
+        return regex.compile("|".join([*dict.fromkeys(each), _INVENTED.pattern]))
 
 
 class Drafter:

@@ -41,7 +41,7 @@ from tfm.tasks.translate.limits import Limits
 from tfm.tasks.translate.network import SearchNetwork
 from tfm.tasks.translate.searcher import SearchConfig
 from tfm.tasks.translate.segmenting import Segmenter, Segmenting
-from tfm.tasks.translate.texts import Markup, TextOptions, TextTranslator
+from tfm.tasks.translate.texts import Keeping, TextOptions, TextTranslator
 from tfm.tasks.translate.translations import Translation
 from tfm.viz.attention import Attention
 
@@ -96,7 +96,7 @@ class Translator(Model):
         source_language: str | None = None,
         target_language: str | None = None,
         segment: Segmenting = "auto",
-        markup: Markup = "auto",
+        markup: Keeping = "auto",
         glossary: Any = None,
         text_columns: TextColumns = None,
     ) -> Any:
@@ -157,7 +157,7 @@ class Translator(Model):
         source_language: str | None = None,
         target_language: str | None = None,
         segment: Segmenting = "auto",
-        markup: Markup = "auto",
+        markup: Keeping = "auto",
         glossary: Any = None,
         align: bool = False,
     ) -> list[list[Translation]]:
@@ -226,7 +226,7 @@ class Translator(Model):
         source_language: str | None = None,
         target_language: str | None = None,
         segment: Segmenting = "auto",
-        markup: Markup = "auto",
+        markup: Keeping = "auto",
         glossary: Any = None,
         predictions: PathLike | None = None,
     ) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from tfm.runtime.devices import Params, replicated
 from tfm.tasks.translate.searcher import SearchConfig, Searcher
 from tfm.tokens import Tokens
 
-Pair = tuple[list[int], list[int]]
+IdPair = tuple[list[int], list[int]]
 ALIGNED_AT_ONCE = 8  # on each device, which holds the weights of all their heads
 
 
@@ -42,7 +42,7 @@ class SearchNetwork(Network):
     def search(self, sources: list[list[int]], config: SearchConfig) -> list[Hypotheses]:
         return self.searcher(self.params, sources, config)
 
-    def score(self, pairs: Sequence[Pair], batch_size: int) -> list[Score]:
+    def score(self, pairs: Sequence[IdPair], batch_size: int) -> list[Score]:
         """Each pair is the ids of a source and of its target, with their end tokens."""
         require_batch_size(batch_size)
         params, sums = replicated(self.params), np.zeros(len(pairs))
@@ -51,7 +51,7 @@ class SearchNetwork(Network):
             sums[members] = np.where(labels.segment_ids > 0, found, 0)[: len(members)].sum(axis=1, dtype=np.float64)
         return [as_score(total, len(target)) for total, (_, target) in zip(sums, pairs, strict=True)]
 
-    def attention(self, pairs: Sequence[Pair]) -> list[Float[np.ndarray, "target source"]]:
+    def attention(self, pairs: Sequence[IdPair]) -> list[Float[np.ndarray, "target source"]]:
         """Where the decoder looks in the source as it writes each token of the target, over all its heads."""
         found: dict[int, np.ndarray] = {}
         for members, rows in self._batches(pairs, ALIGNED_AT_ONCE):
@@ -59,7 +59,7 @@ class SearchNetwork(Network):
             found.update(zip(members, weights, strict=False))
         return [found[number][: len(target), : len(source)] for number, (source, target) in enumerate(pairs)]
 
-    def _batches(self, pairs: Sequence[Pair], size: int) -> Iterator[tuple[list[int], tuple[Tokens, Tokens]]]:
+    def _batches(self, pairs: Sequence[IdPair], size: int) -> Iterator[tuple[list[int], tuple[Tokens, Tokens]]]:
         """Of sources and labels, after the numbers of their pairs."""
         longer = [max(pair, key=len) for pair in pairs]
         for members, like in length_buckets(longer, size * jax.local_device_count(), self.module.config.max_length):

@@ -8,13 +8,13 @@ from typing import Any, Literal, NamedTuple
 
 import regex
 
-from tfm.data.markup.inlines import WORDLIKE, Inline
+from tfm.data.markup.inlines import WORDLIKE, Inline, joined
 from tfm.data.markup.literals import EMOJI, PLACEHOLDER, has_unnamed, parted
 from tfm.data.markup.tags import TAG_OR_LITERAL
 from tfm.data.readers.glossary import Glossary
 from tfm.data.readers.text import MOST_NESTING
 from tfm.data.segments import segments
-from tfm.data.sentences import UNSPACED, UNSPACED_LETTER, smallest_words
+from tfm.data.sentences import SPACED_LETTER, UNSPACED, UNSPACED_LETTER, smallest_words
 from tfm.errors import UserError
 
 # Punctuation is language, so a model that lacks a mark of it has to do without.
@@ -24,6 +24,8 @@ _UNIT = regex.compile("[A-Za-z0-9]{1,3}")  # as in "%dpx"
 # Aligning takes memory by the square of a passage. A long one is cut at the end of a sentence, and a longer anywhere.
 LONG, LONGEST = 2000, 8000  # characters
 CUT = Inline("break", "", "cut")
+LINKS = ("a", "label")
+NO_BREAK = "\u00a0"
 UNSPELLABLE = "unspellable"  # the node of such a literal
 
 
@@ -105,19 +107,15 @@ def with_held(inlines: Iterable[Inline], spelling: Spelling, glossary: Glossary 
                 end = stop
         yield Inline("text", text[end:])
 
+    def as_term(inline: Inline) -> Inline:
+        """A literal, such as "Node.js", may be a term too."""
+        parts = joined(terms(inline.text)) if glossary and inline.kind in WORDLIKE else []
+        return parts[0] if [part.kind for part in parts] == ["term"] else inline
+
     found = joined(inlines)
     for split in lambda text: parted(text, TAG_OR_LITERAL, "literal"), terms, unspellable:
         found = [part for one in found for part in (split(one.text) if one.kind == "text" else [one])]
-    return joined(found)
-
-
-def joined(inlines: Iterable[Inline]) -> list[Inline]:
-    """With each run of text as one inline."""
-    found: list[Inline] = []
-    for is_text, run in groupby(inlines, lambda inline: inline.kind == "text"):
-        some = list(run)
-        found += [Inline("text", "".join(inline.text for inline in some))] if is_text else some
-    return [inline for inline in found if inline.text or inline.kind != "text"]
+    return joined(one if one.kind == "term" else as_term(one) for one in found)
 
 
 def passages_of(inlines: Sequence[Inline]) -> Iterator[Passage | list[Inline]]:
@@ -125,16 +123,18 @@ def passages_of(inlines: Sequence[Inline]) -> Iterator[Passage | list[Inline]]:
     if sum(map(has_unnamed, inlines)) > 1:  # then a tag with one inside it must not move
         inlines = [x._replace(kind="break") if has_unnamed(x) and x.kind not in WORDLIKE else x for x in inlines]
     for is_break, group in groupby(_cut(inlines), lambda inline: inline.kind == "break"):
-        run = joined(group)
-        has_language = any(
-            one.kind == "term" or (one.kind == "text" and regex.search(r"\p{L}", one.text)) for one in run
-        )
-        if is_break or not has_language:
-            yield run
-            continue
-        before, run = _peeled(run, from_end=False)
-        after, run = _peeled(run, from_end=True)
-        yield from (before, _passage(run), after)
+        whole = joined(group)
+        for run in [whole] if is_break else _links_apart(whole):
+            if is_break or not any(map(_has_language, run)):
+                yield run
+                continue
+            before, run = _peeled(run, from_end=False)
+            after, run = _peeled(run, from_end=True)
+            yield from (before, _passage(run), after)
+
+
+def _has_language(inline: Inline) -> bool:
+    return inline.kind == "term" or (inline.kind == "text" and any(map(str.isalpha, inline.text)))
 
 
 def _cut(inlines: Sequence[Inline]) -> Iterator[Inline]:
@@ -151,17 +151,38 @@ def _cut(inlines: Sequence[Inline]) -> Iterator[Inline]:
                 size = 0 if inline.kind == "break" else size + max(1, len(text))
 
 
+def _links_apart(run: list[Inline]) -> list[list[Inline]]:
+    """Links with no words between them, as in a menu, are a passage each."""
+    parts: list[list[Inline]] = [[]]
+    depth = 0
+    for inline in run:
+        if not depth and inline.kind == "text" and regex.search(r"[\p{L}\p{N}]", inline.text):
+            return [run]
+        parts[-1].append(inline)
+        if inline.node in LINKS and inline.kind in ("open", "close"):
+            depth += 1 if inline.kind == "open" else -1
+            parts += [] if depth else [[]]
+    return [part for part in parts if part]
+
+
 def _peeled(run: list[Inline], from_end: bool) -> tuple[list[Inline], list[Inline]]:
-    """The spaces and emoji at one end, and the rest."""
+    """What stands before the first word, or after the last; and the rest. A tag that touches the word stays with it."""
     ordered, count = run[::-1] if from_end else run, 0
-    while (ordered[count].kind == "text" and ordered[count].text.isspace()) or EMOJI.fullmatch(ordered[count].text):
+    while not _has_word(ordered[count]):
         count += 1
     outer, (first, *rest) = ordered[:count], ordered[count:]
     if first.kind == "text":
         text = first.text.rstrip() if from_end else first.text.lstrip()
         space = first.text[len(text) :] if from_end else first.text[: -len(text)]
-        outer, first = [*outer, Inline("text", space)], Inline("text", text)
-    return (outer[::-1], [*rest[::-1], first]) if from_end else (outer, [first, *rest])
+        outer, first = [*outer, *[Inline("text", space)] * bool(space)], Inline("text", text)
+    inner = [first, *rest]
+    while outer and outer[-1].kind == ("close" if from_end else "open"):
+        inner.insert(0, outer.pop())
+    return (outer[::-1], inner[::-1]) if from_end else (outer, inner)
+
+
+def _has_word(inline: Inline) -> bool:
+    return inline.kind in (*WORDLIKE, "text") and not inline.text.isspace() and not EMOJI.fullmatch(inline.text)
 
 
 def _passage(inlines: list[Inline]) -> Passage:
@@ -182,7 +203,7 @@ def _passage(inlines: list[Inline]) -> Passage:
         if inline.kind == "text" or inline.kind in WORDLIKE:
             found, trailing = _words(inline)
             for word in found:
-                word = word._replace(gap=" " if word.gap or gap else "")
+                word = word._replace(gap=NO_BREAK if NO_BREAK in gap + word.gap else " " * bool(gap + word.gap))
                 if touches and not word.gap and _are_glued(words[-1], word):
                     last = words.pop()
                     word = Word(last.gap, last.text + word.text, (*_as_held(last), *_as_held(word)))
@@ -191,6 +212,8 @@ def _passage(inlines: list[Inline]) -> Passage:
             gap += trailing
             continue
         touches = False
+        if inline.kind == "open" and place and inlines[place - 1].kind == "close":  # they hold two words, not one
+            gap += " " * bool(words and SPACED_LETTER.match(words[-1].text[-1:]))
         if inline.kind == "close" and len(levels) > 1:
             levels.pop()
             levels[-1][-1] = levels[-1][-1]._replace(close=inline, end=len(words))
@@ -220,8 +243,10 @@ def _are_glued(first: Word, second: Word) -> bool:
     """Literals that touch are one word to the model. So are a literal and a number, or a placeholder and its unit."""
     if any(inline.kind == "term" for inline in (*first.held[-1:], *second.held[:1])):
         return False
-    if first.held and not second.held and PLACEHOLDER.fullmatch(first.held[-1].text):
+    if first.held and not second.held and (PLACEHOLDER.fullmatch(first.held[-1].text) or first.held[-1].node == "sub"):
         return bool(_UNIT.fullmatch(second.text))
+    if second.held and not first.held and second.held[0].node in ("sub", "sup") and len(first.text) < 3:
+        return first.text.isalnum()
     return bool(first.held or second.held) and all(word.held or word.text.isdigit() for word in (first, second))
 
 

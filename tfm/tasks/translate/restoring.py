@@ -1,15 +1,15 @@
 """Puts what a passage held, and its markup, into its translation, by the links between their words."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 
-from tfm.data.markup.inlines import Inline
+from tfm.data.markup.inlines import Inline, joined
 from tfm.data.sentences import SPACED_LETTER
 from tfm.tasks.translate.aligning import Links
 from tfm.tasks.translate.drafts import Draft
-from tfm.tasks.translate.passages import Markup, Side, Word, joined
+from tfm.tasks.translate.passages import NO_BREAK, Markup, Side, Word
 
 INSIDE = 0.5  # the least share of a word's links that draws it inside a pair of tags
 GARBLED = 0.5  # the least share of a word's links that makes it a failed copy of a stand-in
@@ -27,7 +27,7 @@ def restored(
     for number in draft.sought:
         if number not in places:
             words, sources, links = _with_word(draft, number, words, sources, links)
-    words = _in_order(draft, words, sources)
+    words = _with_gaps(draft, _in_order(draft, words, sources), sources)
     items = _arranged(draft.passage.markup, links, range(len(draft.words)), range(len(words)))
     return words, links, _inlines(items, words)
 
@@ -66,6 +66,18 @@ def _in_order(draft: Draft, words: list[Word], sources: Sequence[int]) -> list[W
     waiting = iter(draft.unnamed)
     pairs = zip(words, sources, strict=True)
     return [draft.words[next(waiting)]._replace(gap=word.gap) if number in unnamed else word for word, number in pairs]
+
+
+def _with_gaps(draft: Draft, words: list[Word], sources: Sequence[int]) -> list[Word]:
+    """Without the spaces that only the draft had, and with a no-break space after each word that had one."""
+    bound = {word.text for word, following in pairwise(draft.words) if following.gap == NO_BREAK}
+    found = words[:1]
+    for (before, word), (last, own) in zip(pairwise(words), pairwise(sources), strict=True):
+        is_glued = (own >= 0 and draft.runs_on(own)) or (0 <= last < len(draft.words) - 1 and draft.runs_on(last + 1))
+        if is_glued and all(one.held or one.text.isalnum() for one in (before, word)):
+            word = word._replace(gap="")
+        found.append(word._replace(gap=NO_BREAK) if word.gap and before.text in bound else word)
+    return found
 
 
 def _arranged(markup: Sequence[Markup], links: Links, source: range, target: range) -> list[Item]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from tfm.config import Config
-from tfm.data.markup.inlines import PLAIN, Inline
+from tfm.data.markup.inlines import PLAIN, Inline, joined
 from tfm.data.markup.literals import STRAY_MARK, has_literal
 from tfm.data.markup.tags import TaggedLine, has_markup
 from tfm.data.readers.glossary import Glossary
@@ -23,7 +23,6 @@ from tfm.tasks.translate.passages import (
     UNSPELLABLE,
     Passage,
     Spelling,
-    joined,
     passages_of,
     with_held,
     words_of,
@@ -32,7 +31,7 @@ from tfm.tasks.translate.searcher import SearchConfig
 from tfm.tasks.translate.segmenting import Segmenter, Segmenting, Splitter
 from tfm.tasks.translate.translations import Translation, of_parts, search_parts
 
-Markup = Literal["auto", "none"]
+Keeping = Literal["auto", "none"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +40,7 @@ class TextOptions(Config):
 
     prefix: str | None = None
     segment: Segmenting = "auto"
-    markup: Markup = "auto"
+    markup: Keeping = "auto"
     glossary: Glossary | None = None
     align: bool = False
 
