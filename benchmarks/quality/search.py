@@ -4,6 +4,7 @@ Each side is a process of its own, with nothing compiled yet. Later sides use wh
 """
 
 import argparse
+import functools
 import json
 import tempfile
 import time
@@ -19,7 +20,7 @@ from tfm.metrics.retrieval import ranking_scores
 
 EMBEDDER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 SMALL = "google/bert_uncased_L-2_H-128_A-2"
-QUARTER, RERANKED = 96, 20
+RERANKED = 20
 STARTED = time.perf_counter()
 
 
@@ -79,27 +80,26 @@ def mining(a: argparse.Namespace) -> dict:
     return recipe
 
 
-def trained(a: argparse.Namespace, name: str = "tuned", *more: object) -> dict:
+def trained(a: argparse.Namespace, name: str = "tuned", model: str = EMBEDDER, *more: object) -> dict:
     data = "--beir", a.beir, "--mine", a.mine, "--cache", a.work / "cache"
-    spent = measured("-m", "tfm", "finetune", "embed", "--model", EMBEDDER, *data, "--out", a.work / name, *more)
+    spent = measured("-m", "tfm", "finetune", "embed", "--model", model, *data, "--out", a.work / name, *more)
     return {"training_seconds": spent.seconds} | whole_and_short(a, a.work / name)
 
 
 def whole_and_short(a: argparse.Namespace, folder: Path) -> dict:
     """One pass over the corpus gives both."""
-    import functools
-
     import tfm
     from tfm.metrics.retrieval import unit_rows
     from tfm.runtime.process import use_each_core
 
     use_each_core()
-    embed = functools.cache(tfm.load(folder).embed)
+    model = tfm.load(folder)
+    embed = functools.cache(model.embed)
 
     def at(size: int | None) -> dict:
         return trec_scores(a, lambda *sides: np.inner(*(unit_rows(embed(tuple(x))[:, :size]) for x in sides)))
 
-    return at(None) | {f"ndcg_at_10_of_{QUARTER}": at(QUARTER)["ndcg_at_10"]}
+    return at(None) | {"ndcg_at_10_of_a_quarter": at(model.module.config.width // 4)["ndcg_at_10"]}
 
 
 def peer_trained(a: argparse.Namespace) -> dict:
@@ -108,7 +108,9 @@ def peer_trained(a: argparse.Namespace) -> dict:
 
 
 def matryoshka(a: argparse.Namespace) -> dict:
-    return trained(a, "matryoshka", "--matryoshka", QUARTER)
+    """With BERT-Tiny, which takes minutes where MiniLM would take most of an hour."""
+    with_it = trained(a, "matryoshka", SMALL, "--epochs", 5, "--matryoshka", 32)
+    return {"with": with_it, "without": trained(a, "whole", SMALL, "--epochs", 5)}
 
 
 def reranked(a: argparse.Namespace, reranker: object = RERANKER) -> dict:

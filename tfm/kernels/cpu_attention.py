@@ -17,7 +17,7 @@ from tfm.runtime.workers import usable_cores
 
 # The side of a tile for a device with one core, and for one with several, which need larger products to share.
 OWN_TILE, SHARED_TILE = 128, 256
-LONG_ROW = 1024  # past which the larger tile is the quicker on one core too
+LONG_ROW = 512  # past which the larger tile is as quick on one core too, or quicker
 
 
 def tiled_if_long(q: Array, k: Array, v: Array, mask: Mask, bias: Array | None = None, whole: Attend = attend) -> Array:

@@ -59,7 +59,8 @@ def keep_freed_memory() -> None:
     """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for setting, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+        never = -1  # the largest threshold that can be given is 2 GB, which a step may well pass
+        for setting, value in ((trim_threshold, never), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(setting, value)
 
 

@@ -15,6 +15,7 @@ from tfm.config import option
 from tfm.data.datasets.windows import Window, WindowBatch
 from tfm.data.readers.beir import Document
 from tfm.data.readers.examples import Columns, Example
+from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
 from tfm.inference.headed import HeadShape
 from tfm.inference.lines import Lines
@@ -150,7 +151,7 @@ class Retrieval(MatchProblem):
             own = [numbers.setdefault(tuple(segment.ids), len(numbers)) for segment in segments]
             targets = [[min(role, NEGATIVE), number, own[0]] for role, number in enumerate(own, QUERY)]
             pooled = [s._replace(summary=min(n, len(s.ids) - 1)) for s, n in zip(segments, skipped, strict=False)]
-            readings.append(Reading([Window.of_summaries(pooled, targets)], faults=faults))
+            readings.append(Reading([_longest_first(pooled, targets)], faults=faults))
         return readings
 
     def mined(
@@ -245,6 +246,13 @@ class Retrieval(MatchProblem):
             queries, candidates = unit_rows(queries), unit_rows(candidates)
         right, also_right = [numbers[e.texts[1]] for e in examples], [matches[e.texts[0]] for e in examples]
         return list(vectors), list(search(queries, candidates, right, also_right, self._scale, self.similarity))
+
+
+def _longest_first(segments: list[Segment], targets: list[list[int]]) -> Window:
+    """The indices keep their order. Documents that were cut to one length then start where attention's tiles do."""
+    order = sorted(range(len(segments)), key=lambda number: -len(segments[number].ids))
+    window = Window.of_summaries([segments[number] for number in order])
+    return Window(window.segments, np.asarray(window.indices)[np.argsort(order)], targets)
 
 
 def _similarities(

@@ -11,7 +11,7 @@ from tfm.errors import UserError
 from tfm.inference.network import Network
 from tfm.tasks.finetune.problem import Data, Metadata, Pace, Problem
 
-GOING_ON = Pace(steps=100, epochs=1)
+GOING_ON = Pace(steps=100, epochs=1, validations=2)
 
 
 class MatchProblem(Problem):

@@ -32,7 +32,6 @@ HEAD_ALONE_RATE = 3e-3
 DROPOUT = 0.1
 DEFAULTS = {"dropout": DROPOUT, "probe": True}
 ADVERSARIAL, ADVERSARIAL_EPOCHS = 0.2, 5
-MOST_VALIDATIONS = 8
 WARMUP_DIVISOR = 10
 
 
@@ -53,7 +52,7 @@ def adapted_recipe(
         chosen |= {"learning_rate": HEAD_ALONE_RATE, "trainable": None}
     config = recipe.updated(chosen).updated(given)
     steps = total_steps(config, steps_per_epoch) or math.ceil(epochs * steps_per_epoch)
-    every = math.ceil(steps / max(1, min(MOST_VALIDATIONS, round(steps / steps_per_epoch))))
+    every = math.ceil(steps / max(1, min(pace.validations, round(steps / steps_per_epoch))))
     derived = {"warmup_steps": steps // WARMUP_DIVISOR, "eval_every": every, "checkpoint_every": min(every, 1000)}
     return config.updated(derived | {"log_every": max(1, min(200, steps // 10))} | given)
 

@@ -60,6 +60,7 @@ class Pace(NamedTuple):
     rate: float = 1  # as a multiple of that for the model's size
     steps: float = 400  # that a small file gets more epochs for
     epochs: float = 3  # of any larger one
+    validations: int = 8  # at most
     trainable: str | None = None
 
 
