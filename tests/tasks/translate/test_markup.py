@@ -132,6 +132,44 @@ def test_whatever_the_model_writes(rewrite, line, expected):
     assert rewriting(rewrite).translate([line]) == [expected]
 
 
+def test_any_nest_of_tags_survives_a_model_that_drops_repeats_and_shuffles():
+    rng = random.Random(0)
+
+    def garbled(text):
+        words = text.split()
+        return " ".join(rng.choices([*words, "<", "&", "%s", "</b>"], k=rng.randint(0, len(words) + 1)))
+
+    def fragment(depth):
+        leaves = [
+            "one",
+            "two.",
+            "Three",
+            "猫",
+            "&amp;",
+            "%d",
+            "{x}",
+            "🙂",
+            "<br/>",
+            "<x/>",
+            "<code>c</code>",
+            "12",
+            "\t",
+        ]
+        if depth and rng.random() < 0.4:
+            name = rng.choice(["a", "b", "i", "li"])
+            return f"<{name}>{text(depth - 1)}</{name}>"
+        return rng.choice(leaves)
+
+    def text(depth):
+        return "".join(fragment(depth) + rng.choice(["", " ", " "]) for _ in range(rng.randint(0, 4)))
+
+    lines = [f"<p>{text(3)}</p>" for _ in range(400)]
+    for line, (found,) in zip(lines, rewriting(garbled).search(lines, align=True), strict=True):
+        kept = re.compile(r"<[^>]*>|%[ds]|\{x\}|🙂")
+        assert sorted(kept.findall(found.text)) == sorted(kept.findall(line)), (line, found.text)
+        assert ElementTree.fromstring(found.text).tag == "p"
+
+
 def test_a_long_line_is_cut_into_passages_and_deep_tags_are_refused():
     line = "<b>" + "One {x} two. " * 1500 + "12</b>"
     assert rewriting(str.upper).translate([line]) == [line.replace("One", "ONE").replace("two", "TWO")]

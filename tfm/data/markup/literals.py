@@ -26,7 +26,7 @@ _NAMES = (
     rf"(?:~|\.{{1,2}})?(?:/[{_W}.@+-]*[{_W}])+/?",  # paths
     rf"(?:[A-Za-z]:|\\)(?:\\(?:[{_W}.]+ (?=[{_W}()]+\\))?[{_W}.$()-]*[{_W}$](?:\)(?=\\))?)+\\?",
     rf"(?:[{_W}-]++[./])+(?<=\.)(?:{'|'.join(_ENDINGS.split())})(?![{_W}])(?:/{_TAIL})?",  # files and hosts
-    rf"--[a-z][{_W}-]+|[A-Za-z][A-Za-z0-9]*+(?:_[A-Za-z0-9]+)+",  # flags and identifiers
+    rf"--[a-z][{_W}-]+|@[A-Za-z][{_W}]*+|[A-Za-z][A-Za-z0-9]*+(?:_[A-Za-z0-9]+)+",  # flags, handles, identifiers
 )
 # One starts only where a word does, which keeps a search linear.
 _NAME = rf"(?<![{_W}./\\@+%-])(?:{'|'.join(_NAMES)})"

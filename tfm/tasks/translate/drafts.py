@@ -12,7 +12,8 @@ from tfm.data.markup.literals import MARKS, PLACEHOLDER, TERM_END, TERM_START, h
 from tfm.data.markup.tags import TAG
 from tfm.data.sentences import SPACED_LETTER
 from tfm.data.tokenizers.protocol import SPACE
-from tfm.tasks.translate.passages import Passage, Spelling, Word, words_of
+from tfm.tasks.translate.holding import Spelling
+from tfm.tasks.translate.passages import Passage, Word, words_of
 
 # Published models copy a code or a number far more surely than any sign, or any word that they might translate.
 CODES = "X{}", "47{}1"

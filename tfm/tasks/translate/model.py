@@ -39,6 +39,7 @@ from tfm.runtime.paths import PathLike, as_path, replacing
 from tfm.tasks.translate.inspecting import source_ids, target_ids, translation_attention
 from tfm.tasks.translate.limits import Limits
 from tfm.tasks.translate.network import SearchNetwork
+from tfm.tasks.translate.outcomes import warn_of_unknown
 from tfm.tasks.translate.searcher import SearchConfig
 from tfm.tasks.translate.segmenting import Segmenter, Segmenting
 from tfm.tasks.translate.texts import Keeping, TextOptions, TextTranslator
@@ -192,7 +193,7 @@ class Translator(Model):
         opening, end = self.segmenter.opening(prefix), self.tokenizer.end_id
         sources = self.tokenizer.encode_all([source for source, _ in pairs])
         targets = self.tokenizer.encode_targets([target for _, target in pairs])
-        self._texts.warn_of_unknown(lines, list(zip(sources, targets, strict=True)))
+        warn_of_unknown(lines, zip(sources, targets, strict=True), self.network)
         encoded = {
             index: ([*opening, *sources[index], end], [*targets[index], end])
             for index, line in enumerate(lines)

@@ -35,6 +35,10 @@ class SearchNetwork(Network):
     def searcher(self) -> Searcher:
         return Searcher(self.module, self.tokenizer, self.limits, self.shortlist)
 
+    @cached_property
+    def unknown_ids(self) -> set[int]:
+        return set(self.tokenizer.ids_of("unknown"))
+
     @property
     def files(self) -> list[Any]:
         return [self.shortlist] if self.shortlist else []

@@ -1,35 +1,27 @@
 """A text as the passages that are translated one by one. Each is words, with markup between and around them."""
 
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import regex
 
 from tfm.data.markup.inlines import WORDLIKE, Inline, joined
-from tfm.data.markup.literals import EMOJI, PLACEHOLDER, has_unnamed, parted
-from tfm.data.markup.tags import TAG_OR_LITERAL
-from tfm.data.readers.glossary import Glossary
+from tfm.data.markup.literals import EMOJI, PLACEHOLDER, has_unnamed
 from tfm.data.readers.text import MOST_NESTING
 from tfm.data.segments import segments
-from tfm.data.sentences import SPACED_LETTER, UNSPACED, UNSPACED_LETTER, smallest_words
+from tfm.data.sentences import SPACED_LETTER, smallest_words
 from tfm.errors import UserError
 
-# Punctuation is language, so a model that lacks a mark of it has to do without.
-_PUNCTUATION = regex.compile(r"""[.,;:!?'"()\p{Pi}\p{Pf}\p{Pd}\p{Z}\p{C}\p{STerm}…¿¡„‚\u3000-\u303f\uff00-\uff65]""")
-_NOTATIONS = ("<super>", "<sub>", "<fraction>", "<circle>", "<font>", "<square>")  # that normalising would lose
 _UNIT = regex.compile("[A-Za-z0-9]{1,3}")  # as in "%dpx"
 # Aligning takes memory by the square of a passage. A long one is cut at the end of a sentence, and a longer anywhere.
 LONG, LONGEST = 2000, 8000  # characters
 CUT = Inline("break", "", "cut")
 LINKS = ("a", "label")
 NO_BREAK = "\u00a0"
-UNSPELLABLE = "unspellable"  # the node of such a literal
 
 
-Side = Literal["before", "after", "between"]  # where markup stands: by the space between two words, or between two
+Side = Literal["before", "after", "between"]  # the space that parts two words; or between two spaces
 
 
 class Word(NamedTuple):
@@ -63,59 +55,6 @@ class Passage(NamedTuple):
     inlines: list[Inline]  # as it was given
     words: list[Word]
     markup: list[Markup]
-
-
-class Spelling:
-    """Which characters a vocabulary cannot spell."""
-
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
-        self.unknown_ids, self._bytes = (set(tokenizer.ids_of(kind)) for kind in ("unknown", "byte"))
-        self.lacks = cache(self._lacks)
-
-    def lacks_any(self, text: str) -> bool:
-        return any(map(self.lacks, set(text)))
-
-    def _lacks(self, character: str) -> bool:
-        """Bytes count as no spelling, since training never saw them; but such a character of Chinese is language."""
-        if _PUNCTUATION.match(character):
-            return False
-        ids = self._tokenizer.encode(character)
-        is_unspaced = UNSPACED.match(character) or UNSPACED_LETTER.match(character)
-        if not self.unknown_ids.isdisjoint(ids) or (not self._bytes.isdisjoint(ids) and not is_unspaced):
-            return True
-        is_notation = unicodedata.decomposition(character).startswith(_NOTATIONS)
-        return is_notation and character not in "".join(self._tokenizer.pieces(ids))
-
-
-def with_held(inlines: Iterable[Inline], spelling: Spelling, glossary: Glossary | None) -> list[Inline]:
-    """The literals, terms and unspellable words of its text become inlines of their own."""
-
-    def terms(text: str) -> Iterator[Inline]:
-        end = 0
-        for start, stop, translation in glossary.terms_in(text) if glossary else ():
-            term = Inline("term", translation, text[start:stop]) if translation else Inline("literal", text[start:stop])
-            yield from (Inline("text", text[end:start]), term)
-            end = stop
-        yield Inline("text", text[end:])
-
-    def unspellable(text: str) -> Iterator[Inline]:
-        end = 0
-        for start, stop in smallest_words(text) if spelling.lacks_any(text) else ():
-            if spelling.lacks_any(text[start:stop]):
-                yield from (Inline("text", text[end:start]), Inline("literal", text[start:stop], UNSPELLABLE))
-                end = stop
-        yield Inline("text", text[end:])
-
-    def as_term(inline: Inline) -> Inline:
-        """A literal, such as "Node.js", may be a term too."""
-        parts = joined(terms(inline.text)) if glossary and inline.kind in WORDLIKE else []
-        return parts[0] if [part.kind for part in parts] == ["term"] else inline
-
-    found = joined(inlines)
-    for split in lambda text: parted(text, TAG_OR_LITERAL, "literal"), terms, unspellable:
-        found = [part for one in found for part in (split(one.text) if one.kind == "text" else [one])]
-    return joined(one if one.kind == "term" else as_term(one) for one in found)
 
 
 def passages_of(inlines: Sequence[Inline]) -> Iterator[Passage | list[Inline]]:

@@ -3,32 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from itertools import chain
+from typing import Literal
 
 from tfm.config import Config
 from tfm.data.markup.inlines import PLAIN, Inline, joined
 from tfm.data.markup.literals import STRAY_MARK, has_literal
 from tfm.data.markup.tags import TaggedLine, has_markup
 from tfm.data.readers.glossary import Glossary
-from tfm.data.tokenizers.protocol import UNKNOWN_MARK
+from tfm.decoding.search import Hypotheses
 from tfm.errors import UserError
 from tfm.inference.lines import Lines
 from tfm.tasks.translate.aligning import Written, alignment_of, joined_alignments, word_links
 from tfm.tasks.translate.attempts import Attempt, Attempter, Restored
 from tfm.tasks.translate.drafts import Drafter, has_lost_a_number
+from tfm.tasks.translate.holding import UNSPELLABLE, Spelling, with_held
 from tfm.tasks.translate.network import SearchNetwork
-from tfm.tasks.translate.passages import (
-    CUT,
-    LONGEST,
-    UNSPELLABLE,
-    Passage,
-    Spelling,
-    passages_of,
-    with_held,
-    words_of,
-)
+from tfm.tasks.translate.outcomes import Outcome, warn_of_faults
+from tfm.tasks.translate.passages import CUT, LONGEST, Passage, passages_of, words_of
 from tfm.tasks.translate.searcher import SearchConfig
-from tfm.tasks.translate.segmenting import Segmenter, Segmenting, Splitter
+from tfm.tasks.translate.segmenting import Parts, Segmenter, Segmenting, Splitter
 from tfm.tasks.translate.translations import Translation, of_parts, search_parts
 
 Keeping = Literal["auto", "none"]
@@ -48,17 +42,6 @@ class TextOptions(Config):
         super().__post_init__()
         if self.glossary and self.markup == "none":
             raise UserError("--glossary keeps its terms as markup is kept; leave out --markup none")
-
-
-class Outcome(NamedTuple):
-    """Of one text."""
-
-    translations: list[Translation]  # best first
-    sources: list[list[int]]  # that the model read
-    was_too_long: bool
-    lost_a_number: bool
-    kept_a_word: bool = False  # that the vocabulary cannot spell
-    inlines: Sequence[list[Inline]] = ()  # of each translation, if the text was given so
 
 
 @dataclass(frozen=True)
@@ -86,14 +69,13 @@ class TextTranslator:
                 plain[number] = instruction, text
         outcomes = dict(zip(plain, self._plain(list(plain.values()), split, options, config), strict=True))
 
-        texts = [(instruction, line.inlines) for instruction, line in marked.values()]
-        for (number, (_, tagged)), outcome in zip(
-            marked.items(), self._marked(texts, split, options, config), strict=True
-        ):
+        found = self._marked([(instruction, x.inlines) for instruction, x in marked.values()], split, options, config)
+        for (number, (_, tagged)), outcome in zip(marked.items(), found, strict=True):
             ranks = zip(outcome.translations, outcome.inlines, strict=True)
-            outcomes[number] = outcome._replace(translations=[replace(x, text=tagged.write(new)) for x, new in ranks])
+            translations = [replace(translation, text=tagged.write(inlines)) for translation, inlines in ranks]
+            outcomes[number] = outcome._replace(translations=translations)
         ordered = [outcomes[number] for number in range(len(lines))]
-        self._warn(lines, ordered)
+        warn_of_faults(lines, ordered, self.network)
         return [outcome.translations for outcome in ordered]
 
     def of_inlines(
@@ -102,10 +84,8 @@ class TextTranslator:
         """As a file's format asks. A text that the model leaves as it is comes back as it was given."""
         split = self.segmenter.splitter(options.segment, options.prefix)
         outcomes = self._marked([("", inlines) for inlines in texts], split, options, config)
-        language = ["".join(one.text for one in inlines if one.kind == "text").strip() for inlines in texts]
-        self._warn(
-            Lines((text if x.sources else "" for text, x in zip(language, outcomes, strict=True)), places), outcomes
-        )
+        read = (_language(text) if outcome.sources else "" for text, outcome in zip(texts, outcomes, strict=True))
+        warn_of_faults(Lines(read, places), outcomes, self.network)
         found = [outcome.inlines[0] for outcome in outcomes]
         return [old if _flattened(new) == _flattened(old) else new for old, new in zip(texts, found, strict=True)]
 
@@ -120,27 +100,31 @@ class TextTranslator:
     ) -> list[Outcome]:
         """Each text comes after its instruction to the model, which may be empty."""
         parts = [split.parts(instruction, [text]) for instruction, text in texts]
-        outcomes: list[Outcome] = []
-        asked = {}
-        for (instruction, text), own, found in zip(
-            texts, parts, search_parts(self.network.search, parts, config), strict=True
-        ):
-            translations = of_parts(found, self.network.tokenizer, config)
+        found = search_parts(self.network.search, parts, config)
+        outcomes = []
+        for (instruction, text), own, hypotheses in zip(texts, parts, found, strict=True):
+            translations = of_parts(hypotheses, self.network.tokenizer, config)
             if options.markup == "auto":
                 translations = list(map(_without_marks, translations))
-            for rank, translation in enumerate(translations if options.align and len(text) <= LONGEST else ()):
-                sides = ([word.text for word in words_of(side)[0]] for side in (text, translation.text))
-                asked[len(outcomes), rank] = Written(own, found, rank, *sides)
             is_lost = has_lost_a_number(text, translations[0].text) and split.translates(instruction)
             outcomes.append(Outcome(translations, own.ids, own.were_too_long, is_lost))
-        for ((number, rank), written), links in zip(
-            asked.items(), word_links(self.network, list(asked.values())), strict=True
-        ):
-            translations = outcomes[number].translations
-            translations[rank] = replace(
-                translations[rank], alignment=alignment_of(written.source, written.target, links)
-            )
+        if options.align:
+            self._align([text for _, text in texts], parts, found, [outcome.translations for outcome in outcomes])
         return outcomes
+
+    def _align(
+        self, texts: list[str], parts: list[Parts], found: list[list[Hypotheses]], translations: list[list[Translation]]
+    ) -> None:
+        """Puts its alignment into each translation of each plain text."""
+        asked = {}
+        for number, text in enumerate(texts):
+            for rank, translation in enumerate(translations[number] if len(text) <= LONGEST else ()):
+                source, target = ([word.text for word in words_of(side)[0]] for side in (text, translation.text))
+                asked[number, rank] = Written(parts[number], found[number], rank, source, target)
+        every_links = word_links(self.network, list(asked.values()))
+        for ((number, rank), written), links in zip(asked.items(), every_links, strict=True):
+            alignment = alignment_of(written.source, written.target, links)
+            translations[number][rank] = replace(translations[number][rank], alignment=alignment)
 
     def _marked(
         self, texts: Sequence[tuple[str, list[Inline]]], split: Splitter, options: TextOptions, config: SearchConfig
@@ -170,9 +154,8 @@ class TextTranslator:
         for rank, translation in enumerate(translations):
             own = [ranks[rank] for _, ranks in results]
             waiting = iter(own)
-            inlines.append(
-                [x for part in layout for x in (next(waiting).inlines if isinstance(part, Passage) else part)]
-            )
+            parts = (next(waiting).inlines if isinstance(part, Passage) else part for part in layout)
+            inlines.append(list(chain.from_iterable(parts)))
             if options.align:
                 translations[rank] = replace(translation, alignment=joined_alignments(one.alignment for one in own))
         languages = ((_language(one.draft.passage.inlines), _language(ranks[0].inlines)) for one, ranks in results)
@@ -184,35 +167,6 @@ class TextTranslator:
             kept_a_word=any(one.node is UNSPELLABLE and one.text.isalpha() for one in inlines[0]),
             inlines=inlines,
         )
-
-    def _warn(self, lines: Lines[Any], outcomes: Sequence[Outcome]) -> None:
-        tokenizer, best = self.network.tokenizer, [outcome.translations[0] for outcome in outcomes]
-        self.warn_of_unknown(lines, [outcome.sources for outcome in outcomes])
-        lines.warn(
-            (x.kept_a_word for x in outcomes), "has words that this model's vocabulary lacks, which stay as they are"
-        )
-        lines.warn(
-            (outcome.was_too_long for outcome in outcomes),
-            f"passes the {self.network.limits.longest_source} tokens that this model was trained on, so it is split, "
-            "translated and joined again",
-        )
-        lines.warn((not one.finished for one in best), "has a translation that the length limit cut short")
-        lines.warn(
-            (line.strip() and not x.text for line, x in zip(lines, best, strict=True)), "has an empty translation"
-        )
-        lines.warn(
-            (outcome.lost_a_number for outcome in outcomes), "has a number that its translation changes or lacks"
-        )
-        unknown = set(tokenizer.pieces(sorted(self._spelling.unknown_ids)))
-        lines.warn(
-            (not unknown.isdisjoint(one.tokens) for one in best),
-            f"has {UNKNOWN_MARK} in its translation, for characters that this model cannot write",
-        )
-
-    def warn_of_unknown(self, lines: Lines[Any], sources: Sequence[Sequence[list[int]]]) -> None:
-        """A published vocabulary may lack whole scripts."""
-        affected = (any(not self._spelling.unknown_ids.isdisjoint(ids) for ids in some) for some in sources)
-        lines.warn(affected, "has characters that this model's vocabulary lacks, and that it cannot read")
 
 
 def _without_marks(translation: Translation) -> Translation:
