@@ -16,6 +16,7 @@ from tfm.inference.lines import Lines
 from tfm.running import job_of
 from tfm.tasks.search.mining import near_misses
 from tfm.tasks.search.retrievers import Lexical
+from tfm.training.progress import Progress
 
 PAIRS = list(zip(QUERIES.values(), DOCUMENTS.values(), strict=True))
 EXACT = {"dropout": 0.0, "dtype": "float32", "log_every": 1}
@@ -81,6 +82,16 @@ def test_matryoshka_averages_the_loss_over_sizes_with_every_negative(encoder, tm
     assert [validated["valid_loss"], trained["loss"]] == pytest.approx([np.mean(losses)] * 2, rel=1e-4)
     with pytest.raises(tfm.UserError, match="--matryoshka must be at most"):
         tfm.finetune("embed", encoder, rows, rows, matryoshka=[4, 1000])
+
+
+def test_a_later_step_that_is_worse_by_chance_is_the_best_if_it_beats_the_start(encoder, tmp_path):
+    job = job_of(command_for("embed", {"out": tmp_path, "model": encoder, "train": PAIRS, "valid": PAIRS}))
+    _, baseline = job.task.begin(job.params, 8)
+    progress, steps = Progress.at_start(baseline, job.spec.training), []
+    for progress.step, gain in enumerate([-1, 30, 29, 5], 1):
+        progress.note_scores({"loss": 1.0, "mrr": baseline.metrics["mrr"] + gain}, job.spec.training)
+        steps.append(progress.best_step)
+    assert steps == [0, 2, 3, 3]
 
 
 @pytest.mark.slow

@@ -22,8 +22,9 @@ from tfm.runs.spec import TextLimits
 from tfm.runtime import cluster
 from tfm.runtime.devices import Params
 from tfm.tasks.finetune.adversarial import adversarial_tokens
+from tfm.tasks.finetune.matching import MatchProblem
 from tfm.tasks.finetune.problem import Problem, Reading
-from tfm.tasks.finetune.verdict import say_verdict
+from tfm.tasks.finetune.verdict import deviation, say_verdict
 from tfm.tokens import Tokens
 from tfm.training.evaluation import Sums
 from tfm.training.records import Record
@@ -147,7 +148,12 @@ class FinetuningTask(Task):
         return {name: scores[name] or 0.0 for name in self.problem.metrics}
 
     def begin(self, params: Params, device_rows: int) -> tuple[Params, Baseline]:
-        return params, Baseline(params, self.validated(params, self.windows_in(device_rows)))
+        metrics, metric = self.validated(params, self.windows_in(device_rows)), self.problem.metrics[0]
+        if not isinstance(self.problem, MatchProblem) or metric not in metrics:
+            return params, Baseline(params, metrics)
+        # A few ranks would pick a step by chance, so a later one stands unless it is clearly worse.
+        slack = deviation(metrics[metric], len(self.valid_examples))
+        return params, Baseline(params, metrics, {metric: metrics[metric]}, slack)
 
     def conclude(self, validations: Mapping[int, Record], best_step: int) -> None:
         say_verdict(self.problem, self.examples, self.valid_examples, validations, best_step)

@@ -12,6 +12,7 @@ from tfm.data.readers.beir import Document
 from tfm.inference.lines import Lines, Tally
 from tfm.metrics.retrieval import MOST_SIMILARITIES
 from tfm.runtime.console import counted, say
+from tfm.runtime.process import return_freed_memory
 from tfm.tasks.search.retrievers import Retriever, Similarities
 
 CHUNK_DOCUMENTS, DOCUMENT_CHARACTERS = 2048, 1000  # at once. A longer document counts for more than one
@@ -39,6 +40,7 @@ def best_documents(
             some = slice(start, start + step)
             scores = retriever.similarities(queries[some], documents)
             _keep_best(heaps[some], depths[some], np.where(scores < ceilings[some, None], scores, -np.inf), chunk)
+        return_freed_memory()  # or else its gaps would add up over a long corpus
         done += len(chunk)
         if time.monotonic() > reported + REPORT_SECONDS:
             say(f"searched {counted(done, 'document')}")
