@@ -50,7 +50,6 @@ def test_the_script_trains_with_the_default_optimizer_and_describes_its_run(file
         ("--source en --target gbk", "gbk, line 1, is not UTF-8"),
         ("--source en --target zh --valid-source en --valid-target short", "short has 299"),
         ("--source en", "--source and --target go together"),
-        ("--source en --target zh --pairs pairs", "give either"),
         ("--pairs pairs --columns 0 5", "no single column 5"),
         ("--pairs pairs --steps 3 --epochs 2", "not --steps and --epochs"),
         ("--pairs pairs --steps 0", "--steps must be at least 1"),

@@ -53,6 +53,7 @@ def test_a_compressed_corpus_with_titles_and_numbers_for_ids(folder):
         ("qrels/train.tsv", "1\t2\t1\n1\t2\t0\n", "two scores, in lines 1 and 2"),
         ("qrels/train.tsv", "1\t2\t1\n1\t3\tgood\n", "line 2, is not a query's id"),
         ("qrels/train.tsv", "1\t2\tgood\n1\t3\t1\n", "line 1, is not a query's id"),
+        ("qrels/train.tsv", "1\t2\t1\nTotal\t\t1\n", "line 2, is not a query's id"),
         ("qrels/train.tsv", "1\t2\n", "needs the three columns"),
         ("qrels/train.tsv", "q1\t2\t1\n", "no judgement .* names a query"),
         ("qrels/train.tsv", "1\t2\t0\n", "nothing .* is a match"),

@@ -113,7 +113,7 @@ def test_a_field_of_a_later_release_is_refused_by_name(command, released, kind, 
 
 def test_loading_knows_the_fields_that_training_stores():
     sources = PairSources(*[None] * 9), TextSources(*[None] * 4), Columns()
-    others = {"train", "valid", "tokenizer", "add_tokens"}
+    others = {"train", "beir", "valid", "tokenizer", "add_tokens"}
     assert {name for source in sources for name in source.flags()} | others == set(DATA_FLAGS)
 
 

@@ -30,7 +30,7 @@ def test_no_sentence_of_a_line_is_dropped(translator, command):
     _, whole, _ = command("translate", translator.folder, "--segment", "none", "--json", stdin=line)
     assert json.loads(whole)["tokens"].count("</s>") == 1
     assert translator.evaluate(pairs=[(line, "红猫。大狗。一鱼。")])["chrf"] == 100
-    with pytest.raises(tfm.UserError, match="--segment must be auto, sentences or none"):
+    with pytest.raises(tfm.UserError, match="--segment must be one of auto, sentences, none"):
         translator.translate([line], segment="words")
 
 
@@ -49,19 +49,19 @@ def test_no_sentence_of_a_line_is_dropped(translator, command):
 )
 def test_a_t5_gets_sentences_only_when_it_translates_them(t5, limits, prefix, segment, expected):
     segmenter = Segmenter(t5.tokenizer, Limits(128, 1.0, **limits))
-    assert segmenter([LINE], segment, prefix) == [(sources(t5, prefix, expected), False)]
+    assert segmenter([LINE], segment, prefix)[0][:2] == (sources(t5, prefix, expected), False)
 
 
 @pytest.mark.parametrize(("name", "opening"), [("t5", TRANSLATE), ("marian", ">>fra<<")])
 def test_what_opens_a_line_and_says_what_to_do_opens_each_sentence(name, opening):
     model = tfm.load(published.FOLDER / name)
-    ((found, _),) = Segmenter(model.tokenizer, Limits(64, 1.0))([f"{opening} {LINE}"])
+    ((found, *_),) = Segmenter(model.tokenizer, Limits(64, 1.0))([f"{opening} {LINE}"])
     assert found == sources(model, opening, SENTENCES)
 
 
 def test_a_paragraph_that_is_too_long_goes_in_as_few_parts_as_fit(t5):
     (two,) = sources(t5, None, [LINE])
-    assert Segmenter(t5.tokenizer, Limits(len(two), 1.0))([f"{LINE} {LINE}"], "none") == [([two, two], True)]
+    assert Segmenter(t5.tokenizer, Limits(len(two), 1.0))([f"{LINE} {LINE}"], "none") == [([two, two], True, 0)]
 
 
 def test_a_run_stores_whether_its_sources_were_sentences(tmp_path):

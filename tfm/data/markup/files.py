@@ -50,6 +50,8 @@ def translated_file(path: PathLike, encoding: str | None, translate: Translate) 
     translated = importlib.import_module(f"tfm.data.markup.{format.module}").translated
     with open_text(path) as file:
         content = file.read(LARGEST + 1)
+    if not content:
+        raise UserError(f"{path} is empty")
     if len(content) > LARGEST:
         raise UserError(f"{path} has over {LARGEST:,} bytes, which are the most; split it")
     if format is XLIFF:  # XML names its own encoding

@@ -177,7 +177,8 @@ def _judgements(file: Path, format: Format) -> list[Judgement]:
     found: dict[tuple[str, str], Judgement] = {}
     for row in sheet.body:
         require_cells(file, row, max(query, document, grade) + 1)
-        if any(row.cells[sheet.width :]) or (number := _grade(row, grade)) is None:
+        number = _grade(row, grade)
+        if any(row.cells[sheet.width :]) or number is None or not (row.cells[query] and row.cells[document]):
             raise UserError(f"{file}, line {row.line}, is not a query's id, a document's id and a number")
         judgement = Judgement(row.cells[query], row.cells[document], number, row.line)
         first = found.setdefault((judgement.query, judgement.document), judgement)

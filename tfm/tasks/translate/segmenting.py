@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 from tfm.data import sentences
 from tfm.data.segments import segments
@@ -38,8 +38,6 @@ class Segmenter(NamedTuple):
 
     def splitter(self, segment: Segmenting, prefix: str | None) -> "Splitter":
         """Without a `prefix`, each source gets the model's own."""
-        if segment not in get_args(Segmenting):
-            raise UserError(f"--segment must be auto, sentences or none, not {segment!r}")
         opening = self.opening(prefix)
         return Splitter(self.tokenizer, self.limits, segment, self.limits.prefix if prefix is None else prefix, opening)
 
