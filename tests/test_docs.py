@@ -94,6 +94,6 @@ def test_every_command_runs(command, tmp_path, monkeypatch):
         for arguments, piped, (source, output) in commands(page):
             status, out, err = command(*made_small(arguments), stdin=Path(source).read_text() if source else piped)
             assert status == 0, (page.name, arguments, err)
-            if output:
-                Path(output).write_text(out, encoding="utf-8")
+            if output:  # a model of two steps may write nothing
+                Path(output).write_text(out.replace("\n", " red\n"), encoding="utf-8")
             assert Path(arguments[arguments.index("--out") + 1]).exists() if "--out" in arguments else out
