@@ -156,10 +156,8 @@ class PairRows:
         members: list[list[int]] = [[] if row == EMPTY_ROW else self.plan[row].tolist() for row in rows]
         pairs: list[Any] = [[(self.sources[i], self.targets[i]) for i in row] for row in members]
         if self.copying:
-            pairs = [
-                self.copying(row, seed, (self.source_length, self.row_tokens))
-                for row, seed in zip(pairs, seeds.tolist(), strict=True)
-            ]
+            capacity = self.source_length, self.row_tokens
+            pairs = [self.copying(row, seed, capacity) for row, seed in zip(pairs, seeds.tolist(), strict=True)]
         source = Tokens.pack([[source for source, _ in row] for row in pairs], self.source_length)
         labels = Tokens.pack([[target for _, target in row] for row in pairs], self.row_tokens)
         shifted = np.where(labels.positions == 0, self._start_id, np.roll(labels.ids, 1, axis=1))

@@ -11,7 +11,7 @@ from tfm.config import refuse_unknown
 from tfm.data.datasets.shortlist import Shortlist
 from tfm.data.markup.files import require_file_format, translated_file
 from tfm.data.readers.documents import Paths
-from tfm.data.readers.files import USUAL, Format, Quoting
+from tfm.data.readers.files import Format, Quoting
 from tfm.data.readers.glossary import Glossary
 from tfm.data.readers.languages import languages_in_prefix
 from tfm.data.readers.pairs import located, open_pairs
@@ -126,8 +126,9 @@ class Translator(Model):
         refuse_unknown(options, TextOptions, SearchConfig)
         require_output("--out", out, require_file_format(file).suffixes, [file, options.get("glossary")])
         speaking = self.speaking(source_language, target_language)
+        text_options = self.text_options(options | {"encoding": encoding})
         content = speaking.translated_file(
-            file, Format(encoding=encoding).encoding, self.text_options(options), SearchConfig.of(options)
+            file, Format(encoding=encoding).encoding, text_options, SearchConfig.of(options)
         )
         with replacing(out) as new:
             new.write_bytes(content)
@@ -291,12 +292,12 @@ class Translator(Model):
         if prefix:
             say(f"other libraries do not add the prefix: there, start each source with {prefix.strip() + ' '!r}")
 
-    def text_options(self, arguments: Mapping[str, Any], format: Format = USUAL) -> TextOptions:
-        """From those of a method's `arguments` that are its fields. It reads the glossary."""
-        glossary, languages = arguments.get("glossary"), self._languages(arguments.get("prefix"))
-        return TextOptions.of(
-            {**arguments, "glossary": None if glossary is None else Glossary.of(glossary, format, languages)}
-        )
+    def text_options(self, arguments: Mapping[str, Any]) -> TextOptions:
+        """From those of a method's `arguments` that are its fields. It reads the glossary, in their `encoding`."""
+        if (glossary := arguments.get("glossary")) is not None:
+            format = Format(encoding=arguments.get("encoding"))
+            glossary = Glossary.of(glossary, format, self._languages(arguments.get("prefix")))
+        return TextOptions.of({**arguments, "glossary": glossary})
 
     def search_lines(self, given: Iterable[str], options: TextOptions, config: SearchConfig) -> list[list[Translation]]:
         self._require_shortlist(config)
