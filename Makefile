@@ -84,7 +84,7 @@ notebooks: install
 	$(BIN)/python -m notebooks.run
 
 bench: .venv/peers
-	$(BIN)/python -m benchmarks.speed.compare --data '$(DATA)' $(if $(REPORT),--report '$(REPORT)') $(JOBS)
+	$(BIN)/python -m benchmarks.speed.compare --data '$(DATA)' $(if $(REPORT),--report '$(REPORT)') $(if $(KEEP),--keep '$(KEEP)') $(JOBS)
 
 race: .venv/peers .venv/eole/installed
 	EOLE=.venv/eole/bin/eole $(BIN)/python -m benchmarks.races.race --data '$(DATA)' $(RACES)

@@ -24,7 +24,7 @@ class Turn(NamedTuple):
     """What a job of `speed/compare.py` gives for each side."""
 
     run: Callable[[], int]  # returns the real tokens that it went through
-    facts: Mapping[str, Any] = {}  # for the report. Ours has `flops_per_token` and `peak_flops`
+    facts: Mapping[str, Any] = {}  # for the report. Ours may have `flops_per_token` and `peak_flops`
     outputs: Callable[[], Any] | None = None  # for the job's `agreement`
     scores: Callable[[Any], Mapping[str, float]] | None = None  # of the outputs, for the report
 

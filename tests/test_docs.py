@@ -66,7 +66,9 @@ def made_small(arguments):
         return arguments + flags({"steps": 2, "valid_size": 4})
     if arguments[0] == "pretrain":
         return arguments + flags(SIZES[arguments[1]] | {"steps": 2, "batch_tokens": 512})
-    return arguments + flags({"train": QUICK | {"steps": 2}, "finetune": {"steps": 2}}.get(arguments[0], {}))
+    return arguments + flags(
+        {"train": QUICK | {"steps": 2}, "finetune": {"steps": 2}, "distill": {"steps": 2}}.get(arguments[0], {})
+    )
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```sh" in page.read_text("utf-8")], ids=lambda p: p.name)

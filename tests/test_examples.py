@@ -66,16 +66,6 @@ def test_r_drop_pulls_two_dropouts_together(example, translator, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_distilled_student_comes_closer_to_its_teacher(example, teacher, tmp_path):
-    student = tfm.finetune("classify", random_encoder(tmp_path, layers=1, width=8), LABELLED, steps=1, dropout=0.0)
-    (tmp_path / "texts").write_text("\n".join(TEXTS * 3))
-    names = example("distill", teacher.folder, student.folder, tmp_path / "texts", tmp_path / "out")
-    batch = jax.tree.map(lambda *rows: np.stack(rows), *names["examples"][:100])
-    before, after = (names["loss"](model.params, batch, None) for model in (student, tfm.load(tmp_path / "out")))
-    assert after["loss"][0].sum() < 0.9 * before["loss"][0].sum()
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", ["toy", pytest.param("google/bert_uncased_L-2_H-128_A-2", marks=[pytest.mark.peers, pytest.mark.slowest])]
 )

@@ -14,13 +14,13 @@ from tfm.cli.main import COMMANDS
 REFERENCE = (Path(__file__).parents[1] / "docs/api.md").read_text(encoding="utf-8")
 NAMES = """
     Attention Bert BertConfig Block Encoder Generator Gpt GptConfig LayerScores Mask Predictor Pretrained Seq2Seq
-    Seq2SeqConfig Tokens Translation Translator UserError WordVectors attend finetune fit load plots pretrain probe
-    train
+    Seq2SeqConfig Tokens Translation Translator UserError WordVectors attend distill finetune fit load plots pretrain
+    probe train
 """
 PLOTS = "attention beam_tree curves mask next_tokens positions"
 SUBCOMMANDS = """
-    attention compare embed evaluate export fill-mask finetune generate nearest predict pretrain probe score train
-    translate
+    attention compare distill embed evaluate export fill-mask finetune generate nearest predict pretrain probe score
+    train translate
 """
 # What the package's own files ask of a model. They are no promise to users.
 INTERNAL = """

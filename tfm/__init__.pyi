@@ -1,5 +1,6 @@
 # The public names.
 from . import plots as plots
+from .api import distill as distill
 from .api import finetune as finetune
 from .api import fit as fit
 from .api import pretrain as pretrain

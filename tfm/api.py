@@ -21,6 +21,7 @@ from tfm.layers.block import Block
 from tfm.loading import load, load_pretrained
 from tfm.running import run_command
 from tfm.runs.folder import as_checkpoint
+from tfm.runs.spec import DISTILL
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike
 from tfm.tasks.fit.prepare import OwnSources, as_arrays
@@ -128,6 +129,31 @@ def finetune(
     out only if `config` names them.
     """
     return _trained(problem_named(kind).name, locals())
+
+
+def distill(
+    teacher: PathLike | Model | None = None,
+    text: Data | None = None,
+    *,
+    texts: Iterable[Any] | None = None,
+    valid_text: Data | None = None,
+    valid_texts: Iterable[Any] | None = None,
+    student: PathLike | Model | None = None,
+    text_columns: TextColumns | None = None,
+    header: bool | None = None,
+    documents: Split | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    quoting: Quoting | None = None,
+    out: PathLike | None = None,
+    cache: PathLike | None = None,
+    **options: Any,
+) -> Any:
+    """Teaches a student the teacher's answers, and returns it. The arguments are the flags of `tfm distill`.
+
+    `text` is files or a table in memory, and `texts` the inputs themselves, as the teacher takes them.
+    """
+    return _trained(DISTILL, locals())
 
 
 def fit(

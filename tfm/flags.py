@@ -1,10 +1,10 @@
 """From the flags of a training call to its `Command`. The shell and Python both come through here."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tfm.catalogue import BY_TASK, PROBLEMS, SEARCHING, TRANSLATOR, imported, problem_named, schema_of
-from tfm.config import as_boolean, flag
+from tfm.config import as_boolean, flag, refuse_unknown_names
 from tfm.data.readers.beir import Collection
 from tfm.data.readers.documents import as_texts
 from tfm.data.readers.examples import Columns
@@ -16,9 +16,10 @@ from tfm.runs.command import Command
 from tfm.runs.config_file import with_config
 from tfm.runs.folder import as_checkpoint
 from tfm.runs.own_parts import as_overrides, overrides_of
+from tfm.runs.spec import DISTILL
 from tfm.runtime.cluster import ClusterConfig
 from tfm.training.config import TrainingConfig
-from tfm.training.hooks import split_hooks
+from tfm.training.hooks import Hooks, split_hooks
 
 Flags = dict[str, Any]  # by their names in Python. Each function below takes out those that it reads
 SHELL_FLAGS = ("prepare_only", "dry_run", "on")
@@ -26,6 +27,11 @@ RUN_FLAGS = ("out", "cache", "preset", "checkpoint", "add_tokens", *SHELL_FLAGS)
 PAIR_FLAGS = tuple(name for name in PairSources._fields if name != "format")
 TEXT_FLAGS = ("text", "texts", "valid_text", "valid_texts", "documents", "tfds", "text_columns", "classic")
 COLUMN_FLAGS = ("text_columns", "label_column", "header", "ignore_label")
+DISTILLING_FLAGS = (
+    *("teacher", "student", "text", "texts", "valid_text", "valid_texts", "text_columns", "header", "documents"),
+    *("layers", "decoder_layers", "dropout", "length", "batch_size", "valid_size"),
+    *("prefix", "source_language", "target_language", "out", "cache", *SHELL_FLAGS),
+)
 
 
 def command_for(task: str, given: Mapping[str, Any]) -> Command:
@@ -45,6 +51,11 @@ def command_for(task: str, given: Mapping[str, Any]) -> Command:
         start = {"init": flags.pop("model")}
         overrides = overrides_of(getattr(start["init"], "module", None)) | overrides
         data = labelled_sources(flags)
+    elif task == DISTILL:
+        refuse_unknown_names(flags, [*_known_flags(task), *Hooks._fields], "tfm distill has no option")
+        start = {"init": flags.pop("student", None)}
+        data = _distilling_sources(flags)
+        overrides = overrides_of(getattr(start["init"] or data.teacher, "module", None))
     else:
         _apply_architecture(task, flags)
         start = _taken(flags, ("init", "tokenizer", "weights"))
@@ -77,14 +88,29 @@ def _pair_sources(flags: Flags) -> PairSources:
 
 
 def _text_sources(flags: Flags) -> TextSources:
-    def either(name: str) -> Any:
-        paths, texts = flags.pop(name, None), flags.pop(f"{name}s", None)
-        if paths is not None and texts is not None:
-            raise UserError(f"give either {name} or {name}s")
-        return paths if texts is None else as_texts(texts)
-
     documents, tfds, columns = (flags.pop(name, None) for name in ("documents", "tfds", "text_columns"))
-    return TextSources(either("text"), either("valid_text"), documents, tfds, columns, _format(flags))
+    return TextSources(_either(flags, "text"), _either(flags, "valid_text"), documents, tfds, columns, _format(flags))
+
+
+def _distilling_sources(flags: Flags) -> Any:
+    from tfm.tasks.distill.sources import DistillingSources, as_inputs  # slow to import
+
+    teacher, text, valid = (
+        flags.pop("teacher", None),
+        *(_either(flags, name, as_inputs) for name in ("text", "valid_text")),
+    )
+    if teacher is None or text is None:
+        raise UserError("distilling needs a teacher and --text; see tfm distill --help")
+    columns = Columns.of(flags.pop("text_columns", None), None, flags.pop("header", None), format=_format(flags))
+    return DistillingSources(teacher, text, valid, flags.pop("documents", None), columns)
+
+
+def _either(flags: Flags, name: str, as_given: Callable[[Any], Any] = as_texts) -> Any:
+    """Files under this name, or the texts themselves under its plural."""
+    paths, texts = flags.pop(name, None), flags.pop(f"{name}s", None)
+    if paths is not None and texts is not None:
+        raise UserError(f"give either {name} or {name}s")
+    return paths if texts is None else as_given(texts)
 
 
 def _format(flags: Flags) -> Format:
@@ -108,6 +134,8 @@ def _apply_architecture(task: str, flags: Flags) -> None:
 
 def _known_flags(task: str) -> list[str]:
     """That a file may set."""
+    if task == DISTILL:
+        return [*DISTILLING_FLAGS, *TrainingConfig.names(), *Format.names(), *ClusterConfig.names()]
     if task in PROBLEMS:
         names = ["model", "train", "beir", "valid", *COLUMN_FLAGS]
         configs = TransformerConfig, TrainingConfig, problem_named(task).Options

@@ -21,7 +21,7 @@ from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path
 from tfm.tasks.translate.inspecting import explore, source_ids, target_ids
 from tfm.tasks.translate.model import Translator
-from tfm.tasks.translate.searcher import SearchConfig
+from tfm.tasks.translate.network import SearchConfig
 from tfm.training.reporting import METRICS, read_metrics
 from tfm.viz.attention import Attention
 from tfm.viz.curves import plot_curves, plot_runs

@@ -5,9 +5,11 @@ from typing import Any
 import jax
 
 from tfm.catalogue import BY_TASK, FIT, PROBLEMS, imported, problem_named, schema_of
+from tfm.data.tokenizers.multilingual import Multilingual
 from tfm.errors import UserError
 from tfm.inference.model import Model
-from tfm.loading import backbone_of, load_pretrained, open_model
+from tfm.loading import backbone_of, load, load_pretrained
+from tfm.loading.weights import open_model
 from tfm.runs.command import Command
 from tfm.runs.folder import Run
 from tfm.runs.jobs import Job
@@ -15,12 +17,14 @@ from tfm.runs.launch import launched, require_agreement, train_job, training_tar
 from tfm.runs.locks import leader_first
 from tfm.runs.resolver import Resolver
 from tfm.runs.resuming import Precedents, find_precedents
+from tfm.runs.spec import DISTILL
+from tfm.runtime import cluster
 from tfm.runtime.absent import absent_target
 from tfm.runtime.console import say
 from tfm.runtime.paths import PathLike, as_path
 from tfm.runtime.process import keep_compiled_programs
 from tfm.runtime.target import Target
-from tfm.tasks.adapting import adapted
+from tfm.tasks.adapting import LANGUAGES, adapted
 
 
 def run_command(command: Command, started: float | None = None) -> Run:
@@ -34,6 +38,8 @@ def run_command(command: Command, started: float | None = None) -> Run:
             say(f"the data is ready in {command.cache or site.run.cache}")
         else:
             train_job(job, command, precedents.resumed, site)
+            if job.review and cluster.is_leader():
+                job.review(load(site.run.folder, **command.overrides))
     return site.run
 
 
@@ -58,6 +64,8 @@ def job_of(command: Command, target: Target | None = None) -> Job:
 
 def prepare_job(command: Command, run: Run, target: Target, precedents: Precedents) -> Job:
     """Opens the data and the model to start from. The task's own `prepare` reads the data, and resolves the spec."""
+    if command.task == DISTILL:
+        return _distilling_job(command, run, target, precedents)
     data = command.data.open() if command.task in BY_TASK else command.data
     start = _start(command, precedents)
     resolver = Resolver(command, run, target, precedents, data, start)
@@ -69,6 +77,24 @@ def prepare_job(command: Command, run: Run, target: Target, precedents: Preceden
     return imported(BY_TASK[command.task].prepare)(resolver)
 
 
+def _distilling_job(command: Command, run: Run, target: Target, precedents: Precedents) -> Job:
+    from tfm.tasks.distill.prepare import kind_of, prepare, usual_depths  # slow to import
+
+    teacher = command.data.teacher
+    if not isinstance(teacher, Model):
+        teacher = open_model(teacher, "best", None, {}, None)
+    kind, asked = kind_of(teacher), _asked(command, precedents)
+    if command.init is None:
+        student, asked = teacher, usual_depths(teacher) | {name: x for name, x in asked.items() if x is not None}
+    else:
+        student = _opened(command, precedents)
+    if not isinstance(student.tokenizer, Multilingual):  # they are then the teacher's alone
+        asked = {name: value for name, value in asked.items() if name not in LANGUAGES}
+    start = _suited(adapted(student, asked, None), kind, f"--student {student.folder}")
+    data = command.data.as_documents().open() if kind == "masked_lm" else command.data
+    return prepare(Resolver(command, run, target, precedents, data, start, teacher))
+
+
 def _start(command: Command, precedents: Precedents) -> Any:
     if command.init is None:
         if command.checkpoint is not None:
@@ -77,13 +103,18 @@ def _start(command: Command, precedents: Precedents) -> Any:
             raise UserError("--add-tokens is for the model to start from; give --init too")
         return None
     model = adapted(_opened(command, precedents), _asked(command, precedents), _added_tokens(command, precedents))
-    if command.task in PROBLEMS:
+    return _suited(model, command.task, f"--init {command.init}")
+
+
+def _suited(model: Model, task: str, given: str) -> Any:
+    """As a run of this task starts from it."""
+    if task in PROBLEMS:
         return load_pretrained(model).for_finetuning()
 
-    entry, backbone = BY_TASK[command.task], backbone_of(model)
+    entry, backbone = BY_TASK[task], backbone_of(model)
     wanted = imported(entry.model)
     if not isinstance(backbone, wanted):
-        raise UserError(f"--init {command.init} holds {model.noun}, and this command trains {wanted.noun}")
+        raise UserError(f"{given} holds {model.noun}, and this command trains {wanted.noun}")
     if backbone is model:
         return model
     # A fine-tuned model's preset names a recipe of fine-tuning, so it goes on as a published one does.

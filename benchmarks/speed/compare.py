@@ -31,9 +31,8 @@ def serve(job: str, side: str, data: Path, scratch: Path) -> None:
     """Warms up, then times one turn for each line of input."""
     started = time.perf_counter()
     if side.startswith(OURS):
-        process = importlib.import_module("tfm.runtime.process")  # as the `tfm` command does
-        process.keep_freed_memory()
-        process.use_each_core()
+        importlib.import_module("tfm.runtime.allocator").keep_freed_memory()  # as the `tfm` command does
+        importlib.import_module("tfm.runtime.process").use_each_core()
     turn = importlib.import_module(f"benchmarks.speed.{job}").make(side, data, scratch)
     made = time.perf_counter()
     turn.run()
@@ -106,7 +105,7 @@ def compare(name: str, data: Path, scratch: Path, rounds: int) -> dict:
             found |= job.agreement(*(np.load(scratch / f"{side.name}.npy") for side in (ours, best)))
         return found | {"peak_megabytes": peak, "memory_ratio": peak / best.facts["peak_megabytes"]}
 
-    flops, peak = sides[OURS].facts["flops_per_token"], sides[OURS].facts["peak_flops"]
+    flops, peak = sides[OURS].facts.get("flops_per_token"), sides[OURS].facts.get("peak_flops")
     share = peak and sides[OURS].speed * flops / peak
     if share and share > 1:  # a CPU was busy while its peak was measured
         peak = share = None
@@ -122,13 +121,13 @@ def compare(name: str, data: Path, scratch: Path, rounds: int) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=JOBS, help=f"any of {', '.join(JOBS)}; all by default")
+    parser.add_argument("jobs", nargs="*", default=JOBS, help=f"these by default: {', '.join(JOBS)}")
     parser.add_argument(
         "--data", type=Path, default=Path("data"), help="the folder of data sets that docs/results.md names"
     )
     parser.add_argument("--report", type=Path, default=Path("runs/bench.json"))
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--keep", type=Path, help="a folder for prepared data and the translator, to use again")
+    parser.add_argument("--keep", type=Path, help="a folder for prepared data and models, to use again")
     parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:

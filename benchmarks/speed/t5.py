@@ -25,7 +25,8 @@ Translate = Callable[[list[str], int | None], list[str]]
 
 def ours(model: str) -> Translate:
     import tfm
-    from tfm.runtime.process import keep_freed_memory, use_each_core
+    from tfm.runtime.allocator import keep_freed_memory
+    from tfm.runtime.process import use_each_core
 
     keep_freed_memory()  # as the command does
     use_each_core()

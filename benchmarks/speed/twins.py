@@ -34,8 +34,9 @@ from tfm.layers.norm import add_and_norm, layer_norm
 from tfm.layers.operations import Operations
 from tfm.layers.stack import states_at
 from tfm.models.elmo import Elmo, ElmoConfig
+from tfm.runtime.allocator import keep_freed_memory
 from tfm.runtime.devices import over_rows, replicated
-from tfm.runtime.process import keep_compiled_programs, keep_freed_memory, use_each_core
+from tfm.runtime.process import keep_compiled_programs, use_each_core
 from tfm.runtime.target import ROWS, Target
 from tfm.tasks.translate import searcher
 from tfm.training.config import TrainingConfig

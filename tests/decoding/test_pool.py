@@ -7,7 +7,8 @@ from tests.toy import random_model, toy_pairs
 from tfm.decoding.likeliest import BLOCK, likeliest
 from tfm.tasks.translate.inspecting import source_ids
 from tfm.tasks.translate.limits import Limits
-from tfm.tasks.translate.searcher import SPARE_STEPS, SearchConfig, Searcher
+from tfm.tasks.translate.network import SearchConfig
+from tfm.tasks.translate.searcher import SPARE_STEPS, Searcher
 
 
 def written(found):

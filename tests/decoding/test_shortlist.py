@@ -10,8 +10,8 @@ from tfm.data.datasets.shortlist import FILE, NONE, Shortlist
 from tfm.data.datasets.store import Sequences, SequenceWriter
 from tfm.inference.model import Provenance
 from tfm.tasks.translate.inspecting import source_ids
+from tfm.tasks.translate.jax_network import JaxSearchNetwork
 from tfm.tasks.translate.limits import Limits
-from tfm.tasks.translate.network import SearchNetwork
 
 LINES = [source for source, _ in toy_pairs(6, seed=2)]
 
@@ -36,7 +36,7 @@ def test_each_sentence_has_a_softmax_over_its_own_candidates(translator, pooled)
     module, params = random_model(vocab_size=len(tokenizer), max_length=32, output_bias=True, scale_logits=True)
     table = Shortlist(np.int32([tokenizer.end_id, tokenizer.start_id]), rng.integers(0, 300, (len(tokenizer), 2)))
     model = tfm.Translator(
-        tokenizer, SearchNetwork(module, params, Limits(32, 1.0), tokenizer, table), Provenance("untrained")
+        tokenizer, JaxSearchNetwork(module, params, Limits(32, 1.0), tokenizer, table), Provenance("untrained")
     )
     model.network.searcher.pooled = pooled
     for line, (found,) in zip(LINES[:3], model.search(LINES[:3], beam=2, shortlist=True), strict=True):

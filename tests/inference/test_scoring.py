@@ -15,7 +15,7 @@ from tfm.data.readers.minimal_pairs import read_minimal_pairs
 from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.inference.model import Provenance
 from tfm.runs.spec import TextLimits
-from tfm.tasks.masked_lm.model import masked_log_probabilities
+from tfm.tasks.masked_lm.programs import masked_log_probabilities
 
 LINES = ["oak elm pine", "", "rain snow wind fog hail ant bee", "猫狗 Café", " ".join(TOPICS * 3)]
 PAIRS = [

@@ -62,8 +62,6 @@ def test_a_trained_model_translates_the_same_from_text_to_text(translator, tmp_p
     lines = [source for source, _ in toy_pairs(50, seed=4)]
     found = peer.translate_batch(pieces.encode(lines, out_type=str), beam_size=1)
     assert [pieces.decode(result.hypotheses[0]) for result in found] == translator.translate(lines, beam=1)
-    with pytest.raises(tfm.UserError, match="only CTranslate2 runs"):
-        tfm.load(tmp_path / "out")
 
 
 def test_what_it_cannot_express_is_refused_by_name_and_leaves_nothing(translator, tmp_path):

@@ -11,7 +11,7 @@ import pytest
 import tfm
 from tests.published import ENCODERS, FOLDER, TEXTS
 from tests.toy import assert_close, problem_of, random_encoder, with_random_head
-from tfm.loading import with_overrides
+from tfm.loading.weights import with_overrides
 from tfm.models.bert import MODERN
 
 SLOWEST = [pytest.mark.slow, pytest.mark.slowest]
@@ -106,8 +106,7 @@ def test_weights_too_large_for_one_file_go_beside_it(tmp_path, monkeypatch):
     assert (tmp_path / "out/model.onnx_data").stat().st_size > 4 * 16 * len(model.tokenizer)
     assert (tmp_path / "out/model.onnx_data").stat().st_mode == (tmp_path / "out/tokenizer.json").stat().st_mode
     assert_close(found, model.embed(["oak elm"]), 1e-4)
-    with pytest.raises(tfm.UserError, match="an export for ONNX Runtime"):
-        tfm.load(tmp_path / "out")
+    assert_close(tfm.load(tmp_path / "out").embed(["oak elm"]), found)
 
 
 def test_what_it_cannot_express_is_refused_and_leaves_nothing(translator, tmp_path):

@@ -13,7 +13,7 @@ import tfm
 from tests.toy import QUICK, job_for, random_encoder, records, toy_documents, toy_pairs, write_documents
 from tfm.catalogue import schema_of
 from tfm.inference.headed import Headed
-from tfm.inference.network import Network
+from tfm.inference.jax_network import JaxNetwork
 from tfm.runs.folder import Run
 from tfm.runs.spec import TextLimits
 from tfm.tasks.finetune import presets
@@ -80,7 +80,7 @@ def test_an_own_attention_trains_and_validates_a_loaded_model_on_whole_rows(tmp_
         return tfm.attend(q, k, v, mask, bias)
 
     job = job_for("classify", tmp_path, model=random_encoder(tmp_path), train=LABELLED, attend=watched)
-    validating = Network(job.task.plain, job.params, job.spec.limits).fast
+    validating = JaxNetwork(job.task.plain, job.params, job.spec.limits).fast
     for network in job.task.model, Headed.of(validating, job.task.problem.head_shape):
         lengths.clear()
         jax.eval_shape(network.__call__, job.params, job.task.train.batch(np.arange(2), np.uint32([0, 1])))

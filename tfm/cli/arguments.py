@@ -10,6 +10,7 @@ from typing import Any, Literal, NoReturn
 from tfm.config import Config, flag, without_none
 from tfm.data.readers.files import Format
 from tfm.errors import UserError
+from tfm.runtime.allocator import keep_freed_memory
 from tfm.runtime.console import warn
 
 NEEDS = {
@@ -84,7 +85,7 @@ def given(arguments: argparse.Namespace, *configs: type[Config]) -> dict[str, An
 
 def add_model(parser: argparse.ArgumentParser, runs_it: bool = True) -> None:
     parser.add_argument(
-        "model", metavar="MODEL", help="A run folder, a Hugging Face folder, a Hub name, or word vectors."
+        "model", metavar="MODEL", help="A run folder, an export, a Hugging Face folder, a Hub name, or word vectors."
     )
     parser.add_argument("--checkpoint", default="best", metavar="STEP", help="Of a run: best, latest or a step. [best]")
     parser.set_defaults(dtype=None)
@@ -93,17 +94,12 @@ def add_model(parser: argparse.ArgumentParser, runs_it: bool = True) -> None:
 
 
 def load_model(arguments: argparse.Namespace, method: str) -> Any:
-    # These import JAX, which --help does without.
+    from tfm.inference.exports import is_export  # these are slow to import, and --help does without them
     from tfm.loading import load
-    from tfm.runtime.process import keep_compiled_programs, keep_freed_memory, use_each_core
-    from tfm.runtime.traces import keep_traces
 
     keep_freed_memory()
-    keep_compiled_programs()
-    if arguments.is_whole_process:
-        keep_traces()
-    if method in ("translate", "embed", "evaluate", "predict", "score"):
-        use_each_core()
+    if not is_export(arguments.model):
+        _set_up_jax(arguments, method)
     model = load(arguments.model, checkpoint=arguments.checkpoint, dtype=arguments.dtype)
     if not hasattr(model, method):
         kind = f"{model.noun} with a fine-tuned head" if hasattr(model, "predict") else model.noun
@@ -114,6 +110,17 @@ def load_model(arguments: argparse.Namespace, method: str) -> Any:
             raise UserError(f"--source-language and --target-language do not apply to the model in {arguments.model}")
         return model.speaking(*languages)
     return model
+
+
+def _set_up_jax(arguments: argparse.Namespace, method: str) -> None:
+    from tfm.runtime.process import keep_compiled_programs, use_each_core
+    from tfm.runtime.traces import keep_traces
+
+    keep_compiled_programs()
+    if arguments.is_whole_process:
+        keep_traces()
+    if method in ("translate", "embed", "evaluate", "predict", "score"):
+        use_each_core()
 
 
 def add_batch_size(parser: argparse.ArgumentParser) -> None:

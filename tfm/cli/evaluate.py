@@ -28,8 +28,7 @@ from tfm.tasks.finetune.model import Predictor
 from tfm.tasks.pretraining.model import Pretrained
 from tfm.tasks.search.evaluation import BeirConfig
 from tfm.tasks.translate.model import Translator
-from tfm.tasks.translate.searcher import SearchConfig
-from tfm.tasks.word_vectors.model import WordVectors
+from tfm.tasks.translate.network import SearchConfig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -90,7 +89,7 @@ def run(a: argparse.Namespace) -> None:
         scores = model.evaluate(pairs=a.data, **options)
     elif isinstance(model, Predictor):
         scores = model.evaluate(a.data, **taken(*table, "ignore_label", "batch_size", "predictions", *adjusted))
-    elif isinstance(model, WordVectors):
+    elif hasattr(model, "nearest"):
         scores = model.evaluate(a.data, **taken(*table))
     elif a.minimal_pairs:
         scores = model.evaluate(**taken("minimal_pairs", "text_columns", "predictions"))

@@ -26,6 +26,10 @@ COMMANDS = {
         "fine-tune a pretrained model on labelled data",
         "tfm finetune classify --model runs/bert --train reviews.csv --out runs/reviews",
     ),
+    "distill": (
+        "teach a smaller model a trained one's answers",
+        "tfm distill runs/reviews --text unlabelled.txt --out runs/student",
+    ),
     "predict": ("label lines with a fine-tuned model", 'echo "Worth every minute." | tfm predict runs/reviews'),
     "fill-mask": ("guess each [MASK] in lines of text", 'echo "The sky is [MASK]." | tfm fill-mask runs/bert'),
     "generate": ("continue each prompt with a GPT", 'echo "Once upon a time" | tfm generate runs/gpt'),

@@ -19,13 +19,15 @@ from tfm.runtime.traces import keep_traces
 NOT_FLAGS = ("command", "kind", "started", "is_whole_process", "flags_given", "usual_out")  # among the parsed arguments
 
 
-def add_run(parser: argparse.ArgumentParser, out: str) -> argparse._ArgumentGroup:
+def add_run(parser: argparse.ArgumentParser, out: str, adapts: bool = True) -> argparse._ArgumentGroup:
+    """If it `adapts`, with the flags that pick and change the model to start from."""
     parser.set_defaults(usual_out=out)
     group = parser.add_argument_group("run")
     group.add_argument("--out", metavar="DIR", help=f"The run folder. [{out}]")
     group.add_argument("--config", metavar="FILE", help="A TOML file of flags, or a run's config.json. Flags win.")
-    group.add_argument("--checkpoint", metavar="STEP", help="Of the model to start from: best, latest or a step.")
-    group.add_argument("--add-tokens", metavar="FILE", help="Words for that model to read whole, one on each line.")
+    if adapts:
+        group.add_argument("--checkpoint", metavar="STEP", help="Of the model to start from: best, latest or a step.")
+        group.add_argument("--add-tokens", metavar="FILE", help="Words for that model to read whole, one on each line.")
     group.add_argument("--cache", metavar="DIR", help="For prepared data, which runs can share. [OUT/cache]")
     add_switch(group, "--prepare-only", "Fill the cache, and stop.")
     add_switch(group, "--dry-run", "Compile the step, print its memory as JSON, and stop.")

@@ -20,7 +20,7 @@ from tfm.data.markup.files import format_of
 from tfm.errors import UserError
 from tfm.inference.lines import Lines
 from tfm.runtime.console import json_line, say
-from tfm.tasks.translate.searcher import SearchConfig
+from tfm.tasks.translate.network import SearchConfig
 from tfm.tasks.translate.texts import TextOptions
 
 
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    config = SearchConfig(**given(arguments, SearchConfig))
+    config = SearchConfig(**given(arguments, SearchConfig), scores_tokens=arguments.json)
     if any(map(format_of, arguments.input or ())):
         return _translate_file(arguments, config)
     if arguments.out and (arguments.json or config.n_best > 1):

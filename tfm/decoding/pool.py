@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+from tfm.decoding.hypotheses import Hypotheses
 from tfm.decoding.likeliest import Likeliest
-from tfm.decoding.search import Beams, Cache, Hypotheses, Search, take
+from tfm.decoding.search import Beams, Cache, Search, take
 
 GROUPS = 8  # a slot waits until this share of the pool is free, so that sentences enter together
 Context = Any  # what a step reads of each sentence: a pytree whose arrays lead with the sentence axis

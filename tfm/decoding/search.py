@@ -2,27 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from tfm.decoding.hypotheses import Hypotheses, Stop
+
 CUT = -1
-Stop = Literal["exact", "first"]
 Cache = Any  # a pytree whose arrays lead with the row axis
 # (last ids, their position, cache) -> (log-probabilities of the next token, cache)
 Step = Callable[[Int[Array, " rows"], Int[Array, ""], Cache], tuple[Float[Array, "rows vocab"], Cache]]
-
-
-class Hypotheses(NamedTuple):
-    """Best first. Lengths count the end token; a place that no hypothesis fills has the score -inf."""
-
-    ids: Int[Array, "batch n length"]
-    log_probs: Float[Array, "batch n length"]
-    lengths: Int[Array, "batch n"]
-    scores: Float[Array, "batch n"]
-    finished: Bool[Array, "batch n"]
 
 
 class Beams(NamedTuple):

@@ -1,16 +1,20 @@
 """Reads the attention weights out of a model, for one text."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
 
 from tfm.errors import UserError
-from tfm.inference.batching import length_buckets
-from tfm.runtime.devices import Params
+from tfm.inference.buckets import length_buckets
 from tfm.tokens import Tokens
 from tfm.viz.attention import Attention, require_showable
+
+if TYPE_CHECKING:
+    from tfm.runtime.devices import Params
 
 
 def stack_attention(

@@ -1,7 +1,7 @@
 """Runs a compiled function on all of this host's devices: over rows, or over windows that it packs into rows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import Any
@@ -10,19 +10,15 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from tfm.data.chunks import chunked
 from tfm.data.datasets.batches import evaluation_batches
 from tfm.data.datasets.windows import SHORTEST_ROW, Window, WindowBatch, WindowRows, power_of_two
-from tfm.errors import UserError
+from tfm.inference.network import require_batch_size, require_no_nan
 from tfm.runtime.devices import Params, over_rows, replicated
 from tfm.runtime.target import Target
 from tfm.runtime.traces import kept
-from tfm.tokens import Tokens
 
 Start = Callable[[Params, WindowBatch], Callable[[], np.ndarray]]  # as `ByRows.start`
 LONG_ROW = 512  # a batch of longer rows has fewer, since attention takes memory by the square of a row
-SHORTEST = 16
-SMALL_BATCH = 4
 
 
 class ByRows:
@@ -76,13 +72,6 @@ def run_windows(function: Start, params: Params, windows: Sequence[Window], batc
     return [require_no_nan(found[number]) for number in range(len(windows))]
 
 
-def require_no_nan(output: np.ndarray) -> np.ndarray:
-    """Finite weights may still overflow."""
-    if np.isnan(output).any():
-        raise UserError("the model computes NaN; its weights are broken, or too large for its --dtype")
-    return output
-
-
 def run_rows(
     function: Start,
     params: Params,
@@ -108,28 +97,3 @@ def run_rows(
         watch(output, batch)
         outputs.extend(output)
     return rows.unpack(outputs)
-
-
-def require_batch_size(size: int) -> None:
-    if size < 1:
-        raise UserError(f"--batch-size must be at least 1, not {size}")
-
-
-def by_length(
-    sequences: Sequence[Sequence[int]], max_length: int, shortest: int = SHORTEST
-) -> defaultdict[int, list[int]]:
-    """The indices of the sequences, shortest first, under the power of two that each is padded to."""
-    buckets = defaultdict(list)
-    for index in sorted(range(len(sequences)), key=lambda index: len(sequences[index])):
-        buckets[min(max(shortest, power_of_two(len(sequences[index]))), max_length)].append(index)
-    return buckets
-
-
-def length_buckets(
-    sequences: Sequence[Sequence[int]], size: int, max_length: int
-) -> Iterator[tuple[list[int], Tokens]]:
-    """Batches of like length, with the index of the sequence in each of their first rows."""
-    for length, indices in by_length(sequences, max_length).items():
-        rows = min(size, SMALL_BATCH) if len(indices) <= SMALL_BATCH else size
-        for members in chunked(indices, rows):
-            yield members, Tokens.pad([sequences[index] for index in members] + [[]] * (rows - len(members)), length)

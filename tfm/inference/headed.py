@@ -4,25 +4,19 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from tfm.data.datasets.windows import WindowBatch
+from tfm.errors import UserError
+from tfm.inference.network import HeadShape
 from tfm.layers.dropout import Seeds
 from tfm.layers.pooling import gather, segment_means
-from tfm.models.heads import HEAD, Backbone, Head, Kind, MeanHead, Projection, make_head
+from tfm.models.heads import HEAD, Backbone, Head, MeanHead, Projection, make_head
 from tfm.runtime.devices import Params
 from tfm.tokens import Tokens
 
 Logits = Float[Array, "batch indices outputs"]
-
-
-class HeadShape(NamedTuple):
-    """What a head reads and gives."""
-
-    kind: Kind
-    outputs: int = 0
-    layers: tuple[Any, ...] = ()  # a head of vectors has these in place of `outputs`
-    pooling: str | None = None  # if it is not the backbone's own
 
 
 class Headed(NamedTuple):
@@ -45,6 +39,21 @@ class Headed(NamedTuple):
     def at(self, params: Params, tokens: Tokens, type_ids: Any, seeds: Seeds | None, indices: Any) -> Logits:
         x = self.features(self.backbone.bind(params), tokens, type_ids, seeds, indices)
         return self.logits(params, x, seeds)
+
+    def of_rows(
+        self, params: Params, tokens: Tokens, type_ids: Any, seeds: Seeds | None, summary: str | None
+    ) -> Float[Array, "batch *length outputs"]:
+        """Of rows that each hold one text: at each token, or else at the "first" or the "last" as its `summary`."""
+        if not isinstance(tokens.segment_ids, jax.core.Tracer) and np.max(tokens.segment_ids) > 1:
+            raise UserError("logits takes one text in each row, as Tokens.pad lays them out")
+        valid = jnp.asarray(tokens.segment_ids) > 0
+        indices = jnp.broadcast_to(jnp.arange(valid.shape[1]), valid.shape)
+        if summary:
+            last = valid.sum(axis=1, keepdims=True) - 1
+            indices = jnp.zeros_like(last) if summary == "first" else last
+        type_ids = jnp.zeros(valid.shape, jnp.int32) if type_ids is None else type_ids
+        logits = self.at(params, tokens, type_ids, seeds, indices)
+        return logits[:, 0] if summary else logits
 
     def features(self, bound: Backbone, tokens: Tokens, type_ids: Any, seeds: Seeds | None, indices: Any) -> Array:
         """What the head reads of the backbone, which is `bound` to its weights."""

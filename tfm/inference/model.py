@@ -1,25 +1,24 @@
 """The base of every loaded model. It is a tokenizer and a network, and each kind adds a head that makes answers."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple, Self
+from __future__ import annotations
 
-import flax.core
-import jax
-import jax.numpy as jnp
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tfm.config import Config
 from tfm.errors import UserError
-from tfm.inference.network import Network
-from tfm.runs.folder import write_saved
-from tfm.runs.own_parts import names_of, overrides_of
-from tfm.runs.parameters import require_alike, require_finite
+from tfm.inference.network import AnyNetwork
 from tfm.runs.spec import ModelSpec
-from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path
 
-Read = Callable[[Callable[[jax.Array], Params]], Params]  # a checkpoint's weights, in the shapes that a function draws
+if TYPE_CHECKING:
+    from jaxtyping import Array
+
+    from tfm.runtime.devices import Params
+
+Read = Callable[[Callable[["Array"], "Params"]], "Params"]  # a checkpoint's weights, in the shapes of a draw
+WEIGHTS = "give its module and weights"
 
 
 class Provenance(NamedTuple):
@@ -28,24 +27,34 @@ class Provenance(NamedTuple):
     folder: PathLike
     preset: str = "tiny"  # the recipe that goes on training it
     options: Any = None  # those of the task that trained it, if they are known
+    step: int | None = None  # of the run in that folder, if it has just that step's weights
 
 
 class Model:
     noun: str  # what it is, in a message
     trained_by: str  # the task, as a spec names it
 
-    def __init__(self, tokenizer: Any, network: Network, provenance: Provenance) -> None:
+    def __init__(self, tokenizer: Any, network: AnyNetwork, provenance: Provenance) -> None:
         self.tokenizer, self.network, self.provenance = tokenizer, network, provenance
-        self.module, self.params, self.folder = network.module, network.params, provenance.folder
+        self.folder = provenance.folder
+
+    @property
+    def module(self) -> Any:
+        return self.network.in_jax(WEIGHTS).module
+
+    @property
+    def params(self) -> Params:
+        return self.network.in_jax(WEIGHTS).params
 
     @classmethod
     def assemble(cls, tokenizer: Any, module: Any, params: Params, limits: Any, provenance: Provenance) -> Self:
         """With JAX as its network."""
-        require_finite(params, provenance.folder)
-        return cls(tokenizer, Network(module, jax.device_put(params), limits), provenance)
+        from tfm.inference.jax_network import JaxNetwork  # imports JAX
+
+        return cls(tokenizer, JaxNetwork.of(provenance.folder, module, params, limits), provenance)
 
     @staticmethod
-    def draw_params(module: Any, key: jax.Array) -> Params:
+    def draw_params(module: Any, key: Array) -> Params:
         """Fresh weights for the parts that every model of this kind has."""
         return module.init_body(key)
 
@@ -54,32 +63,29 @@ class Model:
         """The weights in a run that trained this kind of model."""
         return read(partial(cls.draw_params, module))
 
-    def with_network(self, network: Network) -> Self:
+    def with_network(self, network: Any) -> Self:
         return self.with_parts(self.tokenizer, network)
 
-    def with_parts(self, tokenizer: Any, network: Network) -> Self:
-        return type(self)(tokenizer, network, self.provenance)
+    def with_parts(self, tokenizer: Any, network: Any) -> Self:
+        return type(self)(tokenizer, network, self.provenance._replace(step=None))
 
     def with_params(self, params: Params) -> Self:
         """A copy of this model with other weights, which must have the paths and shapes of its own."""
-        require_alike(params, self.params)
-        require_finite(params, self.folder)
-        params = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), flax.core.unfreeze(params), self.params)
-        return self.with_network(replace(self.network, params=params))
+        return self.with_network(self.network.in_jax("take other weights").with_params(params, self.folder))
 
     def save(self, folder: PathLike) -> None:
         """Writes a new folder that `tfm.load` opens, and that a run can start from."""
-        write_saved(as_path(folder), self.spec(), self.params, [self.tokenizer, *self.network.files])
+        self.network.in_jax("be saved as a model to train").save(as_path(folder), self.spec(), self.tokenizer)
 
     def spec(self) -> ModelSpec:
         return ModelSpec(
             task=self.trained_by,
             preset=self.provenance.preset,
-            model=self.module.config,
+            model=self.network.config,
             options=Config(),
             tokenizer=self.tokenizer.digest,
             limits=self.network.limits,
-            parts=names_of(overrides_of(self.module)),
+            parts=self.network.in_jax(WEIGHTS).own_parts,
         )
 
     def __sklearn_clone__(self) -> Self:

@@ -1,26 +1,21 @@
-"""A model's network: windows of tokens in, arrays out. This one is JAX's.
+"""What a head asks of a model's network: windows of tokens in, arrays out. JAX gives it, or else an export's engine.
 
-To embed and to predict, a head asks only for its `config`, `states`, `logits` and `projected`, so another engine can
-stand in for it there. A program to `run`, as for filling masks, needs JAX.
+Nothing that a head needs imports JAX, which takes longer than an export takes to answer.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
 
-from tfm.data.datasets.windows import Window, WindowBatch, WindowRows
-from tfm.inference.batching import ByRows, require_no_nan, run_rows, run_windows
-from tfm.inference.headed import Headed, HeadShape, with_head
-from tfm.kernels.choice import for_inference
-from tfm.layers.pooling import gather, segment_means
-from tfm.runtime.devices import Params
-from tfm.runtime.target import Target
+from tfm.data.datasets.windows import Window, WindowBatch
+from tfm.errors import UserError
+
+if TYPE_CHECKING:
+    from tfm.models.heads import Kind
+    from tfm.runtime.devices import Params
 
 Watch = Callable[[np.ndarray, WindowBatch], object]  # gets each batch's outputs
 
@@ -29,66 +24,51 @@ def refuse_nan(logits: np.ndarray, batch: WindowBatch) -> None:
     require_no_nan(logits[np.asarray(batch.valid, bool)])
 
 
-@dataclass(frozen=True, eq=False)
-class Network:
-    module: Any  # plain, so that any transformation takes it
-    params: Params
-    limits: Any  # how long a text it takes
+class HeadShape(NamedTuple):
+    """What a head reads and gives."""
+
+    kind: Kind
+    outputs: int = 0
+    layers: tuple[Any, ...] = ()  # a head of vectors has these in place of `outputs`
+    pooling: str | None = None  # if it is not the backbone's own
+
+
+class AnyNetwork(Protocol):
+    @property
+    def config(self) -> Any: ...
 
     @property
-    def config(self) -> Any:
-        return self.module.config
+    def limits(self) -> Any:
+        """How long a text it takes."""
 
-    @property
-    def fast(self) -> Any:
-        """The module with this host's operations."""
-        return for_inference(self.module, Target.here(), self.limits.length)
+    def in_jax(self, purpose: str) -> Any:
+        """Itself, with its `module` and `params`. An engine refuses the `purpose`, such as "fill masks"."""
 
-    @property
-    def files(self) -> list[Any]:
-        """What it has beside its weights. Each can `save` itself in a folder."""
-        return []
 
-    def with_head(self, head: Params) -> Self:
-        return replace(self, params=with_head(self.params, jax.device_put(head)))
+class Network(AnyNetwork, Protocol):
+    """Of a model that reads one text, or a pair."""
 
-    def run(self, program: ByRows, fixed: Sequence[Any], windows: Sequence[Window], batch_size: int) -> list[Any]:
-        """What `program(module, *fixed, params, batch)` gives at the indices of each window."""
-        return run_windows(partial(program.start, self.fast, *fixed), self.params, windows, batch_size)
+    def with_head(self, head: Params) -> Self: ...
 
     def states(self, windows: Sequence[Window], layers: tuple[int, ...], mean: bool, batch_size: int) -> list[Any]:
         """Of these layers, end to end: the state at each index, or the `mean` from there to the end of its segment."""
-        return self.run(_states, (layers, mean), windows, batch_size)
 
     def logits(
         self, head: HeadShape, windows: Sequence[Window], batch_size: int, watch: Watch = refuse_nan
     ) -> list[np.ndarray]:
-        """Of the head that is among its weights, at the indices of each window."""
-        if not windows:
-            return []
-        program = partial(_logits.start, Headed.of(self.fast, head))
-        return run_rows(program, self.params, WindowRows(windows), batch_size, watch)
+        """Of its head, at the indices of each window. Only training, which is in JAX, gives a `watch`."""
 
     def projected(self, head: HeadShape, vectors: Any) -> np.ndarray:
         """Through the layers of a head of vectors."""
-        return np.array(Headed.of(self.module, head).logits(self.params, vectors))
 
 
-def from_indices(segments: Int[Any, "batch length"], indices: Int[Any, "batch indices"]) -> Int[Array, "batch length"]:
-    """The segment ids, with the tokens before a segment's index as padding, so that a mean leaves out a prompt."""
-    is_same = gather(segments, indices)[..., None] == segments[:, None]
-    is_before = jnp.arange(segments.shape[1]) < indices[..., None]
-    return jnp.where(jnp.any(is_same & is_before, axis=1), 0, segments)
+def require_no_nan(output: np.ndarray) -> np.ndarray:
+    """Finite weights may still overflow."""
+    if np.isnan(output).any():
+        raise UserError("the model computes NaN; its weights are broken, or too large for its --dtype")
+    return output
 
 
-@partial(ByRows, fixed=3)
-def _states(module: Any, layers: tuple[int, ...], mean: bool, params: Params, batch: WindowBatch) -> Array:
-    every, segments = module.layer_states(params, batch.tokens), batch.tokens.segment_ids
-    states = jnp.concatenate([every[layer] for layer in layers], axis=-1)
-    if not mean:
-        return gather(states, batch.indices)
-    counted = module.counted(batch.tokens) if hasattr(module, "counted") else True
-    return segment_means(states, from_indices(segments, batch.indices) * counted, gather(segments, batch.indices))
-
-
-_logits = ByRows(Headed.__call__, fixed=1)
+def require_batch_size(size: int) -> None:
+    if size < 1:
+        raise UserError(f"--batch-size must be at least 1, not {size}")

@@ -4,21 +4,18 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
 
 from tfm.data.chunks import chunked_by_size
 from tfm.data.datasets.windows import Window
 from tfm.data.readers.unlabelled import Needs
 from tfm.errors import UserError
-from tfm.inference.batching import require_batch_size
 from tfm.inference.lines import Lines
+from tfm.inference.network import require_batch_size
 from tfm.inference.tables import TableJob
 
 COLUMNS = ("log_probability", "tokens")
 Score = dict[str, Any]  # with those keys
-LOGITS_AT_ONCE = 256  # positions, on each device
 TOKENS_AT_ONCE = 2**20  # of windows. BERT reads a text once for each of its tokens
 FEW_WINDOWS = 64  # go one row at a time, or a line from a pipe would often wait for a new shape to compile
 RunWindows = Callable[[Sequence[Window], int], list[np.ndarray]]  # in batches of that size
@@ -46,16 +43,3 @@ def score_windows(run: RunWindows, texts: Sequence[Iterable[Window]], batch_size
             sums[number] += found.sum(dtype=np.float64)
             counts[number] += len(found)
     return list(map(as_score, sums, counts))
-
-
-def of_labels(
-    logits: Callable[[Array], Any], states: Float[Array, "batch length width"], labels: Int[Array, "batch length"]
-) -> Float[Array, "batch length"]:
-    """The log-probability of each label, with few of the `logits` held at once."""
-
-    def of_one(position: tuple[Array, Array]) -> Array:
-        state, label = position
-        return jax.nn.log_softmax(logits(state))[label]
-
-    positions = states.reshape(labels.size, -1), labels.ravel()
-    return jax.lax.map(of_one, positions, batch_size=LOGITS_AT_ONCE).reshape(labels.shape)

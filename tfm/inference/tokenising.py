@@ -45,6 +45,8 @@ def warn_of_unknown(
 
 def _is_mostly(token: Any, encoding: Encoding) -> bool:
     """By tokens or by characters, since one unknown token may stand for a whole sentence that has no spaces."""
+    if token not in encoding.ids:
+        return False
     is_token = [id == token for id in encoding.ids]
     sizes = [end - start for start, end in encoding.offsets]
     return 2 * sum(is_token) > len(is_token) or 2 * np.dot(is_token, sizes) > sum(sizes)

@@ -15,7 +15,7 @@ from tfm.layers.positions import added_sinusoids
 from tfm.models.seq2seq import Seq2SeqConfig
 from tfm.runtime import extras
 from tfm.runtime.devices import Params
-from tfm.runtime.paths import Path, new_folder
+from tfm.runtime.paths import Finish, Path, new_folder
 
 ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_new": "GELUTanh", "silu": "SWISH"}
 
@@ -28,12 +28,18 @@ def obstacles(config: Seq2SeqConfig, overrides: Mapping[str, Any]) -> list[str]:
 
 
 def write(
-    out: Path, config: Seq2SeqConfig, params: Params, tokenizer: TranslatorTokenizer, shortlist: Shortlist | None
+    out: Path,
+    config: Seq2SeqConfig,
+    params: Params,
+    tokenizer: TranslatorTokenizer,
+    shortlist: Shortlist | None,
+    quantize: str | None = None,
+    finish: Finish = lambda _: None,
 ) -> None:
     extras.require("ctranslate2", "ctranslate2", "--format ctranslate2")
     from ctranslate2 import specs
 
-    params = jax.device_get(params["params"])
+    params = jax.tree.map(np.array, params["params"])  # a copy, since it quantises in place
     shared = {
         "num_heads": config.heads,
         "pre_norm": config.norm == "pre",
@@ -46,13 +52,16 @@ def write(
         "rotary_base": config.rope_base,
     }
     encoder = specs.TransformerEncoderSpec(config.layers, **shared)
-    decoder = specs.TransformerDecoderSpec(config.decoder_depth, **shared)
+    aligning = {"alignment_layer": config.aligning_block, "alignment_heads": 0}  # 0 is the mean of them all
+    decoder = specs.TransformerDecoderSpec(config.decoder_depth, **shared, **aligning)
     encoder.embeddings[0].weight = decoder.embeddings.weight = params["embedding"]["table"]
     for stack, name in ((encoder, "encoder"), (decoder, "decoder")):
         _fill_stack(stack, params[name], config)
         stack.scale_embeddings = config.scale_embeddings
         if hasattr(stack, "position_encodings"):
             stack.position_encodings.encodings = _positions(config, params["embedding"])
+    if hasattr(decoder, "position_encodings"):  # to score the longest translation, it reads one token more
+        decoder.position_encodings.encodings = np.pad(decoder.position_encodings.encodings, ((0, 1), (0, 0)))
     decoder.projection.weight = params["embedding" if config.tied_output else "output"]["table"]
     # The search never writes these pieces. Here their logits say so, and no caller has to.
     never = never_written(tokenizer, config.vocab_size)
@@ -70,12 +79,13 @@ def write(
     model.config.add_source_eos = isinstance(tokenizer, SentencePiece)
     model.config.layer_norm_epsilon = config.norm_epsilon
     model.validate()
-    model.optimize()  # stores the three uses of the table once
+    model.optimize(quantize)  # stores the three uses of the table once
     with new_folder(out, last="model.bin") as folder:
         model.save(str(folder))
         tokenizer.save(folder)
         if shortlist:
             (folder / "vmap.txt").write_bytes("".join(_vocabulary_map(shortlist, pieces, never)).encode())
+        finish(folder)
 
 
 def _vocabulary_map(shortlist: Shortlist, pieces: list[str], never: np.ndarray) -> Iterator[str]:

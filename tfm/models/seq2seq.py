@@ -42,6 +42,11 @@ class Seq2SeqConfig(TransformerConfig):
     def decoder_depth(self) -> int:
         return self.decoder_layers or self.layers
 
+    @property
+    def aligning_block(self) -> int:
+        """Of the decoder: the last but one, whose cross-attention aligns words best (Garg et al. 2019)."""
+        return max(0, self.decoder_depth - 2)
+
 
 class Seq2Seq(Transformer):
     """One table embeds the source, embeds the target, and turns the decoder's states into logits (section 3.4).

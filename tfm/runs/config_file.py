@@ -26,7 +26,20 @@ RIVALS = (
     (("fsdp",), ("pmap",)),
 )
 SWITCHES = ("prepare_only", "dry_run", "classic")
-TEXT_FLAGS = ("out", "cache", "preset", "init", "model", "tokenizer", "add_tokens", "tfds", "beir", "on")
+TEXT_FLAGS = (
+    "out",
+    "cache",
+    "preset",
+    "init",
+    "model",
+    "teacher",
+    "student",
+    "tokenizer",
+    "add_tokens",
+    "tfds",
+    "beir",
+    "on",
+)
 
 
 def with_config(
@@ -38,7 +51,8 @@ def with_config(
         replaced.add("tokenizer")
     file = as_path(path) / "config.json" if as_path(path).is_dir() else as_path(path)
     if file.suffix.lower() == ".json":
-        flags, repeated = _of_run(file, task, replaced, "model" if "model" in known else "init", schema_of)
+        start_flag = next(name for name in ("model", "student", "init") if name in known)
+        flags, repeated = _of_run(file, task, replaced, start_flag, schema_of)
     else:
         flags, repeated = _of_toml(file, known), None
     return {name: value for name, value in flags.items() if name not in replaced} | dict(given), repeated
@@ -89,9 +103,10 @@ def _of_run(
     if origin := spec.origin:
         flags |= origin.data
         flags |= {name: flags[name][0] for name in (*VOCABULARY_FILES, "beir") if name in flags}
-        start = None if start_flag in replaced else origin.start
+        is_teacher = origin.start and origin.start.model == origin.data.get("teacher")
+        start = None if start_flag in replaced or (is_teacher and "teacher" in replaced) else origin.start
         if start:
-            flags |= {start_flag: start.model, "checkpoint": start.checkpoint}
+            flags |= {start_flag: start.model} | ({} if start.checkpoint is None else {"checkpoint": start.checkpoint})
         files = {name: found for name, found in origin.files.items() if name not in replaced}
         spec = replace(spec, origin=origin._replace(files=files, start=None if "checkpoint" in replaced else start))
     return flags, Repeated(path, spec, history.update)

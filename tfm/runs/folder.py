@@ -18,8 +18,8 @@ from tfm.runs import checksums
 from tfm.runs.checkpoints import Checkpoints
 from tfm.runs.checksums import Damaged, read_sealed, sealed
 from tfm.runs.older import digest_of, upgraded
-from tfm.runs.spec import History, ModelSpec, RunSpec
-from tfm.runs.spec_file import Json, SchemaOf, history_of, spec_of, to_json
+from tfm.runs.spec import DISTILL, History, ModelSpec, RunSpec
+from tfm.runs.spec_file import INPUT_NAMES, Json, SchemaOf, history_of, spec_of, to_json
 from tfm.runtime.devices import Params
 from tfm.runtime.paths import Path, PathLike, as_path, new_folder, write_whole
 from tfm.runtime.traces import shapes_of
@@ -37,6 +37,7 @@ class Run:
         self.folder = as_path(folder)
         self.cache = self.folder / "cache"
         self.checkpoints = Checkpoints(self.folder / "checkpoints")
+        self.step_read: int | None = None  # by `params`
         self._config = self.folder / config
 
     @cached_property
@@ -57,11 +58,18 @@ class Run:
         return spec_of(upgraded(written, self.folder), schema, self._config)
 
     def run_spec(self, task: str, schema_of: SchemaOf) -> RunSpec:
-        if (found := self._readable()["task"]) != task:
+        """`task` is a command's. A student is of its teacher's kind, and is still a run of `DISTILL`."""
+        written = self._readable()
+        if (found := DISTILL if written["inputs"].get(INPUT_NAMES.teacher) else written["task"]) != task:
             raise UserError(f"{self.folder} holds a {found} run, and this command needs a {task} run")
         spec = self.spec(schema_of)
         assert isinstance(spec, RunSpec)
         return spec
+
+    def beginnings(self) -> tuple[Json, bool]:
+        """Its `Origin` as it is written, and whether it started from a model. A run of any task can say."""
+        written = upgraded(self._readable(), self.folder)
+        return written.get("origin") or {}, bool(written["inputs"].get(INPUT_NAMES.start))
 
     def history(self) -> History:
         return history_of(self._written)
@@ -137,6 +145,7 @@ class Run:
             raise UserError(f"{self.folder} has no checkpoint of step {step}, only of {kept}; --keep keeps more")
         self.checkpoints.verify(step)
         params = self.checkpoints.restore(step, {part: shapes})[part]
+        self.step_read = step
         if (temperature := self.checkpoints.progress(step).temperature) != 1:
             head = params["params"][HEAD]
             head["output"] = jax.tree.map(lambda x: x / temperature, head["output"])

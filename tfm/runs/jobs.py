@@ -37,6 +37,7 @@ class Job(Generic[AnyTask]):
     kernels: Choice | None = None
     mixture: Mixture | None = None
     remarks: Sequence[str] = ()
+    review: Callable[[Any], None] | None = None  # says the last lines, given the finished model
 
     @property
     def steps_per_epoch(self) -> float:

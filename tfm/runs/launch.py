@@ -21,9 +21,10 @@ from tfm.runs.spec import History, RunSpec
 from tfm.runs.spec_file import to_json
 from tfm.runs.store import RunStore
 from tfm.runtime import cluster
+from tfm.runtime.allocator import keep_freed_memory
 from tfm.runtime.console import muted, say, warn
 from tfm.runtime.paths import write_whole
-from tfm.runtime.process import keep_compiled_programs, keep_freed_memory, use_each_core
+from tfm.runtime.process import keep_compiled_programs, use_each_core
 from tfm.runtime.target import Target
 from tfm.training.loop import Trainer
 from tfm.training.planning import fitting_plan

@@ -23,7 +23,7 @@ FILE_FLAGS = (*TRAINING_FILES, "valid_source", "valid_target", "valid_pairs", "v
 DATA_FLAGS = (
     *FILE_FLAGS,
     *("encoding", "separator", "quoting", "columns", "languages", "tfds", "documents"),
-    *("text_columns", "label_column", "header", "ignore_label"),
+    *("text_columns", "label_column", "header", "ignore_label", "teacher"),
 )
 LIBRARIES = ("tfm", "jax", "jaxlib", "flax", "optax", "numpy", "sentencepiece", "tokenizers")
 _SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/(\w+)")  # a download from the Hub
@@ -44,7 +44,7 @@ def origin_of(
         data={name: _plain(value) for name, value in given.items()} | paths,
         in_memory=[name for name in found if name not in paths],
         files={name: _checksums(some, name) for name, some in paths.items()},
-        start=None if start is None else _start(start, checkpoint),
+        start=None if start is None else start_of(start, checkpoint),
         fixed_vocabulary=fixed_vocabulary,
         versions=_versions(),
     )
@@ -112,7 +112,7 @@ def _checksums(paths: list[str], name: str) -> dict[str, str]:
     return found
 
 
-def _start(folder: PathLike, checkpoint: str | int | None) -> Start:
+def start_of(folder: PathLike, checkpoint: str | int | None) -> Start:
     if snapshot := _SNAPSHOT.fullmatch(_absolute(folder)):
         return Start(snapshot[1].replace("--", "/"), snapshot[2], checkpoint)
     return Start(_absolute(folder), None, checkpoint)

@@ -24,11 +24,11 @@ from tfm.runs.own_parts import digest_part, names_of
 from tfm.runs.parameters import completed, warn_if_untrained
 from tfm.runs.resuming import Precedents, require_repeated, require_resumable
 from tfm.runs.spec import Inputs, ModelConfig, Options, Recipe, RunSpec
+from tfm.runtime.allocator import return_freed_memory
 from tfm.runtime.console import counted, say
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import default_precision
 from tfm.runtime.paths import as_path
-from tfm.runtime.process import return_freed_memory
 from tfm.runtime.target import Target
 from tfm.training.config import TrainingConfig
 from tfm.training.digests import digest_params
@@ -40,14 +40,22 @@ INIT_RATE_DIVISOR = 5
 
 class Resolver:
     def __init__(
-        self, command: Command, run: Run, target: Target, precedents: Precedents, data: Any, start: Any
+        self,
+        command: Command,
+        run: Run,
+        target: Target,
+        precedents: Precedents,
+        data: Any,
+        start: Any,
+        teacher: Any = None,
     ) -> None:
-        """`data` and `start` are the command's data and its model to start from, opened."""
+        """`data`, `start` and `teacher` are the command's data, its model to start from and any teacher, opened."""
         if start and command.tokenizer is not None:
             raise UserError("--init brings its own vocabulary; leave out --tokenizer")
         self.command, self.run, self.target, self.data, self.start = command, run, target, data, start
         self.resumed, self.repeated, self.earlier, self.basis = precedents
-        self.given = command.options
+        self.given, self.teacher = command.options, teacher
+        self.teacher_digest = teacher and digest_params(teacher.params)
         self.cache = as_path(command.cache or run.cache)
         weights = self.resumed.weights if self.resumed and command.weights is None else command.weights
         self.weights = None if weights is None else as_weights(weights, len(self._corpora))
@@ -80,7 +88,7 @@ class Resolver:
         """From the `usual` preset unless another is named, with the `defaults` that suit this run laid over it.
 
         `published` is the preset of a published model to start from. If the run `continues` what that model was trained
-        for, its rate is lower.
+        for, its rate is lower, unless it is a student.
         """
         if published and (self.start or self.earlier):
             presets = {**presets, "published": published}
@@ -165,7 +173,7 @@ class Resolver:
         elif resumed:
             inputs = inputs._replace(start=resumed.inputs.start)
         spec = RunSpec(
-            task=command.task,
+            task=getattr(self.teacher, "task", self.teacher.trained_by) if self.teacher else command.task,
             backbone=backbone,
             preset=recipe.preset,
             model=model,
@@ -176,7 +184,7 @@ class Resolver:
             limits=resumed.limits if resumed else limits(),
             facts=facts or {},
             weights=self.weights,
-            inputs=inputs,
+            inputs=inputs._replace(teacher=self.teacher_digest),
             parts=names_of(command.overrides),
             hooks=names_of({"optimizer": command.hooks.optimizer, "schedule": command.hooks.schedule}),
             digests=digests or self._part_digests(recipe),
@@ -225,7 +233,7 @@ class Resolver:
     def _first_configs(self, preset: Recipe, defaults: Mapping[str, Any], continues: bool) -> tuple[Any, Any, Any]:
         model = self.start.module.config if self.start else preset.model
         training = preset.training
-        if self.start and continues:
+        if self.start and continues and not self.teacher:
             training = replace(training, learning_rate=training.learning_rate / INIT_RATE_DIVISOR)
         return model.updated(defaults), training.updated(defaults), preset.options.updated(defaults)
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 from tfm.config import Config
 from tfm.training.config import TrainingConfig
 
+DISTILL = "distill"  # the task of a command, whose run has its teacher's
 ModelConfig = TypeVar("ModelConfig", bound=Any)
 Options = TypeVar("Options", bound=Any)
 
@@ -47,6 +48,7 @@ class Inputs(NamedTuple):
     validation: str | None = None
     start: str | None = None  # the weights of --init
     examples: str | None = None  # all those of `tfm.fit`, where `training` is of a sample
+    teacher: str | None = None  # the weights that it is distilled from
 
 
 class Start(NamedTuple):

@@ -14,7 +14,7 @@ SECTIONS = (
     *("format_version", "task", "backbone", "preset", "model", "training", "options", "parts", "hooks", "weights"),
     *("inputs", "origin", "limits", "facts", "digests", "changed_at", "diverged", "saved"),
 )
-INPUT_NAMES = Inputs("training data", "validation data", "--init", "examples")
+INPUT_NAMES = Inputs("training data", "validation data", "--init", "examples", "teacher")
 
 
 def to_json(spec: ModelSpec, history: History) -> Json:

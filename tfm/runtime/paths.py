@@ -7,7 +7,7 @@ import pathlib
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import filelock
 from etils.epath import Path
@@ -16,6 +16,7 @@ from tfm.errors import UserError
 from tfm.runtime.extras import require
 
 PathLike = str | os.PathLike[str]
+Finish = Callable[[Path], object]  # adds files to a new folder, before it is put in its place
 PARTIAL = ".partial"  # in the name of whatever is not whole yet
 
 

@@ -1,11 +1,9 @@
 """Settings that last for the whole process. Commands and training make them; loading a model does not."""
 
 import contextlib
-import ctypes
 import functools
 import importlib.util
 import os
-import platform
 import zlib
 
 import jax
@@ -49,22 +47,3 @@ def keep_compiled_programs() -> None:
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_compilation_cache_max_size", COMPILED_BYTES)
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-
-
-def keep_freed_memory() -> None:
-    """Tells glibc to keep freed memory, for the rest of the process.
-
-    XLA's CPU backend allocates a step's buffers anew each step. By default glibc hands blocks of that size back to the
-    kernel, which then zeroes every page again.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        never = -1  # the largest threshold that can be given is 2 GB, which a step may well pass
-        for setting, value in ((trim_threshold, never), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(setting, value)
-
-
-def return_freed_memory() -> None:
-    """Hands back, this once, what glibc has kept."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

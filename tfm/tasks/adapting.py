@@ -121,5 +121,5 @@ def _with_rows(model: Model, tokenizer: Any, parents: Mapping[int, Sequence[int]
 
 
 def _rebuilt(model: Model, tokenizer: Any, config: TransformerConfig, params: Params) -> Model:
-    network = replace(model.network, module=model.module.clone(config=config), params={"params": params})
-    return model.with_parts(tokenizer, network)
+    network, module = model.network.in_jax("be trained"), model.module.clone(config=config)
+    return model.with_parts(tokenizer, replace(network, module=module, params={"params": params}))

@@ -12,11 +12,11 @@ import numpy as np
 from tfm.data.datasets.batches import Mixture, training_batches
 from tfm.errors import UserError, first_line
 from tfm.runtime import cluster
+from tfm.runtime.allocator import return_freed_memory
 from tfm.runtime.console import counted, say
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import is_out_of_memory, peak_flops, peak_memory
 from tfm.runtime.paths import Path
-from tfm.runtime.process import return_freed_memory
 from tfm.training.feeding import count_workers, watched
 from tfm.training.hooks import Hooks
 from tfm.training.optimizers import learning_rate

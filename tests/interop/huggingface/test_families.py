@@ -12,7 +12,7 @@ from tests.published import BERTS, ENCODERS, FOLDER, TEXTS, TRANSLATORS
 from tests.toy import assert_close, assert_same, flags, toy_documents, toy_pairs, write_documents
 from tfm.data.tokenizers.multilingual import openings
 from tfm.tasks.translate.inspecting import source_ids
-from tfm.tasks.translate.searcher import SearchConfig
+from tfm.tasks.translate.network import SearchConfig
 
 
 def encoder_logits(model):

@@ -13,8 +13,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 import tfm
 from tests.toy import TOPICS, assert_close, job_for, problem_of, random_encoder, records, settings, with_random_head
 from tfm.errors import UserError
+from tfm.interop.huggingface.heads import PLAIN
 from tfm.metrics.classes import calibration_error
-from tfm.tasks.embed.problem import PLAIN
 from tfm.tasks.finetune.linear import IDENTITY, SIGMOID, SOFTMAX, Regressor, Targets
 from tfm.tasks.finetune.verdict import say_verdict
 

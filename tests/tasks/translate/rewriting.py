@@ -9,14 +9,14 @@ import numpy as np
 
 import tfm
 from tfm.data.tokenizers.sentence_piece import SentencePiece
-from tfm.decoding.search import Hypotheses
+from tfm.decoding.hypotheses import Hypotheses
 from tfm.inference.model import Provenance
+from tfm.tasks.translate.jax_network import JaxSearchNetwork
 from tfm.tasks.translate.limits import Limits
-from tfm.tasks.translate.network import SearchNetwork
 
 
 @dataclass(frozen=True, eq=False)
-class Rewriting(SearchNetwork):
+class Rewriting(JaxSearchNetwork):
     rewrite: Callable[[str], str] = str
 
     def search(self, sources, config):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -92,10 +93,19 @@ class SentencePiece:
         return self._pieces.decode([int(id) for id in ids]).replace(_STAND_IN, _SPACE_MARK)
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        return [self._pieces.id_to_piece(int(id)) for id in ids]
+        return [self._names[id] for id in ids]
 
     def ids_of(self, *kinds: str) -> list[int]:
-        return [id for id in range(len(self)) if any(getattr(self._pieces, f"is_{kind}")(id) for kind in kinds)]
+        return sorted(id for kind in kinds for id in self._kinds[kind])
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return self._pieces.id_to_piece(list(range(len(self))))
+
+    @cached_property
+    def _kinds(self) -> dict[str, list[int]]:
+        tests = {"control": self._pieces.is_control, "unknown": self._pieces.is_unknown, "byte": self._pieces.is_byte}
+        return {kind: list(filter(test, range(len(self)))) for kind, test in tests.items()}
 
     def never_written(self) -> Bool[np.ndarray, " pieces"]:
         """The pieces that have no place in a translation: <unk>, and the control pieces but </s>."""

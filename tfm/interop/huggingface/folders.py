@@ -14,7 +14,7 @@ from tfm.interop.huggingface.weights import Tensors, write_weights
 from tfm.interop.limits import own_parts
 from tfm.layers.config import TransformerConfig
 from tfm.runtime.console import say
-from tfm.runtime.paths import Path, new_folder
+from tfm.runtime.paths import Finish, Path, new_folder
 
 # These find a text's words with a program of their own, of which their files say nothing.
 SEGMENTING = ("BertJapanese", "RoFormer", "RoCBert", "Bertweet", "Phobert", "Bartpho", "Flaubert", "Cpm")
@@ -67,7 +67,7 @@ def obstacles(config: TransformerConfig, overrides: Mapping[str, Any]) -> list[s
     return layout_for(config).obstacles(config) + own_parts(overrides)
 
 
-def write_published(out: Path, model: Published, overrides: Mapping[str, Any]) -> None:
+def write_published(out: Path, model: Published, overrides: Mapping[str, Any], finish: Finish = lambda _: None) -> None:
     if found := obstacles(model.config, overrides):
         raise UserError(f"transformers has no class for a model with {' and '.join(found)}")
     if reads_mean(model.head):
@@ -85,3 +85,4 @@ def write_published(out: Path, model: Published, overrides: Mapping[str, Any]) -
         write_weights(folder, tensors)
         model.tokenizer.save(folder, **layout.tokenizer_options(model))
         layout.write_more_files(folder, model)
+        finish(folder)

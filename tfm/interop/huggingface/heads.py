@@ -1,8 +1,12 @@
 """The heads of transformers' classes for sequence classification, token classification and question answering."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-from tfm.models.heads import Kind
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from tfm.models.heads import Kind
+
 
 SUFFIXES: dict[Kind, str] = {
     "text": "ForSequenceClassification",
@@ -13,6 +17,8 @@ SUFFIXES: dict[Kind, str] = {
 OURS = "tfm"
 MULTI_LABEL = "multi_label_classification"
 IDENTITY = "torch.nn.modules.linear.Identity"
+# What sentence-transformers' modules can say, for a model that has none.
+PLAIN = {"pooling": "mean", "layers": [], "normalize": False, "prompts": {}, "default_prompt": None, "lowercase": False}
 
 
 class PublishedHead(NamedTuple):

@@ -20,6 +20,7 @@ from tfm.runtime.paths import Path, PathLike, as_path
 SHORT_TIMEOUT, TIMEOUT = 3, 10
 # Seconds before each further try, unless the Hub asks for longer.
 PAUSES, LONGEST_PAUSE = (0.5, 2), 60
+CARD = "README.md"
 Check = Callable[[Path], object]
 
 
@@ -29,10 +30,7 @@ def find(model: PathLike, revision: str | None = None, check: Check = lambda _: 
     `check` may refuse a download when its folder has only the config.
     """
     if as_path(model).is_dir():
-        if (as_path(model) / "shared_vocabulary.json").exists():
-            raise UserError(f"{model} is an export that only CTranslate2 runs; give the run folder that it came from")
-        if (as_path(model) / "model.onnx").exists() and not (as_path(model) / CONFIG).exists():
-            raise UserError(f"{model} is an export for ONNX Runtime; give the model that it came from")
+        _refuse_older_export(as_path(model))
         return as_path(model)
     name = str(model)
     is_hub_name = isinstance(model, str) and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name)
@@ -44,6 +42,25 @@ def find(model: PathLike, revision: str | None = None, check: Check = lambda _: 
         raise
     except Exception as error:  # the Hub's own errors, and those of whichever HTTP library it uses
         raise UserError(_hub_fault(name, revision, error) + (f" (revision {revision})" if revision else "")) from None
+
+
+def card_of(name: str, revision: str | None) -> Path | None:
+    """The card of a model on the Hub, if that is in the cache or can be had soon."""
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, CARD, revision=revision, etag_timeout=SHORT_TIMEOUT))
+    except Exception:  # as in `find`
+        return None
+
+
+def _refuse_older_export(folder: Path) -> None:
+    is_onnx = (folder / "model.onnx").exists() and not weights.chosen([path.name for path in folder.iterdir()])
+    if is_onnx or (folder / "shared_vocabulary.json").exists():
+        raise UserError(
+            f"{folder} holds a model for {'ONNX Runtime' if is_onnx else 'CTranslate2'}, without the tfm.json that "
+            "tfm export now writes; export it again from the model that it came from"
+        )
 
 
 def needed(files: Collection[str]) -> list[str]:

@@ -220,10 +220,5 @@ def write_modules(folder: Path, head: PublishedHead, width: int) -> None:
     write_json(folder / MODULES, modules)
     encoder = {"max_seq_length": metadata["length"], "do_lower_case": metadata["lowercase"]}
     write_json(folder / ENCODER_CONFIGS[0], encoder)
-    write_model_config(folder, metadata)
-
-
-def write_model_config(folder: Path, metadata: Fields) -> None:
-    """The prompts, and the way to compare vectors."""
     prompts = {"prompts": metadata["prompts"], "default_prompt_name": metadata["default_prompt"]}
     write_json(folder / MODEL_CONFIG, prompts | {"similarity_fn_name": metadata["similarity"]})

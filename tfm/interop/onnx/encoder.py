@@ -29,11 +29,18 @@ ROWS = ("batch", "length")
 Outputs = dict[str, tuple[Value, Shape]]
 
 
-def write_model(path: Path, config: BertConfig, params: Params, head: PublishedHead | None) -> None:
+def write_model(path: Path, config: BertConfig, params: Params, head: PublishedHead | None, in_int8: bool) -> None:
+    """In int8, only the tokens' table and the blocks' matrices are rounded."""
     encoder = _Encoder(config)
     states = encoder.states(params)
     outputs = encoder.logits(states, head) if head and head.kind != "vector" else encoder.vectors(states, head)
-    encoder.graph.save(path, outputs)
+    encoder.graph.save(path, outputs, in_int8)
+
+
+def write_dense(path: Path, width: int, head: PublishedHead) -> None:
+    graph = Graph()
+    x = _projected(graph, graph.float_input("pooled", ("batch", width)), head)
+    graph.save(path, {"embeddings": (x, ("batch", head.metadata["layers"][-1][0]))})
 
 
 class _Encoder:
@@ -66,10 +73,8 @@ class _Encoder:
         if head and not metadata.get("include_prompt", True):
             skipped = graph.integer_input("prompt_length", (), default=head.options["prompt_length"])
         x = self._pool(states, metadata.get("pooling", "mean"), skipped)
-        if head:
-            for n, (features, activation, _) in enumerate(metadata["layers"]):
-                x = self._activate(activation, self._linear(x, head.params[f"layer_{n}"]))
-                size = features
+        if head and metadata["layers"]:
+            x, size = _projected(graph, x, head), metadata["layers"][-1][0]
         if metadata.get("normalize"):
             x = graph.Div(x, graph.Max(graph.ReduceL2(x, axes=[-1]), 1e-12))
         return {"embeddings": (x, ("batch", size)), "last_hidden_state": (states, (*ROWS, self.config.width))}
@@ -79,18 +84,19 @@ class _Encoder:
         if reads_mean(head):
             ones = np.ones(self.config.width, np.float32)
             x = self.graph.LayerNormalization(self._pool(states, "mean"), ones, 0 * ones, epsilon=1e-12)
-            return {"logits": (self._linear(x, params["output"]), ("batch", outputs))}
+            return {"logits": (_linear(self.graph, x, params["output"]), ("batch", outputs))}
         x = self._pool(states, self.config.summary) if head.kind == "text" else states
         if activation := make_head(Bert(self.config), head.kind, outputs).activation:
-            x = self._activate(activation, self._linear(x, params["hidden"]))
+            x = _activate(self.graph, activation, _linear(self.graph, x, params["hidden"]))
         if "norm" in params:
             x = self._norm(x, params["norm"])
         shape = ("batch", outputs) if head.kind == "text" else (*ROWS, outputs)
-        return {"logits": (self._linear(x, params["output"]), shape)}
+        return {"logits": (_linear(self.graph, x, params["output"]), shape)}
 
     def _embed(self, params: Params) -> Value:
         config, graph = self.config, self.graph
         x = graph.Gather(params["embedding"]["table"], self.ids)
+        graph.heavy.append(x)
         if config.learns_positions:
             x = graph.Add(x, graph.Gather(params["embedding"]["positions"], self.positions))
         elif config.positions == "sinusoidal":
@@ -98,7 +104,7 @@ class _Encoder:
         if config.types:
             x = graph.Add(x, graph.Gather(params["types"], self.type_ids) if self.type_ids else params["types"][0])
         x = self._norm(x, params["embedding_norm"])
-        return self._linear(x, params["widening"]) if config.embedding_width else x
+        return _linear(self.graph, x, params["widening"]) if config.embedding_width else x
 
     def _block(self, x: Value, params: Params, config: TransformerConfig, bias: Value, turns: list[Value]) -> Value:
         sublayers: dict[str, Callable[..., Value]] = {
@@ -116,7 +122,7 @@ class _Encoder:
     def _attention(self, x: Value, params: Params, bias: Value, turns: list[Value]) -> Value:
         config, graph = self.config, self.graph
         by_heads = [0, 0, config.heads, config.head_width]  # 0 keeps an axis
-        q, k, v = (graph.Reshape(self._linear(x, params[name]), by_heads) for name in ("query", "key", "value"))
+        q, k, v = (graph.Reshape(self._block_linear(x, params[name]), by_heads) for name in ("query", "key", "value"))
         if turns:
             q, k = self._rotate(q, *turns), self._rotate(k, *turns)
         scores = graph.MatMul(graph.Transpose(q, perm=[0, 2, 1, 3]), graph.Transpose(k, perm=[0, 2, 3, 1]))
@@ -126,7 +132,7 @@ class _Encoder:
             scores = graph.Div(scores, math.sqrt(config.head_width))
         heads = graph.MatMul(graph.Softmax(graph.Add(scores, bias)), graph.Transpose(v, perm=[0, 2, 1, 3]))
         joined = graph.Reshape(graph.Transpose(heads, perm=[0, 2, 1, 3]), [0, 0, config.heads * config.head_width])
-        return self._linear(joined, params["output"])
+        return self._block_linear(joined, params["output"])
 
     def _distance_buckets(self, params: Params) -> tuple[Value, Value]:
         """DeBERTa's vectors, and each head's bucket for each query and key."""
@@ -138,17 +144,24 @@ class _Encoder:
 
     def _position_terms(self, q: Value, k: Value, params: Params, vectors: Value, buckets: Value) -> Value:
         graph, by_heads = self.graph, [0, self.config.heads, self.config.head_width]
-        queries, keys = (graph.Reshape(self._linear(vectors, params[name]), by_heads) for name in ("query", "key"))
+        queries, keys = (
+            graph.Reshape(_linear(self.graph, vectors, params[name]), by_heads) for name in ("query", "key")
+        )
         by_query = graph.MatMul(graph.Transpose(q, perm=[0, 2, 1, 3]), graph.Transpose(keys, perm=[1, 2, 0]))
         by_key = graph.MatMul(graph.Transpose(queries, perm=[1, 0, 2]), graph.Transpose(k, perm=[0, 2, 3, 1]))
         return graph.Add(graph.GatherElements(by_query, buckets, axis=3), graph.GatherElements(by_key, buckets, axis=2))
 
     def _feed_forward(self, x: Value, params: Params) -> Value:
-        hidden, activate = self._linear(x, params["expand"]), partial(self._activate, self.config.nonlinearity)
-        hidden = (
-            self.graph.Mul(activate(self._linear(x, params["gate"])), hidden) if self.config.gated else activate(hidden)
+        hidden, activate = (
+            self._block_linear(x, params["expand"]),
+            partial(_activate, self.graph, self.config.nonlinearity),
         )
-        return self._linear(hidden, params["contract"])
+        hidden = (
+            self.graph.Mul(activate(self._block_linear(x, params["gate"])), hidden)
+            if self.config.gated
+            else activate(hidden)
+        )
+        return self._block_linear(hidden, params["contract"])
 
     def _score_bias(self, params: Params) -> Value:
         """What is added to every block's scores: it hides the padding, and has any bias by distance."""
@@ -203,9 +216,8 @@ class _Encoder:
         shares = graph.Div(members, graph.Max(graph.ReduceSum(members, [2]), 1.0))
         return graph.Squeeze(graph.MatMul(shares, states), [1])
 
-    def _linear(self, x: Value, params: Params) -> Value:
-        y = self.graph.MatMul(x, params["kernel"])
-        return self.graph.Add(y, params["bias"]) if "bias" in params else y
+    def _block_linear(self, x: Value, params: Params) -> Value:
+        return _linear(self.graph, x, params, is_heavy=True)
 
     def _norm(self, x: Value, params: Params) -> Value:
         graph, scale, epsilon = self.graph, params["scale"], self.config.norm_epsilon
@@ -214,13 +226,26 @@ class _Encoder:
         mean_square = graph.ReduceMean(graph.Pow(x, 2.0), axes=[-1])
         return graph.Mul(graph.Div(x, graph.Sqrt(graph.Add(mean_square, epsilon))), scale)
 
-    def _activate(self, name: str | None, x: Value) -> Value:
-        graph = self.graph
-        if name == "gelu":
-            return graph.Mul(graph.Mul(x, graph.Add(graph.Erf(graph.Div(x, math.sqrt(2))), 1.0)), 0.5)
-        if name == "gelu_new":
-            inner = graph.Mul(graph.Add(x, graph.Mul(graph.Pow(x, 3.0), 0.044715)), math.sqrt(2 / math.pi))
-            return graph.Mul(graph.Mul(x, graph.Add(graph.Tanh(inner), 1.0)), 0.5)
-        if name == "silu":
-            return graph.Mul(x, graph.Sigmoid(x))
-        return {"relu": graph.Relu, "tanh": graph.Tanh}[name](x) if name else x
+
+def _linear(graph: Graph, x: Value, params: Params, is_heavy: bool = False) -> Value:
+    y = graph.MatMul(x, params["kernel"])
+    if is_heavy:
+        graph.heavy.append(y)
+    return graph.Add(y, params["bias"]) if "bias" in params else y
+
+
+def _projected(graph: Graph, x: Value, head: PublishedHead) -> Value:
+    for n, (_, activation, _) in enumerate(head.metadata["layers"]):
+        x = _activate(graph, activation, _linear(graph, x, head.params[f"layer_{n}"]))
+    return x
+
+
+def _activate(graph: Graph, name: str | None, x: Value) -> Value:
+    if name == "gelu":
+        return graph.Mul(graph.Mul(x, graph.Add(graph.Erf(graph.Div(x, math.sqrt(2))), 1.0)), 0.5)
+    if name == "gelu_new":
+        inner = graph.Mul(graph.Add(x, graph.Mul(graph.Pow(x, 3.0), 0.044715)), math.sqrt(2 / math.pi))
+        return graph.Mul(graph.Mul(x, graph.Add(graph.Tanh(inner), 1.0)), 0.5)
+    if name == "silu":
+        return graph.Mul(x, graph.Sigmoid(x))
+    return {"relu": graph.Relu, "tanh": graph.Tanh}[name](x) if name else x

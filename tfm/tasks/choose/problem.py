@@ -16,9 +16,10 @@ from tfm.data.readers.examples import Columns, Example, spelling
 from tfm.data.readers.labelled import read_all
 from tfm.data.readers.unlabelled import Needs
 from tfm.errors import UserError
+from tfm.inference.headed import Logits
 from tfm.layers.attention import MASKED
 from tfm.runtime.console import counted, say, warn
-from tfm.tasks.finetune.problem import Data, Logits, Metadata, Prediction, Problem, Reading, compared, texts_of
+from tfm.tasks.finetune.problem import Data, Metadata, Prediction, Problem, Reading, compared, texts_of
 from tfm.tasks.finetune.texts import as_segments
 
 MOST_CHOICES = 26

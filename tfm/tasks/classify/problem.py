@@ -1,16 +1,16 @@
 """Classification of a text or a pair."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import mode, multimode
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from scipy.special import expit
 
 from tfm.config import option
@@ -27,8 +27,13 @@ from tfm.metrics.classes import calibration_error, class_scores, label_set_score
 from tfm.runtime.console import counted, listed, say, warn
 from tfm.tasks.finetune.labels import Labels, respelled
 from tfm.tasks.finetune.linear import SIGMOID, SOFTMAX, Targets
-from tfm.tasks.finetune.problem import Data, Logits, Metadata, Prediction, Problem, Reading, compared, likeliest
+from tfm.tasks.finetune.problem import Data, Metadata, Prediction, Problem, Reading, compared, likeliest
 from tfm.tasks.finetune.texts import TextConfig, TextProblem
+
+if TYPE_CHECKING:
+    from jaxtyping import Array
+
+    from tfm.inference.headed import Logits
 
 NO_LABEL = (-1, -100, "-", "?", "nan", "n/a", "null")
 MOST_RARE_CLASSES, MOST_DOUBTFUL_CLASSES = 2000, 50  # with under two examples each
@@ -143,6 +148,9 @@ class Classification(TextProblem):
         return self.metadata["examples"] / self.outputs / np.array(self.metadata["counts"], np.float32)
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
+        import jax.numpy as jnp  # which an export does without
+        import optax
+
         losses = optax.softmax_cross_entropy_with_integer_labels(self.combined(logits), jnp.asarray(batch.targets))
         return jnp.sum(losses * jnp.asarray(self._weights())[batch.targets] * batch.valid)
 
@@ -212,6 +220,9 @@ class MultiLabel(Classification):
         return examples / 2 / np.maximum([having, examples - having], 1)
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
+        import jax.numpy as jnp  # which an export does without
+        import optax
+
         losses = optax.sigmoid_binary_cross_entropy(self.combined(logits), jnp.asarray(batch.targets, jnp.float32))
         losses *= jnp.where(batch.targets, *self._weights())
         return jnp.sum(losses.sum(axis=-1) * batch.valid)

@@ -9,8 +9,8 @@ from typing import Any
 from tokenizers.normalizers import Lowercase
 
 from tfm.errors import UserError
-from tfm.inference.headed import HeadShape
 from tfm.inference.lines import Lines
+from tfm.inference.network import HeadShape
 from tfm.inference.pooling import Pooler
 from tfm.inference.vectors import VectorConfig
 from tfm.metrics.retrieval import SIMILARITIES, Vectors

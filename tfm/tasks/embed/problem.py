@@ -1,15 +1,15 @@
 """Sentence embeddings, learned from texts that belong together (Henderson et al. 2017, Karpukhin et al. 2020)."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from tfm.config import option
 from tfm.data.datasets.windows import Window, WindowBatch
@@ -17,30 +17,29 @@ from tfm.data.readers.beir import Document
 from tfm.data.readers.examples import Columns, Example
 from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
-from tfm.inference.headed import HeadShape
 from tfm.inference.lines import Lines
-from tfm.inference.network import Network
+from tfm.inference.network import HeadShape, Network
 from tfm.inference.pooling import Pooler
 from tfm.inference.vectors import Pooling, VectorConfig
-from tfm.interop.huggingface.heads import PublishedHead
-from tfm.layers.attention import MASKED
-from tfm.layers.linear import einsum
+from tfm.interop.huggingface.heads import PLAIN, PublishedHead
 from tfm.metrics.retrieval import Hit, retrieval_scores, search, unit_rows
 from tfm.runtime.console import counted, warn
-from tfm.runtime.devices import Params, of_all_devices
 from tfm.tasks.embed.pooling import Modules, SentencePooler
-from tfm.tasks.finetune.matching import MatchProblem
-from tfm.tasks.finetune.problem import Data, FinetuningConfig, Logits, Metadata, Prediction, Problem, Reading
+from tfm.tasks.finetune.matching import NEGATIVE, QUERY, MatchProblem
+from tfm.tasks.finetune.problem import Data, FinetuningConfig, Metadata, Prediction, Problem, Reading
 from tfm.tasks.finetune.texts import as_segments
 from tfm.tasks.search.mining import near_misses
 from tfm.tasks.search.retrievers import Dense
 
+if TYPE_CHECKING:
+    from jaxtyping import Array
+
+    from tfm.inference.headed import Logits
+    from tfm.runtime.devices import Params
+
 SCALE = 20  # in the softmax, of the similarities of vectors of length 1
-QUERY, MATCH, NEGATIVE = 1, 2, 3  # a text's role; 0 is padding
 MOST_NEGATIVES = 8  # that the data may bring for one pair, whose texts share a row
 MEAN_MRR = "mean_mrr"  # over the sizes of --matryoshka
-# What sentence-transformers' modules can say, for a model that has none.
-PLAIN = {"pooling": "mean", "layers": [], "normalize": False, "prompts": {}, "default_prompt": None, "lowercase": False}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,13 +102,13 @@ class Retrieval(MatchProblem):
         return PublishedHead("vector", params, self.metadata | {"length": self.length}, options)
 
     @property
-    def _has_unit_vectors(self) -> bool:
+    def has_unit_vectors(self) -> bool:
         return self.similarity == "cosine" or self.metadata["normalize"]
 
     @property
     def _scale(self) -> float:
         """Only similarities in a narrow range need one."""
-        return SCALE if self._has_unit_vectors and self.similarity != "manhattan" else 1
+        return SCALE if self.has_unit_vectors and self.similarity != "manhattan" else 1
 
     @classmethod
     def read_training(cls, data: Data, columns: Columns, options: Any) -> tuple[list[Example], Metadata]:
@@ -176,32 +175,12 @@ class Retrieval(MatchProblem):
         return [{"vectors": query + others} for query, others in zip(*sides, strict=True)]
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
-        """The mean over the sizes that a vector may be cut to (Kusupati et al. 2022)."""
-        return jnp.mean(jnp.stack([self._contrastive_loss(logits[..., :size], batch) for size in self._sizes]))
+        from tfm.tasks.embed.loss import Comparison, nested_loss  # imports JAX
 
-    def _contrastive_loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
-        """The cross-entropy of each query's match, among the whole batch's texts that are wrong for it."""
-        vectors = logits.reshape(-1, logits.shape[-1])
-        if self._has_unit_vectors:
-            vectors *= jax.lax.rsqrt(jnp.square(vectors).sum(axis=-1, keepdims=True) + 1e-12)
-        targets = jnp.reshape(batch.targets, (-1, 3))
-        roles, numbers, _ = targets.T
-        match, match_numbers = jnp.roll(vectors, -1, axis=0), jnp.roll(numbers, -1)
-        similarities = partial(_similarities, self.similarity)
-        right = self._scale * jax.vmap(similarities)(vectors[:, None], match[:, None]).ravel()
-
-        other_roles, other_numbers, other_queries = of_all_devices(targets).T
-        repeats = (other_numbers == match_numbers[:, None]) | (other_numbers == numbers[:, None])
-        also_right = (other_roles == MATCH) & (other_queries == numbers[:, None])
-        is_negative = ((other_roles == MATCH) | (other_roles == NEGATIVE)) & ~repeats & ~also_right
-        others = self._scale * similarities(vectors, of_all_devices(vectors))
-        wrong = jnp.where(is_negative, others, MASKED)
-
-        losses = jnp.logaddexp(right, jax.nn.logsumexp(wrong, axis=-1)) - right
-        return jnp.sum(losses * (roles == QUERY))
+        return nested_loss(logits, batch, Comparison(self.similarity, self.has_unit_vectors, self._scale), self._sizes)
 
     def weight(self, batch: WindowBatch) -> Float[Array, ""]:
-        return jnp.sum(batch.targets[..., 0] == QUERY)
+        return (batch.targets[..., 0] == QUERY).sum()
 
     def first_head(self, head: dict[str, Any], windows: Sequence[Window]) -> dict[str, Any]:
         return head
@@ -242,7 +221,7 @@ class Retrieval(MatchProblem):
             matches[example.texts[0]].add(numbers[example.texts[1]])
         queries = np.stack([prediction["vectors"][0] for prediction in predictions])[:, :size]
         candidates = np.stack(list(vectors.values()))[:, :size]
-        if self._has_unit_vectors:
+        if self.has_unit_vectors:
             queries, candidates = unit_rows(queries), unit_rows(candidates)
         right, also_right = [numbers[e.texts[1]] for e in examples], [matches[e.texts[0]] for e in examples]
         return list(vectors), list(search(queries, candidates, right, also_right, self._scale, self.similarity))
@@ -253,15 +232,3 @@ def _longest_first(segments: list[Segment], targets: list[list[int]]) -> Window:
     order = sorted(range(len(segments)), key=lambda number: -len(segments[number].ids))
     window = Window.of_summaries([segments[number] for number in order])
     return Window(window.segments, np.asarray(window.indices)[np.argsort(order)], targets)
-
-
-def _similarities(
-    name: str, queries: Float[Array, "queries features"], candidates: Float[Array, "candidates features"]
-) -> Float[Array, "queries candidates"]:
-    """`SIMILARITIES`, with gradients."""
-    if name in ("cosine", "dot"):
-        return einsum("qf,cf->qc", queries, candidates)
-    differences = queries[:, None] - candidates
-    if name == "manhattan":
-        return -jnp.abs(differences).sum(axis=-1)
-    return -jnp.sqrt(jnp.square(differences).sum(axis=-1) + 1e-12)

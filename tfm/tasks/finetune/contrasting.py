@@ -14,7 +14,8 @@ from jaxtyping import Array, Float
 
 from tfm.data.datasets.batches import training_batches
 from tfm.data.datasets.windows import WindowBatch
-from tfm.inference.headed import Headed, HeadShape, Logits, head_of, with_head
+from tfm.inference.headed import Headed, Logits, head_of, with_head
+from tfm.inference.network import HeadShape
 from tfm.layers.linear import einsum
 from tfm.runtime.console import say
 from tfm.runtime.devices import Params, of_all_devices

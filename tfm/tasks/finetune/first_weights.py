@@ -29,7 +29,7 @@ def first_params(start: Any, spec: RunSpec, task: FinetuningTask, examples: list
     warn_if_untrained(fresh, *trained)
     if isinstance(start, Predictor):
         with muted(resumes):  # a run that resumes has a head of its own
-            kept = _kept_head(start.problem, problem, head_of(start.params))
+            kept = head_to_keep(start.problem, problem, head_of(start.params))
         if kept is not None and "deviation" in problem.metadata and not resumes:
             kept = _standardised(kept, start, problem, examples)
         if kept is not None:
@@ -51,7 +51,7 @@ def has_suitable_head(old: Problem, head: str, metadata: Metadata) -> bool:
     return old.head == head and alike and order is not None
 
 
-def _kept_head(old: Problem, new: Problem, head: Params) -> Params | None:
+def head_to_keep(old: Problem, new: Problem, head: Params) -> Params | None:
     had, wanted = (problem.metadata.get("labels", []) for problem in (old, new))
     order = _places(wanted, had)
     reads_alike = new.head == "vector" or old.metadata.get("pooling") == new.metadata.get("pooling")

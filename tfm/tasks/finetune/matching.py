@@ -11,6 +11,7 @@ from tfm.errors import UserError
 from tfm.inference.network import Network
 from tfm.tasks.finetune.problem import Data, Metadata, Pace, Problem
 
+QUERY, MATCH, NEGATIVE = 1, 2, 3  # a text's role in a batch; 0 is padding
 GOING_ON = Pace(steps=100, epochs=1, validations=2)
 
 

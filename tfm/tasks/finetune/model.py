@@ -1,35 +1,36 @@
 """A backbone with a fine-tuned head."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from tfm.data.readers.examples import Columns
 from tfm.data.readers.files import Format, Quoting
 from tfm.errors import UserError
-from tfm.inference.headed import Headed, head_of
+from tfm.inference.exports import Quantization
 from tfm.inference.lines import Lines, as_lines, lines_of
-from tfm.inference.network import Network
 from tfm.inference.predictions import require_writable, write_predictions
 from tfm.inference.tables import TableJob, TextColumns, answered, asks_for_table
 from tfm.inference.tokenising import warn_of_unknown
-from tfm.layers.dropout import Seeds
-from tfm.runs.parameters import require_finite
 from tfm.runs.spec import ModelSpec
-from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike
 from tfm.tasks.finetune.problem import Data, Prediction, Problem
 from tfm.tasks.finetune.zero_shot import ZeroShot
-from tfm.tasks.masked_lm.model import Encoder, export_encoder
+from tfm.tasks.masked_lm.model import Encoder
 from tfm.tasks.pretraining.model import Pretrained
 from tfm.tokens import Tokens
+
+if TYPE_CHECKING:
+    from jaxtyping import Array
+
+    from tfm.layers.dropout import Seeds
+    from tfm.runtime.devices import Params
 
 
 class Predictor(Pretrained):
@@ -39,7 +40,6 @@ class Predictor(Pretrained):
     """
 
     def __init__(self, backbone: Pretrained, problem: Problem, head: Params) -> None:
-        require_finite({"params": {"head": head}}, backbone.folder)
         network = backbone.network.with_head(head)
         super().__init__(backbone.tokenizer, network, backbone.provenance)
         self.backbone, self.problem = backbone, problem
@@ -166,27 +166,32 @@ class Predictor(Pretrained):
         The outputs are for each row; or for each token, if the model tags words or finds answers. A regression's are in
         the units of its labels.
         """
-        if not isinstance(tokens.segment_ids, jax.core.Tracer) and np.max(tokens.segment_ids) > 1:
-            raise UserError("logits takes one text in each row, as Tokens.pad lays them out")
-        problem, valid = self.problem, jnp.asarray(tokens.segment_ids) > 0
-        indices = jnp.broadcast_to(jnp.arange(valid.shape[1]), valid.shape)
-        of_texts = problem.head in ("text", "vector")
-        if of_texts:
-            last = valid.sum(axis=1, keepdims=True) - 1
-            indices = jnp.zeros_like(last) if self.tokenizer.reads_ahead else last
-        type_ids = jnp.zeros(valid.shape, jnp.int32) if type_ids is None else type_ids
-        logits = problem.in_units(
-            Headed.of(self.module, problem.head_shape).at(params, tokens, type_ids, seeds, indices)
-        )
-        return logits[:, 0] if of_texts else logits
+        from tfm.inference.headed import Headed  # imports JAX
 
-    def export(self, out: PathLike, *, format: Literal["huggingface", "onnx"] = "huggingface") -> None:
+        model = Headed.of(self.module, self.problem.head_shape)
+        of_texts = self.problem.head in ("text", "vector")
+        summary = ("first" if self.tokenizer.reads_ahead else "last") if of_texts else None
+        return self.problem.in_units(model.of_rows(params, tokens, type_ids, seeds, summary))
+
+    def export(
+        self,
+        out: PathLike,
+        *,
+        format: Literal["huggingface", "onnx"] = "huggingface",
+        quantize: Quantization | None = None,
+    ) -> None:
         """As an `Encoder` does, with the head. Other libraries have no class for a head on any other model."""
+        params = self.network.in_jax("be exported again").params
         if not isinstance(self.backbone, Encoder):
             raise UserError(f"{self.folder} holds {self.noun}, which cannot be exported with its head")
-        export_encoder(self, out, format, self.problem.published_head(head_of(self.params)))
+        from tfm.inference.headed import head_of  # imports JAX
+        from tfm.tasks.masked_lm.exporting import export_encoder
 
-    def with_parts(self, tokenizer: Any, network: Network) -> Self:
+        export_encoder(self, out, format, quantize, self.problem.published_head(head_of(params)))
+
+    def with_parts(self, tokenizer: Any, network: Any) -> Self:
+        from tfm.inference.headed import head_of  # imports JAX
+
         backbone, problem = self.backbone.with_parts(tokenizer, network.with_head({})), self.problem
         problem = type(problem)(problem.metadata, problem.options, tokenizer, problem.limit)
         return type(self)(backbone, problem, head_of(network.params))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,7 @@ from tfm.models.bert import Bert
 from tfm.models.heads import TABLE
 from tfm.runs.jobs import Job
 from tfm.runs.resolver import Resolver
-from tfm.runs.spec import Inputs, Recipe
+from tfm.runs.spec import Inputs
 from tfm.runtime.console import counted, say, warn
 from tfm.tasks.finetune import presets
 from tfm.tasks.finetune.contrasting import FEWEST_A_CLASS, MOST_CLASSES, contrasted
@@ -26,11 +25,11 @@ from tfm.tasks.finetune.matching import MatchProblem
 from tfm.tasks.finetune.model import Predictor
 from tfm.tasks.finetune.negatives import with_negatives
 from tfm.tasks.finetune.problem import Metadata, Problem, Reading, windows_of
+from tfm.tasks.finetune.recipe import recipe_for
 from tfm.tasks.finetune.sources import can_spare_enough, split
 from tfm.tasks.finetune.task import FinetuningTask
 from tfm.tasks.finetune.texts import TextProblem
-from tfm.training.config import BUDGETS, TrainingConfig
-from tfm.training.step import steps_per_epoch
+from tfm.training.config import BUDGETS
 from tfm.training.trainable import is_chosen
 
 
@@ -67,7 +66,9 @@ def prepare(resolver: Resolver, kind: type[Problem], backbone_defaults: Mapping[
 
     if is_probe_alone and _gains_from_contrast(resolver, problem, examples):
         defaults = defaults | {"contrast": True}
-    recipe = _recipe(resolver, problem, defaults, rows, inputs, is_probe_alone)
+    defaults = defaults | {"best_metric": problem.metrics[0]}
+    metrics = "loss", *problem.metrics
+    recipe = recipe_for(resolver, problem, problem.pace, defaults, rows, inputs, metrics, is_probe_alone)
     spec = resolver.spec(
         recipe, inputs, start.tokenizer, limits=lambda: limits, facts=metadata, backbone=start.trained_by
     )
@@ -145,43 +146,6 @@ def _gains_from_contrast(resolver: Resolver, problem: Problem, examples: list[Ex
         return False
     counts = Counter(example.label for example in examples).values()
     return problem.metadata["texts"] == 1 and len(counts) <= MOST_CLASSES and min(counts) >= FEWEST_A_CLASS
-
-
-def _recipe(
-    resolver: Resolver,
-    problem: Problem,
-    defaults: Mapping[str, Any],
-    rows: WindowRows,
-    inputs: Inputs,
-    is_probe_alone: bool,
-) -> Recipe:
-    """The preset goes by the size of the model, and is adapted to the size of the data."""
-    config, basis, given = resolver.start.module.config, resolver.basis, dict(resolver.given)
-    # As many rows as hold --batch-size windows, on average.
-    batch = {
-        "batch_tokens": rows.row_tokens * max(1, round(problem.options.batch_size * len(rows) / len(rows.windows)))
-    }
-    chosen = {"best_metric": problem.metrics[0]} | batch | given | ({"steps": 0} if is_probe_alone else {})
-    steps = steps_per_epoch(rows, TrainingConfig(epochs=1).updated(chosen).batch_tokens)
-    adapted = partial(presets.adapted_recipe, steps_per_epoch=steps, given=chosen, problem=problem)
-    trainings = {size: adapted(preset) for size, preset in presets.RECIPES.items()}
-    options = partial(presets.adapted_options, steps_per_epoch=steps, problem=problem, module=resolver.start.module)
-    by_size = {size: Recipe(config, training, options(training)) for size, training in trainings.items()}
-    usual = presets.preset_for(
-        resolver.start.params, config.vocab_size * getattr(config, "of_embeddings", config).width
-    )
-    metrics = "loss", *problem.metrics
-    recipe = resolver.recipe(
-        by_size, metrics, usual=usual, defaults=defaults, continues=False, least_steps=0 if is_probe_alone else 1
-    )
-    if not basis:
-        return recipe
-
-    training = recipe.training
-    if resolver.repeated and (given.keys() & {"batch_size", "length"} or basis.inputs.training != inputs.training):
-        training = training.updated(batch | given)
-    steps = steps_per_epoch(rows, training.batch_tokens)
-    return replace(recipe, training=presets.rescheduled(basis.training, training, steps, given))
 
 
 def _refuse_misfits(problem: Problem, module: Any, given: Mapping[str, Any]) -> None:

@@ -41,14 +41,13 @@ def preset_for(params: Params, table_size: int) -> str:
 
 
 def adapted_recipe(
-    recipe: TrainingConfig, steps_per_epoch: float, given: dict[str, Any], problem: Problem
+    recipe: TrainingConfig, steps_per_epoch: float, given: dict[str, Any], pace: Pace, freeze: bool
 ) -> TrainingConfig:
     """Made to suit the data, under the options that the user gave."""
-    pace = problem.pace
     epochs = max(pace.epochs, min(MOST_EPOCHS, pace.steps / steps_per_epoch))
     rate = float(f"{recipe.learning_rate * pace.rate:.2g}")
     chosen: dict[str, Any] = {"epochs": epochs, "learning_rate": rate, "trainable": pace.trainable}
-    if problem.options.freeze:
+    if freeze:
         chosen |= {"learning_rate": HEAD_ALONE_RATE, "trainable": None}
     config = recipe.updated(chosen).updated(given)
     steps = total_steps(config, steps_per_epoch) or math.ceil(epochs * steps_per_epoch)

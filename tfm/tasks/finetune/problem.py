@@ -1,15 +1,14 @@
 """What one kind of fine-tuning has to say: how to read its files, what its head is asked, and how to score it."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array, Float
-from scipy.special import softmax
+from jaxtyping import Float
 
 from tfm.config import Config, flag, option
 from tfm.data.datasets.windows import Window, WindowBatch
@@ -18,15 +17,19 @@ from tfm.data.readers.text import require_short, text_hash
 from tfm.data.readers.unlabelled import Needs
 from tfm.data.tokenizers.protocol import BackboneTokenizer
 from tfm.errors import UserError
-from tfm.inference.headed import HeadShape, Logits
 from tfm.inference.lines import Lines
-from tfm.inference.network import Network, Watch, refuse_nan
+from tfm.inference.network import HeadShape, Network, Watch, refuse_nan
 from tfm.inference.pooling import Pooler
 from tfm.inference.tokenising import warn_of_unknown
 from tfm.interop.huggingface.heads import PublishedHead
-from tfm.models.heads import Kind
-from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike
+
+if TYPE_CHECKING:
+    from jaxtyping import Array
+
+    from tfm.inference.headed import Logits
+    from tfm.models.heads import Kind
+    from tfm.runtime.devices import Params
 
 Data = PathLike | Iterable[Any]  # files, tables in memory, or tuples
 Metadata = dict[str, Any]  # what the training file showed, such as its labels; saved with the model, as JSON
@@ -81,7 +84,7 @@ class Problem(ABC):
             raise UserError(f"--length must be at most {limit} for this model, not {self.length}")
 
     @classmethod
-    def of(cls, metadata: Metadata, options: Any, tokenizer: BackboneTokenizer, limit: int) -> "Problem":
+    def of(cls, metadata: Metadata, options: Any, tokenizer: BackboneTokenizer, limit: int) -> Problem:
         """The variant of this problem that the metadata calls for."""
         return cls(metadata, options, tokenizer, limit)
 
@@ -131,8 +134,7 @@ class Problem(ABC):
     def readings(self, examples: list[Example], lines: Lines[Any]) -> list[Reading]:
         """As `encode`. The `lines` that the examples are from get a notice of each fault."""
         readings = self.encode(examples)
-        for fault in dict.fromkeys(fault for reading in readings for fault in reading.faults):
-            lines.warn((fault in reading.faults for reading in readings), fault)
+        warn_of_readings(lines, readings)
         return readings
 
     def predictions(self, network: Network, lines: Lines[Any], batch_size: int) -> list[Prediction]:
@@ -227,9 +229,9 @@ class Problem(ABC):
         return PublishedHead(self.head, params, dict(self.metadata), options)
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
-        return jnp.sum(
-            optax.softmax_cross_entropy_with_integer_labels(logits, jnp.asarray(batch.targets)) * batch.valid
-        )
+        import optax  # imports JAX
+
+        return (optax.softmax_cross_entropy_with_integer_labels(logits, batch.targets) * batch.valid).sum()
 
     def whole_loss(self, examples: list[Example], predictions: list[Prediction]) -> float:
         """For a problem of the `whole_batch`: the mean loss if these examples were one batch."""
@@ -245,7 +247,7 @@ class Problem(ABC):
         return head | {"output": head["output"] | {"bias": self.first_bias(windows)}}
 
     def weight(self, batch: WindowBatch) -> Float[Array, ""]:
-        return jnp.sum(batch.valid)
+        return batch.valid.sum()
 
     def commonest_guesses(self, examples: Sequence[Example]) -> list[Prediction]:
         """Those of a model that gives every example the commonest of their labels; none if that means nothing here."""
@@ -271,10 +273,16 @@ def likeliest(labels: Sequence[str], logits: np.ndarray | None) -> Prediction:
     """One of the `labels`, and the probability of each. A blank line has no logits."""
     if logits is None:
         return {"label": None, "score": None, "scores": {}}
-    probabilities = softmax(logits)
+    odds = np.exp(logits - logits.max())  # SciPy's softmax takes three times as long on so few
+    probabilities = odds / odds.sum()
     scores = dict(zip(labels, probabilities.tolist(), strict=True))
     best = labels[probabilities.argmax()]
     return {"label": best, "score": scores[best], "scores": scores}
+
+
+def warn_of_readings(lines: Lines[Any], readings: Sequence[Reading]) -> None:
+    for fault in dict.fromkeys(fault for reading in readings for fault in reading.faults):
+        lines.warn((fault in reading.faults for reading in readings), fault)
 
 
 def windows_of(readings: Iterable[Reading]) -> list[Window]:

@@ -1,5 +1,6 @@
 """Any problem on any backbone, as the training loop sees it."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from jaxtyping import Array, Float
 from tfm.data.datasets.windows import WindowBatch, WindowRows
 from tfm.data.readers.examples import Example
 from tfm.inference.headed import Headed, Logits, head_of, with_head
-from tfm.inference.network import Network
+from tfm.inference.jax_network import JaxNetwork
 from tfm.layers.auxiliary import LOSSES, auxiliary_sums, auxiliary_weights
 from tfm.layers.config import TransformerConfig
 from tfm.models.flops import stack_flops
@@ -31,17 +32,15 @@ from tfm.training.records import Record
 from tfm.training.task import Baseline, Measure, Task
 
 
-@dataclass(frozen=True)
-class FinetuningTask(Task):
+@dataclass(frozen=True, kw_only=True)
+class HeadedTask(Task):
+    """Whatever its targets are."""
+
     problem: Problem
     model: Headed
     plain: Any  # the backbone as a loaded model has it, to validate with
     train: WindowRows
     valid: WindowRows | None  # a run of no steps may have none
-    examples: list[Example]
-    readings: list[Reading]
-    valid_examples: list[Example]
-    valid_readings: list[Reading]
     whole_table: bool = False  # the optimizer is to see all the embeddings, or none of them
     adversarial: float = 0.0
 
@@ -50,12 +49,7 @@ class FinetuningTask(Task):
         return self.problem.options.freeze
 
     def init(self, key: Array) -> Params:
-        params = self.model.init(key)
-        return with_head(params, self.problem.first_head(head_of(params), self.train.windows))
-
-    @property
-    def splits(self) -> bool:
-        return not self.problem.whole_batch
+        return self.model.init(key)
 
     @property
     def row_flops(self) -> float:
@@ -83,7 +77,7 @@ class FinetuningTask(Task):
         return self._used_ids if path == TABLE and self._used_ids is not None else True
 
     def weights(self, batch: WindowBatch) -> Sums:
-        weights = {"loss": self.problem.weight(batch), "lm_loss": jnp.sum(batch.tokens.positions > 0)}
+        weights = {"lm_loss": jnp.sum(batch.tokens.positions > 0)}
         return weights | auxiliary_weights(batch.tokens)
 
     def sums(self, params: Params, batch: WindowBatch, training: bool) -> Sums:
@@ -95,7 +89,7 @@ class FinetuningTask(Task):
             ids = jnp.asarray(np.searchsorted(used, np.arange(used[-1] + 1)))[batch.tokens.ids]
             batch = batch._replace(tokens=batch.tokens._replace(ids=ids))
         if self.adversarial:
-            batch = batch._replace(tokens=adversarial_tokens(model, params, batch, self.problem.loss, self.adversarial))
+            batch = batch._replace(tokens=adversarial_tokens(model, params, batch, self.loss, self.adversarial))
 
         backbone, sums = model.backbone.bind(params, mutable=LOSSES), {}
         if lm_weight := self.problem.options.lm_weight:
@@ -109,6 +103,38 @@ class FinetuningTask(Task):
             sums |= auxiliary_sums(backbone, batch.tokens)
         return {"loss": self.loss(model.logits(params, x, seeds), batch)} | sums
 
+    @abstractmethod
+    def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]: ...
+
+    def network(self, params: Params) -> JaxNetwork:
+        return JaxNetwork(self.plain, params, TextLimits(self.problem.limit))
+
+    def windows_in(self, rows: int) -> int:
+        """On average."""
+        packed = self.valid or self.train
+        return rows * len(packed.windows) // len(packed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuningTask(HeadedTask):
+    """On labelled examples."""
+
+    examples: list[Example]
+    readings: list[Reading]
+    valid_examples: list[Example]
+    valid_readings: list[Reading]
+
+    def init(self, key: Array) -> Params:
+        params = self.model.init(key)
+        return with_head(params, self.problem.first_head(head_of(params), self.train.windows))
+
+    @property
+    def splits(self) -> bool:
+        return not self.problem.whole_batch
+
+    def weights(self, batch: WindowBatch) -> Sums:
+        return {"loss": self.problem.weight(batch)} | super().weights(batch)
+
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
         return self.problem.loss(logits, batch)
 
@@ -116,16 +142,8 @@ class FinetuningTask(Task):
     def _measure(self) -> Any:
         return jax.jit(lambda logits, batch: (self.problem.loss(logits, batch), self.problem.weight(batch)))
 
-    def network(self, params: Params) -> Network:
-        return Network(self.plain, params, TextLimits(self.problem.limit))
-
     def validate(self, params: Params, measure: Measure) -> Record:
         return self.validated(params, self.windows_in(measure.device_rows))
-
-    def windows_in(self, rows: int) -> int:
-        """On average."""
-        packed = self.valid or self.train
-        return rows * len(packed.windows) // len(packed)
 
     def validated(self, params: Params, batch_size: int) -> Record:
         """One pass gives the predictions and the loss."""

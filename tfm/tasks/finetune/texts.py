@@ -1,12 +1,12 @@
 """What classification and regression share: a table of texts or pairs, and one output for each."""
 
+from __future__ import annotations
+
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
-
-import jax.numpy as jnp
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from tfm.config import internal, option
 from tfm.data.datasets.windows import Window, capacity
@@ -15,11 +15,14 @@ from tfm.data.readers.labelled import read_all
 from tfm.data.readers.unlabelled import Needs
 from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
-from tfm.inference.headed import HeadShape
+from tfm.inference.network import HeadShape
 from tfm.inference.vectors import Pooling
 from tfm.runtime.console import counted
 from tfm.tasks.finetune.linear import Targets
-from tfm.tasks.finetune.problem import Data, FinetuningConfig, Logits, Metadata, Pace, Problem, Reading, texts_of
+from tfm.tasks.finetune.problem import Data, FinetuningConfig, Metadata, Pace, Problem, Reading, texts_of
+
+if TYPE_CHECKING:
+    from tfm.inference.headed import Logits
 
 STEPS_A_LABEL = 25
 
@@ -115,7 +118,7 @@ class TextProblem(Problem):
     def combined(self, logits: Logits) -> Logits:
         """Each order of a pair gets the mean of the two (Radford et al. 2018, section 3.3)."""
         means = logits.reshape(len(logits), -1, self.orders, logits.shape[-1]).mean(axis=2)
-        return jnp.repeat(means, self.orders, axis=1)
+        return means.repeat(self.orders, axis=1)
 
 
 def parse_texts(given: Any, place: str, wanted: int | None) -> Example:

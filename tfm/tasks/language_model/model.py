@@ -19,9 +19,11 @@ from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.data.tokenizers.protocol import Segment
 from tfm.inference.batching import ByRows
+from tfm.inference.card import Use, write_card
+from tfm.inference.jax_network import JaxNetwork, of_labels
 from tfm.inference.lines import as_texts
 from tfm.inference.model import require_format
-from tfm.inference.scoring import of_labels, scoring
+from tfm.inference.scoring import scoring
 from tfm.inference.tables import TextColumns, answered, asks_for_table
 from tfm.inference.tokenising import encode_lines
 from tfm.interop.huggingface.folders import Published, write_published
@@ -41,8 +43,12 @@ from tfm.training.evaluation import Evaluator
 ELMO_LENGTH = 512  # words in a window; an LSTM has no limit of its own
 EVALUATION_TOKENS = 2048
 
+USE = Use("a GPT", "text-generation", "tfm generate . --input prompts.txt")
+
 
 class LanguageModel(Pretrained):
+    network: JaxNetwork
+
     @staticmethod
     @abstractmethod
     def rows_of(corpus: Corpus, tokenizer: Any, length: int, most: int | None = None) -> StreamRows: ...
@@ -98,7 +104,8 @@ class Generator(LanguageModel):
         """Writes a folder that transformers' `AutoModelForCausalLM` and `AutoTokenizer` load."""
         require_format(self, format, "huggingface")
         model = Published(self.trained_by, self.module.config, self.params, self.tokenizer, self.length)
-        write_published(as_path(out), model, overrides_of(self.module))
+        card = partial(write_card, model=self, use=USE, format=format, quantize=None, facts={})
+        write_published(as_path(out), model, overrides_of(self.module), card)
 
     def for_finetuning(self) -> Self:
         """With the start, delimiter and extract tokens, whose embeddings are drawn like those of the others."""

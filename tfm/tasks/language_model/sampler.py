@@ -14,7 +14,8 @@ from tfm.data.datasets.windows import power_of_two
 from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.decoding.cache import empty_cache, following, so_far
 from tfm.decoding.sampling import sample
-from tfm.inference.batching import ByRows, length_buckets
+from tfm.inference.batching import ByRows
+from tfm.inference.buckets import length_buckets
 from tfm.inference.own_block import can_cache
 from tfm.models.gpt import Gpt
 from tfm.runtime.devices import Params, replicated

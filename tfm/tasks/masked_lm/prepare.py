@@ -1,6 +1,8 @@
 """From raw text to a job that pretrains a BERT."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +29,8 @@ from tfm.tasks.pretraining.texts import surveyed, tokenised
 LONG_ROW = 1024  # on which ModernBERT did most of its training
 
 
-def prepare(resolver: Resolver) -> Job[MaskedLMTask]:
-    recipe = _recipe(resolver)
+def prepare(resolver: Resolver, defaults: Mapping[str, Any] | None = None) -> Job[MaskedLMTask]:
+    recipe = _recipe(resolver, dict(defaults or {}))
     options = recipe.options
     length = _row_length(recipe.model, options)
     if recipe.training.best_metric.startswith("nsp") and not options.nsp:
@@ -60,10 +62,10 @@ def prepare(resolver: Resolver) -> Job[MaskedLMTask]:
     return Job(spec, task, params, tokenizer.save, kernels, resolver.mixture(examples.first_rows))
 
 
-def _recipe(resolver: Resolver) -> Recipe[BertConfig, PretrainingConfig]:
+def _recipe(resolver: Resolver, defaults: dict[str, Any]) -> Recipe[BertConfig, PretrainingConfig]:
     """DistilBERT, RoBERTa and ModernBERT cannot tell text A from text B, and a published model has its own length."""
-    start, given, defaults = resolver.start, resolver.given, {}
-    if start and not resolver.basis and not given.keys() & {"length", "max_length"}:
+    start, given = resolver.start, resolver.given
+    if start and not resolver.basis and not {*given, *defaults} & {"length", "max_length"}:
         config = start.module.config
         length = start.length if start.provenance.preset == "published" else config.max_length
         length = min(length, LONG_ROW) if config.local_window else length
@@ -71,7 +73,7 @@ def _recipe(resolver: Resolver) -> Recipe[BertConfig, PretrainingConfig]:
             say(f"training on rows of {length:,} tokens; --length gives others")
             defaults["length"] = length
     recipe = resolver.recipe(PRESETS, BERT_METRICS, published=PUBLISHED, defaults=defaults)
-    if start and recipe.model.types < 2 and "nsp" not in given:
+    if start and recipe.model.types < 2 and "nsp" not in given and recipe.options.nsp:
         say("--init has no type embeddings for a pair, so it trains without NSP")
         return replace(recipe, options=replace(recipe.options, nsp=False))
     return recipe

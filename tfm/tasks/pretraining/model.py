@@ -34,6 +34,7 @@ from tfm.viz.attention import Attention
 class Pretrained(Model):
     """A backbone: BERT, GPT, ELMo or word vectors. Made by `tfm.load` and `tfm.pretrain`."""
 
+    network: Network
     scores_pairs = False  # whether it is a reranker
 
     def __init__(self, tokenizer: Any, network: Network, provenance: Provenance) -> None:
@@ -139,9 +140,10 @@ class Pretrained(Model):
 
     def attention(self, text: str, second: str | None = None) -> Attention:
         """The weights of every layer and head, on one text or on a pair."""
-        if not isinstance(self.module.config, TransformerConfig):
+        network = self.network.in_jax("show its attention")
+        if not isinstance(network.config, TransformerConfig):
             raise UserError(f"{self.folder} holds {self.noun}, with no attention to show")
-        return stack_attention(self.module, self.params, self.tokenizer, self.length, text, second)
+        return stack_attention(network.module, network.params, self.tokenizer, self.length, text, second)
 
     def evaluate_text(self, paragraphs: Paragraphs) -> dict[str, Any]:
         raise UserError(f"{self.folder} holds {self.noun}, which raw text cannot score")
@@ -168,7 +170,7 @@ class Pretrained(Model):
         return self
 
     def _layers(self, layers: Sequence[int]) -> tuple[int, ...]:
-        depth, layers = self.module.config.layers, tuple(layers)
+        depth, layers = self.network.config.layers, tuple(layers)
         if not layers or not all(-depth - 1 <= layer <= depth for layer in layers):
             raise UserError(f"--layers must be from {-depth - 1} to {depth} for this model, not {list(layers)}")
         return layers

@@ -60,7 +60,7 @@ def _sample(examples: list[Example], most: int, seed: int) -> list[Example]:
 
 def _features(encoder: Pretrained, kind: str, examples: list[Example]) -> list[np.ndarray]:
     """Of each layer. A pair is its two texts' vectors, their product and their distance."""
-    layers = range(encoder.module.config.layers + 1)
+    layers = range(encoder.network.in_jax("give the states of each layer").config.layers + 1)
     if kind == "tag":
         words = encoder.embed_words([example.texts for example in examples], layers=layers)
         return np.split(np.concatenate(words), len(layers), axis=1)

@@ -1,14 +1,14 @@
 """Extractive question answering (Devlin et al. 2019, sections 4.2 and 4.3)."""
 
+from __future__ import annotations
+
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from scipy.special import logsumexp
 
 from tfm.config import option
@@ -18,21 +18,15 @@ from tfm.data.readers.files import USUAL
 from tfm.data.readers.unlabelled import Needs
 from tfm.data.sentences import is_chinese, is_unspaced
 from tfm.errors import UserError
-from tfm.layers.attention import MASKED
 from tfm.metrics.texts import answer_scores
 from tfm.runtime.console import counted, warn
-from tfm.tasks.finetune.problem import (
-    Data,
-    FinetuningConfig,
-    Logits,
-    Metadata,
-    Pace,
-    Prediction,
-    Problem,
-    Reading,
-    texts_of,
-)
+from tfm.tasks.finetune.problem import Data, FinetuningConfig, Metadata, Pace, Prediction, Problem, Reading, texts_of
 from tfm.tasks.qa.squad import NOWHERE, locate, read_squad, require_span
+
+if TYPE_CHECKING:
+    from jaxtyping import Array
+
+    from tfm.inference.headed import Logits
 
 DEFAULT_LENGTH = 384
 UNSEEN = "has an answer that lies whole in no window, so it cannot be learned; raise --length or --overlap"
@@ -134,17 +128,15 @@ class Answering(Problem):
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
         """The mean of the start's and the end's cross-entropy, each over the tokens of its own window."""
-        segments = jnp.take_along_axis(jnp.asarray(batch.tokens.segment_ids), batch.indices, axis=1) * batch.valid
-        # A window has five tokens at least.
-        members = segments[:, None] == jnp.arange(1, batch.tokens.ids.shape[1] // 5 + 1)[:, None]
-        totals = jax.nn.logsumexp(jnp.where(members[..., None], logits[:, None], MASKED), axis=2)
-        return (jnp.where(members.any(axis=-1, keepdims=True), totals, 0).sum() - jnp.sum(logits * batch.targets)) / 2
+        from tfm.tasks.qa.loss import span_loss  # imports JAX
+
+        return span_loss(logits, batch)
 
     def first_bias(self, windows: Sequence[Window]) -> np.ndarray:
         return np.zeros(self.outputs, np.float32)
 
     def weight(self, batch: WindowBatch) -> Float[Array, ""]:
-        return jnp.sum(batch.targets) / 2
+        return batch.targets.sum() / 2
 
     def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
         if not logits:

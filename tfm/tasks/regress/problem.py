@@ -1,22 +1,28 @@
 """A number for a text or a pair, such as how similar the two are."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from tfm.data.datasets.windows import Window, WindowBatch
 from tfm.data.readers.examples import Columns, Example
 from tfm.errors import UserError
 from tfm.interop.huggingface.heads import PublishedHead
 from tfm.metrics.correlations import correlations
-from tfm.runtime.devices import Params
 from tfm.tasks.finetune.linear import IDENTITY, Targets
-from tfm.tasks.finetune.problem import Data, Logits, Metadata, Prediction, Reading
+from tfm.tasks.finetune.problem import Data, Metadata, Prediction, Reading
 from tfm.tasks.finetune.texts import TextProblem
+
+if TYPE_CHECKING:
+    from jaxtyping import Array
+
+    from tfm.inference.headed import Logits
+    from tfm.runtime.devices import Params
 
 
 class Regression(TextProblem):
@@ -59,7 +65,8 @@ class Regression(TextProblem):
         return Targets(IDENTITY, values, np.full_like(values, 2))  # for the whole squared error
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
-        return jnp.sum(jnp.square(self.combined(logits)[..., 0] - batch.targets) * batch.valid)
+        errors = self.combined(logits)[..., 0] - batch.targets
+        return (errors**2 * batch.valid).sum()
 
     def first_bias(self, windows: Sequence[Window]) -> np.ndarray:
         return np.zeros(self.outputs, np.float32)

@@ -1,13 +1,13 @@
 """A reranker reads a query and a text together, and says how well they match (Nogueira and Cho 2019)."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from tfm.config import option
 from tfm.data.chunks import chunked
@@ -19,12 +19,17 @@ from tfm.errors import UserError
 from tfm.inference.network import Network
 from tfm.interop.huggingface.heads import PublishedHead
 from tfm.metrics.retrieval import retrieval_scores
-from tfm.runtime.devices import Params
 from tfm.tasks.finetune.matching import MatchProblem
-from tfm.tasks.finetune.problem import Data, FinetuningConfig, Logits, Metadata, Prediction, Problem, Reading
+from tfm.tasks.finetune.problem import Data, FinetuningConfig, Metadata, Prediction, Problem, Reading
 from tfm.tasks.finetune.texts import as_segments, parse_texts
 from tfm.tasks.search.mining import near_misses
 from tfm.tasks.search.retrievers import Lexical
+
+if TYPE_CHECKING:
+    from jaxtyping import Array
+
+    from tfm.inference.headed import Logits
+    from tfm.runtime.devices import Params
 
 USUAL_NEGATIVES = 3
 SHORTLIST = 2  # times the negatives that are wanted
@@ -83,7 +88,9 @@ class Reranking(MatchProblem):
         return readings
 
     def loss(self, logits: Logits, batch: WindowBatch) -> Float[Array, ""]:
-        return jnp.sum(optax.sigmoid_binary_cross_entropy(logits[..., 0], jnp.asarray(batch.targets)) * batch.valid)
+        import optax  # imports JAX
+
+        return (optax.sigmoid_binary_cross_entropy(logits[..., 0], batch.targets) * batch.valid).sum()
 
     def first_bias(self, windows: Sequence[Window]) -> np.ndarray:
         matches = sum(window.targets[0] for window in windows)
@@ -134,7 +141,8 @@ class Reranking(MatchProblem):
         return answers | {"score": max(scores), "correct": _rank(scores) == 1, "rank": _rank(scores)}
 
     def published_head(self, params: Params) -> PublishedHead:
-        return super().published_head(params)._replace(metadata={"ranks": True})
+        columns = {"columns": self.metadata["columns"]} if self.metadata.get("columns") else {}
+        return super().published_head(params)._replace(metadata={"ranks": True} | columns)
 
 
 def _have_negatives(examples: Sequence[Example]) -> int:

@@ -11,8 +11,8 @@ from tfm.data.chunks import chunked_by_size
 from tfm.data.readers.beir import Document
 from tfm.inference.lines import Lines, Tally
 from tfm.metrics.retrieval import MOST_SIMILARITIES
+from tfm.runtime.allocator import return_freed_memory
 from tfm.runtime.console import counted, say
-from tfm.runtime.process import return_freed_memory
 from tfm.tasks.search.retrievers import Retriever, Similarities
 
 CHUNK_DOCUMENTS, DOCUMENT_CHARACTERS = 2048, 1000  # at once. A longer document counts for more than one

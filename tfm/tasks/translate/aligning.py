@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from tfm.data.tokenizers.multilingual import openings
 from tfm.data.tokenizers.protocol import SPACE
-from tfm.decoding.search import Hypotheses
+from tfm.decoding.hypotheses import Hypotheses
 from tfm.tasks.translate.network import SearchNetwork
 from tfm.tasks.translate.segmenting import Parts
 

@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tfm.data.markup.inlines import Inline
-from tfm.decoding.search import Hypotheses
+from tfm.decoding.hypotheses import Hypotheses
 from tfm.tasks.translate.aligning import Alignment, Written, alignment_of, word_links
 from tfm.tasks.translate.drafts import Draft, Drafter, in_order
-from tfm.tasks.translate.network import SearchNetwork
+from tfm.tasks.translate.network import SearchConfig, SearchNetwork
 from tfm.tasks.translate.passages import Passage
 from tfm.tasks.translate.restoring import restored
-from tfm.tasks.translate.searcher import SearchConfig
 from tfm.tasks.translate.segmenting import Parts, Splitter
 from tfm.tasks.translate.translations import of_parts, search_parts
 

@@ -1,16 +1,21 @@
 """Looks inside a translator, on one text: at its attention, and at the steps of its search."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.inference.attention import encode, padded, require_length, stack_weights
-from tfm.models.seq2seq import Seq2Seq
-from tfm.runtime.devices import Params
-from tfm.tasks.translate.network import SearchNetwork
-from tfm.tasks.translate.searcher import SearchConfig
+from tfm.tasks.translate.network import SearchConfig, SearchNetwork
 from tfm.tasks.translate.segmenting import Segmenter
 from tfm.tasks.translate.translations import best_ids
 from tfm.viz.attention import Attention, require_showable
+
+if TYPE_CHECKING:
+    from tfm.models.seq2seq import Seq2Seq
+    from tfm.runtime.devices import Params
 
 
 def source_ids(segmenter: Segmenter, text: str, prefix: str | None = None) -> list[int]:
@@ -27,7 +32,7 @@ def target_ids(network: SearchNetwork, source: list[int], target: str | None) ->
         (found,) = network.search([source], SearchConfig())
         return list(best_ids(found))
     ids = [*encode(network.tokenizer.encode_targets, target, "target"), network.tokenizer.end_id]
-    require_length(ids, network.module.config.max_length, "target")
+    require_length(ids, network.config.max_length, "target")
     return ids
 
 
@@ -35,7 +40,8 @@ def explore(
     network: SearchNetwork, source: list[int], config: SearchConfig
 ) -> tuple[dict[tuple[int, ...], float], tuple[int, ...]]:
     """The log-probability of each hypothesis that the search keeps at any step, and the one that it returns."""
-    steps = network.searcher.watched(network.params, source, config)
+    compiled = network.in_jax("show the steps of its search")
+    steps = compiled.searcher.watched(compiled.params, source, config)
     log_probs = {
         tuple(ids[:length].tolist()): float(each[:length].sum())
         for hypotheses in steps

@@ -1,5 +1,6 @@
 """What a translator knows of the pairs that it was trained on."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -17,3 +18,7 @@ class Limits(NamedTuple):
     @classmethod
     def of_published(cls, length: int, prefix: str | None) -> Self:
         return cls(length, PUBLISHED_RATIO, prefix)
+
+    def longest_translation(self, source_length: int, max_length: int) -> int:
+        """In tokens. It depends on its own source alone, not on the rest of the batch."""
+        return min(math.ceil(2 * max(1.0, self.length_ratio) * source_length) + 10, max_length)

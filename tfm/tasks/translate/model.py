@@ -1,11 +1,11 @@
 """A trained translator: text in, text out."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Self
-
-import jax
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tfm.config import refuse_unknown
 from tfm.data.datasets.shortlist import Shortlist
@@ -18,33 +18,30 @@ from tfm.data.readers.pairs import located, open_pairs
 from tfm.data.readers.unlabelled import Needs
 from tfm.data.tokenizers.multilingual import Languages, require_multilingual
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
-from tfm.data.tokenizers.sentence_piece import SentencePiece
-from tfm.decoding.search import Stop
+from tfm.decoding.hypotheses import Stop
 from tfm.errors import UserError
 from tfm.inference.attention import require_length
+from tfm.inference.exports import Quantization
 from tfm.inference.lines import Lines, as_lines, as_texts
-from tfm.inference.model import Model, Provenance, require_format
+from tfm.inference.model import Model, Provenance
 from tfm.inference.predictions import require_writable, write_predictions
 from tfm.inference.scoring import Score, as_score, scoring
 from tfm.inference.tables import TableJob, TextColumns, answered, asks_for_table
-from tfm.interop import ctranslate2
 from tfm.metrics.texts import kept_scores, score, sentence_chrf
-from tfm.models.seq2seq import init_seq2seq
-from tfm.runs.own_parts import overrides_of
-from tfm.runs.parameters import require_finite
-from tfm.runtime.console import counted, say, warn
-from tfm.runtime.devices import Params
+from tfm.runtime.console import counted, warn
 from tfm.runtime.outputs import require_output
 from tfm.runtime.paths import PathLike, as_path, replacing
 from tfm.tasks.translate.inspecting import source_ids, target_ids, translation_attention
 from tfm.tasks.translate.limits import Limits
-from tfm.tasks.translate.network import SearchNetwork
+from tfm.tasks.translate.network import SearchConfig, SearchNetwork
 from tfm.tasks.translate.outcomes import warn_of_unknown
-from tfm.tasks.translate.searcher import SearchConfig
 from tfm.tasks.translate.segmenting import Segmenter, Segmenting
 from tfm.tasks.translate.texts import Keeping, TextOptions, TextTranslator
 from tfm.tasks.translate.translations import Translation
 from tfm.viz.attention import Attention
+
+if TYPE_CHECKING:
+    from tfm.runtime.devices import Params
 
 
 class Translator(Model):
@@ -53,7 +50,6 @@ class Translator(Model):
     noun = "a translator"
     trained_by = "translate"
     network: SearchNetwork
-    draw_params = staticmethod(init_seq2seq)
 
     def __init__(self, tokenizer: TranslatorTokenizer, network: SearchNetwork, provenance: Provenance) -> None:
         super().__init__(tokenizer, network, provenance)
@@ -65,14 +61,22 @@ class Translator(Model):
     @classmethod
     def assemble(cls, tokenizer: Any, module: Any, params: Params, limits: Any, provenance: Provenance) -> Self:
         """With the shortlist in its folder, if there is one."""
-        require_finite(params, provenance.folder)
+        from tfm.tasks.translate.jax_network import JaxSearchNetwork  # imports JAX
+
         shortlist = Shortlist.load(as_path(provenance.folder))
-        return cls(tokenizer, SearchNetwork(module, jax.device_put(params), limits, tokenizer, shortlist), provenance)
+        network = JaxSearchNetwork.of(provenance.folder, module, params, limits, tokenizer, shortlist)
+        return cls(tokenizer, network, provenance)
+
+    @staticmethod
+    def draw_params(module: Any, key: Any) -> Params:
+        from tfm.models.seq2seq import init_seq2seq  # imports JAX
+
+        return init_seq2seq(module, key)
 
     def with_parts(self, tokenizer: Any, network: Any) -> Self:
-        """A shortlist knows only the pieces that it was counted with."""
-        shortlist = network.shortlist if len(tokenizer) == len(self.tokenizer) else None
-        return super().with_parts(tokenizer, replace(network, tokenizer=tokenizer, shortlist=shortlist))
+        if len(tokenizer) != len(self.tokenizer):  # a shortlist knows only the pieces that it was counted with
+            network = replace(network, shortlist=None)
+        return super().with_parts(tokenizer, replace(network, tokenizer=tokenizer))
 
     def speaking(self, source_language: str | None, target_language: str | None) -> Self:
         """A model of many languages, such as NLLB, set to translate between these. None keeps one as it is."""
@@ -91,7 +95,7 @@ class Translator(Model):
         length_penalty: float = 1.0,
         batch_size: int | None = None,
         quantize: Literal["int8"] | None = None,
-        stop: Stop = "exact",
+        stop: Stop | None = None,
         shortlist: bool = False,
         prefix: str | None = None,
         source_language: str | None = None,
@@ -134,6 +138,8 @@ class Translator(Model):
             new.write_bytes(content)
 
     def translating(self, options: TextOptions, config: SearchConfig) -> TableJob:
+        config = replace(config, scores_tokens=False)
+
         def answer(lines: Lines[str]) -> list[tuple[str]]:
             return [(translations[0].text,) for translations in self.search_lines(lines, options, config)]
 
@@ -153,7 +159,7 @@ class Translator(Model):
         length_penalty: float = 1.0,
         batch_size: int | None = None,
         quantize: Literal["int8"] | None = None,
-        stop: Stop = "exact",
+        stop: Stop | None = None,
         shortlist: bool = False,
         prefix: str | None = None,
         source_language: str | None = None,
@@ -201,8 +207,8 @@ class Translator(Model):
             if not isinstance(line, str) or line.strip()
         }
         for index, (source, target) in encoded.items():
-            require_length(source, self.module.config.max_length, f"source in {lines.place(index)}")
-            require_length(target, self.module.config.max_length, f"target in {lines.place(index)}")
+            require_length(source, self.network.config.max_length, f"source in {lines.place(index)}")
+            require_length(target, self.network.config.max_length, f"target in {lines.place(index)}")
         scores = self.network.score(list(encoded.values()), batch_size)
         found = dict(zip(encoded, scores, strict=True))
         return [found.get(index) or as_score(0, 0) for index in range(len(lines))]
@@ -222,7 +228,7 @@ class Translator(Model):
         length_penalty: float = 1.0,
         batch_size: int | None = None,
         quantize: Literal["int8"] | None = None,
-        stop: Stop = "exact",
+        stop: Stop | None = None,
         shortlist: bool = False,
         prefix: str | None = None,
         source_language: str | None = None,
@@ -253,7 +259,7 @@ class Translator(Model):
         sources, references = zip(*(pair for _, _, pair in kept), strict=True)
         lines = Lines(sources, [f"{file}, line {line}," for file, line, _ in kept])
         speaking = self.speaking(source_language, target_language)
-        found = [best for (best,) in speaking.search_lines(lines, options, config)]
+        found = [best for (best,) in speaking.search_lines(lines, options, replace(config, scores_tokens=False))]
         write_predictions(predictions, (_review(*where, best) for where, best in zip(kept, found, strict=True)))
         texts = [translation.text for translation in found]
         return score(texts, references) | kept_scores(sources, texts, options.glossary)
@@ -268,29 +274,24 @@ class Translator(Model):
         target_language: str | None = None,
     ) -> Attention:
         """The encoder's, the decoder's and the cross attention, as it writes `target`, or else its own translation."""
+        network = self.network.in_jax("show its attention")
         speaking = self.speaking(source_language, target_language)
         source = source_ids(speaking.segmenter, text, prefix)
         written = target_ids(speaking.network, source, target)
-        return translation_attention(self.module, self.params, self.tokenizer, source, written)
+        return translation_attention(network.module, network.params, self.tokenizer, source, written)
 
-    def export(self, out: PathLike, *, format: Literal["ctranslate2", "huggingface"] = "ctranslate2") -> None:
+    def export(
+        self,
+        out: PathLike,
+        *,
+        format: Literal["ctranslate2", "huggingface"] = "ctranslate2",
+        quantize: Quantization | None = None,
+    ) -> None:
         """Writes a folder that `ctranslate2.Translator` loads, or for a published family, one for transformers."""
-        config, prefix = self.module.config, self.limits.prefix
-        if format == "huggingface" and not isinstance(self.tokenizer, SentencePiece):
-            from tfm.interop.huggingface.folders import (  # slow to import
-                Published,
-                write_published,
-            )
+        self.network.in_jax("be exported again")
+        from tfm.tasks.translate.exporting import export_translator  # imports JAX
 
-            model = Published(self.trained_by, config, self.params, self.tokenizer, config.max_length, None, prefix)
-            write_published(as_path(out), model, overrides_of(self.module))
-        else:
-            require_format(self, format, "ctranslate2")
-            if obstacles := ctranslate2.obstacles(config, overrides_of(self.module)):
-                raise UserError(f"CTranslate2 cannot express a model with {' and '.join(obstacles)}")
-            ctranslate2.write(as_path(out), config, self.params, self.tokenizer, self.network.shortlist)
-        if prefix:
-            say(f"other libraries do not add the prefix: there, start each source with {prefix.strip() + ' '!r}")
+        export_translator(self, out, format, quantize)
 
     def text_options(self, arguments: Mapping[str, Any]) -> TextOptions:
         """From those of a method's `arguments` that are its fields. It reads the glossary, in their `encoding`."""
@@ -309,10 +310,11 @@ class Translator(Model):
         self._require_shortlist(config)
         if options.markup == "none":
             raise UserError(f"{file} would break unless its markup is kept; leave out --markup none")
+        config = replace(config, scores_tokens=False)
         return translated_file(file, encoding, partial(self._texts.of_inlines, options=options, config=config))
 
     def _require_shortlist(self, config: SearchConfig) -> None:
-        if config.shortlist and not self.network.shortlist:
+        if config.shortlist and not self.network.has_shortlist:
             raise UserError(
                 f"{self.folder} has no shortlist, which tfm train counts from its pairs; "
                 "leave out --shortlist, or train a new run from it with --init"

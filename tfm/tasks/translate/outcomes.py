@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
 
 def warn_of_faults(lines: Lines[str], outcomes: Sequence[Outcome], network: SearchNetwork) -> None:
     best = [outcome.translations[0] for outcome in outcomes]
-    unknown = set(network.tokenizer.pieces(sorted(network.unknown_ids)))
+    unknown = set(network.tokenizer.pieces(network.tokenizer.ids_of("unknown")))
     warn_of_unknown(lines, (outcome.sources for outcome in outcomes), network)
     faults = {
         "has words that this model's vocabulary lacks, which stay as they are": (one.kept_a_word for one in outcomes),
@@ -42,5 +42,6 @@ def warn_of_faults(lines: Lines[str], outcomes: Sequence[Outcome], network: Sear
 
 def warn_of_unknown(lines: Lines[Any], sources: Iterable[Sequence[list[int]]], network: SearchNetwork) -> None:
     """A published vocabulary may lack whole scripts."""
-    affected = (any(not network.unknown_ids.isdisjoint(ids) for ids in some) for some in sources)
+    unknown_ids = set(network.tokenizer.ids_of("unknown"))
+    affected = (any(not unknown_ids.isdisjoint(ids) for ids in some) for some in sources)
     lines.warn(affected, "has characters that this model's vocabulary lacks, and that it cannot read")

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from tfm.data.datasets.shortlist import Shortlist
 from tfm.data.readers.pairs import Pair, languages_of, located
 from tfm.data.segments import are_sentence_pairs
 from tfm.data.tokenizers.kinds import ForTranslators
-from tfm.data.tokenizers.multilingual import require_multilingual
+from tfm.data.tokenizers.multilingual import Multilingual, require_multilingual
 from tfm.data.tokenizers.protocol import UNKNOWN_MARK, TranslatorTokenizer
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.interop import ctranslate2
@@ -39,7 +39,17 @@ SHOWN = 30  # characters
 
 def prepare(resolver: Resolver) -> Job[TranslationTask]:
     pairs, valid_pairs = resolver.data
-    recipe, overrides = _recipe(resolver), resolver.command.overrides
+    return translation_job(resolver, recipe_of(resolver), pairs, valid_pairs, languages_of(pairs))
+
+
+def translation_job(
+    resolver: Resolver,
+    recipe: Recipe,
+    pairs: Iterable[Pair],
+    valid_pairs: Iterable[Pair] | None,
+    languages: Sequence[str] | None,
+) -> Job[TranslationTask]:
+    overrides = resolver.command.overrides
     options, max_length, holds_out = recipe.options, recipe.model.max_length, valid_pairs is None
     warn_if_not_exportable(ctranslate2.obstacles(recipe.model, overrides), "CTranslate2")
 
@@ -47,13 +57,14 @@ def prepare(resolver: Resolver) -> Job[TranslationTask]:
     noise = Noise(corpus, resolver.cache)
     if options.clean:
         corpus = survey_pairs(noise.cleaned(), options.valid_size, holds_out)
-    valid = corpus if holds_out else survey_pairs(valid_pairs, options.valid_size)
+    valid = corpus if valid_pairs is None else survey_pairs(valid_pairs, options.valid_size)
     train_vocabulary = partial(
         SentencePiece.train, (text for pair in corpus for text in pair), marks=bool(options.copying)
     )
     key = [corpus.digest, corpus.held_out_below, "with markup", bool(options.copying)]
     tokenizer = resolver.tokenizer(recipe, ForTranslators, key, train_vocabulary)
-    if options.source_language or options.target_language:
+    are_teachers = resolver.teacher and not isinstance(tokenizer, Multilingual)
+    if (options.source_language or options.target_language) and not are_teachers:
         tokenizer = require_multilingual(tokenizer).speaking(options.source_language, options.target_language)
     prefix = _prefix(resolver, options.prefix)
     opening = prefix_ids(tokenizer, prefix, max_length)
@@ -69,7 +80,7 @@ def prepare(resolver: Resolver) -> Job[TranslationTask]:
         rows, sentences = stored_rows(), are_sentence_pairs(corpus.sample)
         least = resolver.start.limits.longest_source if resolver.start else min(NEVER_SPLIT, max_length)
         longest = max(rows.statistics["longest"][0], 2 * len(opening), least)  # a prefix may take half
-        return Limits(longest, rows.tokens / len(rows.sources.values), prefix, sentences, languages_of(pairs))
+        return Limits(longest, rows.tokens / len(rows.sources.values), prefix, sentences, languages)
 
     def workload() -> Workload:
         return Workload(steps_per_epoch(stored_rows(), recipe.training.batch_tokens), stacks=2)
@@ -96,7 +107,7 @@ def prepare(resolver: Resolver) -> Job[TranslationTask]:
     return Job(spec, task, resolver.first_params(spec, task.init), partial(_save_files, task), kernels, mixture)
 
 
-def _recipe(resolver: Resolver) -> Recipe:
+def recipe_of(resolver: Resolver) -> Recipe:
     """With no word dropout under --dropout 0, or for a model to start from, which may never have read <unk>."""
     start = resolver.start
     defaults = {"word_dropout": 0.0} if start or resolver.given.get("dropout") == 0 else {}

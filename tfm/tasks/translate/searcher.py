@@ -3,26 +3,25 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from tfm.config import Config, option
 from tfm.data.chunks import chunked
 from tfm.data.datasets.shortlist import NONE, Shortlist
 from tfm.data.tokenizers.multilingual import openings
 from tfm.data.tokenizers.protocol import TranslatorTokenizer, never_written
 from tfm.decoding.cache import HeadsFirst, empty_cache, following, side_by_side, so_far
+from tfm.decoding.hypotheses import Hypotheses
 from tfm.decoding.likeliest import Candidates, Likeliest, likeliest, likeliest_listed
 from tfm.decoding.pool import StepInput, pooled_search
-from tfm.decoding.search import CUT, Hypotheses, Search, Stop, beam_search
-from tfm.errors import UserError
-from tfm.inference.batching import SHORTEST, SMALL_BATCH, ByRows, by_length
+from tfm.decoding.search import CUT, Search, beam_search
+from tfm.inference.batching import ByRows
+from tfm.inference.buckets import SHORTEST, SMALL_BATCH, by_length
 from tfm.inference.own_block import can_cache
 from tfm.kernels.choice import for_inference
 from tfm.kernels.int8 import int8_products
@@ -33,6 +32,7 @@ from tfm.runs.own_parts import overrides_of
 from tfm.runtime.devices import Params, replicated
 from tfm.runtime.target import Target
 from tfm.tasks.translate.limits import Limits
+from tfm.tasks.translate.network import SearchConfig
 from tfm.tokens import Tokens
 
 QUEUE = 1024  # sentences for each device in one call
@@ -48,27 +48,6 @@ LARGE, LARGE_POOL = 2**25, 128
 ENCODED_SHARES = (4 / 8, 5 / 8, 6 / 8, 1)
 # With so few weights and a shortlist, a CPU's step waits for the pool's cache, which fewer slots keep closer to hand.
 SMALL, SMALL_POOL_SLOTS = 2**22, 8
-
-
-@dataclass(frozen=True, kw_only=True)
-class SearchConfig(Config):
-    beam: int = option(4, "Hypotheses kept for each sentence; 1 is greedy.", least=1, most=256)
-    n_best: int = option(1, "Translations given for each line.", least=1)
-    length_penalty: float = option(1.0, "Rank by log-probability / length ** this.", least=-10, most=10)
-    batch_size: int | None = option(
-        None, "Sentences decoded together on each device; if not set, it suits the model.", least=1, most=4096
-    )
-    quantize: Literal["int8"] | None = option(
-        None, "Round the large matrix products. Faster from JAX 0.12, on some CPUs."
-    )
-
-    stop: Stop = option("exact", "When nothing could still win, or as soon as --beam hypotheses have ended.")
-    shortlist: bool = option(False, "Score only the pieces that training found likely for each source. Faster.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.n_best > self.beam:
-            raise UserError(f"--n-best {self.n_best} is above --beam {self.beam}; raise --beam")
 
 
 class Queue(NamedTuple):
@@ -204,9 +183,7 @@ class Searcher:
         return self.pooled and config.beam <= WIDEST_POOLED_BEAM
 
     def _limit(self, source_length: int) -> int:
-        """The most tokens in a translation. It depends on its own source alone, not on the rest of the batch."""
-        limit = math.ceil(2 * max(1.0, self.limits.length_ratio) * source_length) + 10
-        return min(limit, self.module.config.max_length)
+        return self.limits.longest_translation(source_length, self.module.config.max_length)
 
     def _rules(self, steps: int, config: SearchConfig) -> Search:
         _, opening = openings(self.tokenizer)
@@ -217,7 +194,7 @@ class Searcher:
             beam=config.beam,
             n_best=config.n_best,
             length_penalty=config.length_penalty,
-            stop=config.stop,
+            stop=config.stop or "exact",
             first_id=opening[0] if opening else None,
         )
 

@@ -71,7 +71,7 @@ class Splitter(NamedTuple):
 
     def parts(self, instruction: str, texts: Sequence[str]) -> Parts:
         """No part runs from one of the `texts` into the next."""
-        singly = self._takes_sentences(instruction) if self.segment == "auto" else self.segment == "sentences"
+        singly = self.takes_sentences(instruction) if self.segment == "auto" else self.segment == "sentences"
         opening = [*self.opening, *self.tokenizer.encode(instruction)] if instruction else self.opening
         texts = [part.strip() for text in texts for part in (segments(text) if singly else [text]) if part]
         parts = [self._fitted(text, self.limits.longest_source - len(opening), singly) for text in texts]
@@ -82,7 +82,7 @@ class Splitter(NamedTuple):
         """Whether the model is to say all that its source does. A summary or a label keeps no markup."""
         if self._is_trained_for_it:
             return bool(self.limits.sentences) or self.limits.length_ratio > SUMMARY_RATIO
-        return self._takes_sentences(instruction)
+        return self.takes_sentences(instruction)
 
     @property
     def _is_told_its_task(self) -> bool:
@@ -94,7 +94,7 @@ class Splitter(NamedTuple):
         own, prefix = ((text or "").strip() for text in (self.limits.prefix, self.prefix))
         return self.limits.sentences is not None and (prefix == own or not self._is_told_its_task)
 
-    def _takes_sentences(self, instruction: str) -> bool:
+    def takes_sentences(self, instruction: str) -> bool:
         """A run goes by its training pairs. A published translator does."""
         if self._is_trained_for_it:
             return bool(self.limits.sentences)

@@ -21,8 +21,9 @@ from tfm.models.seq2seq import Seq2Seq, Seq2SeqConfig, init_seq2seq
 from tfm.runtime import cluster
 from tfm.runtime.devices import Params, replicated
 from tfm.tasks.pretraining.first_heads import aim_at_like_tokens, aim_at_neighbours, can_aim_at_neighbours, sublayers
+from tfm.tasks.translate.network import SearchConfig
 from tfm.tasks.translate.presets import TranslationConfig
-from tfm.tasks.translate.searcher import SearchConfig, Searcher
+from tfm.tasks.translate.searcher import Searcher
 from tfm.tasks.translate.segmenting import Segmenter
 from tfm.tasks.translate.translations import of_parts, search_parts
 from tfm.tokens import Tokens

@@ -11,17 +11,16 @@ from tfm.data.markup.inlines import PLAIN, Inline, joined
 from tfm.data.markup.literals import STRAY_MARK, has_literal
 from tfm.data.markup.tags import TaggedLine, has_markup
 from tfm.data.readers.glossary import Glossary
-from tfm.decoding.search import Hypotheses
+from tfm.decoding.hypotheses import Hypotheses
 from tfm.errors import UserError
 from tfm.inference.lines import Lines
 from tfm.tasks.translate.aligning import Written, alignment_of, joined_alignments, word_links
 from tfm.tasks.translate.attempts import Attempt, Attempter, Restored
 from tfm.tasks.translate.drafts import Drafter, has_lost_a_number
 from tfm.tasks.translate.holding import UNSPELLABLE, Spelling, with_held
-from tfm.tasks.translate.network import SearchNetwork
+from tfm.tasks.translate.network import SearchConfig, SearchNetwork
 from tfm.tasks.translate.outcomes import Outcome, warn_of_faults
 from tfm.tasks.translate.passages import CUT, LONGEST, Passage, passages_of, words_of
-from tfm.tasks.translate.searcher import SearchConfig
 from tfm.tasks.translate.segmenting import Parts, Segmenter, Segmenting, Splitter
 from tfm.tasks.translate.translations import Translation, of_parts, search_parts
 

@@ -10,11 +10,11 @@ import numpy as np
 from tfm.data import sentences
 from tfm.data.tokenizers.multilingual import openings
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
-from tfm.decoding.search import Hypotheses
+from tfm.decoding.hypotheses import Hypotheses
 from tfm.errors import UserError
 from tfm.runtime.console import warn
 from tfm.tasks.translate.aligning import Alignment
-from tfm.tasks.translate.searcher import SearchConfig
+from tfm.tasks.translate.network import SearchConfig
 from tfm.tasks.translate.segmenting import Parts
 
 # Byte pieces can spell anything, but a translation is one line, and safe to print.

@@ -1,7 +1,4 @@
-"""The one way to open a model: from a run folder, Hugging Face's layout, the Hub or a file of word vectors.
-
-It stands apart from `api.py`, and imports a kind's code where it is needed, so that a translator starts quickly.
-"""
+"""Opens a model for JAX to run: from a run folder, Hugging Face's layout, the Hub or a file of word vectors."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,37 +7,18 @@ from typing import Any
 
 from tfm.catalogue import BACKBONES, BY_TASK, FIT, imported, problem_named, schema_of
 from tfm.errors import UserError
+from tfm.inference.exports import is_export
 from tfm.inference.headed import Headed, head_of, with_head
 from tfm.inference.model import Model, Provenance
-from tfm.layers.attention import Attend
-from tfm.layers.block import Block
 from tfm.layers.config import TransformerConfig
 from tfm.runs.folder import Checkpoint, Run, as_checkpoint, read_saved
-from tfm.runs.own_parts import Overrides, as_overrides, overrides_of, require_overrides
-from tfm.runs.parameters import completed
+from tfm.runs.own_parts import Overrides, overrides_of, require_overrides
+from tfm.runs.parameters import completed, require_finite
 from tfm.runs.spec import RunSpec
 from tfm.runtime.console import say
 from tfm.runtime.devices import Params
 from tfm.runtime.hardware import Precision, default_precision
 from tfm.runtime.paths import PathLike, as_path, files_in, for_users, is_remote, on_disk
-
-
-def load(
-    model: PathLike,
-    *,
-    checkpoint: Checkpoint = "best",
-    revision: str | None = None,
-    dtype: Precision | None = None,
-    attend: Attend | None = None,
-    block: type[Block] | None = None,
-) -> Any:
-    """A `Translator` or a `Pretrained`: from a run folder, Hugging Face's layout, the Hub or a file of word vectors.
-
-    A run that was trained with its own `attend` or `block` needs them again. Any other model may be given them, and
-    the parameters that they add start fresh.
-    """
-    overrides = as_overrides(attend, block)
-    return with_overrides(open_model(model, checkpoint, dtype, overrides, revision), overrides)
 
 
 def open_model(
@@ -52,6 +30,8 @@ def open_model(
         raise UserError(f"dtype must be float32 or bfloat16, not {dtype!r}")
     if not isinstance(model, str | FileName):
         raise UserError(f"the model must be a folder, a file or a name on the Hub, not a {type(model).__name__}")
+    if is_export(model):
+        raise UserError(f"{model} is an export, which cannot be trained; give the model that it came from")
     dtype = dtype or default_precision(training=False)
     run = Run(model)
     if isinstance(checkpoint, int) and (not run.exists() or run.is_saved_model()):
@@ -63,19 +43,6 @@ def open_model(
     if as_path(model).exists() and not as_path(model).is_dir():
         return imported(BACKBONES["word2vec"].model).from_file(model)
     return _published(model, revision, dtype)
-
-
-def load_pretrained(model: Any) -> Any:
-    """A pretrained model, with its head if it has one."""
-    loaded = model if isinstance(model, Model) else load(model)
-    if not hasattr(loaded, "embed"):
-        raise UserError(f"{loaded.folder} holds {loaded.noun}, and this command needs a pretrained model")
-    return loaded
-
-
-def backbone_of(model: Model) -> Any:
-    """Without any fine-tuned head."""
-    return getattr(model, "backbone", model)
 
 
 def with_overrides(model: Model, overrides: Overrides) -> Model:
@@ -92,7 +59,7 @@ def with_overrides(model: Model, overrides: Overrides) -> Model:
         return {"params": model.params["params"] | model.draw_params(module, key)["params"]}
 
     params, _ = completed(model.params, init)
-    return model.with_network(replace(model.network, module=module, params=params))
+    return model.with_network(replace(model.network.in_jax("take your parts"), module=module, params=params))
 
 
 def _from_run(run: Run, overrides: Overrides, checkpoint: Checkpoint, dtype: Precision) -> Model:
@@ -116,7 +83,7 @@ def _from_run(run: Run, overrides: Overrides, checkpoint: Checkpoint, dtype: Pre
     else:
         params = kind.read_params(module, spec, partial(run.params, spec, checkpoint))
 
-    provenance = Provenance(for_users(run.folder), spec.preset, spec.options)
+    provenance = Provenance(for_users(run.folder), spec.preset, spec.options, run.step_read)
     model = kind.assemble(tokenizer, module, with_head(params, {}), spec.limits, provenance)
     return _with_problem(model, problem, head_of(params)) if problem else model
 
@@ -145,4 +112,5 @@ def _published(name: PathLike, revision: str | None, dtype: Precision) -> Model:
 def _with_problem(backbone: Any, problem: Any, head: Params) -> Model:
     from tfm.tasks.finetune.model import predictor_of
 
+    require_finite(with_head({"params": {}}, head), backbone.folder)
     return predictor_of(backbone, problem, head)

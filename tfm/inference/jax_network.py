@@ -1,0 +1,125 @@
+"""The `Network` that JAX runs, which has the model's module and weights."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import flax.core
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from tfm.data.datasets.windows import Window, WindowBatch, WindowRows
+from tfm.inference.batching import ByRows, run_rows, run_windows
+from tfm.inference.headed import Headed, with_head
+from tfm.inference.network import HeadShape, Watch, refuse_nan
+from tfm.kernels.choice import for_inference
+from tfm.layers.pooling import gather, segment_means
+from tfm.runs.folder import write_saved
+from tfm.runs.own_parts import names_of, overrides_of
+from tfm.runs.parameters import require_alike, require_finite
+from tfm.runs.spec import ModelSpec
+from tfm.runtime.devices import Params
+from tfm.runtime.paths import Path
+from tfm.runtime.target import Target
+
+LOGITS_AT_ONCE = 256  # positions, on each device
+
+
+@dataclass(frozen=True, eq=False)
+class JaxNetwork:
+    module: Any  # plain, so that any transformation takes it
+    params: Params
+    limits: Any
+
+    @classmethod
+    def of(cls, owner: object, module: Any, params: Params, *others: Any) -> Self:
+        """From weights that were read from their `owner`, a folder."""
+        require_finite(params, owner)
+        return cls(module, jax.device_put(params), *others)
+
+    def in_jax(self, purpose: str) -> Self:
+        return self
+
+    @property
+    def config(self) -> Any:
+        return self.module.config
+
+    @property
+    def fast(self) -> Any:
+        """The module with this host's operations."""
+        return for_inference(self.module, Target.here(), self.limits.length)
+
+    @property
+    def files(self) -> list[Any]:
+        """What it has beside its weights. Each can `save` itself in a folder."""
+        return []
+
+    @property
+    def own_parts(self) -> dict[str, str]:
+        return names_of(overrides_of(self.module))
+
+    def save(self, folder: Path, spec: ModelSpec, tokenizer: Any) -> None:
+        write_saved(folder, spec, self.params, [tokenizer, *self.files])
+
+    def with_params(self, params: Params, owner: object) -> Self:
+        require_alike(params, self.params)
+        require_finite(params, owner)
+        params = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), flax.core.unfreeze(params), self.params)
+        return replace(self, params=params)
+
+    def with_head(self, head: Params) -> Self:
+        return replace(self, params=with_head(self.params, jax.device_put(head)))
+
+    def run(self, program: ByRows, fixed: Sequence[Any], windows: Sequence[Window], batch_size: int) -> list[Any]:
+        """What `program(module, *fixed, params, batch)` gives at the indices of each window."""
+        return run_windows(partial(program.start, self.fast, *fixed), self.params, windows, batch_size)
+
+    def states(self, windows: Sequence[Window], layers: tuple[int, ...], mean: bool, batch_size: int) -> list[Any]:
+        return self.run(_states, (layers, mean), windows, batch_size)
+
+    def logits(
+        self, head: HeadShape, windows: Sequence[Window], batch_size: int, watch: Watch = refuse_nan
+    ) -> list[np.ndarray]:
+        if not windows:
+            return []
+        program = partial(_logits.start, Headed.of(self.fast, head))
+        return run_rows(program, self.params, WindowRows(windows), batch_size, watch)
+
+    def projected(self, head: HeadShape, vectors: Any) -> np.ndarray:
+        return np.array(Headed.of(self.module, head).logits(self.params, vectors))
+
+
+def of_labels(
+    logits: Callable[[Array], Any], states: Float[Array, "batch length width"], labels: Int[Array, "batch length"]
+) -> Float[Array, "batch length"]:
+    """The log-probability of each label, with few of the `logits` held at once."""
+
+    def of_one(position: tuple[Array, Array]) -> Array:
+        state, label = position
+        return jax.nn.log_softmax(logits(state))[label]
+
+    positions = states.reshape(labels.size, -1), labels.ravel()
+    return jax.lax.map(of_one, positions, batch_size=LOGITS_AT_ONCE).reshape(labels.shape)
+
+
+def from_indices(segments: Int[Any, "batch length"], indices: Int[Any, "batch indices"]) -> Int[Array, "batch length"]:
+    """The segment ids, with the tokens before a segment's index as padding, so that a mean leaves out a prompt."""
+    is_same = gather(segments, indices)[..., None] == segments[:, None]
+    is_before = jnp.arange(segments.shape[1]) < indices[..., None]
+    return jnp.where(jnp.any(is_same & is_before, axis=1), 0, segments)
+
+
+@partial(ByRows, fixed=3)
+def _states(module: Any, layers: tuple[int, ...], mean: bool, params: Params, batch: WindowBatch) -> Array:
+    every, segments = module.layer_states(params, batch.tokens), batch.tokens.segment_ids
+    states = jnp.concatenate([every[layer] for layer in layers], axis=-1)
+    if not mean:
+        return gather(states, batch.indices)
+    counted = module.counted(batch.tokens) if hasattr(module, "counted") else True
+    return segment_means(states, from_indices(segments, batch.indices) * counted, gather(segments, batch.indices))
+
+
+_logits = ByRows(Headed.__call__, fixed=1)

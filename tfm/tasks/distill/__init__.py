@@ -1,0 +1,1 @@
+"""Distillation: a small student learns a teacher's answers to text that has no labels."""

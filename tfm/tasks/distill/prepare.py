@@ -1,0 +1,54 @@
+"""From a teacher and its student to a job, whatever their kind."""
+
+import math
+from typing import Any
+
+from tfm.config import flag
+from tfm.errors import UserError
+from tfm.inference.model import Model
+from tfm.layers.config import TransformerConfig
+from tfm.runs.jobs import Job
+from tfm.runs.resolver import Resolver
+from tfm.tasks.distill import heads, masks, translations
+
+KEPT_SHARE = 3  # of so many blocks, a student keeps one
+HEADED = ("classify", "regress", "tag", "rerank", "embed")
+# The flags of `tfm distill` that only some teachers have a use for.
+OWN_FLAGS = {
+    "batch_size": HEADED,
+    "length": (*HEADED, "masked_lm"),
+    **dict.fromkeys(("decoder_layers", "prefix", "source_language", "target_language"), ("translate",)),
+}
+
+
+def kind_of(teacher: Model) -> str:
+    """The task of its student's run."""
+    kind = getattr(teacher, "task", teacher.trained_by)
+    if kind not in (*HEADED, "translate", "masked_lm"):
+        held = f"a model for {kind}" if hasattr(teacher, "task") else teacher.noun
+        raise UserError(
+            f"{teacher.folder} holds {held}; a teacher is a classifier, a scorer, a tagger, a reranker, an embedder, "
+            "a translator or a pretrained BERT"
+        )
+    return kind
+
+
+def usual_depths(teacher: Model) -> dict[str, int]:
+    """Of the student that is its teacher with fewer blocks. A search spends most of its time in the decoder."""
+    config = teacher.network.config
+    if not isinstance(config, TransformerConfig):
+        raise UserError(f"{teacher.folder} holds {teacher.noun}, which has no blocks to leave out; give a --student")
+    depth: Any = getattr(config, "decoder_depth", None)
+    name, depth = ("decoder_layers", depth) if depth else ("layers", config.layers)
+    return {name: math.ceil(depth / KEPT_SHARE)}
+
+
+def prepare(resolver: Resolver) -> Job[Any]:
+    kind, resumed = kind_of(resolver.teacher), resolver.resumed
+    if unused := [name for name in resolver.given if kind not in OWN_FLAGS.get(name, [kind])]:
+        raise UserError(f"{flag(unused[0])} does not apply to the kind of teacher in {resolver.teacher.folder}")
+    if resumed and resumed.inputs.teacher != resolver.teacher_digest:
+        raise UserError(f"{resolver.run.folder} had another teacher; give that one, or a new --out")
+    if resolver.repeated and resolver.repeated.spec.task != kind:
+        raise UserError(f"{resolver.repeated.path} had another kind of teacher; leave out --config")
+    return {"translate": translations, "masked_lm": masks}.get(kind, heads).prepare(resolver)

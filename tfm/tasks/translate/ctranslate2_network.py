@@ -1,0 +1,163 @@
+"""The `SearchNetwork` that CTranslate2 runs, from an export."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from tfm.data.tokenizers.multilingual import openings
+from tfm.data.tokenizers.protocol import TranslatorTokenizer
+from tfm.data.tokenizers.sentence_piece import SentencePiece
+from tfm.decoding.hypotheses import Hypotheses
+from tfm.errors import first_line
+from tfm.inference.exports import Engine
+from tfm.inference.network import require_batch_size
+from tfm.inference.scoring import Score, as_score
+from tfm.runs.checksums import Damaged
+from tfm.runs.spec import ModelSpec
+from tfm.runtime import extras
+from tfm.runtime.paths import PathLike, as_path
+from tfm.runtime.workers import usable_cores
+from tfm.tasks.translate.network import IdPair, SearchConfig
+
+BATCH_SIZE = 32
+FEWEST_WORKERS, MOST_THREADS = 4, 4  # a core for each batch is quickest, and several for each answer one line sooner
+WHOLE: dict[str, Any] = {"max_input_length": 0}  # it would cut a long source in silence
+
+
+@dataclass(frozen=True, eq=False)
+class CTranslate2Network(Engine):
+    library = "CTranslate2"
+    tokenizer: TranslatorTokenizer
+    _translators: dict[str, Any] = field(default_factory=dict)  # by precision. Each pair of languages shares them
+
+    @classmethod
+    def open(cls, folder: PathLike, spec: ModelSpec, tokenizer: TranslatorTokenizer) -> Self:
+        extras.require("ctranslate2", "ctranslate2", f"running {folder}")
+        return cls(folder, spec.model, spec.limits, tokenizer)
+
+    @property
+    def has_shortlist(self) -> bool:
+        return (as_path(self.folder) / "vmap.txt").exists()
+
+    def search(self, sources: list[list[int]], config: SearchConfig) -> list[Hypotheses]:
+        if config.stop == "exact" and config.beam > 1:
+            raise self.refusal("search with --stop exact")
+        if not sources:
+            return []
+        limits = [self.limits.longest_translation(len(source), self.config.max_length) for source in sources]
+        found = self._searched(sources, max(limits), config)
+        for number, limit in enumerate(limits):  # it takes one limit for all
+            if found[number].lengths.max() > limit:
+                (found[number],) = self._searched([sources[number]], limit, replace(config, batch_size=1))
+        if config.scores_tokens:
+            self._score_tokens(sources, found, config)
+        return found
+
+    def score(self, pairs: Sequence[IdPair], batch_size: int) -> list[Score]:
+        require_batch_size(batch_size)
+        return [as_score(sum(values), len(values)) for values in self._log_probs(pairs, batch_size)]
+
+    def attention(self, pairs: Sequence[IdPair]) -> list[Float[np.ndarray, "target source"]]:
+        """It gives the weights only as it translates, so it is made to write each target."""
+        if not pairs:
+            return []
+        results = self._translator().translate_batch(
+            [self._source(source) for source, _ in pairs],
+            [self._spelled(target) for _, target in pairs],
+            max_batch_size=BATCH_SIZE,
+            beam_size=1,
+            min_decoding_length=0,
+            max_decoding_length=max(len(target) for _, target in pairs),
+            return_attention=True,
+            **WHOLE,
+        )
+        found = []
+        for (source, target), result in zip(pairs, results, strict=True):
+            weights = np.zeros((len(target), len(source)), np.float32)  # it leaves out the end tokens
+            for row, given in zip(weights, result.attention[0], strict=False):
+                row[: len(given)] = given
+            found.append(weights)
+        return found
+
+    def _searched(self, sources: list[list[int]], limit: int, config: SearchConfig) -> list[Hypotheses]:
+        _, opening = openings(self.tokenizer)
+        results = self._translator(config.quantize).translate_batch(
+            list(map(self._source, sources)),
+            [self._spelled(opening)] * len(sources) if opening else None,
+            max_batch_size=config.batch_size or BATCH_SIZE,
+            beam_size=config.beam,
+            num_hypotheses=config.n_best,
+            length_penalty=config.length_penalty,
+            min_decoding_length=0,
+            max_decoding_length=limit,
+            use_vmap=config.shortlist,
+            return_scores=True,
+            return_end_token=True,
+            **WHOLE,
+        )
+        return self._hypotheses(results, config, len(opening))
+
+    def _hypotheses(self, results: list[Any], config: SearchConfig, forced: int) -> list[Hypotheses]:
+        """It gives only their scores, so the tokens of each that were not `forced` share its log-probability evenly."""
+        spare = [config.n_best - len(result.hypotheses) for result in results]
+        each = [pieces for result, n in zip(results, spare, strict=True) for pieces in result.hypotheses + [[]] * n]
+        scores = np.array([result.scores + [-np.inf] * n for result, n in zip(results, spare, strict=True)])
+        lengths = np.reshape(list(map(len, each)), scores.shape)
+        places = np.arange(lengths.max())
+        ids = np.zeros((*scores.shape, len(places)), np.int32)
+        ids[places < lengths[..., None]] = [self._ids[piece] for pieces in each for piece in pieces]
+        totals = scores * np.maximum(lengths, 1.0) ** config.length_penalty
+        log_probs = np.where(places < forced, 0, (totals / np.maximum(lengths - forced, 1))[..., None])
+        finished = np.take_along_axis(ids, lengths[..., None] - 1, axis=-1)[..., 0] == self.tokenizer.end_id
+        return list(map(Hypotheses, ids, log_probs, lengths, scores, finished))
+
+    def _score_tokens(self, sources: list[list[int]], found: list[Hypotheses], config: SearchConfig) -> None:
+        """Writes each token's own log-probability into the hypotheses."""
+        forced = len(openings(self.tokenizer)[1])
+        each = [(source, one, rank) for source, one in zip(sources, found, strict=True) for rank in range(len(one.ids))]
+        pairs = [(source, one.ids[rank, : one.lengths[rank]].tolist()) for source, one, rank in each]
+        scored = self._log_probs(pairs, config.batch_size or BATCH_SIZE, config.quantize)
+        for (_, one, rank), values in zip(each, scored, strict=True):
+            one.log_probs[rank, forced : len(values)] = values[forced:]
+
+    def _log_probs(self, pairs: Sequence[IdPair], batch_size: int, quantize: str | None = None) -> list[list[float]]:
+        """It ends each target with </s> itself."""
+        if not pairs:
+            return []
+        sources, end = [self._source(source) for source, _ in pairs], [self.tokenizer.end_id]
+        targets = [self._spelled(target[:-1] if target[-1:] == end else target) for _, target in pairs]
+        results = self._translator(quantize).score_batch(sources, targets, max_batch_size=batch_size, **WHOLE)
+        return [result.log_probs[: len(target)] for result, (_, target) in zip(results, pairs, strict=True)]
+
+    def _source(self, ids: list[int]) -> list[str]:
+        """The export of a model that was trained here adds </s> itself."""
+        return self._spelled(ids[:-1] if isinstance(self.tokenizer, SentencePiece) else ids)
+
+    def _spelled(self, ids: Sequence[int]) -> list[str]:
+        return list(map(self._pieces.__getitem__, ids))
+
+    @cached_property
+    def _pieces(self) -> list[str]:
+        return self.tokenizer.pieces(range(self.config.vocab_size))
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {piece: id for id, piece in enumerate(self._pieces)}
+
+    def _translator(self, quantize: str | None = None) -> Any:
+        import ctranslate2
+
+        precision, cores = quantize or "default", usable_cores()
+        if precision not in self._translators:
+            threads = min(MOST_THREADS, max(1, cores // FEWEST_WORKERS))
+            try:
+                self._translators[precision] = ctranslate2.Translator(
+                    str(self.folder), compute_type=precision, inter_threads=cores // threads, intra_threads=threads
+                )
+            except (RuntimeError, ValueError, MemoryError) as error:
+                raise Damaged(as_path(self.folder) / "model.bin", first_line(error)) from None
+        return self._translators[precision]
