@@ -30,7 +30,7 @@ class Entry(NamedTuple):
 
 
 FIT = "fit"  # the task of a user's own loss, which has no model
-TEXT_FACTS = ("unwraps", "drops_repeats")
+TEXT_FACTS = ("unwraps", "drops_repeats", "taught_rows")
 _NO_BLOCKS = ("remat", "attention")
 _MOMENTS = ("momentum", "beta1", "beta2", "epsilon")
 _SPARSE = (*_NO_BLOCKS, *_MOMENTS, "embedding_rate", "weight_decay", "clip_norm", "average", "accumulate", "trainable")

@@ -18,7 +18,6 @@ from tfm.runs.locks import leader_first
 from tfm.runs.resolver import Resolver
 from tfm.runs.resuming import Precedents, find_precedents
 from tfm.runs.spec import DISTILL
-from tfm.runtime import cluster
 from tfm.runtime.absent import absent_target
 from tfm.runtime.console import say
 from tfm.runtime.paths import PathLike, as_path
@@ -38,7 +37,7 @@ def run_command(command: Command, started: float | None = None) -> Run:
             say(f"the data is ready in {command.cache or site.run.cache}")
         else:
             train_job(job, command, precedents.resumed, site)
-            if job.review and cluster.is_leader():
+            if job.review:  # in every process, since the others would not wait long for one
                 job.review(load(site.run.folder, **command.overrides))
     return site.run
 
@@ -85,7 +84,7 @@ def _distilling_job(command: Command, run: Run, target: Target, precedents: Prec
         teacher = open_model(teacher, "best", None, {}, None)
     kind, asked = kind_of(teacher), _asked(command, precedents)
     if command.init is None:
-        student, asked = teacher, usual_depths(teacher) | {name: x for name, x in asked.items() if x is not None}
+        student, asked = teacher, usual_depths(teacher) | asked
     else:
         student = _opened(command, precedents)
     if not isinstance(student.tokenizer, Multilingual):  # they are then the teacher's alone

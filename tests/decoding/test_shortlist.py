@@ -61,7 +61,7 @@ def test_a_run_stores_one_that_stays_with_its_model(translator, tmp_path, comman
     translator.with_params(translator.params).save(tmp_path / "saved")
     options = "--shortlist", "--stop", "first"
     _, out, _ = command("translate", tmp_path / "saved", *options, stdin="\n".join(LINES))
-    assert out.splitlines() == translator.translate(LINES)
+    assert out.splitlines() == translator.translate(LINES, shortlist=True, stop="first")
 
 
 def test_a_model_with_none_refuses_the_flag_and_a_damaged_one_is_named(translator, tmp_path, command):

@@ -1,6 +1,7 @@
 """Exports open again, and answer as the models that they were made from."""
 
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import tfm
 from tests.published import ENCODERS, FOLDER, TEXTS, TRANSLATORS, edit, texts_for
 from tests.toy import TOPICS, assert_close, problem_of, random_encoder, toy_pairs, with_random_head
 from tfm.inference.lines import Lines
+from tfm.tasks.translate.network import SearchConfig
 
 LINES = ["oak elm pine birch", "", "red", "Café 猫狗 🦜", " ".join(TOPICS * 3)]  # the last needs several windows
 PAIRS = [("oak elm", "pine birch ash"), ("red", " ".join(TOPICS * 3))]
@@ -173,6 +175,17 @@ def test_a_translator_in_int8_with_its_shortlist_still_translates(translator, ex
     rounded = reopened(translator, tmp_path, "ctranslate2", quantize="int8")
     assert 2 * (tmp_path / "model.bin").stat().st_size < (exported.folder / "model.bin").stat().st_size
     assert np.mean(np.array(rounded.translate(SOURCES, shortlist=True)) == exported.translate(SOURCES)) > 0.8
+
+
+def test_an_export_that_has_been_used_can_be_pickled(classifier, exported):
+    for model, method in (classifier, "predict"), (exported, "translate"):
+        expected = getattr(model, method)(["red cat."])
+        assert getattr(pickle.loads(pickle.dumps(model)), method)(["red cat."]) == expected
+
+
+def test_a_source_with_no_tokens_gets_an_empty_translation(exported):
+    (found,) = exported.network.search([[exported.tokenizer.end_id]], SearchConfig(beam=1))
+    assert (found.lengths.tolist(), found.finished.tolist()) in (([0], [True]), ([1], [True]))
 
 
 def test_what_an_engine_cannot_do_is_refused_by_name(classifier, exported, tmp_path):

@@ -5,6 +5,7 @@ import json
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tfm
@@ -111,9 +112,18 @@ def test_a_field_of_a_later_release_is_refused_by_name(command, released, kind, 
     assert (status, message in said) == (1, True)
 
 
+def test_stored_exports_give_the_outputs_that_they_gave(tmp_path):
+    outputs = json.loads((unpacked("exports-1", tmp_path) / "outputs.json").read_text(encoding="utf-8"))
+    assert tfm.load(tmp_path / "translator").translate(["red cat."], beam=1) == outputs["translator"]
+    assert tfm.load(tmp_path / "classifier").predict(["oak elm"])[0]["scores"] == pytest.approx(
+        outputs["classifier"], abs=1e-4
+    )
+    assert_close(tfm.load(tmp_path / "embedder").embed(["oak elm"]), np.array(outputs["embedder"]), 1e-4)
+
+
 def test_loading_knows_the_fields_that_training_stores():
     sources = PairSources(*[None] * 9), TextSources(*[None] * 4), Columns()
-    others = {"train", "beir", "valid", "tokenizer", "add_tokens"}
+    others = {"train", "beir", "valid", "tokenizer", "add_tokens", "teacher"}
     assert {name for source in sources for name in source.flags()} | others == set(DATA_FLAGS)
 
 

@@ -7,6 +7,7 @@ import jax
 from tfm import __version__
 from tfm.inference.model import Model
 from tfm.interop.huggingface.hub import CARD
+from tfm.runs.folder import Run
 from tfm.runs.lineage import Base, Lineage, lineage_of
 from tfm.runtime.console import counted, json_line
 from tfm.runtime.paths import Path, as_path
@@ -34,7 +35,7 @@ def write_card(folder: Path, model: Model, use: Use, format: str, quantize: str 
         "## What it started from",
         _origins(lineage),
         "## Scores",
-        _scores(model, quantize, is_distilled=bool(lineage.teachers)),
+        _scores(model, quantize),
         "## How to use it",
         f"In this folder, with tfm installed:\n\n```sh\n{use.command}\n```",
         f'In Python, `tfm.load(".")` opens it. Without tfm, {_loader(format, use)}.',
@@ -75,13 +76,15 @@ def _described(base: Base) -> str:
     return f"`{base.name}`, {licence}" if base.name else f"a model in Hugging Face's layout, {licence}"
 
 
-def _scores(model: Model, quantize: str | None, is_distilled: bool) -> str:
+def _scores(model: Model, quantize: str | None) -> str:
     step = model.provenance.step
     metrics = {} if step is None else read_validations(as_path(model.folder) / METRICS).get(step, {})
     rows = [f"| {name} | {format_score(name, value)} |" for name, value in metrics.items() if name not in UNSAID]
     if not rows:
         return "None were recorded for these weights. `tfm evaluate` scores the model on data of your own."
-    data = "held-out text, against its teacher's answers" if is_distilled else "its validation data"
+    origin, _ = Run(model.folder).beginnings()
+    is_student = "teacher" in origin.get("data", {})
+    data = "held-out text, with its teacher's answers in place of any labels" if is_student else "its validation data"
     rounding = f", before the weights were rounded to {quantize}" if quantize else ""
     return "\n".join([f"These are of step {step:,}, on {data}{rounding}.", "", "| score | value |", "|---|---|", *rows])
 

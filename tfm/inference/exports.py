@@ -1,7 +1,7 @@
 """An export's `tfm.json`, which holds all that a loaded model has beside its tokenizer and its network."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from tfm.errors import UserError
@@ -58,6 +58,12 @@ class Engine:
     folder: PathLike
     config: TransformerConfig
     limits: Any
+    # The library's own objects, each made when it is first needed. Copies for other languages share them.
+    loaded: dict[Any, Any] = field(default_factory=dict, kw_only=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle has the folder's path, and not the weights."""
+        return vars(self) | {"loaded": {}}
 
     def in_jax(self, purpose: str) -> Any:
         raise self.refusal(purpose)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Self
 
@@ -32,7 +32,6 @@ class OnnxNetwork(Engine):
     library = "ONNX Runtime"
     pad_id: int
     gives_logits: bool  # or else states
-    _sessions: dict[tuple[str, int], Any] = field(default_factory=dict)
 
     @classmethod
     def open(cls, folder: PathLike, spec: ModelSpec, tokenizer: Any) -> Self:
@@ -100,15 +99,15 @@ class OnnxNetwork(Engine):
     def _session(self, name: str, threads: int) -> Any:
         import onnxruntime
 
-        if (name, threads) not in self._sessions:
+        if (name, threads) not in self.loaded:
             options, file = onnxruntime.SessionOptions(), as_path(self.folder) / name
             options.intra_op_num_threads = threads
             options.log_severity_level = 4  # it raises what goes wrong
             try:
-                self._sessions[name, threads] = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+                self.loaded[name, threads] = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
             except Exception as error:  # its errors share no other class
                 raise Damaged(file, first_line(error)) from None
-        return self._sessions[name, threads]
+        return self.loaded[name, threads]
 
 
 def _lengths(windows: list[Window]) -> np.ndarray:

@@ -109,6 +109,8 @@ def _of_run(
             flags |= {start_flag: start.model} | ({} if start.checkpoint is None else {"checkpoint": start.checkpoint})
         files = {name: found for name, found in origin.files.items() if name not in replaced}
         spec = replace(spec, origin=origin._replace(files=files, start=None if "checkpoint" in replaced else start))
+    if "teacher" in replaced:
+        spec = replace(spec, inputs=spec.inputs._replace(teacher=None))
     return flags, Repeated(path, spec, history.update)
 
 

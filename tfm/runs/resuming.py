@@ -102,6 +102,8 @@ def require_repeated(repeated: Repeated, new: RunSpec) -> None:
             f"{start.model} does not have the weights that the run of {repeated.path} started from; "
             "give the model to start from yourself"
         )
+    if old.inputs.teacher not in (None, new.inputs.teacher):
+        raise UserError(f"the teacher of {repeated.path} now has other weights; give the teacher yourself")
     if old.tokenizer == new.tokenizer and not new.inputs.start and old.model.vocab_size != new.model.vocab_size:
         raise UserError(f"the model's vocab_size in {repeated.path} only records a result; give --vocab-size")
 

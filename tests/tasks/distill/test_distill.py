@@ -25,6 +25,7 @@ from tests.toy import (
 )
 from tfm.data.datasets.batches import EMPTY_ROW
 from tfm.tasks.distill.lessons import TEMPERATURE, lesson_of
+from tfm.tasks.distill.translations import _sources
 
 TEXTS = list(dict.fromkeys(text for sentences in toy_documents(80) for text in sentences))
 PAIRS = list(zip(TEXTS, TEXTS[1:], strict=False))
@@ -74,7 +75,13 @@ def test_a_classifiers_student_has_fewer_blocks_agrees_and_is_a_run_of_its_kind(
     _, _, err = command("finetune", "classify", "--model", teacher.folder, "--train", text, "--out", tmp_path / "run")
     assert "holds a distill run" in err
     student.export(tmp_path / "onnx", format="onnx")
-    assert "distilled from a teacher" in (tmp_path / "onnx/README.md").read_text()
+    assert "with its teacher's answers" in (tmp_path / "onnx/README.md").read_text()
+    tfm.finetune("classify", student, list(zip(TEXTS, labels_of(teacher), strict=True)), steps=0, pooling="cls").export(
+        tmp_path / "tuned"
+    )
+    card = (tmp_path / "tuned/README.md").read_text()
+    assert "distilled from a teacher" in card
+    assert "on its validation data" in card
 
 
 @pytest.mark.slow
@@ -89,6 +96,11 @@ def test_a_resumed_or_repeated_student_equals_one_that_was_not_stopped(teacher, 
     other = teacher_for("classify", {"labels": ["a", "b"], "texts": 1}, tmp_path / "other")
     with pytest.raises(tfm.UserError, match="had another teacher"):
         tfm.distill(other, text, out=tmp_path / "whole")
+    first = tfm.distill(other.folder, text, student=teacher.folder, **options)
+    shutil.rmtree(other.folder)
+    teacher_for("classify", {"labels": ["a", "b"], "texts": 1}, tmp_path / "other", layers=2)
+    with pytest.raises(tfm.UserError, match="now has other weights"):
+        tfm.distill(config=first.folder)
 
 
 @pytest.mark.slow
@@ -172,6 +184,13 @@ def test_a_translators_student_trains_on_its_translations_of_each_sentence(trans
         translator.tokenizer.decode(job.task.train.targets[n].tolist()) for n in range(len(job.task.train.targets))
     }
     assert found == set(translator.translate(sources))
+
+
+def test_each_sentence_keeps_the_instruction_that_its_line_opens_with(translator):
+    split = translator.segmenter.splitter("sentences", None)._replace(
+        limits=translator.limits._replace(longest_source=99)
+    )
+    assert _sources(split, ">>zh<< Red cat. Big dog.") == [">>zh<< Red cat.", ">>zh<< Big dog."]
 
 
 @pytest.mark.slow

@@ -27,7 +27,7 @@ from tfm.runtime.console import counted, say
 from tfm.runtime.devices import Params
 from tfm.tasks.distill.lessons import Lesson, lesson_of
 from tfm.tasks.distill.review import Review
-from tfm.tasks.distill.teaching import taught
+from tfm.tasks.distill.teaching import taught, whole
 from tfm.tasks.finetune.first_weights import head_to_keep
 from tfm.tasks.finetune.model import Predictor
 from tfm.tasks.finetune.problem import Metadata, Pace, Problem, warn_of_readings
@@ -151,7 +151,7 @@ def _windows(resolver: Resolver, lesson: Lesson, problem: Problem, examples: lis
 
     parts = taught(resolver, lesson.key, [example.texts for example in examples], lesson.outputs, AT_ONCE)
     windows = []
-    for some, outputs in zip(chunked(zip(examples, readings, strict=True), AT_ONCE), parts, strict=True):
+    for some, outputs in zip(chunked(zip(examples, readings, strict=True), AT_ONCE), map(whole, parts), strict=True):
         ends = np.cumsum([lesson.places(example) for example, _ in some])
         for (_, reading), own in zip(some, np.split(outputs, ends), strict=False):
             windows += lesson.with_targets(reading, own)

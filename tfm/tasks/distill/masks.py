@@ -27,7 +27,7 @@ from tfm.runs.resolver import Resolver
 from tfm.runs.spec import Recipe, RunSpec
 from tfm.runtime.devices import Params, replicated
 from tfm.tasks.distill.review import Review
-from tfm.tasks.distill.teaching import taught
+from tfm.tasks.distill.teaching import in_place, taught
 from tfm.tasks.masked_lm import prepare as pretraining
 from tfm.tasks.masked_lm.task import MaskedLMTask
 from tfm.training.evaluation import Sums
@@ -66,7 +66,9 @@ class TaughtRows:
     def batch(self, rows: np.ndarray, seeds: np.ndarray) -> TaughtBatch:
         masked = self._masked(np.where(rows == EMPTY_ROW, EMPTY_ROW, self._numbers[rows]))
         places = (divmod(row, self._part_rows) for row in np.maximum(rows, 0))
-        return TaughtBatch(masked._replace(seeds=seeds), np.stack([self._parts[part][row] for part, row in places]))
+        return TaughtBatch(
+            masked._replace(seeds=seeds), np.stack([in_place(self._parts[part])[row] for part, row in places])
+        )
 
     def _masked(self, numbers: np.ndarray) -> MaskedBatch:
         return self._rows.batch(numbers, numbers.astype(np.uint32))
@@ -110,21 +112,23 @@ class MaskedStudentTask(MaskedLMTask):
         return {name: means[name] for name in ("mlm_loss", "mlm_accuracy", "agreement")}
 
 
-def prepare(resolver: Resolver) -> Job[MaskedStudentTask]:
+def prepare(resolver: Resolver) -> Job[MaskedLMTask]:
     teacher, start = resolver.teacher, resolver.start
     if "masked_lm" not in teacher.params["params"]:
         raise UserError(f"{teacher.folder} has neither a masked-LM head nor another, so it has no answers to teach")
     if _pieces(start) != _pieces(teacher):
         raise UserError(f"{start.folder} has another vocabulary than the teacher, so their guesses cannot be compared")
-    job = pretraining.prepare(resolver, DEFAULTS | {"length": min(teacher.length, start.length)})
+    job = pretraining.prepare(resolver, DEFAULTS, longest=teacher.length)
     task = job.task
     if task.train.row_tokens > teacher.length:
         raise UserError(f"--length must be at most {teacher.length} for this teacher, not {task.train.row_tokens}")
     train = TaughtRows(resolver, task.train, _rows_needed(resolver, job.spec, task))
+    spec = replace(job.spec, facts={**job.spec.facts, "taught_rows": len(train)})
     valid = TaughtRows(resolver, task.valid, len(task.valid))
     paragraphs = (paragraph for _, paragraph in resolver.data[0])
     review = Review(teacher, paragraphs, lambda model, texts: model.embed(texts), AGREEMENT.format_map)
-    return replace(job, task=MaskedStudentTask(task.module, train, valid, nsp=False), review=review)  # type: ignore[return-value]
+    student = MaskedStudentTask(task.module, train, valid, nsp=False)
+    return replace(job, spec=spec, task=student, review=review)
 
 
 def _pieces(model: Any) -> list[str]:
@@ -136,6 +140,8 @@ def _rows_needed(resolver: Resolver, spec: RunSpec, task: MaskedLMTask) -> int:
     training, rows = spec.training, task.train
     if training.epochs:
         return len(rows)
+    if training.minutes and resolver.resumed and training.minutes == resolver.resumed.training.minutes:
+        return resolver.resumed.facts["taught_rows"]  # the estimate depends on the machine
     size = batch_rows(rows, training.batch_tokens)
     steps: float = expected_steps(
         Recipe(spec.model, training, spec.options), Workload(len(rows) / size), resolver.target

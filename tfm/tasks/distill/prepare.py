@@ -1,6 +1,7 @@
 """From a teacher and its student to a job, whatever their kind."""
 
 import math
+import time
 from typing import Any
 
 from tfm.config import flag
@@ -9,9 +10,11 @@ from tfm.inference.model import Model
 from tfm.layers.config import TransformerConfig
 from tfm.runs.jobs import Job
 from tfm.runs.resolver import Resolver
+from tfm.runtime.console import warn
 from tfm.tasks.distill import heads, masks, translations
 
 KEPT_SHARE = 3  # of so many blocks, a student keeps one
+MOST_OF_BUDGET = 0.8  # that a teacher may take with no warning
 HEADED = ("classify", "regress", "tag", "rerank", "embed")
 # The flags of `tfm distill` that only some teachers have a use for.
 OWN_FLAGS = {
@@ -38,9 +41,9 @@ def usual_depths(teacher: Model) -> dict[str, int]:
     config = teacher.network.config
     if not isinstance(config, TransformerConfig):
         raise UserError(f"{teacher.folder} holds {teacher.noun}, which has no blocks to leave out; give a --student")
-    depth: Any = getattr(config, "decoder_depth", None)
-    name, depth = ("decoder_layers", depth) if depth else ("layers", config.layers)
-    return {name: math.ceil(depth / KEPT_SHARE)}
+    if hasattr(config, "decoder_depth"):
+        return {"decoder_layers": math.ceil(config.decoder_depth / KEPT_SHARE)}
+    return {"layers": math.ceil(config.layers / KEPT_SHARE)}
 
 
 def prepare(resolver: Resolver) -> Job[Any]:
@@ -51,4 +54,9 @@ def prepare(resolver: Resolver) -> Job[Any]:
         raise UserError(f"{resolver.run.folder} had another teacher; give that one, or a new --out")
     if resolver.repeated and resolver.repeated.spec.task != kind:
         raise UserError(f"{resolver.repeated.path} had another kind of teacher; leave out --config")
-    return {"translate": translations, "masked_lm": masks}.get(kind, heads).prepare(resolver)
+    started = time.monotonic()
+    job = {"translate": translations, "masked_lm": masks}.get(kind, heads).prepare(resolver)
+    minutes, budget = (time.monotonic() - started) / 60, job.spec.training.minutes
+    if budget and minutes > MOST_OF_BUDGET * budget:
+        warn(f"the teacher has taken {minutes:.1f} of --minutes {budget:g}; a larger budget goes on from its answers")
+    return job

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +13,9 @@ from tfm.runtime.console import say
 from tfm.runtime.paths import Path
 
 T = TypeVar("T")
+Part = str | np.ndarray  # a file, or the answers themselves
 FILE = "answers.npy"
+OPEN_PARTS = 64  # each holds a file open, of which a process may have few
 SPARE_BYTES = 2**31  # of the disk, which are left for checkpoints
 
 
@@ -24,7 +26,7 @@ class _NoRoom(Exception):
 
 def taught(
     resolver: Resolver, key: Any, items: Sequence[T], answer: Callable[[Sequence[T]], np.ndarray], at_once: int = 8192
-) -> Iterator[np.ndarray]:
+) -> Iterator[Part]:
     """The `answer` to each `at_once` of the items. It depends on them, on the teacher's weights and on the `key`.
 
     Each part is kept by itself, so a run that is stopped loses little. If the disk is full, it stays in memory.
@@ -41,6 +43,20 @@ def taught(
         whole_key = [resolver.teacher_digest, resolver.teacher.tokenizer.digest, key, items[start : start + at_once]]
         try:
             folder = cached(resolver.cache, "teacher", whole_key, partial(build, start))
-            yield np.asarray(np.load(folder / FILE, mmap_mode="r"))
+            yield str(folder / FILE)
         except _NoRoom as error:
             yield error.answers
+
+
+def whole(part: Part) -> np.ndarray:
+    return np.load(part) if isinstance(part, str) else part
+
+
+def in_place(part: Part) -> np.ndarray:
+    """For reading a few rows."""
+    return _mapped(part) if isinstance(part, str) else part
+
+
+@lru_cache(OPEN_PARTS)
+def _mapped(file: str) -> np.ndarray:
+    return np.load(file, mmap_mode="r")

@@ -9,13 +9,15 @@ import numpy as np
 
 from tfm.data.readers.pairs import Pair
 from tfm.data.segments import segments
+from tfm.data.tokenizers.multilingual import Multilingual
 from tfm.inference.lines import Lines, as_texts
 from tfm.runs.jobs import Job
 from tfm.runs.resolver import Resolver
 from tfm.tasks.distill.review import Review
-from tfm.tasks.distill.teaching import taught
+from tfm.tasks.distill.teaching import taught, whole
 from tfm.tasks.translate.network import SearchConfig
 from tfm.tasks.translate.prepare import recipe_of, translation_job
+from tfm.tasks.translate.segmenting import Splitter
 from tfm.tasks.translate.task import TranslationTask
 from tfm.tasks.translate.texts import TextOptions
 
@@ -36,7 +38,9 @@ class TaughtPairs:
 def prepare(resolver: Resolver) -> Job[TranslationTask]:
     recipe = recipe_of(resolver)
     options = recipe.options
-    teacher = resolver.teacher.speaking(options.source_language, options.target_language)
+    teacher = resolver.teacher
+    if isinstance(teacher.tokenizer, Multilingual) or not isinstance(resolver.start.tokenizer, Multilingual):
+        teacher = teacher.speaking(options.source_language, options.target_language)
     lines, valid_lines = resolver.data.as_inputs(teacher.needs(1))
     pairs = _translated(resolver, teacher, options, lines)
     valid_pairs = None if valid_lines is None else _translated(resolver, teacher, options, valid_lines)
@@ -53,8 +57,7 @@ def prepare(resolver: Resolver) -> Job[TranslationTask]:
 def _translated(resolver: Resolver, teacher: Any, options: Any, lines: Lines[Any]) -> TaughtPairs:
     """Of each sentence, if the teacher takes those one at a time. One that it cannot finish teaches nothing."""
     split = teacher.segmenter.splitter("auto", options.prefix)
-    parts = (segments(line) if split.takes_sentences("") else [line] for line in as_texts(lines))
-    sources = list(dict.fromkeys(part.strip() for some in parts for part in some if part.strip()))
+    sources = list(dict.fromkeys(source for line in as_texts(lines) for source in _sources(split, line)))
 
     def translate(some: Sequence[str]) -> np.ndarray:
         quiet = Lines(some, notify=lambda _: None)
@@ -62,5 +65,12 @@ def _translated(resolver: Resolver, teacher: Any, options: Any, lines: Lines[Any
         return np.frombuffer(json.dumps([best.text if best.finished else "" for (best,) in found]).encode(), np.uint8)
 
     key = [options.prefix, options.source_language, options.target_language, teacher.limits]
-    targets = [text for part in taught(resolver, key, sources, translate) for text in json.loads(part.tobytes())]
+    targets = [text for part in taught(resolver, key, sources, translate) for text in json.loads(whole(part).tobytes())]
     return TaughtPairs(list(zip(sources, targets, strict=True)))
+
+
+def _sources(split: Splitter, line: str) -> list[str]:
+    """Each after any instruction that the line opens with."""
+    instruction, text = split.instruction_of(line)
+    parts = segments(text) if split.takes_sentences(instruction) else [text]
+    return [f"{instruction} {part.strip()}".lstrip() for part in parts if part.strip()]

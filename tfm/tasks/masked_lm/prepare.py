@@ -29,8 +29,11 @@ from tfm.tasks.pretraining.texts import surveyed, tokenised
 LONG_ROW = 1024  # on which ModernBERT did most of its training
 
 
-def prepare(resolver: Resolver, defaults: Mapping[str, Any] | None = None) -> Job[MaskedLMTask]:
-    recipe = _recipe(resolver, dict(defaults or {}))
+def prepare(
+    resolver: Resolver, defaults: Mapping[str, Any] | None = None, longest: int | None = None
+) -> Job[MaskedLMTask]:
+    """A student has its own `defaults`, and the `longest` row that its teacher reads."""
+    recipe = _recipe(resolver, dict(defaults or {}), longest)
     options = recipe.options
     length = _row_length(recipe.model, options)
     if recipe.training.best_metric.startswith("nsp") and not options.nsp:
@@ -62,13 +65,14 @@ def prepare(resolver: Resolver, defaults: Mapping[str, Any] | None = None) -> Jo
     return Job(spec, task, params, tokenizer.save, kernels, resolver.mixture(examples.first_rows))
 
 
-def _recipe(resolver: Resolver, defaults: dict[str, Any]) -> Recipe[BertConfig, PretrainingConfig]:
+def _recipe(resolver: Resolver, defaults: dict[str, Any], longest: int | None) -> Recipe[BertConfig, PretrainingConfig]:
     """DistilBERT, RoBERTa and ModernBERT cannot tell text A from text B, and a published model has its own length."""
     start, given = resolver.start, resolver.given
-    if start and not resolver.basis and not {*given, *defaults} & {"length", "max_length"}:
+    if start and not resolver.basis and not given.keys() & {"length", "max_length"}:
         config = start.module.config
         length = start.length if start.provenance.preset == "published" else config.max_length
         length = min(length, LONG_ROW) if config.local_window else length
+        length = min(length, longest or length)
         if length < config.max_length:
             say(f"training on rows of {length:,} tokens; --length gives others")
             defaults["length"] = length

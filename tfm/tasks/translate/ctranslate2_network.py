@@ -1,7 +1,7 @@
 """The `SearchNetwork` that CTranslate2 runs, from an export."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -32,7 +32,6 @@ WHOLE: dict[str, Any] = {"max_input_length": 0}  # it would cut a long source in
 class CTranslate2Network(Engine):
     library = "CTranslate2"
     tokenizer: TranslatorTokenizer
-    _translators: dict[str, Any] = field(default_factory=dict)  # by precision. Each pair of languages shares them
 
     @classmethod
     def open(cls, folder: PathLike, spec: ModelSpec, tokenizer: TranslatorTokenizer) -> Self:
@@ -107,12 +106,13 @@ class CTranslate2Network(Engine):
         each = [pieces for result, n in zip(results, spare, strict=True) for pieces in result.hypotheses + [[]] * n]
         scores = np.array([result.scores + [-np.inf] * n for result, n in zip(results, spare, strict=True)])
         lengths = np.reshape(list(map(len, each)), scores.shape)
-        places = np.arange(lengths.max())
+        places = np.arange(max(1, lengths.max()))
         ids = np.zeros((*scores.shape, len(places)), np.int32)
         ids[places < lengths[..., None]] = [self._ids[piece] for pieces in each for piece in pieces]
         totals = scores * np.maximum(lengths, 1.0) ** config.length_penalty
         log_probs = np.where(places < forced, 0, (totals / np.maximum(lengths - forced, 1))[..., None])
-        finished = np.take_along_axis(ids, lengths[..., None] - 1, axis=-1)[..., 0] == self.tokenizer.end_id
+        lasts = np.take_along_axis(ids, lengths[..., None] - 1, axis=-1)[..., 0]
+        finished = (lasts == self.tokenizer.end_id) | (lengths == 0)  # it writes nothing for a source with no text
         return list(map(Hypotheses, ids, log_probs, lengths, scores, finished))
 
     def _score_tokens(self, sources: list[list[int]], found: list[Hypotheses], config: SearchConfig) -> None:
@@ -152,12 +152,12 @@ class CTranslate2Network(Engine):
         import ctranslate2
 
         precision, cores = quantize or "default", usable_cores()
-        if precision not in self._translators:
+        if precision not in self.loaded:
             threads = min(MOST_THREADS, max(1, cores // FEWEST_WORKERS))
             try:
-                self._translators[precision] = ctranslate2.Translator(
+                self.loaded[precision] = ctranslate2.Translator(
                     str(self.folder), compute_type=precision, inter_threads=cores // threads, intra_threads=threads
                 )
             except (RuntimeError, ValueError, MemoryError) as error:
                 raise Damaged(as_path(self.folder) / "model.bin", first_line(error)) from None
-        return self._translators[precision]
+        return self.loaded[precision]

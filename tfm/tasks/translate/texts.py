@@ -48,6 +48,10 @@ class TextTranslator:
     network: SearchNetwork
     segmenter: Segmenter
 
+    def __getstate__(self) -> dict[str, object]:
+        """What it has cached cannot be pickled."""
+        return {"network": self.network, "segmenter": self.segmenter}
+
     @cached_property
     def _spelling(self) -> Spelling:
         return Spelling(self.network.tokenizer)
