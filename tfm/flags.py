@@ -95,10 +95,8 @@ def _text_sources(flags: Flags) -> TextSources:
 def _distilling_sources(flags: Flags) -> Any:
     from tfm.tasks.distill.sources import DistillingSources, as_inputs  # slow to import
 
-    teacher, text, valid = (
-        flags.pop("teacher", None),
-        *(_either(flags, name, as_inputs) for name in ("text", "valid_text")),
-    )
+    teacher = flags.pop("teacher", None)
+    text, valid = (_either(flags, name, as_inputs) for name in ("text", "valid_text"))
     if teacher is None or text is None:
         raise UserError("distilling needs a teacher and --text; see tfm distill --help")
     columns = Columns.of(flags.pop("text_columns", None), None, flags.pop("header", None), format=_format(flags))

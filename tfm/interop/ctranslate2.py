@@ -33,8 +33,8 @@ def write(
     params: Params,
     tokenizer: TranslatorTokenizer,
     shortlist: Shortlist | None,
-    quantize: str | None = None,
-    finish: Finish = lambda _: None,
+    quantize: str | None,
+    finish: Finish,
 ) -> None:
     extras.require("ctranslate2", "ctranslate2", "--format ctranslate2")
     from ctranslate2 import specs

@@ -67,7 +67,7 @@ def obstacles(config: TransformerConfig, overrides: Mapping[str, Any]) -> list[s
     return layout_for(config).obstacles(config) + own_parts(overrides)
 
 
-def write_published(out: Path, model: Published, overrides: Mapping[str, Any], finish: Finish = lambda _: None) -> None:
+def write_published(out: Path, model: Published, overrides: Mapping[str, Any], finish: Finish) -> None:
     if found := obstacles(model.config, overrides):
         raise UserError(f"transformers has no class for a model with {' and '.join(found)}")
     if reads_mean(model.head):

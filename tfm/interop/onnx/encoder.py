@@ -152,15 +152,12 @@ class _Encoder:
         return graph.Add(graph.GatherElements(by_query, buckets, axis=3), graph.GatherElements(by_key, buckets, axis=2))
 
     def _feed_forward(self, x: Value, params: Params) -> Value:
-        hidden, activate = (
-            self._block_linear(x, params["expand"]),
-            partial(_activate, self.graph, self.config.nonlinearity),
-        )
-        hidden = (
-            self.graph.Mul(activate(self._block_linear(x, params["gate"])), hidden)
-            if self.config.gated
-            else activate(hidden)
-        )
+        activate = partial(_activate, self.graph, self.config.nonlinearity)
+        hidden = self._block_linear(x, params["expand"])
+        if self.config.gated:
+            hidden = self.graph.Mul(activate(self._block_linear(x, params["gate"])), hidden)
+        else:
+            hidden = activate(hidden)
         return self._block_linear(hidden, params["contract"])
 
     def _score_bias(self, params: Params) -> Value:

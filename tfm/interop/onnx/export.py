@@ -23,9 +23,7 @@ from tfm.runtime.console import say
 from tfm.runtime.paths import Finish, Path, new_folder
 
 
-def write_onnx(
-    out: Path, model: Published, overrides: Mapping[str, Any], in_int8: bool = False, finish: Finish = lambda _: None
-) -> None:
+def write_onnx(out: Path, model: Published, overrides: Mapping[str, Any], in_int8: bool, finish: Finish) -> None:
     if overrides:
         raise UserError(f"the export to ONNX cannot express a model with {' and '.join(own_parts(overrides))}")
     extras.require("onnx", "onnx", "--format onnx")

@@ -28,7 +28,7 @@ from tfm.runtime.devices import Params
 from tfm.tasks.distill.lessons import Lesson, lesson_of
 from tfm.tasks.distill.review import Review
 from tfm.tasks.distill.teaching import taught, whole
-from tfm.tasks.finetune.first_weights import head_to_keep
+from tfm.tasks.finetune.first_weights import head_to_keep, may_take_mean
 from tfm.tasks.finetune.model import Predictor
 from tfm.tasks.finetune.problem import Metadata, Pace, Problem, warn_of_readings
 from tfm.tasks.finetune.recipe import recipe_for
@@ -110,35 +110,35 @@ def _options(teacher: Problem, limit: int) -> Any:
 
 
 def _metadata(teacher: Predictor, start: Any) -> Metadata:
-    """The teacher's, with what the student's own head reads."""
-    metadata = dict(teacher.problem.metadata)
-    own = start.problem.metadata if getattr(start, "task", None) == teacher.task else None
+    """The teacher's, with what the student's own head reads. A new one reads the mean of a single text."""
+    metadata = {name: value for name, value in teacher.problem.metadata.items() if name != "pooling"}
     if teacher.task == "embed":
-        if not isinstance(start.module, Bert):
-            raise UserError(f"the student of an embedder must be a BERT, and {start.folder} holds {start.noun}")
-        features = teacher.embed([]).shape[1]
-        if own is None or "refusal" in own or start.embed([]).shape[1] != features:
-            own = {
-                "pooling": "mean",
-                "layers": [] if start.module.config.width == features else [[features, None, False]],
-            }
-        length = min(teacher.problem.length, start.length)
-        return metadata | {"pooling": own["pooling"], "layers": own["layers"], "length": length}
-
-    metadata.pop("pooling", None)
-    has_choice = isinstance(start.module, Bert) and not start.module.config.transform_in_heads
-    takes_mean = has_choice and metadata.get("texts") == 1 if own is None else own.get("pooling") == "mean"
+        return metadata | _modules(teacher, start)
+    if getattr(start, "task", None) == teacher.task:
+        takes_mean = start.problem.metadata.get("pooling") == "mean"
+    else:
+        takes_mean = may_take_mean(start.module) and metadata.get("texts") == 1
     return metadata | ({"pooling": "mean"} if takes_mean else {})
+
+
+def _modules(teacher: Predictor, start: Any) -> Metadata:
+    """An embedder keeps its own if they give vectors of the teacher's size."""
+    if not isinstance(start.module, Bert):
+        raise UserError(f"the student of an embedder must be a BERT, and {start.folder} holds {start.noun}")
+    features, length = teacher.embed([]).shape[1], min(teacher.problem.length, start.length)
+    own = start.problem.metadata if getattr(start, "task", None) == "embed" else {}
+    if "layers" in own and start.embed([]).shape[1] == features:
+        return {"pooling": own["pooling"], "layers": own["layers"], "length": length}
+    dense = [features, None, False]  # with no activation and no bias
+    return {"pooling": "mean", "layers": [] if start.module.config.width == features else [dense], "length": length}
 
 
 def _held_out(lines: Lines[Any], most: int) -> tuple[Lines[Any], Lines[Any]]:
     if len(lines) < 2:
         raise UserError(f"{lines.place(0)} is the only text, so none can be held out; check the line ends")
-    examples = [
-        Example.at(lines.place(index), ["".join(given)])._replace(label=given) for index, given in enumerate(lines)
-    ]
-    parts = hold_out(examples, most, lambda example: example.texts[0], lambda _: ())
-    train, held = (Lines([one.label for one in part], [one.where() for one in part]) for part in parts)
+    numbered = [Example(("".join(given),), label=index) for index, given in enumerate(lines)]
+    parts = hold_out(numbered, most, group=lambda example: example.texts[0], labels=lambda _: ())
+    train, held = (Lines([lines[x.label] for x in part], [lines.place(x.label) for x in part]) for part in parts)
     say(f"held out {counted(len(held), 'text')} to validate on; --valid-text gives others")
     return train, held
 

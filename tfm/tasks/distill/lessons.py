@@ -114,7 +114,8 @@ class Tags(Classes):
         for reading in problem.encode(examples):
             counts = [len(window.indices) for window in reading.windows]
             firsts = np.split(np.isin(np.arange(sum(counts)), reading.notes), np.cumsum(counts))
-            windows = [w._replace(indices=np.compress(kept, w.indices)) for w, kept in zip(reading.windows, firsts)]  # noqa: B905
+            pairs = zip(reading.windows, firsts, strict=False)
+            windows = [window._replace(indices=np.compress(kept, window.indices)) for window, kept in pairs]
             readings.append(reading._replace(windows=[window for window in windows if len(window.indices)]))
         return readings
 
@@ -153,11 +154,9 @@ class Embeddings(Lesson):
     metrics = ("agreement", "cosine")
 
     def examples(self, inputs: Lines[Any]) -> list[Example]:
-        """Each text as a query and as a document, if those have prompts of their own."""
+        """Each text as `embed` reads it, and as a query and a document if those have prompts of their own."""
         modules = self.teacher.problem.modules
-        prompts = dict.fromkeys(
-            [modules.prompt(), *modules.search_prompts] if modules.prompt() else modules.search_prompts
-        )
+        prompts = dict.fromkeys([modules.prompt(), *modules.search_prompts])
         if any(map(modules.skipped, prompts)):
             raise UserError(f"{self.teacher.folder} has include_prompt = False, which training does not support")
         texts = enumerate(as_texts(inputs))

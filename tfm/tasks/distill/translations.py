@@ -13,6 +13,7 @@ from tfm.data.tokenizers.multilingual import Multilingual
 from tfm.inference.lines import Lines, as_texts
 from tfm.runs.jobs import Job
 from tfm.runs.resolver import Resolver
+from tfm.runs.spec import Recipe
 from tfm.tasks.distill.review import Review
 from tfm.tasks.distill.teaching import taught, whole
 from tfm.tasks.translate.network import SearchConfig
@@ -36,7 +37,7 @@ class TaughtPairs:
 
 
 def prepare(resolver: Resolver) -> Job[TranslationTask]:
-    recipe = recipe_of(resolver)
+    recipe = _recipe(resolver)
     options = recipe.options
     teacher = resolver.teacher
     if isinstance(teacher.tokenizer, Multilingual) or not isinstance(resolver.start.tokenizer, Multilingual):
@@ -52,6 +53,18 @@ def prepare(resolver: Resolver) -> Job[TranslationTask]:
     return replace(
         job, review=Review(teacher, [source for source, _ in job.task.valid_pairs], ask, AGREEMENT.format_map)
     )
+
+
+def _recipe(resolver: Resolver) -> Recipe:
+    """A teacher's translations have less noise than people's, and a shallow decoder takes longer to learn them."""
+    recipe = recipe_of(resolver)
+    if resolver.basis:
+        return recipe
+    training = recipe.training
+    chosen = {"dropout": recipe.model.dropout / 2, "learning_rate": training.learning_rate / 2}
+    if training.epochs:
+        chosen["epochs"] = 2 * training.epochs
+    return recipe.updated(chosen).updated(resolver.given)
 
 
 def _translated(resolver: Resolver, teacher: Any, options: Any, lines: Lines[Any]) -> TaughtPairs:

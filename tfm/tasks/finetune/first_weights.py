@@ -8,7 +8,7 @@ from flax.traverse_util import flatten_dict
 
 from tfm.data.readers.examples import Example, spelling
 from tfm.inference.headed import head_of, with_head
-from tfm.models.bert import HEADS
+from tfm.models.bert import HEADS, Bert
 from tfm.models.heads import HEAD
 from tfm.runs.parameters import completed, warn_if_untrained
 from tfm.runs.spec import RunSpec
@@ -42,6 +42,11 @@ def first_params(start: Any, spec: RunSpec, task: FinetuningTask, examples: list
         head |= {"hidden": given["masked_lm"]["transform"], "norm": given["masked_lm"]["norm"]}
     warn_if_untrained(flatten_dict({HEAD: head}, sep="/"), *trained)
     return with_head(body, head)
+
+
+def may_take_mean(module: Any) -> bool:
+    """Whether a new head for whole texts can read either the mean of their states or the first."""
+    return isinstance(module, Bert) and not module.config.transform_in_heads
 
 
 def has_suitable_head(old: Problem, head: str, metadata: Metadata) -> bool:

@@ -19,7 +19,7 @@ from tfm.runs.spec import Inputs
 from tfm.runtime.console import counted, say, warn
 from tfm.tasks.finetune import presets
 from tfm.tasks.finetune.contrasting import FEWEST_A_CLASS, MOST_CLASSES, contrasted
-from tfm.tasks.finetune.first_weights import first_params, has_suitable_head
+from tfm.tasks.finetune.first_weights import first_params, has_suitable_head, may_take_mean
 from tfm.tasks.finetune.head_start import MOST_LABELS, TextTask
 from tfm.tasks.finetune.matching import MatchProblem
 from tfm.tasks.finetune.model import Predictor
@@ -110,7 +110,7 @@ def _columns(resolver: Resolver) -> Columns:
 def _with_pooling(resolver: Resolver, metadata: Metadata, options: Any) -> tuple[Metadata, bool]:
     """With what the head reads; and whether it starts as a probe, as one that is new does."""
     start, earlier = resolver.start, resolver.earlier
-    has_choice = isinstance(start.module, Bert) and not start.module.config.transform_in_heads
+    has_choice = may_take_mean(start.module)
     if options.pooling and not has_choice:
         raise UserError("--pooling does not apply to this model, whose head reads a text in its own way; leave it out")
     has_head = isinstance(start, Predictor) and has_suitable_head(start.problem, "text", metadata)
