@@ -91,7 +91,7 @@ def theirs(side: str, exported: Path, pieces: sentencepiece.SentencePieceProcess
 
         return translate
 
-    grid = itertools.product({1, CORES}, (8, 32, 128))
+    grid = itertools.product({1, CORES}, (8, 16, 32, 128))
     settings = [{"workers": workers, "batch_size": size} for workers, size in grid]
     sample = sorted(lines, key=len)[len(lines) // 2 - 128 :][:256]  # as even in length as batches of the whole are
     best = fastest(settings, lambda **setting: translating(sample, **setting))

@@ -26,6 +26,9 @@ def test_a_piece_lists_what_it_is_translated_by_and_the_commonest_are_apart(tmp_
     found = Shortlist.of_pairs(Sequences(tmp_path / "source"), Sequences(tmp_path / "target"), 600)
     assert found.common.tolist() == [0]
     assert found.likely[:, 0].tolist() == [NONE, *range(301, 600), *[NONE] * 300]
+    monkeypatch.setattr("tfm.data.datasets.shortlist.COMMON", 9)
+    sides = Sequences(tmp_path / "source"), Sequences(tmp_path / "target")
+    assert [len(Shortlist.of_pairs(*sides, 600, share).common) for share in (0, 0.5)] == [9, 1]
     (candidates,) = found.own_candidates(np.array([[7, 9, 0, 7, NONE]]))
     assert candidates[candidates != NONE].tolist() == [7, 9, 307, 309]
 

@@ -24,12 +24,15 @@ class Shortlist(NamedTuple):
     likely: Int[np.ndarray, "vocab likely"]  # for each source piece. `NONE` fills a row up
 
     @classmethod
-    def of_pairs(cls, sources: Any, targets: Any, vocab_size: int) -> "Shortlist":
-        """From two aligned `Sequences`. A likely piece shares the most pairs with a source piece, above chance."""
+    def of_pairs(cls, sources: Any, targets: Any, vocab_size: int, least_share: float = 0) -> "Shortlist":
+        """From two aligned `Sequences`. A common piece is in more than the `least_share` of the targets.
+
+        A likely piece shares the most pairs with a source piece, above chance.
+        """
         stride = math.ceil(max(len(sources.values), len(targets.values)) / MOST_TOKENS)
         in_source, in_target = (_incidence(side, stride, vocab_size) for side in (sources, targets))
         source_counts, target_shares = in_source.sum(axis=0), in_target.mean(axis=0)
-        common = np.argsort(-target_shares, kind="stable")[: min(COMMON, np.count_nonzero(target_shares))]
+        common = np.argsort(-target_shares, kind="stable")[: min(COMMON, np.count_nonzero(target_shares > least_share))]
         target_shares[common] = np.inf  # so that none of them is listed again
 
         likely, by_piece = np.full((vocab_size, LIKELY), NONE, np.int32), in_source.T.tocsr()

@@ -83,7 +83,7 @@ def prepare(resolver: Resolver) -> Job[StudentTask]:
     rows = WindowRows(_windows(resolver, lesson, problem, examples), resolver.cache)
     say(f"training: {counted(len(examples), 'example')}, {rows.tokens:,} tokens")
 
-    defaults = DEFAULTS | {"best_metric": "loss"}
+    defaults = DEFAULTS | {"best_metric": lesson.best_metric}
     recipe = recipe_for(resolver, problem, PACE, defaults, rows, inputs, ("loss", *lesson.metrics))
     spec = resolver.spec(
         recipe, inputs, start.tokenizer, limits=lambda: limits, facts=metadata, backbone=start.trained_by

@@ -36,6 +36,7 @@ class Lesson(ABC):
     teacher: Any
     agreement: ClassVar[str]  # in words, with the names of its metrics in braces
     metrics: ClassVar[tuple[str, ...]] = ("agreement",)
+    best_metric: ClassVar[str] = "loss"
 
     @property
     def key(self) -> Any:
@@ -104,6 +105,7 @@ class LabelSets(Lesson):
 
 class Tags(Classes):
     agreement = "gives the teacher's tag to {agreement:.1f}% of the held-out words that either of them tags"
+    best_metric = "agreement"  # on little text, the loss is lowest before the student dares to mark any entity
 
     def places(self, example: Example) -> int:
         return len(example.texts)

@@ -23,7 +23,7 @@ from tfm.runtime.paths import PathLike, as_path
 from tfm.runtime.workers import usable_cores
 from tfm.tasks.translate.network import IdPair, SearchConfig
 
-BATCH_SIZE = 32
+BATCH_SIZE, SHORTLIST_BATCH_SIZE = 32, 16  # each sentence scores the candidates of its whole batch
 FEWEST_WORKERS, MOST_THREADS = 4, 4  # a core for each batch is quickest, and several for each answer one line sooner
 WHOLE: dict[str, Any] = {"max_input_length": 0}  # it would cut a long source in silence
 
@@ -87,7 +87,7 @@ class CTranslate2Network(Engine):
         results = self._translator(config.quantize).translate_batch(
             list(map(self._source, sources)),
             [self._spelled(opening)] * len(sources) if opening else None,
-            max_batch_size=config.batch_size or BATCH_SIZE,
+            max_batch_size=config.batch_size or (SHORTLIST_BATCH_SIZE if config.shortlist else BATCH_SIZE),
             beam_size=config.beam,
             num_hypotheses=config.n_best,
             length_penalty=config.length_penalty,

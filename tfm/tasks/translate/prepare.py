@@ -34,6 +34,8 @@ from tfm.training.step import steps_per_epoch
 
 # A line is split when it is longer than every training source, and than this many tokens.
 NEVER_SPLIT = 32
+# A teacher words a thing in fewer ways than people do, so only pieces in this share of its translations are common.
+STUDENTS_COMMON_SHARE = 1 / 200
 SHOWN = 30  # characters
 
 
@@ -104,7 +106,8 @@ def translation_job(
         module, spec.options, rows, valid_rows, valid.sample, Segmenter(tokenizer, spec.limits), searcher
     )
     mixture = resolver.mixture(rows.statistics["first_rows"])
-    return Job(spec, task, resolver.first_params(spec, task.init), partial(_save_files, task), kernels, mixture)
+    save_files = partial(_save_files, task, STUDENTS_COMMON_SHARE if resolver.teacher else 0)
+    return Job(spec, task, resolver.first_params(spec, task.init), save_files, kernels, mixture)
 
 
 def recipe_of(resolver: Resolver) -> Recipe:
@@ -126,12 +129,12 @@ def _prefix(resolver: Resolver, given: str | None) -> str:
     return (earlier and earlier.limits.prefix) or ""
 
 
-def _save_files(task: TranslationTask, folder: Path) -> None:
+def _save_files(task: TranslationTask, common_share: float, folder: Path) -> None:
     for name in ForTranslators.files:  # a run that died before its first checkpoint may have left another kind
         (folder / name).unlink(missing_ok=True)
     tokenizer: Any = task.segmenter.tokenizer
     tokenizer.save(folder)
-    Shortlist.of_pairs(task.train.sources, task.train.targets, task.module.config.vocab_size).save(folder)
+    Shortlist.of_pairs(task.train.sources, task.train.targets, task.module.config.vocab_size, common_share).save(folder)
     for name, lines in zip(("source", "target"), zip(*task.valid_pairs, strict=True), strict=True):
         (folder / f"valid.{name}").write_bytes("".join(line.replace("\n", " ") + "\n" for line in lines).encode())
 
