@@ -6,6 +6,7 @@ from pathlib import Path
 from benchmarks.sides import Turn
 from benchmarks.speed.engines import bare_onnx, require_exports, tokenizer_of
 
+ON_EXPORTS = True
 ASIDE = {"teacher_in_int8": ("tfm", ["onnxruntime teacher-int8"]), "same_folder": ("tfm", ["onnxruntime int8"])}
 
 

@@ -5,6 +5,7 @@ Every side has a process of its own, so that it has its own allocator settings a
 A job is a module with `peers()`, the names of the other sides, and `make(side, data, scratch)`, which gives a `Turn`.
 It may have `agreement(ours, theirs)`, and `ASIDE`: further contests by name, each one of our sides and its peers.
 With `START_TOGETHER` its sides compile at the same time, which suits a host with cores to spare.
+With `ON_EXPORTS` our sides leave the process as it is, as the `tfm` command does for an export.
 """
 
 import argparse
@@ -30,10 +31,11 @@ JOBS = ["train_translation", "train_bert", "translate", "embed"]
 def serve(job: str, side: str, data: Path, scratch: Path) -> None:
     """Warms up, then times one turn for each line of input."""
     started = time.perf_counter()
-    if side.startswith(OURS):
+    module = importlib.import_module(f"benchmarks.speed.{job}")
+    if side.startswith(OURS) and not getattr(module, "ON_EXPORTS", False):
         importlib.import_module("tfm.runtime.allocator").keep_freed_memory()  # as the `tfm` command does
         importlib.import_module("tfm.runtime.process").use_each_core()
-    turn = importlib.import_module(f"benchmarks.speed.{job}").make(side, data, scratch)
+    turn = module.make(side, data, scratch)
     made = time.perf_counter()
     turn.run()
     facts = {"setup_seconds": made - started, "first_turn_seconds": time.perf_counter() - made} | turn.facts

@@ -6,6 +6,7 @@ from pathlib import Path
 from benchmarks.sides import Turn
 from benchmarks.speed.engines import bare_onnx, require_exports, tokenizer_of
 
+ON_EXPORTS = True
 ASIDE = {
     "student": ("tfm float32", ["onnxruntime plain"]),
     "student_in_int8": ("tfm int8", ["onnxruntime plain"]),

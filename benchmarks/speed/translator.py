@@ -11,6 +11,7 @@ from benchmarks.sides import Turn
 from benchmarks.speed.engines import require_exports
 from benchmarks.speed.translate import peers, theirs
 
+ON_EXPORTS = True
 ASIDE = {
     "student": ("tfm student", peers()),
     "greedy_student": ("tfm student greedy", peers()),

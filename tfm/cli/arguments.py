@@ -97,7 +97,6 @@ def load_model(arguments: argparse.Namespace, method: str) -> Any:
     from tfm.inference.exports import is_export  # these are slow to import, and --help does without them
     from tfm.loading import load
 
-    keep_freed_memory()
     if not is_export(arguments.model):
         _set_up_jax(arguments, method)
     model = load(arguments.model, checkpoint=arguments.checkpoint, dtype=arguments.dtype)
@@ -116,6 +115,7 @@ def _set_up_jax(arguments: argparse.Namespace, method: str) -> None:
     from tfm.runtime.process import keep_compiled_programs, use_each_core
     from tfm.runtime.traces import keep_traces
 
+    keep_freed_memory()  # which would make an engine's threads wait for each other
     keep_compiled_programs()
     if arguments.is_whole_process:
         keep_traces()

@@ -21,7 +21,7 @@ from tfm.runtime.paths import PathLike, as_path
 from tfm.runtime.workers import usable_cores
 
 # A batch holds so many states' features, so that they stay in a core's cache.
-BATCH_FEATURES = 2**17
+BATCH_FEATURES = 2**16
 Read = Callable[[np.ndarray, list[Window]], Any]  # from a batch's output, that of each of its windows
 
 
