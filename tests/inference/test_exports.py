@@ -133,15 +133,8 @@ def test_a_translator_writes_the_same_with_the_same_odds(translator, exported):
         found, expected = (
             [[vars(x) for x in some] for some in one.search(SOURCES[:4], **options)] for one in (exported, translator)
         )
-        # Its softmax leaves out the pieces that are never written, and so small a vocabulary gives those a large share.
-        assert_alike(found, expected, 5e-3)
-    assert_alike(exported.score(toy_pairs(3)), translator.score(toy_pairs(3)), 2e-2)
-
-
-def test_confidence_needs_no_second_pass(exported, tmp_path):
-    exported.evaluate(pairs=toy_pairs(3, seed=4), predictions=tmp_path / "found.jsonl")
-    found = [json.loads(line)["score"] for line in (tmp_path / "found.jsonl").read_text("utf-8").splitlines()]
-    assert found == pytest.approx([best.confidence for (best,) in exported.search(SOURCES[:3])], abs=1e-5)
+        assert_alike(found, expected)
+    assert_alike(exported.score(toy_pairs(3)), translator.score(toy_pairs(3)))
 
 
 def test_markup_and_alignment_are_the_same(translator, exported):

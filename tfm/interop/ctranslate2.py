@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from tfm.data.datasets.shortlist import NONE, Shortlist
-from tfm.data.tokenizers.protocol import TranslatorTokenizer, never_written
+from tfm.data.tokenizers.protocol import BARRED, TranslatorTokenizer, never_written
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.interop.limits import differences, own_parts
 from tfm.layers.positions import added_sinusoids
@@ -65,7 +65,7 @@ def write(
     decoder.projection.weight = params["embedding" if config.tied_output else "output"]["table"]
     # The search never writes these pieces. Here their logits say so, and no caller has to.
     never = never_written(tokenizer, config.vocab_size)
-    decoder.projection.bias = np.where(never, -1e4, params.get("bias", 0)).astype(np.float32)
+    decoder.projection.bias = np.where(never, BARRED, params.get("bias", 0)).astype(np.float32)
     if config.scale_logits:
         decoder.scale_outputs = config.width**-0.5
 

@@ -10,6 +10,7 @@ from jaxtyping import Bool
 from tfm.runtime.paths import Path, PathLike
 
 UNKNOWN_MARK = "\u2047"  # ⁇, which SentencePiece writes for its unknown token
+BARRED = -1e4  # the bias that an export gives the logit of a piece that is never written
 SPACE = "\u2581"
 _CLOSING = re.compile(SPACE + r"[.,;:!?)\]'’-]")
 

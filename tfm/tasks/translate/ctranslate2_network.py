@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from tfm.data.tokenizers.multilingual import openings
-from tfm.data.tokenizers.protocol import TranslatorTokenizer
+from tfm.data.tokenizers.protocol import BARRED, TranslatorTokenizer, never_written
 from tfm.data.tokenizers.sentence_piece import SentencePiece
 from tfm.decoding.hypotheses import Hypotheses
 from tfm.errors import first_line
@@ -25,6 +25,7 @@ from tfm.tasks.translate.network import IdPair, SearchConfig
 
 BATCH_SIZE, SHORTLIST_BATCH_SIZE = 32, 16  # each sentence scores the candidates of its whole batch
 FEWEST_WORKERS, MOST_THREADS = 4, 4  # a core for each batch is quickest, and several for each answer one line sooner
+FILES = ("model.bin", "config.json", "shared_vocabulary.json")
 WHOLE: dict[str, Any] = {"max_input_length": 0}  # it would cut a long source in silence
 
 
@@ -98,22 +99,20 @@ class CTranslate2Network(Engine):
             return_end_token=True,
             **WHOLE,
         )
-        return self._hypotheses(results, config, len(opening))
+        return self._hypotheses(results, config.n_best)
 
-    def _hypotheses(self, results: list[Any], config: SearchConfig, forced: int) -> list[Hypotheses]:
-        """It gives only their scores, so the tokens of each that were not `forced` share its log-probability evenly."""
-        spare = [config.n_best - len(result.hypotheses) for result in results]
+    def _hypotheses(self, results: list[Any], n_best: int) -> list[Hypotheses]:
+        """With zeros for the tokens' log-probabilities, which its search does not give."""
+        spare = [n_best - len(result.hypotheses) for result in results]
         each = [pieces for result, n in zip(results, spare, strict=True) for pieces in result.hypotheses + [[]] * n]
         scores = np.array([result.scores + [-np.inf] * n for result, n in zip(results, spare, strict=True)])
         lengths = np.reshape(list(map(len, each)), scores.shape)
         places = np.arange(max(1, lengths.max()))
         ids = np.zeros((*scores.shape, len(places)), np.int32)
         ids[places < lengths[..., None]] = [self._ids[piece] for pieces in each for piece in pieces]
-        totals = scores * np.maximum(lengths, 1.0) ** config.length_penalty
-        log_probs = np.where(places < forced, 0, (totals / np.maximum(lengths - forced, 1))[..., None])
         lasts = np.take_along_axis(ids, lengths[..., None] - 1, axis=-1)[..., 0]
         finished = (lasts == self.tokenizer.end_id) | (lengths == 0)  # it writes nothing for a source with no text
-        return list(map(Hypotheses, ids, log_probs, lengths, scores, finished))
+        return list(map(Hypotheses, ids, np.zeros(ids.shape), lengths, scores, finished))
 
     def _score_tokens(self, sources: list[list[int]], found: list[Hypotheses], config: SearchConfig) -> None:
         """Writes each token's own log-probability into the hypotheses."""
@@ -130,7 +129,9 @@ class CTranslate2Network(Engine):
             return []
         sources, end = [self._source(source) for source, _ in pairs], [self.tokenizer.end_id]
         targets = [self._spelled(target[:-1] if target[-1:] == end else target) for _, target in pairs]
-        results = self._translator(quantize).score_batch(sources, targets, max_batch_size=batch_size, **WHOLE)
+        results = self._translator(quantize, scores=True).score_batch(
+            sources, targets, max_batch_size=batch_size, **WHOLE
+        )
         return [result.log_probs[: len(target)] for result, (_, target) in zip(results, pairs, strict=True)]
 
     def _source(self, ids: list[int]) -> list[str]:
@@ -148,16 +149,25 @@ class CTranslate2Network(Engine):
     def _ids(self) -> dict[str, int]:
         return {piece: id for id, piece in enumerate(self._pieces)}
 
-    def _translator(self, quantize: str | None = None) -> Any:
+    def _translator(self, quantize: str | None = None, scores: bool = False) -> Any:
+        """One that `scores` gives the run's own probabilities."""
         import ctranslate2
 
+        # Label smoothing gives a share to pieces that are never written. In a published model they have next to none.
+        unbars = scores and isinstance(self.tokenizer, SentencePiece)
         precision, cores = quantize or "default", usable_cores()
-        if precision not in self.loaded:
+        if (precision, unbars) not in self.loaded:
             threads = min(MOST_THREADS, max(1, cores // FEWEST_WORKERS))
+            options = {"compute_type": precision, "inter_threads": cores // threads, "intra_threads": threads}
             try:
-                self.loaded[precision] = ctranslate2.Translator(
-                    str(self.folder), compute_type=precision, inter_threads=cores // threads, intra_threads=threads
-                )
+                files = self._unbarred_files() if unbars else None
+                self.loaded[precision, unbars] = ctranslate2.Translator(str(self.folder), files=files, **options)
             except (RuntimeError, ValueError, MemoryError) as error:
                 raise Damaged(as_path(self.folder) / "model.bin", first_line(error)) from None
-        return self.loaded[precision]
+        return self.loaded[precision, unbars]
+
+    def _unbarred_files(self) -> dict[str, bytes]:
+        """With zeros for the bias by which an export bars those pieces. CTranslate2 cannot change a loaded weight."""
+        files = {name: (as_path(self.folder) / name).read_bytes() for name in FILES}
+        barring = np.where(never_written(self.tokenizer, self.config.vocab_size), BARRED, 0).astype("<f4").tobytes()
+        return files | {"model.bin": files["model.bin"].replace(barring, bytes(len(barring)))}

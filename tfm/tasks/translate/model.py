@@ -259,7 +259,8 @@ class Translator(Model):
         sources, references = zip(*(pair for _, _, pair in kept), strict=True)
         lines = Lines(sources, [f"{file}, line {line}," for file, line, _ in kept])
         speaking = self.speaking(source_language, target_language)
-        found = [best for (best,) in speaking.search_lines(lines, options, replace(config, scores_tokens=False))]
+        config = replace(config, scores_tokens=predictions is not None)
+        found = [best for (best,) in speaking.search_lines(lines, options, config)]
         write_predictions(predictions, (_review(*where, best) for where, best in zip(kept, found, strict=True)))
         texts = [translation.text for translation in found]
         return score(texts, references) | kept_scores(sources, texts, options.glossary)

@@ -32,7 +32,7 @@ class SearchConfig(Config):
         None, "When nothing could still win, or as soon as --beam hypotheses have ended. [exact; first for an export]"
     )
     shortlist: bool = option(False, "Score only the pieces that training found likely for each source. Faster.")
-    # Whether each token's own probability is wanted, which costs CTranslate2 a second pass. JAX compiles both as one.
+    # Whether any probability or score is wanted, which costs CTranslate2 a second pass. JAX compiles both as one.
     scores_tokens: bool = field(default=True, compare=False, repr=False)
 
     def __post_init__(self) -> None:
