@@ -8,7 +8,7 @@ import pytest
 
 import tfm
 from tests.toy import QUICK, flags, job_for, random_encoder, records, toy_documents, toy_pairs
-from tfm.inference.network import Network
+from tfm.inference.jax_network import JaxNetwork
 from tfm.runs import jobs
 from tfm.runtime import target
 from tfm.runtime.absent import assumptions, compile_for
@@ -222,12 +222,12 @@ def test_a_plan_has_room_for_the_whole_weights_that_a_validation_takes(job, monk
 @pytest.mark.slow
 def test_fine_tuning_validates_in_no_more_rows_than_a_part_of_its_step(tmp_path, monkeypatch):
     labelled = [(text, str(n % 4)) for n, sentences in enumerate(toy_documents(100)) for text in sentences]
-    rows, logits = [], Network.logits
+    rows, logits = [], JaxNetwork.logits
 
     def watched(network, head, windows, batch_size, watch):
         return logits(network, head, windows, batch_size, lambda *found: rows.append(len(found[0])) or watch(*found))
 
-    monkeypatch.setattr(Network, "logits", watched)
+    monkeypatch.setattr(JaxNetwork, "logits", watched)
     options = {"steps": 1, "batch_tokens": 8 * 64, "accumulate": 4, "out": tmp_path / "run"}
     tfm.finetune("classify", random_encoder(tmp_path, layers=1), labelled, valid=labelled[:200], **options)
     assert max(rows) == 8 / 4
