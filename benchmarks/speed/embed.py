@@ -7,7 +7,7 @@ and the graph as published against the one that its own Transformer optimiser fu
 import itertools
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ import tokenizers
 from huggingface_hub import hf_hub_download
 
 from benchmarks.sides import CORES, Turn, fastest
+from benchmarks.speed.engines import in_sorted_batches
 
 MODEL, ONNX = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
 ASIDE = {"torch": ("tfm", ["torch"])}
@@ -51,22 +52,11 @@ def ours(lines: list[str], tokens: int) -> tuple:
 def embedding(states, tokenizer: tokenizers.Tokenizer, lines: list[str], workers: int, batch_size: int):
     """`states(ids, mask)` is the model."""
 
-    def embed() -> np.ndarray:
-        encoded = [encoding.ids for encoding in tokenizer.encode_batch_fast(lines)]
-        order = np.argsort([len(ids) for ids in encoded])
+    def means(ids: np.ndarray) -> np.ndarray:
+        shares = ((ids > 0) / (ids > 0).sum(axis=1, keepdims=True)).astype(np.float32)
+        return (shares[:, None] @ states(ids, (ids > 0).astype(np.int64)))[:, 0]
 
-        def means(members: np.ndarray) -> np.ndarray:
-            ids = np.zeros((len(members), len(encoded[members[-1]])), np.int64)
-            for row, member in zip(ids, members, strict=True):
-                row[: len(encoded[member])] = encoded[member]
-            shares = ((ids > 0) / (ids > 0).sum(axis=1, keepdims=True)).astype(np.float32)
-            return (shares[:, None] @ states(ids, (ids > 0).astype(np.int64)))[:, 0]
-
-        with ThreadPoolExecutor(workers) as pool:
-            found = list(pool.map(means, np.split(order, range(batch_size, len(order), batch_size))))
-        return np.concatenate(found)[np.argsort(order)]
-
-    return embed
+    return partial(in_sorted_batches, means, tokenizer, lines, workers, batch_size)
 
 
 def onnx_side(tokenizer: tokenizers.Tokenizer, lines: list[str], scratch: Path) -> tuple:

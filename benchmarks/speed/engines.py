@@ -1,10 +1,11 @@
-"""What the jobs on exports share: their folders, and ONNX Runtime by itself at its best settings."""
+"""What the jobs against engines share: the exports, and an engine by itself at its best settings."""
 
 import itertools
 import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,33 @@ def tokenizer_of(folder: Path) -> tokenizers.Tokenizer:
     return tokenizer
 
 
+def in_sorted_batches(
+    model: Callable, tokenizer: tokenizers.Tokenizer, lines: list[str], workers: int, batch_size: int
+) -> np.ndarray:
+    """What `model(ids)` gives for each line. The ids are padded with zeros."""
+    encoded = [encoding.ids for encoding in tokenizer.encode_batch_fast(lines)]
+    order = np.argsort([len(ids) for ids in encoded])
+
+    def of_batch(members: np.ndarray) -> np.ndarray:
+        ids = np.zeros((len(members), len(encoded[members[-1]])), np.int64)
+        for row, member in zip(ids, members, strict=True):
+            row[: len(encoded[member])] = encoded[member]
+        return model(ids)
+
+    with ThreadPoolExecutor(workers) as pool:
+        found = list(pool.map(of_batch, np.split(order, range(batch_size, len(order), batch_size))))
+    return np.concatenate(found)[np.argsort(order)]
+
+
+def at_its_best(running: Callable, lines: list[str], batch_sizes: tuple[int, ...]) -> tuple[Callable, dict]:
+    """`running(lines, workers, batch_size)` at the settings that are fastest on a sample, and those settings."""
+    grid = itertools.product({1, CORES}, batch_sizes)
+    settings = [{"workers": workers, "batch_size": size} for workers, size in grid]
+    sample = sorted(lines, key=len)[len(lines) // 2 - 128 :][:256]  # as even in length as batches of the whole are
+    best = fastest(settings, lambda **setting: running(sample, **setting))
+    return running(lines, **best), {"settings": best}
+
+
 def bare_onnx(folder: Path, lines: list[str]) -> tuple[Callable[[], np.ndarray], dict]:
     """Gives the first output for each line. Its batches are sorted by length."""
     import onnxruntime
@@ -38,25 +66,10 @@ def bare_onnx(folder: Path, lines: list[str]) -> tuple[Callable[[], np.ndarray],
         session = onnxruntime.InferenceSession(folder / "model.onnx", options)
         first = [session.get_outputs()[0].name]
 
-        def run() -> np.ndarray:
-            encoded = [encoding.ids for encoding in tokenizer.encode_batch_fast(lines)]
-            order = np.argsort([len(ids) for ids in encoded])
+        def first_output(ids: np.ndarray) -> np.ndarray:
+            inputs = {"input_ids": ids, "attention_mask": np.int64(ids > 0), "token_type_ids": 0 * ids}
+            return session.run(first, inputs)[0]
 
-            def of_batch(members: np.ndarray) -> np.ndarray:
-                ids = np.zeros((len(members), len(encoded[members[-1]])), np.int64)
-                for row, member in zip(ids, members, strict=True):
-                    row[: len(encoded[member])] = encoded[member]
-                inputs = {"input_ids": ids, "attention_mask": np.int64(ids > 0), "token_type_ids": 0 * ids}
-                return session.run(first, inputs)[0]
+        return partial(in_sorted_batches, first_output, tokenizer, lines, workers, batch_size)
 
-            with ThreadPoolExecutor(workers) as pool:
-                found = list(pool.map(of_batch, np.split(order, range(batch_size, len(order), batch_size))))
-            return np.concatenate(found)[np.argsort(order)]
-
-        return run
-
-    grid = itertools.product({1, CORES}, (8, 16, 32, 64))
-    settings = [{"workers": workers, "batch_size": size} for workers, size in grid]
-    sample = sorted(lines, key=len)[len(lines) // 2 - 128 :][:256]  # as even in length as batches of the whole are
-    best = fastest(settings, lambda **setting: running(sample, **setting))
-    return running(lines, **best), {"settings": best}
+    return at_its_best(running, lines, (8, 16, 32, 64))

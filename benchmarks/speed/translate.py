@@ -5,7 +5,6 @@ side, with each of its two matrix libraries, and keeps the fastest. Our sides st
 The speed is in source tokens a second.
 """
 
-import itertools
 import os
 import subprocess
 import sys
@@ -15,7 +14,8 @@ import numpy as np
 import sacrebleu
 import sentencepiece
 
-from benchmarks.sides import CORES, Turn, fastest
+from benchmarks.sides import CORES, Turn
+from benchmarks.speed.engines import at_its_best
 
 BEAM = 4
 
@@ -91,11 +91,7 @@ def theirs(side: str, exported: Path, pieces: sentencepiece.SentencePieceProcess
 
         return translate
 
-    grid = itertools.product({1, CORES}, (8, 16, 32, 128))
-    settings = [{"workers": workers, "batch_size": size} for workers, size in grid]
-    sample = sorted(lines, key=len)[len(lines) // 2 - 128 :][:256]  # as even in length as batches of the whole are
-    best = fastest(settings, lambda **setting: translating(sample, **setting))
-    return translating(lines, **best), {"settings": best}
+    return at_its_best(translating, lines, (8, 16, 32, 128))
 
 
 def agreement(ours: np.ndarray, theirs: np.ndarray) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """The `SearchNetwork` that CTranslate2 runs, from an export."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -52,7 +52,7 @@ class CTranslate2Network(Engine):
         found = self._searched(sources, max(limits), config)
         for number, limit in enumerate(limits):  # it takes one limit for all
             if found[number].lengths.max() > limit:
-                (found[number],) = self._searched([sources[number]], limit, replace(config, batch_size=1))
+                (found[number],) = self._searched([sources[number]], limit, config)
         if config.scores_tokens:
             self._score_tokens(sources, found, config)
         return found
