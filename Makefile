@@ -10,7 +10,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraint
 unexport PYTHONDONTWRITEBYTECODE
 # The tests spend their time compiling, on one core each.
 PYTEST := pytest --numprocesses 2 --dist loadfile
-QUICK := -m 'not slow and not peers and not newest and not accelerator'
+QUICK := -m 'not slow and not peers and not accelerator'
 
 .PHONY: install cuda-newest demo test test-slow test-oldest test-newest test-all check bench race notebooks test-gpu bench-gpu gpu-report
 
@@ -69,10 +69,9 @@ test-newest:
 	test -x .venv/newest/bin/python || $(NEWEST_PYTHON) -m venv .venv/newest
 	.venv/newest/bin/python -m pip install --quiet --no-compile --upgrade --upgrade-strategy eager --editable '.[$(EXTRAS)]'
 	.venv/newest/bin/$(PYTEST) $(QUICK)
-	.venv/newest/bin/pytest -m newest
 
 test-all: .venv/peers .venv/cuda/installed cuda-newest test-oldest test-newest
-	$(BIN)/$(PYTEST) -m 'not newest and not accelerator'
+	$(BIN)/$(PYTEST) -m 'not accelerator'
 
 check: install
 	$(BIN)/ruff check

@@ -30,7 +30,7 @@ from tfm.layers.attention import KeyValues
 from tfm.layers.convolution import highest_responses
 from tfm.layers.embedding import vocabulary_loss
 from tfm.layers.linear import affine
-from tfm.layers.norm import add_and_norm, layer_norm
+from tfm.layers.norm import layer_norm
 from tfm.layers.operations import Operations
 from tfm.layers.stack import states_at
 from tfm.models.elmo import Elmo, ElmoConfig
@@ -50,7 +50,7 @@ T5 = "google-t5/t5-small"
 PLAIN = {
     "cpu_attention": [tfm.attend],
     "linear": [affine],
-    "norm": [layer_norm, add_and_norm],
+    "norm": [layer_norm],
     "vocabulary_loss": [vocabulary_loss],
     "last_block": [states_at],
     "convolution": [highest_responses],

@@ -7,9 +7,8 @@ import pytest
 import tfm
 from tests import toy
 from tests.toy import QUICK, assert_close, records, toy_documents, toy_pairs, write_documents
-from tfm.kernels.checks import TOLERANCE, attention_mismatch, norm_mismatch
-from tfm.kernels.choice import FUSED, HOPPER, for_training
-from tfm.layers.norm import add_and_norm
+from tfm.kernels.checks import TOLERANCE, attention_mismatch
+from tfm.kernels.choice import FUSED, for_training
 from tfm.runtime.target import Target
 
 pytestmark = pytest.mark.accelerator
@@ -63,23 +62,13 @@ def test_each_forerunner_learns(tmp_path, kind):
 
 @pytest.mark.parametrize("depth", [32, 64, 128])
 def test_the_fused_kernel_matches_the_plain_core(fused, depth):
-    for name in [fused, "hopper"] if Target.here().generation == HOPPER else [fused]:
-        assert attention_mismatch(FUSED[name].attend, 4, depth, "bfloat16") < TOLERANCE
+    assert attention_mismatch(FUSED[fused].attend, 4, depth, "bfloat16") < TOLERANCE
 
 
 def test_a_gpu_fuses_attention_with_t5s_learned_bias(fused):
     config = tfm.Seq2SeqConfig(width=512, heads=8, positions="relative")
     chosen = for_training("auto", Target.here(), config, "bfloat16", 512)
     assert chosen.attention == ("cudnn" if fused == "cudnn" else "plain"), chosen.notes
-
-
-@pytest.mark.parametrize(("width", "rate"), [(512, 0.0), (768, 0.1), (1024, 0.3)])
-def test_the_norm_that_training_gets_matches_the_plain_one(fused, width, rate):
-    config = tfm.BertConfig(width=width, norm="post", dropout=rate)
-    asked = "hopper" if Target.here().generation == HOPPER else fused
-    chosen = for_training(asked, Target.here(), config, "bfloat16", 512)
-    assert norm_mismatch(chosen.operations[add_and_norm], width, rate) < TOLERANCE
-    assert ("norm: fused" in chosen.notes[-1]) == (asked == "hopper"), chosen.notes
 
 
 @pytest.mark.parametrize("extra", [{}, {"remat": True, "fsdp": True}, {"pmap": True, "accumulate": 2}])

@@ -1,15 +1,12 @@
 from functools import partial
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 import pytest
 
 import tfm
 from tfm.kernels import choice
 from tfm.kernels.checks import attention_mismatch
-from tfm.kernels.fused_attention import cudnn_attend, hopper_attend, splash_attend
-from tfm.layers.dropout import Dropout
+from tfm.kernels.fused_attention import cudnn_attend, splash_attend
 from tfm.runtime.target import Target
 
 CONFIG = tfm.BertConfig(width=16, heads=2)
@@ -18,33 +15,6 @@ CONFIG = tfm.BertConfig(width=16, heads=2)
 @pytest.mark.slow
 def test_splash_matches_the_plain_core_with_its_gradients():
     assert attention_mismatch(partial(splash_attend, interpret=True), 2, 16, "float32") < 1e-5
-
-
-@pytest.mark.newest
-def test_the_hopper_kernel_matches_the_plain_core_with_its_gradients():
-    """Pallas's interpreter for GPUs is not complete before JAX 0.12."""
-    from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams
-
-    assert attention_mismatch(partial(hopper_attend, interpret=InterpretGPUParams()), 1, 64, "bfloat16") < 0.02
-
-
-@pytest.mark.slow
-def test_the_hopper_kernels_lower_for_a_gpu():
-    from tfm.kernels.hopper_norm import hopper_add_and_norm
-
-    def loss(x, scale, segments, seeds):
-        heads = x.reshape(2, 100, 8, 64)
-        y = hopper_attend(heads, heads, heads, tfm.Mask(segments, segments, causal=True)).reshape(x.shape)
-        return hopper_add_and_norm(x, y, Dropout(0.1, seeds, ("site",)), scale, scale, 1e-5).astype("float32").sum()
-
-    inputs = (
-        np.ones((2, 100, 512), jnp.bfloat16),
-        np.ones(512, np.float32),
-        np.ones((2, 100), np.int32),
-        np.uint32([1, 2]),
-    )
-    program = jax.jit(jax.grad(loss)).trace(*inputs).lower(lowering_platforms=("cuda",)).as_text()
-    assert program.count("custom_call @mosaic_gpu") == 5
 
 
 def test_what_cudnn_is_handed_gives_the_plain_core_under_xla():

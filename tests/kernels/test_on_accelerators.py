@@ -10,7 +10,6 @@ import pytest
 import tfm
 from tests.toy import SMALL, random_encoder
 from tfm.kernels import choice
-from tfm.layers.norm import add_and_norm
 from tfm.layers.operations import PLAIN
 from tfm.models.elmo import Elmo, ElmoConfig
 from tfm.runtime.hardware import default_precision
@@ -73,9 +72,7 @@ def test_a_run_with_cudnn_says_which_jax_spares_the_masks_gradient(monkeypatch, 
     assert ("'jax[cuda12]>=0.11.1'" in notes[-1]) == (said and asked != "plain")
 
 
-@pytest.mark.parametrize(("asked", "ours"), [("auto", False), ("cudnn", False), ("hopper", True)])
-def test_bert_base_on_an_h100_takes_our_kernels_only_when_asked(asked, ours):
+@pytest.mark.parametrize("asked", ["auto", "cudnn"])
+def test_bert_base_on_an_h100_takes_cudnn(asked):
     chosen = choice.for_training(asked, H100, tfm.BertConfig.preset("base"), "bfloat16", 512)
-    expected = choice.GPU.using({tfm.attend: choice.FUSED["hopper" if ours else "cudnn"].attend})
-    assert chosen.operations.using({add_and_norm: choice.GPU[add_and_norm]}) == expected
-    assert (chosen.operations[add_and_norm].__name__ == "hopper_add_and_norm") == ours
+    assert chosen.operations == choice.GPU.using({tfm.attend: choice.FUSED["cudnn"].attend})

@@ -77,6 +77,16 @@ def test_a_releases_run_opens_and_its_command_finds_the_same_data_and_settings(c
     assert tfm.load(kind).folder.name == kind
 
 
+def test_a_run_that_took_the_hopper_kernel_opens_and_goes_on_with_auto(command, released):
+    arguments = released("8c0901f", "bert")
+    written = settings("bert")
+    written["training"]["attention"] = "hopper"
+    write_settings("bert", written)
+    assert tfm.load("bert").embed(["oak"]).shape == (1, 8)
+    status, _, said = command(*arguments)
+    assert (status, "is already finished" in said) == (0, True)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("release", "kind"), [run if run[1] in IN_CI else pytest.param(*run, marks=pytest.mark.slowest) for run in RELEASED]

@@ -37,13 +37,13 @@ ENTRY %main (p: bf16[2,8], q: (f32[4])) -> f32[4] {
   %q = (f32[4]{0}) parameter(1)
   %pair = (pred[2,8]{1,0}, f32[]) fusion(%p), kind=kInput, calls=%fused
   %library = bf16[2,8]{1,0} custom-call(%p), custom_call_target="__cublas$gemm"
-  %ours = bf16[2,8]{1,0} custom-call(%p), custom_call_target="mosaic_gpu_v2"
+  %splash = bf16[2,8]{1,0} custom-call(%p), custom_call_target="tpu_custom_call"
   ROOT %loop = (f32[4]{0}) while(%q), condition=%fused, body=%body, backend_config={"known_trip_count":{"n":"10"}}
 }
 """
 
 
-def test_bytes_count_fusions_our_kernels_and_each_trip_of_a_loop():
+def test_bytes_count_fusions_splash_and_each_trip_of_a_loop():
     assert fusion_bytes(HLO) == (32 + 16 + 4) + (32 + 32) + 10 * (16 + 16)
     assert count_collectives(HLO) == {"all-reduce": 1, "all-gather": 0, "reduce-scatter": 0}
 

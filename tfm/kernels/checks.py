@@ -1,6 +1,5 @@
 """Compares a kernel with its plain twin, on the device that it would run on."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,17 +8,15 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from tfm.layers.attention import Attend, Mask, attend
-from tfm.layers.dropout import Dropout
-from tfm.layers.norm import add_and_norm
 from tfm.runtime.target import Target
 
-AddAndNorm = Callable[[jax.Array, jax.Array, Dropout, jax.Array, jax.Array, float], jax.Array]
 TOLERANCE = 0.05  # of the largest value: wide enough for bfloat16, and far below what a wrong mask gives
 
 
 def attention_mismatch(kernel: Attend, heads: int, depth: int, dtype: DTypeLike, biased: bool = False) -> float:
-    """On packed and padded rows: in self-attention, with and without a causal mask, and in cross-attention.
+    """The largest relative difference from `attend`, in results and gradients.
 
+    The rows are packed and padded: in self-attention, with and without a causal mask, and in cross-attention.
     If `biased`, self-attention has a bias, whose gradient counts too, since T5 learns by it.
     """
     rng = np.random.default_rng(0)
@@ -42,30 +39,9 @@ def attention_mismatch(kernel: Attend, heads: int, depth: int, dtype: DTypeLike,
         result, backward = jax.vjp(at_real_tokens, *qkv, bias)
         return result, backward(cotangent)
 
-    return _mismatch(with_gradients, kernel, attend, cases)
-
-
-def norm_mismatch(kernel: AddAndNorm, width: int, rate: float) -> float:
-    rng = np.random.default_rng(0)
-    x, y, cotangent = rng.normal(0.5, size=(3, 2, 136, width)).astype(jnp.bfloat16)
-    scale, bias = rng.normal(size=(2, width)).astype(np.float32)
-
-    def with_gradients(function: AddAndNorm, inputs: Any, seeds: jax.Array, cotangent: jax.Array) -> Any:
-        dropout = Dropout(rate, seeds, ("check",))
-        result, backward = jax.vjp(lambda x, y, scale, bias: function(x, y, dropout, scale, bias, 1e-5), *inputs)
-        return result, backward(cotangent)
-
-    return _mismatch(
-        with_gradients, kernel, add_and_norm, [((x, y, scale, bias), np.array([1, 2], np.uint32), cotangent)]
-    )
-
-
-def _mismatch(with_gradients: Callable[..., Any], kernel: Any, plain: Any, cases: list[Any]) -> float:
-    """The largest relative difference, in results and gradients."""
-
-    def outcomes(function: Any) -> list[np.ndarray]:
+    def outcomes(function: Attend) -> list[np.ndarray]:
         compiled = Target.here().jit(lambda cases: [with_gradients(function, *case) for case in cases])
         return [np.asarray(x, np.float32) for x in jax.tree.leaves(compiled(cases))]
 
-    errors = [np.abs(a - b).max() / np.abs(b).max() for a, b in zip(outcomes(kernel), outcomes(plain), strict=True)]
+    errors = [np.abs(a - b).max() / np.abs(b).max() for a, b in zip(outcomes(kernel), outcomes(attend), strict=True)]
     return float(np.nan_to_num(errors, nan=np.inf).max())

@@ -1,7 +1,6 @@
 """Which operations a target gets. A fused kernel has to match its plain twin on the device before it is used."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,21 +11,22 @@ from jax import Array
 from tfm.data.datasets.windows import power_of_two
 from tfm.errors import UserError, first_line
 from tfm.kernels.activation import epilogue_activate, lean_contracted, recomputed_activate
-from tfm.kernels.checks import TOLERANCE, attention_mismatch, norm_mismatch
+from tfm.kernels.checks import TOLERANCE, attention_mismatch
 from tfm.kernels.convolution import tabled_responses
 from tfm.kernels.cpu_attention import cpu_attend, tiled_if_long
-from tfm.kernels.fused_attention import cudnn_attend, hopper_attend, splash_attend
+from tfm.kernels.fused_attention import cudnn_attend, splash_attend
 from tfm.kernels.last_block import skipping_states_at
 from tfm.kernels.linear import accelerator_affine, cpu_affine
-from tfm.kernels.norm import fast_add_and_norm, fast_layer_norm
+from tfm.kernels.norm import fast_layer_norm, rehashed_dropout
 from tfm.kernels.vocabulary_loss import ACCELERATOR_LOSS, CPU_LOSS
 from tfm.layers.attention import Attend, Mask, attend
 from tfm.layers.config import TransformerConfig
 from tfm.layers.convolution import highest_responses
+from tfm.layers.dropout import dropout
 from tfm.layers.embedding import vocabulary_loss
 from tfm.layers.feed_forward import activate, contracted
 from tfm.layers.linear import affine
-from tfm.layers.norm import add_and_norm, layer_norm
+from tfm.layers.norm import layer_norm
 from tfm.layers.operations import PLAIN, Operations
 from tfm.layers.stack import states_at
 from tfm.runtime.target import Target
@@ -36,7 +36,7 @@ CPU = PLAIN.using(
     {
         affine: cpu_affine,
         layer_norm: fast_layer_norm,
-        add_and_norm: fast_add_and_norm,
+        dropout: rehashed_dropout,
         vocabulary_loss: CPU_LOSS,
         states_at: skipping_states_at,
         highest_responses: tabled_responses,
@@ -46,7 +46,6 @@ TPU = replace(CPU, low_precision_states=True).using(
     {affine: accelerator_affine, activate: recomputed_activate, vocabulary_loss: ACCELERATOR_LOSS}
 )
 GPU = TPU.using({activate: epilogue_activate, contracted: lean_contracted})
-HOPPER = 9
 
 
 class Fused(NamedTuple):
@@ -60,12 +59,7 @@ class Fused(NamedTuple):
         return kernel(q, k, v, mask, bias)
 
 
-AUTOMATIC = ("cudnn", "splash")  # ours, with our norm, is taken only when asked for, until it has run on a GPU
-FUSED = {
-    "hopper": Fused(hopper_attend, "gpu", 0),
-    "cudnn": Fused(cudnn_attend, "gpu", 0),
-    "splash": Fused(splash_attend, "tpu", 512),
-}
+FUSED = {"cudnn": Fused(cudnn_attend, "gpu", 0), "splash": Fused(splash_attend, "tpu", 512)}
 
 
 class Choice(NamedTuple):
@@ -118,15 +112,6 @@ def for_training(asked: str, target: Target, config: TransformerConfig, dtype: A
             f"JAX {jax.__version__} has cuDNN compute a gradient for the mask, which nothing uses; "
             "to spare that, use Python 3.12 or later and run: pip install 'jax[cuda12]>=0.11.1'"
         )
-
-    if name == "hopper" and _suits_hopper_norm(target, config, dtype):
-        from tfm.kernels.hopper_norm import hopper_add_and_norm  # slow to import
-
-        if target.present and (fault := _failure(norm_mismatch, hopper_add_and_norm, config.width, config.dropout)):
-            notes.append(f"norm: XLA's, since the fused one {fault}")
-        else:
-            operations = operations.using({add_and_norm: hopper_add_and_norm})
-            notes.append(f"norm: fused with dropout and the residual sum, {checked}")
     return Choice(operations, name, notes)
 
 
@@ -135,19 +120,13 @@ def require_kernel(asked: str, target: Target, config: TransformerConfig, dtype:
         raise UserError(f"--attention {asked} {fault}; use --attention auto")
 
 
-def _suits_hopper_norm(target: Target, config: TransformerConfig, dtype: Any) -> bool:
-    """A narrower model gains too little, and a wider one's token does not fit in a warp's registers."""
-    suitable = config.norm == "post" and config.norm_kind == "layer" and config.width in range(512, 1025, 128)
-    return suitable and target.generation == HOPPER and jnp.dtype(dtype) == jnp.bfloat16
-
-
 def _first_usable(target: Target, config: TransformerConfig, dtype: Any, length: int) -> tuple[str | None, list[str]]:
     """Also gives the reasons against the kernels before it."""
     reasons = []
-    for name in AUTOMATIC:
-        if FUSED[name].platform != target.platform:
+    for name, fused in FUSED.items():
+        if fused.platform != target.platform:
             continue
-        if length < FUSED[name].shortest_row:
+        if length < fused.shortest_row:
             reasons.append(f"{name} gains nothing on rows of {length} tokens")
         elif fault := _obstacle(name, target, config, dtype):
             reasons.append(f"{name} {fault}")
@@ -162,26 +141,22 @@ def _obstacle(name: str, target: Target, config: TransformerConfig, dtype: Any) 
         return f"needs a {platform.upper()}, and this run is on a {target.platform.upper()}"
     if platform == "gpu" and jnp.dtype(dtype) != jnp.bfloat16:
         return "needs --dtype bfloat16"
-    if name == "hopper" and target.generation != HOPPER:
-        return "needs a GPU such as the H100 or H200"
-    if name == "hopper" and config.head_width not in (32, 64, 128):
-        return "needs heads of 32, 64 or 128 features"
-    if name != "cudnn" and config.biases_scores:
+    if name == "splash" and config.biases_scores:
         return f"cannot go with --positions {config.positions}"
-    if name != "cudnn" and config.local_window:
+    if name == "splash" and config.local_window:
         return "cannot go with --local-window"
     # With no GPU to ask, JAX refuses the wider heads that an H100 takes.
     if name == "cudnn" and not target.present and config.head_width not in range(8, 129, 8):
         return "is planned only for heads of up to 128 features, in multiples of 8"
     if not target.present:
         return None
-    return _failure(attention_mismatch, kernel, config.heads, config.head_width, dtype, config.biases_scores)
+    return _failure(kernel, config.heads, config.head_width, dtype, config.biases_scores)
 
 
 @functools.cache
-def _failure(mismatch: Callable[..., float], *arguments: Any) -> str | None:
+def _failure(*arguments: Any) -> str | None:
     try:
-        error = mismatch(*arguments)
+        error = attention_mismatch(*arguments)
     except Exception as failure:  # a compiler's or a driver's, of any kind
         return f"cannot run this model ({first_line(failure)})"
     return None if error < TOLERANCE else f"differs from the plain version by {error:.0%} on this device"

@@ -1,4 +1,4 @@
-"""`attend` as one kernel that never stores the queries × keys matrix: ours or cuDNN's on GPUs, and splash on TPUs."""
+"""`attend` as one kernel that never stores the queries × keys matrix: cuDNN's on GPUs, and splash on TPUs."""
 
 from typing import Any, Literal
 
@@ -37,25 +37,6 @@ def cudnn_attend(
     return result[:, :queries]
 
 
-def hopper_attend(
-    q: Float[Array, "batch queries heads head_width"],
-    k: Float[Array, "batch keys heads head_width"],
-    v: Float[Array, "batch keys heads head_width"],
-    mask: Mask,
-    bias: Float[Array, "#batch heads queries keys"] | None = None,
-    interpret: Any = None,
-) -> Float[Array, "batch queries heads head_width"]:
-    """With the settings of Pallas's interpreter in `interpret`, it runs slowly on any device."""
-    from tfm.kernels.hopper_attention import BLOCK, Tiles, flash_attend  # slow to import
-
-    _require_plain_mask(q, k, mask, bias)
-    if not _are_alike(q, v):
-        return attend(q, k, v, mask, bias)
-    queries = q.shape[1]
-    q, k, v, mask = _padded(q, k, v, mask, BLOCK)
-    return flash_attend(q, k, v, Tiles.of(mask), mask.causal, interpret)[:, :queries]
-
-
 def splash_attend(
     q: Float[Array, "batch queries heads head_width"],
     k: Float[Array, "batch keys heads head_width"],
@@ -67,7 +48,8 @@ def splash_attend(
     """With `interpret`, it runs slowly on any device."""
     from jax.experimental.pallas.ops.tpu import splash_attention as splash  # slow to import
 
-    _require_plain_mask(q, k, mask, bias)
+    if bias is not None or mask.window is not None or (mask.causal and q.shape[1] != k.shape[1]):
+        raise ValueError("splash takes neither a bias, as --positions alibi has, nor a window, nor a cache")
     if not _are_alike(q, v):
         return attend(q, k, v, mask, bias)
     queries = q.shape[1]
@@ -84,11 +66,6 @@ def splash_attend(
     segments = splash.SegmentIds(mask.query_segments, mask.key_segments)
     result = jax.vmap(kernel)(*(x.swapaxes(1, 2) for x in (scaled, k, v)), segments)
     return result.swapaxes(1, 2)[:, :queries]
-
-
-def _require_plain_mask(q: Array, k: Array, mask: Mask, bias: Array | None) -> None:
-    if bias is not None or mask.window is not None or (mask.causal and q.shape[1] != k.shape[1]):
-        raise ValueError("this kernel takes neither a bias, as --positions alibi has, nor a window, nor a cache")
 
 
 def _are_alike(q: Array, v: Array) -> bool:

@@ -1,6 +1,5 @@
-"""`layer_norm` with its gradient written out, which takes half of autodiff's passes over memory."""
+"""`layer_norm` with its gradient written out, which halves autodiff's passes over memory, and the dropout before it."""
 
-from dataclasses import replace
 from functools import partial
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 from jax.lax import optimization_barrier
 from jaxtyping import Array
 
-from tfm.layers.dropout import Dropout
+from tfm.layers.dropout import Seeds, dropout
 from tfm.layers.linear import einsum
 
 
@@ -18,12 +17,11 @@ def fast_layer_norm(x: Array, scale: Array, bias: Array, epsilon: float) -> Arra
     return _float32_norm(x, scale, epsilon) + bias
 
 
-def fast_add_and_norm(x: Array, y: Array, dropout: Dropout, scale: Array, bias: Array, epsilon: float) -> Array:
+def rehashed_dropout(x: Array, rate: float, seeds: Seeds | None, site: tuple[str, ...]) -> Array:
+    """In low precision the gradient hashes the mask again, which costs an accelerator less than storing it."""
     if x.dtype == jnp.float32:
-        return fast_layer_norm(x + dropout(y), scale, bias, epsilon)
-    # The gradient hashes the mask again, which costs an accelerator less than storing it.
-    dropped = jax.checkpoint(lambda y, seeds: replace(dropout, seeds=seeds)(y))(y, dropout.seeds)
-    return fast_layer_norm(x + dropped, scale, bias, epsilon)
+        return dropout(x, rate, seeds, site)
+    return jax.checkpoint(lambda x, seeds: dropout(x, rate, seeds, site))(x, seeds)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))

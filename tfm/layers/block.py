@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from tfm.layers.attention import KeyValues, Mask, MultiHeadAttention
 from tfm.layers.config import TransformerConfig
 from tfm.layers.disentangled import DisentangledAttention
-from tfm.layers.dropout import Dropout, Seeds
+from tfm.layers.dropout import Seeds, dropout
 from tfm.layers.feed_forward import FeedForward
 from tfm.layers.norm import make_norm
 from tfm.layers.operations import PLAIN, Operations
@@ -95,9 +95,9 @@ class Block(nn.Module):
         return self.norm[sublayer](x) if self.config.norm == "pre" else x
 
     def add_and_norm(self, sublayer: str, x: States, y: States, context: Context) -> States:
-        """The residual connection around a sublayer, whose output is `y`."""
-        dropout = Dropout(self.config.dropout, context.seeds, (*self.path, sublayer))
-        y = y.astype(x.dtype)
+        """LayerNorm(x + Dropout(y)), where y is a sublayer's output (Vaswani et al. 2017, sections 3.1 and 5.4)."""
+        site = (*self.path, sublayer)
+        y = self.operations[dropout](y.astype(x.dtype), self.config.dropout, context.seeds, site)
         if self.config.norm == "pre":
-            return x + dropout(y)
-        return self.norm[sublayer].of_sum(x, y, dropout)
+            return x + y
+        return self.norm[sublayer](x + y)

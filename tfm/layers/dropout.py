@@ -5,12 +5,11 @@ A row gets the same mask on any device and in any micro-batch, and the hash cost
 
 import math
 import zlib
-from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, UInt32
+from jaxtyping import Array, Float, UInt32
 
 Seeds = UInt32[Array, " batch"]
 
@@ -20,30 +19,15 @@ def dropout(x: Float[Array, "batch ..."], rate: float, seeds: Seeds | None, site
     if seeds is None or rate == 0:
         return x
     offsets = jnp.arange(math.prod(x.shape[1:]), dtype=jnp.uint32).reshape(x.shape[1:])
-    keys = row_keys(seeds, site).reshape(-1, *[1] * offsets.ndim)
-    return jnp.where(is_kept(keys, offsets, rate), x * (1 / (1 - rate)), 0)
+    keys = _row_keys(seeds, site).reshape(-1, *[1] * offsets.ndim)
+    is_kept = _mix(keys ^ offsets * np.uint32(0x9E3779B9)) >= np.uint32(rate * 2**32)
+    return jnp.where(is_kept, x * (1 / (1 - rate)), 0)
 
 
-@dataclass(frozen=True)
-class Dropout:
-    """`dropout` at one site."""
-
-    rate: float
-    seeds: Seeds | None
-    site: tuple[str, ...]
-
-    def __call__(self, x: Array) -> Array:
-        return dropout(x, self.rate, self.seeds, self.site)
-
-
-def row_keys(seeds: Seeds, site: tuple[str, ...]) -> UInt32[Array, " batch"]:
+def _row_keys(seeds: Seeds, site: tuple[str, ...]) -> UInt32[Array, " batch"]:
     number = np.uint32(zlib.crc32("/".join(site).encode()))
     # XLA compiles equal kernels once. With this number written into them, no two blocks' kernels would be equal.
     return _mix(seeds.astype(jnp.uint32) ^ jax.lax.optimization_barrier(number))
-
-
-def is_kept(keys: UInt32[Array, "..."], offsets: UInt32[Array, "..."], rate: float) -> Bool[Array, "..."]:
-    return _mix(keys ^ offsets * np.uint32(0x9E3779B9)) >= np.uint32(rate * 2**32)
 
 
 def _mix(bits: Array) -> Array:

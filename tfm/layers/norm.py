@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from tfm.layers.config import TransformerConfig
-from tfm.layers.dropout import Dropout
 from tfm.layers.operations import PLAIN, Operations
 
 
@@ -18,11 +17,6 @@ def layer_norm(
     variance = (centred * centred).mean(axis=-1, keepdims=True)
     y = centred * jax.lax.rsqrt(variance + epsilon) * scale + bias
     return y.astype(x.dtype)
-
-
-def add_and_norm(x: Array, y: Array, dropout: Dropout, scale: Array, bias: Array, epsilon: float) -> Array:
-    """LayerNorm(x + Dropout(y)), where y is a sublayer's output (Vaswani et al. 2017, sections 3.1 and 5.4)."""
-    return layer_norm(x + dropout(y), scale, bias, epsilon)
 
 
 class LayerNorm(nn.Module):
@@ -41,9 +35,6 @@ class LayerNorm(nn.Module):
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
         return self.operations[layer_norm](x, self.scale, self.bias, self.epsilon)
 
-    def of_sum(self, x: Array, y: Array, dropout: Dropout) -> Array:
-        return self.operations[add_and_norm](x, y, dropout, self.scale, self.bias, self.epsilon)
-
 
 class RMSNorm(nn.Module):
     width: int
@@ -57,9 +48,6 @@ class RMSNorm(nn.Module):
         mean_square = jnp.square(x.astype(jnp.float32)).mean(axis=-1, keepdims=True)
         y = x * jax.lax.rsqrt(mean_square + self.epsilon) * self.scale
         return y.astype(x.dtype)
-
-    def of_sum(self, x: Array, y: Array, dropout: Dropout) -> Array:
-        return self(x + dropout(y))
 
 
 def make_norm(

@@ -22,6 +22,7 @@ _ARRAY = {"driver": "zarr", "fill_missing_data_reads": False}  # a lost chunk is
 
 
 def upgraded(written: dict[str, Any], folder: Path) -> dict[str, Any]:
+    written = _without_hopper(written)
     if written["format_version"] >= 3 or written["task"] != "translate":
         return written
     limits = {"sentences": _had_sentences(folder), "languages": _languages(written)} | written["limits"]
@@ -33,6 +34,13 @@ def digest_of(tokenizer: Any, stored: str | None) -> str:
     if isinstance(tokenizer, MarianPieces) and stored in tokenizer.possible_digests():
         return str(stored)
     return tokenizer.digest
+
+
+def _without_hopper(written: dict[str, Any]) -> dict[str, Any]:
+    """That kernel is gone. Which one a run takes changes only its speed."""
+    if (written.get("training") or {}).get("attention") != "hopper":
+        return written
+    return written | {"training": written["training"] | {"attention": "auto"}}
 
 
 def _had_sentences(folder: Path) -> bool | None:

@@ -40,8 +40,8 @@ class TrainingConfig(Config):
     remat: bool | None = option(
         None, "Compute each block again in the backward pass, to save memory; if not set, when nothing else fits."
     )
-    attention: Literal["auto", "plain", "hopper", "cudnn", "splash"] = option(
-        "auto", "The kernel; hopper also fuses the norm. One that cannot run is an error."
+    attention: Literal["auto", "plain", "cudnn", "splash"] = option(
+        "auto", "The kernel. One that cannot run is an error."
     )
     workers: int | None = option(
         None, "Processes that make batches, or 0 for a thread; by the devices if not set.", least=0, most=64

@@ -27,7 +27,7 @@ _COMPUTATION = re.compile(r"^(ENTRY )?(%\S+) .*\{\n((?: .*\n)*)\}", re.MULTILINE
 _INSTRUCTION = re.compile(r"^\s*(?:ROOT )?(%\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)(,.*|)$", re.MULTILINE)
 _NAME = re.compile(r"%[\w.$-]+")
 _CALLEES = {"while": "body", "call": "to_apply", "async-start": "calls"}
-_OWN_KERNEL = re.compile(r'custom_call_target="(mosaic_gpu|tpu_custom_call)')
+_SPLASH = 'custom_call_target="tpu_custom_call'
 
 
 class Plan:
@@ -215,7 +215,7 @@ def count_collectives(hlo: str) -> dict[str, int]:
 
 
 def fusion_bytes(hlo: str) -> int:
-    """The operands and results of all fusions and of our own kernels. Those in a loop count once for each trip."""
+    """The operands and results of all fusions and of splash. Those in a loop count once for each trip."""
     computations, entry = {}, ""
     for is_entry, name, body in _COMPUTATION.findall(hlo):
         computations[name] = [Instruction(*found) for found in _INSTRUCTION.findall(body)]
@@ -224,7 +224,7 @@ def fusion_bytes(hlo: str) -> int:
     def moved(computation: str) -> Iterator[int]:
         sizes = {instruction.name: _bytes(instruction.shape) for instruction in computations[computation]}
         for name, _, operation, operands, attributes in computations[computation]:
-            if operation == "fusion" or _OWN_KERNEL.search(attributes):
+            if operation == "fusion" or _SPLASH in attributes:
                 yield sizes[name] + sum(sizes[operand] for operand in _NAME.findall(operands))
             elif operation in _CALLEES and (
                 called := re.search(rf"{_CALLEES[operation]}=({_NAME.pattern})", attributes)
