@@ -3,7 +3,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= PYENV_VERSION=3.13 python3.13
 BIN := .venv/bin
 DEMO := runs/demo
-EXTRAS := chinese,ctranslate2,dev,demo,documents,notebooks,onnx,sklearn,tables,tfds
+EXTRAS := chinese,ctranslate2,dev,demo,documents,notebooks,onnx,serve,sklearn,tables,tfds
 # Compiling every file of every package would double the time of an install; Python compiles what it imports.
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 # Without bytecode, which our install leaves to the first import, every command would compile its Python again.

@@ -20,6 +20,7 @@ NAMES = """
 PLOTS = "attention beam_tree curves mask next_tokens positions"
 SUBCOMMANDS = """
     attention compare distill embed evaluate export fill-mask finetune generate nearest predict pretrain probe score
+    serve
     train translate
 """
 # What the package's own files ask of a model. They are no promise to users.

@@ -10,11 +10,12 @@ from scipy.special import erf, expit
 import tfm
 from tests.toy import QUICK, assert_close, random_model, random_params, records, toy_pairs
 from tfm.data.tokenizers.byte_pairs import BytePairs
+from tfm.inference.buckets import Buckets
 from tfm.inference.model import Provenance
 from tfm.inference.own_block import can_cache
 from tfm.layers.auxiliary import auxiliary_sums
 from tfm.layers.block import Context
-from tfm.tasks.language_model.sampler import SamplingConfig, continuations
+from tfm.tasks.language_model.sampler import Sampler, SamplingConfig
 from tfm.tasks.translate.limits import Limits
 
 X = np.random.default_rng(1).normal(size=(1, 5, 8)).astype(np.float32)
@@ -141,6 +142,6 @@ def test_a_gpt_whose_block_mixes_tokens_decodes_as_it_trains():
     config = tfm.GptConfig(vocab_size=len(tokenizer), width=16, layers=1, heads=2, ffn_width=8, max_length=16)
     module, prompt = tfm.Gpt(config, block=Convolving), [5, 6, 7]
     params = random_params(module.init_body)
-    (ids,) = continuations(module, params, tokenizer, 16, [prompt], 0, SamplingConfig(temperature=0, max_tokens=8))
+    (ids,) = Sampler(module, params, tokenizer, Buckets(16))([prompt], [0], SamplingConfig(temperature=0, max_tokens=8))
     logits = jax.jit(module.apply)(params, tfm.Tokens.pad([prompt + ids]))
     assert ids == logits[0, 2:10].argmax(axis=-1).tolist()

@@ -119,7 +119,7 @@ def _set_up_jax(arguments: argparse.Namespace, method: str) -> None:
     keep_compiled_programs()
     if arguments.is_whole_process:
         keep_traces()
-    if method in ("translate", "embed", "evaluate", "predict", "score"):
+    if method in ("translate", "embed", "evaluate", "predict", "score", "steady"):
         use_each_core()
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from tfm.cli.answers import answer_inputs
 from tfm.cli.arguments import add_batch_size, add_model, load_model
 from tfm.cli.inputs import add_input
-from tfm.data.tokenizers.pipeline import MASK
 from tfm.inference.lines import Lines
 from tfm.runtime.console import json_line, printable
 
@@ -22,23 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(a: argparse.Namespace) -> int:
     encoder = load_model(a, "fill_mask")
     encoder.fill_mask([])  # refuses a model that has no mask token
-    (own_mask,) = encoder.tokenizer.pieces([encoder.tokenizer.mask_id])
 
     def answer(lines: Lines[str]) -> Iterator[str]:
         for line, masks in zip(lines, encoder.fill_mask(lines, top_k=a.top_k, batch_size=a.batch_size), strict=True):
-            best = [guesses[0]["token"] for guesses in masks]
-            yield json_line(masks) if a.json else printable(_filled(line.replace(own_mask, MASK), best))
+            best = {number: guesses[0]["token"] for number, guesses in enumerate(masks)}
+            yield json_line(masks) if a.json else printable(encoder.filled(line, best))
 
     return answer_inputs(a, answer, as_json=a.json)
-
-
-def _filled(line: str, tokens: list[str]) -> str:
-    """A token may start with ##, which joins it to the word before, or with a space of its own."""
-    text, *following = line.split(MASK)
-    for token, after in zip(tokens, following, strict=True):
-        if token.startswith("##"):
-            text = text.rstrip() + token[2:]
-        else:
-            text += token if text[-1:].strip() else token.lstrip()
-        text += after
-    return text

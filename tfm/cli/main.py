@@ -47,6 +47,7 @@ COMMANDS = {
     "compare": ("set the settings, scores and curves of runs side by side", "tfm compare runs/first runs/second"),
     "attention": ("draw a model's attention on a text", 'tfm attention runs/bert "The cat sat." --out cat.html'),
     "export": ("write a model in another library's format", "tfm export runs/bert --format onnx --out bert-onnx"),
+    "serve": ("answer requests over HTTP, with a page to try the model", "tfm serve runs/reviews --port 8000"),
 }
 
 

@@ -52,7 +52,8 @@ def run(arguments: argparse.Namespace) -> int:
                 found = [dataclasses.asdict(translation) for translation in translations]
                 yield json_line({"source": line, **found[0], "n_best": found})
             else:
-                yield "\t".join(translation.text for translation in translations) if line.strip() else ""
+                texts = (" ".join(translation.text.splitlines()) for translation in translations)  # of a table's cell
+                yield "\t".join(texts) if line.strip() else ""
 
     return answer_inputs(arguments, answer, as_json=arguments.json, job=translator.translating(options, config))
 

@@ -47,7 +47,7 @@ class Search:
     n_best: int = 1
     length_penalty: float = 1.0
     stop: Stop = "exact"
-    first_id: int | None = None  # that every hypothesis must open with, such as a language's token
+    first_id: Array | int | None = None  # that every hypothesis must open with, such as a language's token
 
     def start(self, limits: Int[Array, " batch"]) -> Beams:
         live = _empty(len(limits), self.beam, self.length)

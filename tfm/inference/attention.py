@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from tfm.errors import UserError
-from tfm.inference.buckets import length_buckets
+from tfm.inference.buckets import Buckets
 from tfm.tokens import Tokens
 from tfm.viz.attention import Attention, require_showable
 
@@ -69,4 +69,4 @@ def require_length(ids: Sequence[int], length: int, name: str = "text") -> None:
 
 def padded(ids: Sequence[int], length: int) -> Tokens:
     """One row, in one of the few lengths that inference compiles for."""
-    return next(length_buckets([ids], 1, length))[1]
+    return Tokens.pad([ids], Buckets(length).fitting(len(ids)))

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from tfm.errors import UserError
 from tfm.layers.config import TransformerConfig
@@ -58,6 +58,7 @@ class Engine:
     folder: PathLike
     config: TransformerConfig
     limits: Any
+    precision: str = field(default="float32", kw_only=True)
     # The library's own objects, each made when it is first needed. Copies for other languages share them.
     loaded: dict[Any, Any] = field(default_factory=dict, kw_only=True)
 
@@ -67,6 +68,10 @@ class Engine:
 
     def in_jax(self, purpose: str) -> Any:
         raise self.refusal(purpose)
+
+    def steady(self) -> Self:
+        """It compiles nothing."""
+        return self
 
     def refusal(self, purpose: str) -> UserError:
         export = f"{self.folder} is an export for {self.library}"

@@ -1,8 +1,8 @@
 """The `Network` that JAX runs, which has the model's module and weights."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Self
 
 import flax.core
@@ -15,6 +15,7 @@ from tfm.data.datasets.windows import Window, WindowBatch, WindowRows
 from tfm.inference.batching import ByRows, run_rows, run_windows
 from tfm.inference.headed import Headed, with_head
 from tfm.inference.network import HeadShape, Watch, refuse_nan
+from tfm.inference.steady import SteadyRunner
 from tfm.kernels.choice import for_inference
 from tfm.layers.pooling import gather, segment_means
 from tfm.runs.folder import write_saved
@@ -26,6 +27,7 @@ from tfm.runtime.paths import Path
 from tfm.runtime.target import Target
 
 LOGITS_AT_ONCE = 256  # positions, on each device
+STEADY_VECTORS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,7 @@ class JaxNetwork:
     module: Any  # plain, so that any transformation takes it
     params: Params
     limits: Any
+    is_steady: bool = field(default=False, kw_only=True)
 
     @classmethod
     def of(cls, owner: object, module: Any, params: Params, *others: Any) -> Self:
@@ -43,9 +46,20 @@ class JaxNetwork:
     def in_jax(self, purpose: str) -> Self:
         return self
 
+    def steady(self) -> Self:
+        return replace(self, is_steady=True)
+
     @property
     def config(self) -> Any:
         return self.module.config
+
+    @property
+    def precision(self) -> str:
+        return jnp.dtype(self.module.dtype).name
+
+    @cached_property
+    def _steady_runner(self) -> SteadyRunner:
+        return SteadyRunner(self.params, self.limits.length)
 
     @property
     def fast(self) -> Any:
@@ -75,6 +89,8 @@ class JaxNetwork:
 
     def run(self, program: ByRows, fixed: Sequence[Any], windows: Sequence[Window], batch_size: int) -> list[Any]:
         """What `program(module, *fixed, params, batch)` gives at the indices of each window."""
+        if self.is_steady:
+            return self._steady_runner(program, (self.fast, *fixed), windows, at_each_token=False)
         return run_windows(partial(program.start, self.fast, *fixed), self.params, windows, batch_size)
 
     def states(self, windows: Sequence[Window], layers: tuple[int, ...], mean: bool, batch_size: int) -> list[Any]:
@@ -85,11 +101,20 @@ class JaxNetwork:
     ) -> list[np.ndarray]:
         if not windows:
             return []
-        program = partial(_logits.start, Headed.of(self.fast, head))
-        return run_rows(program, self.params, WindowRows(windows), batch_size, watch)
+        headed = Headed.of(self.fast, head)
+        if self.is_steady:
+            return self._steady_runner(_logits, (headed,), windows, at_each_token=head.kind != "text")
+        return run_rows(partial(_logits.start, headed), self.params, WindowRows(windows), batch_size, watch)
 
     def projected(self, head: HeadShape, vectors: Any) -> np.ndarray:
-        return np.array(Headed.of(self.module, head).logits(self.params, vectors))
+        if not head.layers:
+            return vectors
+        headed = Headed.of(self.module, head)
+        if not self.is_steady:
+            return np.array(headed.logits(self.params, vectors))
+        blocks = len(vectors) // STEADY_VECTORS + 1
+        padded = np.resize(vectors, (blocks, STEADY_VECTORS, vectors.shape[1]))
+        return np.concatenate([_projected(headed, self.params, block) for block in padded])[: len(vectors)]
 
 
 def of_labels(
@@ -123,3 +148,4 @@ def _states(module: Any, layers: tuple[int, ...], mean: bool, params: Params, ba
 
 
 _logits = ByRows(Headed.__call__, fixed=1)
+_projected = jax.jit(Headed.logits, static_argnums=0)

@@ -22,6 +22,10 @@ class Notice(NamedTuple):
     fault: str  # it starts with a verb
     text: Any
 
+    @property
+    def is_of_a_cut(self) -> bool:
+        return self.fault.endswith("end is not read")
+
 
 Notify = Callable[[list[Notice]], None]
 

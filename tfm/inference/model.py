@@ -69,6 +69,11 @@ class Model:
     def with_parts(self, tokenizer: Any, network: Any) -> Self:
         return type(self)(tokenizer, network, self.provenance._replace(step=None))
 
+    def steady(self) -> Self:
+        """For a server. See `AnyNetwork.steady`."""
+        network = self.network.steady()
+        return self if network is self.network else self.with_network(network)
+
     def with_params(self, params: Params) -> Self:
         """A copy of this model with other weights, which must have the paths and shapes of its own."""
         return self.with_network(self.network.in_jax("take other weights").with_params(params, self.folder))

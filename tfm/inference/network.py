@@ -41,8 +41,15 @@ class AnyNetwork(Protocol):
     def limits(self) -> Any:
         """How long a text it takes."""
 
+    @property
+    def precision(self) -> str:
+        """Of its matrix products."""
+
     def in_jax(self, purpose: str) -> Any:
         """Itself, with its `module` and `params`. An engine refuses the `purpose`, such as "fill masks"."""
+
+    def steady(self) -> Self:
+        """For a server: a copy with so few shapes that all can be compiled before the first request."""
 
 
 class Network(AnyNetwork, Protocol):

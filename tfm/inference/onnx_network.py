@@ -1,19 +1,22 @@
 """The `Network` that ONNX Runtime runs, from an export."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
 
 from tfm.data.datasets.windows import Window
+from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import first_line
 from tfm.inference.exports import Engine
 from tfm.inference.network import HeadShape, Watch, refuse_nan, require_batch_size, require_no_nan
-from tfm.interop.onnx.files import DENSE, MODEL
+from tfm.inference.onnx_batches import Row, batches_of, rows_of
+from tfm.interop.onnx.files import DENSE, JOINS_TEXTS, MODEL
 from tfm.runs.checksums import Damaged
 from tfm.runs.spec import ModelSpec
 from tfm.runtime import extras
@@ -21,8 +24,8 @@ from tfm.runtime.paths import PathLike, as_path
 from tfm.runtime.workers import usable_cores
 
 # A batch holds so many states' features, so that they stay in a core's cache.
-BATCH_FEATURES = 2**16
-Read = Callable[[np.ndarray, list[Window]], Any]  # from a batch's output, that of each of its windows
+BATCH_FEATURES = 2**17
+Read = Callable[[np.ndarray, Window], np.ndarray]  # from the output at each token of a window, that at its indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,54 +50,58 @@ class OnnxNetwork(Engine):
             raise self.refusal("embed, since it gives only its head's answers")
         if layers not in ((-1,), (self.config.layers,)):
             raise self.refusal("give other --layers than the last")
-        return self._run("last_hidden_state", windows, batch_size, _means if mean else _at_indices)
+        return self._run("last_hidden_state", windows, batch_size, _mean if mean else _at_indices)
 
     def logits(
         self, head: HeadShape, windows: Sequence[Window], batch_size: int, watch: Watch = refuse_nan
     ) -> list[np.ndarray]:
-        return self._run("logits", windows, batch_size, _of_texts if head.kind == "text" else _at_indices)
+        return self._run("logits", windows, batch_size, None if head.kind == "text" else _at_indices)
 
     def projected(self, head: HeadShape, vectors: Any) -> np.ndarray:
         return self._session(DENSE, usable_cores()).run(None, {"pooled": vectors})[0] if head.layers else vectors
 
-    def _run(self, output: str, windows: Sequence[Window], batch_size: int, read: Read) -> list[Any]:
-        """A core for each batch is quicker than all cores for each, unless there are too few batches."""
+    def _run(self, output: str, windows: Sequence[Window], batch_size: int, read: Read | None) -> list[Any]:
+        """With no `read`, the output is of whole rows. A core for each batch is quicker than all cores for each."""
         require_batch_size(batch_size)
-        batches = list(self._batches(windows, batch_size))
-        cores = usable_cores()
+        if not windows:
+            return []
+        cores, lengths = usable_cores(), [len(window.segments[0].ids) for window in windows]
+        rows = rows_of(lengths, cores, may_join=bool(read) and len(windows) > 1 and self._joins_texts)
+        most_rows = min(batch_size, math.ceil(len(rows) / cores))
+        batches = batches_of(rows, lengths, most_rows, BATCH_FEATURES // self.config.width)
         workers = cores if len(batches) >= cores else 1
-        session = self._session(MODEL, cores // workers) if batches else None
+        session = self._session(MODEL, cores // workers)
+        found: dict[int, np.ndarray] = {}
 
-        def of_batch(numbers: list[int]) -> Any:
-            some = [windows[number] for number in numbers]
-            return read(require_no_nan(self._computed(session, output, some)), some)
+        def compute(batch: list[Row]) -> None:
+            inputs = self._inputs([[windows[number].segments[0] for number in row] for row in batch])
+            (outputs,) = session.run([output], {wanted.name: inputs[wanted.name] for wanted in session.get_inputs()})
+            for row, values in zip(batch, require_no_nan(outputs), strict=True):
+                for number, end in zip(row, accumulate(lengths[number] for number in row), strict=True):
+                    found[number] = read(values[end - lengths[number] : end], windows[number]) if read else values[None]
 
         if workers == 1:
-            outputs = list(map(of_batch, batches))
+            list(map(compute, batches))
         else:
             with ThreadPoolExecutor(workers) as pool:
-                outputs = list(pool.map(of_batch, batches))
-        found = dict(zip(chain.from_iterable(batches), chain.from_iterable(outputs), strict=True))
+                list(pool.map(compute, batches))
         return [found[number] for number in range(len(windows))]
 
-    def _batches(self, windows: Sequence[Window], size: int) -> Iterator[list[int]]:
-        """The numbers of windows of like length, from the longest."""
-        lengths = [len(window.segments[0].ids) for window in windows]
-        order = sorted(range(len(windows)), key=lengths.__getitem__, reverse=True)
-        start = 0
-        while start < len(order):
-            rows = min(size, max(1, BATCH_FEATURES // (self.config.width * lengths[order[start]])))
-            yield order[start : start + rows]
-            start += rows
+    @property
+    def _joins_texts(self) -> bool:
+        return JOINS_TEXTS in self._session(MODEL, 1).get_modelmeta().custom_metadata_map
 
-    def _computed(self, session: Any, output: str, windows: list[Window]) -> np.ndarray:
-        segments = [window.segments[0] for window in windows]
-        mask = np.arange(len(segments[0].ids)) < _lengths(windows)[:, None]
-        ids, type_ids = np.full(mask.shape, self.pad_id, np.int64), np.zeros(mask.shape, np.int64)
-        ids[mask] = [id for segment in segments for id in segment.ids]
-        type_ids[mask] = [id for segment in segments for id in segment.type_ids]
-        inputs = {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": type_ids}
-        return session.run([output], {wanted.name: inputs[wanted.name] for wanted in session.get_inputs()})[0]
+    def _inputs(self, rows: list[list[Segment]]) -> dict[str, np.ndarray]:
+        shape = len(rows), sum(len(segment.ids) for segment in rows[0])
+        ids = np.full(shape, self.pad_id, np.int64)
+        type_ids, mask = np.zeros_like(ids), np.zeros_like(ids)
+        for number, row in enumerate(rows):
+            start = 0
+            for segment in row:
+                part = number, slice(start, start + len(segment.ids))
+                ids[part], type_ids[part], mask[part] = segment.ids, segment.type_ids, 1 + start
+                start += len(segment.ids)
+        return {"input_ids": ids, "attention_mask": mask, "token_type_ids": type_ids}
 
     def _session(self, name: str, threads: int) -> Any:
         import onnxruntime
@@ -102,6 +109,7 @@ class OnnxNetwork(Engine):
         if (name, threads) not in self.loaded:
             options, file = onnxruntime.SessionOptions(), as_path(self.folder) / name
             options.intra_op_num_threads = threads
+            options.add_session_config_entry("session.force_spinning_stop", "1")  # between calls, others need the cores
             options.log_severity_level = 4  # it raises what goes wrong
             try:
                 self.loaded[name, threads] = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
@@ -110,19 +118,10 @@ class OnnxNetwork(Engine):
         return self.loaded[name, threads]
 
 
-def _lengths(windows: list[Window]) -> np.ndarray:
-    return np.array([len(window.segments[0].ids) for window in windows])
+def _at_indices(outputs: Float[np.ndarray, "length features"], window: Window) -> np.ndarray:
+    return outputs[np.asarray(window.indices, int)]
 
 
-def _of_texts(logits: Float[np.ndarray, "batch outputs"], windows: list[Window]) -> Any:
-    return logits[:, None]
-
-
-def _at_indices(outputs: Float[np.ndarray, "batch length features"], windows: list[Window]) -> Any:
-    return [row[np.asarray(window.indices, int)] for row, window in zip(outputs, windows, strict=True)]
-
-
-def _means(states: Float[np.ndarray, "batch length width"], windows: list[Window]) -> Any:
-    places, firsts = np.arange(states.shape[1]), np.array([window.indices for window in windows])
-    members = ((places >= firsts) & (places < _lengths(windows)[:, None])).astype(np.float32)
-    return np.einsum("bl,blw->bw", members / members.sum(axis=1, keepdims=True), states)[:, None]
+def _mean(states: Float[np.ndarray, "length width"], window: Window) -> np.ndarray:
+    (first,) = window.indices
+    return states[first:].mean(axis=0, keepdims=True)

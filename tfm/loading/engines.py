@@ -1,5 +1,6 @@
 """Opens an export, for ONNX Runtime or CTranslate2 to run. It imports no JAX."""
 
+from dataclasses import replace
 from typing import Any
 
 from tfm.catalogue import BY_TASK, imported, problem_named
@@ -37,6 +38,7 @@ def open_export(given: PathLike, jax_options: list[str]) -> Model:
 
     provenance = Provenance(for_users(folder), spec.preset)
     network = imported(ENGINES[manifest.format]).open(provenance.folder, spec, tokenizer)
+    network = replace(network, precision=manifest.quantize or "float32")
     model = imported(entry.model)(tokenizer, network, provenance)
     if not spec.backbone:
         return model

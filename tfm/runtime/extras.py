@@ -14,6 +14,7 @@ PACKAGES = {
     "documents": ["lxml>=5", "markdown-it-py>=3", "polib", "srt"],
     "gcs": ["gcsfs"],
     "onnx": ["onnx>=1.16", "onnxruntime>=1.18"],
+    "serve": ["fastapi>=0.170", "httptools", "prometheus-client", "python-multipart", "uvicorn>=0.58"],
     "sklearn": ["scikit-learn>=1.6"],
     "tables": ["pyarrow>=20", "python-calamine"],
     "tfds": ["tensorflow-datasets>=4.9.9", "importlib_resources"],

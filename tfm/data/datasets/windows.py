@@ -73,22 +73,34 @@ class WindowBatch(NamedTuple):
     seeds: UInt32[np.ndarray, " batch"]
 
 
-class WindowRows:
-    """Packed windows. With a `cache`, for training, rows are as tight as can be; without, they come in few shapes."""
+class RowShape(NamedTuple):
+    tokens: int
+    indices: int
 
-    def __init__(self, windows: Sequence[Window], cache: Path | None = None) -> None:
+
+class WindowRows:
+    """Packed windows. With a `cache`, for training, rows are as tight as can be; without, they come in few shapes.
+
+    With a `shape`, they have just that one.
+    """
+
+    def __init__(self, windows: Sequence[Window], cache: Path | None = None, shape: RowShape | None = None) -> None:
         self.windows = windows
         sizes = np.array([[len(window.ids)] for window in windows])
         self.tokens, self.row_tokens = int(sizes.sum()), _rounded(max(SHORTEST_ROW, sizes.max()), tight=bool(cache))
+        counts = np.array([len(window.indices) for window in windows])
         job = len(windows), sizes.__getitem__, [self.row_tokens]
+        if shape:
+            self.row_tokens = shape.tokens
+            job = len(windows), np.column_stack([counts, sizes]).__getitem__, [shape.indices, shape.tokens]
         self.plan: Any
         if cache:
             key = [sizes.ravel().tolist(), self.row_tokens]
             self.plan = Sequences(cached(cache, "windows", key, lambda to: write_plan(to / "plan", *job)) / "plan")
         else:
             self.plan = [row for rows in plan_chunks(*job) for row in rows]
-        counts = np.array([len(window.indices) for window in windows])
-        self._most = _rounded(max(counts[self.plan[row]].sum() for row in range(len(self))), tight=bool(cache))
+        most = max(counts[self.plan[row]].sum() for row in range(len(self)))
+        self._most = shape.indices if shape else _rounded(most, tight=bool(cache))
         self._target = np.array(windows[0].targets[0] if len(windows[0].targets) else 0)
 
     def __len__(self) -> int:

@@ -4,13 +4,14 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
+# Each has its code first, and then its name in English.
 _LISTED = """
-    en eng english 英文 英语, zh zho cmn cn chinese 中文 汉语, de deu ger german deutsch, fr fra fre french français,
-    es spa spanish español, ja jpn japanese 日本語, ko kor korean, ru rus russian, it ita italian, pt por portuguese,
-    ar ara arabic, ro ron romanian, nl nld dutch
+    en english eng 英文 英语, zh chinese zho cmn cn 中文 汉语, de german deu ger deutsch, fr french fra fre français,
+    es spanish spa español, ja japanese jpn 日本語, ko korean kor, ru russian rus, it italian ita, pt portuguese por,
+    ar arabic ara, ro romanian ron, nl dutch nld
 """
-# The code of each name.
 CODES = {name: names.split()[0] for names in _LISTED.split(",") for name in names.split()}
+NAMES = {code: name.title() for code, name, *_ in map(str.split, _LISTED.split(","))}
 _TASK = re.compile(r"translate (?:from )?(\w+) (?:in)?to (\w+)", re.IGNORECASE)
 
 

@@ -16,6 +16,7 @@ from jaxtyping import Array
 
 from tfm.interop.huggingface.heads import PublishedHead
 from tfm.interop.huggingface.mean_head import reads_mean
+from tfm.interop.onnx.files import JOINS_TEXTS
 from tfm.interop.onnx.graph import Graph, Shape, Value
 from tfm.layers.attention import MASKED
 from tfm.layers.config import TransformerConfig
@@ -47,11 +48,14 @@ class _Encoder:
     def __init__(self, config: BertConfig) -> None:
         self.config, self.graph = config, Graph()
         graph = self.graph
-        self.ids, self.mask = (graph.integer_input(name, ROWS) for name in ("input_ids", "attention_mask"))
+        self.ids, mask = (graph.integer_input(name, ROWS) for name in ("input_ids", "attention_mask"))
+        graph.declare(JOINS_TEXTS)
+        self.mask = graph.Min(mask, 1)
+        self.starts = graph.Sub(mask, self.mask)
         self.type_ids = graph.integer_input("token_type_ids", ROWS) if config.reads_type_ids else None
         # Only real tokens count, so the padding may be on either side.
         self.counts = graph.Mul(graph.CumSum(self.mask, 1), self.mask)
-        self.positions = graph.Sub(self.counts, self.mask)
+        self.positions = graph.Sub(self.counts, mask)
 
     def states(self, params: Params) -> Value:
         config, stack = self.config, params["encoder"]
@@ -161,9 +165,11 @@ class _Encoder:
         return self._block_linear(hidden, params["contract"])
 
     def _score_bias(self, params: Params) -> Value:
-        """What is added to every block's scores: it hides the padding, and has any bias by distance."""
+        """What is added to every block's scores: it hides padding and other texts, and has any bias by distance."""
         config, graph = self.config, self.graph
-        bias = graph.Unsqueeze(graph.Mul(graph.as_float(graph.Sub(1, self.mask)), MASKED), [1, 2])
+        is_same_text = graph.Equal(graph.Unsqueeze(self.starts, [1, 3]), graph.Unsqueeze(self.starts, [1, 2]))
+        is_token = graph.Unsqueeze(graph.Greater(self.mask, 0), [1, 2])
+        bias = graph.Where(graph.And(is_same_text, is_token), 0.0, MASKED)
         if config.positions not in ("alibi", "relative"):
             return bias
         query, keys = self._all_distances()

@@ -56,6 +56,9 @@ class Graph:
         self._model.graph.input.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
         return name
 
+    def declare(self, key: str) -> None:
+        self._model.metadata_props.add(key=key, value="true")
+
     def as_float(self, x: Value) -> Value:
         return self.Cast(x, to=onnx.TensorProto.FLOAT)
 

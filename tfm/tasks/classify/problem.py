@@ -236,10 +236,11 @@ class MultiLabel(Classification):
     def decide(self, example: Example, reading: Reading, logits: list[np.ndarray]) -> Prediction:
         if not logits:
             return {"labels": [], "scores": {}}
-        scores = dict(zip(self.labels.names, expit(logits[0].mean(axis=0)).tolist(), strict=True))
+        means = logits[0].mean(axis=0)
+        scores = dict(zip(self.labels.names, expit(means).tolist(), strict=True))
         labels = [label for label, score in scores.items() if score >= self.options.threshold]
         score = math.prod(p if label in labels else 1 - p for label, p in scores.items())
-        return {"labels": labels, "scores": scores, "_score": score}
+        return {"labels": labels, "scores": scores, "_score": score, "_logits": means}
 
     def answer(self, prediction: Prediction) -> tuple[Any, float | None]:
         """The score is the probability of this very set of labels."""

@@ -20,7 +20,7 @@ from tfm.inference.tables import TableJob, TextColumns, answered, asks_for_table
 from tfm.inference.tokenising import warn_of_unknown
 from tfm.runs.spec import ModelSpec
 from tfm.runtime.paths import PathLike
-from tfm.tasks.finetune.problem import Data, Prediction, Problem
+from tfm.tasks.finetune.problem import Data, Prediction, Problem, shown
 from tfm.tasks.finetune.zero_shot import ZeroShot
 from tfm.tasks.masked_lm.model import Encoder
 from tfm.tasks.pretraining.model import Pretrained
@@ -74,8 +74,8 @@ class Predictor(Pretrained):
         """
         if asks_for_table(lines, text_columns):
             return answered(lines, text_columns, self.predicting(batch_size, top_k, labels, template, **options))
-        found = self._predictions(self._answerer(labels, template, top_k, options), as_lines(lines), batch_size, top_k)
-        return [{key: value for key, value in record.items() if not key.startswith("_")} for record in found]
+        found = self._predictions(self.answerer(labels, template, top_k, **options), as_lines(lines), batch_size, top_k)
+        return list(map(shown, found))
 
     def predicting(
         self,
@@ -86,7 +86,7 @@ class Predictor(Pretrained):
         **options: Any,
     ) -> TableJob:
         """With `top_k`, a table gets the `scores` too."""
-        answerer, more = self._answerer(labels, template, top_k, options), ["scores"] if top_k else []
+        answerer, more = self.answerer(labels, template, top_k, **options), ["scores"] if top_k else []
 
         def answer(lines: Lines[Any]) -> Iterator[list[Any]]:
             for prediction in self._predictions(answerer, as_lines(lines), batch_size, top_k):
@@ -94,8 +94,8 @@ class Predictor(Pretrained):
 
         return TableJob(answerer.needs, ["predicted", "score", *more], answer)
 
-    def _answerer(
-        self, labels: Sequence[str] | None, template: str | None, top_k: int | None, options: dict[str, Any]
+    def answerer(
+        self, labels: Sequence[str] | None, template: str | None, top_k: int | None = None, **options: Any
     ) -> Problem | ZeroShot:
         if labels is None and template is not None:
             raise UserError("--template is a sentence about each of --labels; give those too")

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 Data = PathLike | Iterable[Any]  # files, tables in memory, or tuples
 Metadata = dict[str, Any]  # what the training file showed, such as its labels; saved with the model, as JSON
-Prediction = dict[str, Any]  # `predict` does not show a key that starts with _
+Prediction = dict[str, Any]  # a key that starts with _ is not `shown`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -277,7 +277,11 @@ def likeliest(labels: Sequence[str], logits: np.ndarray | None) -> Prediction:
     probabilities = odds / odds.sum()
     scores = dict(zip(labels, probabilities.tolist(), strict=True))
     best = labels[probabilities.argmax()]
-    return {"label": best, "score": scores[best], "scores": scores}
+    return {"label": best, "score": scores[best], "scores": scores, "_logits": logits}
+
+
+def shown(prediction: Prediction) -> Prediction:
+    return {key: value for key, value in prediction.items() if not key.startswith("_")}
 
 
 def warn_of_readings(lines: Lines[Any], readings: Sequence[Reading]) -> None:

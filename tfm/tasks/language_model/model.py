@@ -1,7 +1,7 @@
 """A trained GPT and a trained ELMo."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Literal, Self
 
@@ -19,9 +19,10 @@ from tfm.data.tokenizers.byte_pairs import BytePairs
 from tfm.data.tokenizers.lexicon import CharacterEncoder
 from tfm.data.tokenizers.protocol import Segment
 from tfm.inference.batching import ByRows
+from tfm.inference.buckets import Buckets
 from tfm.inference.card import Use, write_card
 from tfm.inference.jax_network import JaxNetwork, of_labels
-from tfm.inference.lines import as_texts
+from tfm.inference.lines import Lines, as_texts
 from tfm.inference.model import require_format
 from tfm.inference.scoring import scoring
 from tfm.inference.tables import TextColumns, answered, asks_for_table
@@ -35,7 +36,7 @@ from tfm.runtime.devices import Params
 from tfm.runtime.paths import PathLike, as_path, scratch_folder
 from tfm.runtime.target import Target
 from tfm.tasks.language_model.loss import language_scores, language_sums, language_weights
-from tfm.tasks.language_model.sampler import SamplingConfig, continuations
+from tfm.tasks.language_model.sampler import Sampler, SamplingConfig
 from tfm.tasks.pretraining.model import Pretrained
 from tfm.tasks.pretraining.scoring import score_lines
 from tfm.training.evaluation import Evaluator
@@ -87,10 +88,17 @@ class Generator(LanguageModel):
     ) -> list[str]:
         """What follows each prompt, up to the end of its document. A blank prompt begins a new one."""
         config, prompts = SamplingConfig.of(locals()), as_texts(prompts)
+        return self.continued(prompts, range(prompts.first, prompts.first + len(prompts)), config)
+
+    def continued(self, prompts: Lines[str], numbers: Sequence[int], config: SamplingConfig) -> list[str]:
+        """The seed and a prompt's number decide its draws."""
         encoded = encode_lines(self.tokenizer, prompts, self.length, "only the end of each is read")
+        return [self.tokenizer.decode(ids) for ids in self.sampler(encoded, numbers, config)]
+
+    @property
+    def sampler(self) -> Sampler:
         module = for_inference(self.module, Target.here())  # a step has too few queries for fused attention
-        found = continuations(module, self.params, self.tokenizer, self.length, encoded, prompts.first, config)
-        return [self.tokenizer.decode(ids) for ids in found]
+        return Sampler(module, self.params, self.tokenizer, Buckets.of(self.length, self.network.is_steady))
 
     def score(self, lines: Iterable[str] | Any, *, batch_size: int = 32, text_columns: TextColumns = None) -> Any:
         """For each line, its number of `tokens`, and their `log_probability` as the start of a document."""

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from tfm.data.datasets.windows import Window, capacity
 from tfm.data.readers.documents import Documents, Paragraphs, Paths, Split
 from tfm.data.readers.unlabelled import Needs
+from tfm.data.tokenizers.pipeline import MASK
 from tfm.errors import UserError
-from tfm.inference.exports import Quantization
+from tfm.inference.exports import Engine, Quantization
 from tfm.inference.lines import Lines, as_texts
 from tfm.inference.model import Read
 from tfm.inference.scoring import scoring
@@ -27,6 +28,17 @@ if TYPE_CHECKING:
     from tfm.runtime.devices import Params
 
 
+class Guesses(NamedTuple):
+    """For one mask, best first."""
+
+    scores: list[float]
+    ids: list[int]
+
+    @classmethod
+    def of(cls, scores: np.ndarray, ids: np.ndarray) -> Guesses:
+        return cls(scores.tolist(), ids.astype(int).tolist())
+
+
 class Encoder(Pretrained):
     """Made by `tfm.load` and `tfm.pretrain`."""
 
@@ -37,6 +49,13 @@ class Encoder(Pretrained):
         self, lines: Iterable[str], *, top_k: int = 5, batch_size: int = 32
     ) -> list[list[list[dict[str, Any]]]]:
         """For each line, for each `[MASK]` in it, the `top_k` likeliest `{"token", "score"}`, best first."""
+        return [list(map(self._spelled, masks)) for masks in self.mask_guesses(lines, top_k, batch_size)]
+
+    @property
+    def fills_masks(self) -> bool:
+        return not isinstance(self.network, Engine) and "masked_lm" in self.params["params"]
+
+    def mask_guesses(self, lines: Iterable[str], top_k: int, batch_size: int = 32) -> list[list[Guesses]]:
         network = self._with_head("fill masks")
         from tfm.tasks.masked_lm.programs import guesses  # imports JAX
 
@@ -48,7 +67,24 @@ class Encoder(Pretrained):
         windows = [self._mask_windows(lines, index, ids) for index, ids in enumerate(encoded)]
         every = [window for some in windows for window in some]
         found = iter(network.run(guesses, (len(self.tokenizer), top_k), every, batch_size))
-        return [[self._guesses(*mask) for _ in some for mask in next(found)] for some in windows]
+        return [[Guesses.of(*mask) for _ in some for mask in next(found)] for some in windows]
+
+    def with_usual_masks(self, line: str) -> str:
+        """`[MASK]` in place of the model's own spelling, such as `<mask>`."""
+        (own,) = self.tokenizer.pieces([self.tokenizer.mask_id])
+        return line.replace(own, MASK)
+
+    def filled(self, line: str, tokens: Mapping[int, str]) -> str:
+        """With the masks of these numbers replaced. A token may start with ##, or with a space of its own."""
+        text, *following = self.with_usual_masks(line).split(MASK)
+        for number, after in enumerate(following):
+            token = tokens.get(number, MASK)
+            if token.startswith("##"):
+                text = text.rstrip() + token[2:]
+            else:
+                text += token if text[-1:].strip() else token.lstrip()
+            text += after
+        return text
 
     def score(self, lines: Iterable[str] | Any, *, batch_size: int = 32, text_columns: TextColumns = None) -> Any:
         """For each line, its number of `tokens`, and their summed `log_probability` when each is masked in turn.
@@ -81,9 +117,9 @@ class Encoder(Pretrained):
             segment = self.tokenizer.add_special_tokens(ids[start : start + size])
             yield Window([segment], [segment.starts[0] + index - start])
 
-    def _guesses(self, scores: np.ndarray, ids: np.ndarray) -> list[dict[str, Any]]:
-        pieces = self.tokenizer.words_of(ids.astype(int))
-        return [{"token": token, "score": score} for token, score in zip(pieces, scores.tolist(), strict=True)]
+    def _spelled(self, guesses: Guesses) -> list[dict[str, Any]]:
+        pieces = self.tokenizer.words_of(guesses.ids)
+        return [{"token": token, "score": score} for token, score in zip(pieces, guesses.scores, strict=True)]
 
     def evaluate_text(self, paragraphs: Paragraphs) -> dict[str, Any]:
         """The pairs and masks depend on the text and tokenizer alone."""
@@ -124,7 +160,7 @@ class Encoder(Pretrained):
     def _with_head(self, purpose: str) -> Any:
         """Its network, which has to be JAX's and to have masked LM's head."""
         network = self.network.in_jax(purpose)
-        if "masked_lm" not in network.params["params"]:
+        if not self.fills_masks:
             raise UserError(
                 f"{self.folder} has no masked-LM head, so it cannot fill masks or score them; "
                 "an embedder, a fine-tuned model and a discriminator such as ELECTRA or DeBERTa-v3 have none"

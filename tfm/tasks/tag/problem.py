@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import count
 from statistics import mode
 from typing import Any
 
@@ -135,13 +136,15 @@ class Tagging(Problem):
         probabilities = softmax(np.concatenate(logits)[reading.notes], axis=-1)
         words, tags = example.texts, [self.labels.names[number] for number in probabilities.argmax(axis=-1)]
         scores = probabilities.max(axis=-1)
+        spans: Any = entities(self._in_iob2(tags)) if self.has_entities else zip(tags, count(), count(1))
         found = []
-        for kind, first, end in entities(self._in_iob2(tags)) if self.has_entities else ():
+        for kind, first, end in spans:
             a, b = words[first], words[end - 1]
             if isinstance(a, Word) and isinstance(b, Word):
                 start, stop, score = a.start, b.start + len(b), float(scores[first:end].mean())
                 found.append({"text": a.text[start:stop], "label": kind, "start": start, "end": stop, "score": score})
-        return {"words": list(map(str, words)), "tags": tags, "entities": found, "_scores": scores.tolist()}
+        record = {"words": list(map(str, words)), "tags": tags, "entities": found if self.has_entities else []}
+        return record | {"_scores": scores.tolist(), "_spans": found}
 
     def review(self, example: Example, prediction: Prediction) -> dict[str, Any]:
         """A sentence's score is that of its least certain tag."""

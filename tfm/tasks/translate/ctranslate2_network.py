@@ -1,7 +1,7 @@
 """The `SearchNetwork` that CTranslate2 runs, from an export."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -42,6 +42,13 @@ class CTranslate2Network(Engine):
     @property
     def has_shortlist(self) -> bool:
         return (as_path(self.folder) / "vmap.txt").exists()
+
+    def speaking(self, tokenizer: TranslatorTokenizer) -> Self:
+        return replace(self, tokenizer=tokenizer)
+
+    def warm(self, config: SearchConfig) -> None:
+        """Loads the engine."""
+        self.search([[self.tokenizer.end_id]], config)
 
     def search(self, sources: list[list[int]], config: SearchConfig) -> list[Hypotheses]:
         if config.stop == "exact" and config.beam > 1:

@@ -1,9 +1,9 @@
 """The `SearchNetwork` that JAX runs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,6 @@ from tfm.data.datasets.shortlist import Shortlist
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.decoding.hypotheses import Hypotheses
 from tfm.inference.batching import ByRows
-from tfm.inference.buckets import length_buckets
 from tfm.inference.jax_network import JaxNetwork, of_labels
 from tfm.inference.network import require_batch_size
 from tfm.inference.scoring import Score, as_score
@@ -35,7 +34,20 @@ class JaxSearchNetwork(JaxNetwork):
 
     @cached_property
     def searcher(self) -> Searcher:
-        return Searcher(self.module, self.tokenizer, self.limits, self.shortlist)
+        return Searcher(self.module, self.tokenizer, self.limits, self.shortlist, self.is_steady)
+
+    def steady(self) -> Self:
+        return replace(self, params=replicated(self.params), is_steady=True)
+
+    def speaking(self, tokenizer: TranslatorTokenizer) -> Self:
+        other = replace(self, tokenizer=tokenizer)
+        vars(other)["searcher"] = self.searcher.speaking(tokenizer)  # where the property keeps it
+        return other
+
+    def warm(self, config: SearchConfig) -> None:
+        self.searcher.warm(self.params, config)
+        end = [self.tokenizer.end_id]
+        self.attention([(end * length, end) for length in self.searcher.buckets.lengths])
 
     @property
     def has_shortlist(self) -> bool:
@@ -58,7 +70,7 @@ class JaxSearchNetwork(JaxNetwork):
 
     def attention(self, pairs: Sequence[IdPair]) -> list[Float[np.ndarray, "target source"]]:
         found: dict[int, np.ndarray] = {}
-        for members, rows in self._batches(pairs, ALIGNED_AT_ONCE):
+        for members, rows in self._batches(pairs, 1 if self.is_steady else ALIGNED_AT_ONCE):
             weights = _cross_attention(self.module, self.tokenizer.start_id, replicated(self.params), rows)
             found.update(zip(members, weights, strict=False))
         return [found[number][: len(target), : len(source)] for number, (source, target) in enumerate(pairs)]
@@ -66,7 +78,7 @@ class JaxSearchNetwork(JaxNetwork):
     def _batches(self, pairs: Sequence[IdPair], size: int) -> Iterator[tuple[list[int], tuple[Tokens, Tokens]]]:
         """Of sources and labels, after the numbers of their pairs."""
         longer = [max(pair, key=len) for pair in pairs]
-        for members, like in length_buckets(longer, size * jax.local_device_count(), self.module.config.max_length):
+        for members, like in self.searcher.buckets.batches(longer, size * jax.local_device_count()):
             rows, length = like.ids.shape
             chosen = [pairs[member] for member in members] + [([], [])] * (rows - len(members))
             sources, labels = zip(*chosen, strict=True)

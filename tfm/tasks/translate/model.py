@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tfm.config import refuse_unknown
 from tfm.data.datasets.shortlist import Shortlist
+from tfm.data.markup import html_file
 from tfm.data.markup.files import require_file_format, translated_file
+from tfm.data.markup.inlines import Translate
 from tfm.data.readers.documents import Paths
 from tfm.data.readers.files import Format, Quoting
 from tfm.data.readers.glossary import Glossary
@@ -22,7 +24,7 @@ from tfm.decoding.hypotheses import Stop
 from tfm.errors import UserError
 from tfm.inference.attention import require_length
 from tfm.inference.exports import Quantization
-from tfm.inference.lines import Lines, as_lines, as_texts
+from tfm.inference.lines import Lines, Notice, Notify, as_lines, as_texts, show
 from tfm.inference.model import Model, Provenance
 from tfm.inference.predictions import require_writable, write_predictions
 from tfm.inference.scoring import Score, as_score, scoring
@@ -42,6 +44,8 @@ from tfm.viz.attention import Attention
 
 if TYPE_CHECKING:
     from tfm.runtime.devices import Params
+
+KEPT_LANGUAGE_PAIRS = 8  # each has tables of the whole vocabulary
 
 
 class Translator(Model):
@@ -84,7 +88,11 @@ class Translator(Model):
             return self
         if languages not in self._by_languages:
             tokenizer = require_multilingual(self.tokenizer).speaking(*languages)
-            self._by_languages[languages] = self.with_parts(tokenizer, self.network)
+            if len(self._by_languages) == KEPT_LANGUAGE_PAIRS:
+                del self._by_languages[next(iter(self._by_languages))]
+            self._by_languages[languages] = type(self)(
+                tokenizer, self.network.speaking(tokenizer), self.provenance._replace(step=None)
+            )
         return self._by_languages[languages]
 
     def translate(
@@ -247,7 +255,7 @@ class Translator(Model):
             raise UserError("--columns and --languages pick from a table of pairs; give it as --data")
         format = Format.of(locals())
         options, config = self.text_options(locals()), SearchConfig.of(locals())
-        opened = open_pairs(source, target, pairs, columns, languages, format, expected=self._languages(prefix))
+        opened = open_pairs(source, target, pairs, columns, languages, format, expected=self.languages(prefix))
         if opened is None:
             raise UserError("give --source and --target, or --data, to evaluate on")
         given = list(located(opened))
@@ -298,7 +306,7 @@ class Translator(Model):
         """From those of a method's `arguments` that are its fields. It reads the glossary, in their `encoding`."""
         if (glossary := arguments.get("glossary")) is not None:
             format = Format(encoding=arguments.get("encoding"))
-            glossary = Glossary.of(glossary, format, self._languages(arguments.get("prefix")))
+            glossary = Glossary.of(glossary, format, self.languages(arguments.get("prefix")))
         return TextOptions.of({**arguments, "glossary": glossary})
 
     def search_lines(self, given: Iterable[str], options: TextOptions, config: SearchConfig) -> list[list[Translation]]:
@@ -308,11 +316,26 @@ class Translator(Model):
     def translated_file(
         self, file: PathLike, encoding: str | None, options: TextOptions, config: SearchConfig
     ) -> bytes:
-        self._require_shortlist(config)
         if options.markup == "none":
             raise UserError(f"{file} would break unless its markup is kept; leave out --markup none")
+        return translated_file(file, encoding, self._of_inlines(options, config))
+
+    def translated_pages(self, pages: Lines[str], options: TextOptions, config: SearchConfig) -> list[str]:
+        """Of HTML. A page gets a notice of each fault that any of its texts has."""
+        notices: list[list[Notice]] = [[] for _ in pages]
+        found = [
+            html_file.translated(page, pages.place(index), self._of_inlines(options, config, notices[index].extend))
+            for index, page in enumerate(pages)
+        ]
+        faults = [{notice.fault for notice in own} for own in notices]
+        for fault in sorted(set().union(*faults)):
+            pages.warn((fault in own for own in faults), fault)
+        return found
+
+    def _of_inlines(self, options: TextOptions, config: SearchConfig, notify: Notify = show) -> Translate:
+        self._require_shortlist(config)
         config = replace(config, scores_tokens=False)
-        return translated_file(file, encoding, partial(self._texts.of_inlines, options=options, config=config))
+        return partial(self._texts.of_inlines, options=options, config=config, notify=notify)
 
     def _require_shortlist(self, config: SearchConfig) -> None:
         if config.shortlist and not self.network.has_shortlist:
@@ -321,7 +344,8 @@ class Translator(Model):
                 "leave out --shortlist, or train a new run from it with --init"
             )
 
-    def _languages(self, prefix: Any) -> Sequence[str] | None:
+    def languages(self, prefix: Any) -> Sequence[str] | None:
+        """Of its sources and its targets, if that prefix, its own, or its training data named them."""
         return (
             languages_in_prefix(prefix if isinstance(prefix, str) and prefix else self.limits.prefix)
             or self.limits.languages

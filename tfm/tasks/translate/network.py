@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, Protocol, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -48,6 +48,12 @@ class SearchNetwork(AnyNetwork, Protocol):
 
     @property
     def has_shortlist(self) -> bool: ...
+
+    def speaking(self, tokenizer: TranslatorTokenizer) -> Self:
+        """With its own tokenizer set to other languages."""
+
+    def warm(self, config: SearchConfig) -> None:
+        """Compiles all that a steady network will need to search so."""
 
     def search(self, sources: list[list[int]], config: SearchConfig) -> list[Hypotheses]:
         """Each source's hypotheses, without the batch axis."""

@@ -1,10 +1,11 @@
 """Runs a search over a translator's token ids, compiled for a few shapes only."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +22,7 @@ from tfm.decoding.likeliest import Candidates, Likeliest, likeliest, likeliest_l
 from tfm.decoding.pool import StepInput, pooled_search
 from tfm.decoding.search import CUT, Search, beam_search
 from tfm.inference.batching import ByRows
-from tfm.inference.buckets import SHORTEST, SMALL_BATCH, by_length
+from tfm.inference.buckets import SMALL_BATCH, Buckets
 from tfm.inference.own_block import can_cache
 from tfm.kernels.choice import for_inference
 from tfm.kernels.int8 import int8_products
@@ -56,6 +57,7 @@ class Queue(NamedTuple):
     source: Tokens
     limits: Int[Any, " queue"]  # of each translation's length; 0 where there is no sentence
     candidates: Int[Any, "queue candidates"] | None = None  # of a shortlist, beside its common ones
+    openings: Int[Any, " queue"] | None = None  # the token of the language to write, which is the same for all
 
 
 class Shape(NamedTuple):
@@ -69,8 +71,14 @@ class Shape(NamedTuple):
 
 class Searcher:
     def __init__(
-        self, module: Seq2Seq, tokenizer: TranslatorTokenizer, limits: Limits, shortlist: Shortlist | None = None
+        self,
+        module: Seq2Seq,
+        tokenizer: TranslatorTokenizer,
+        limits: Limits,
+        shortlist: Shortlist | None = None,
+        is_steady: bool = False,
     ) -> None:
+        self.buckets = Buckets.of(module.config.max_length, is_steady)
         # A step has too few queries to gain from fused attention.
         self.module = for_inference(module, Target.here())
         self.tokenizer, self.limits, self.shortlist = tokenizer, limits, shortlist
@@ -84,30 +92,44 @@ class Searcher:
     def __call__(self, params: Params, sources: list[list[int]], config: SearchConfig) -> list[Hypotheses]:
         """Each source's hypotheses, without the batch axis."""
         found: dict[int, Hypotheses] = {}
-        devices, longest = jax.local_device_count(), self.module.config.max_length
+        devices, buckets = jax.local_device_count(), self.buckets
         params, large = replicated(params), self._is_large(params, config)
         most_slots = self._most_slots(params, config)
-        waiting = by_length(sources, longest, ALONE if len(sources) <= SMALL_BATCH and not large else SHORTEST)
+        if len(sources) <= SMALL_BATCH and not large and not buckets.is_steady:
+            buckets = buckets._replace(shortest=ALONE)
+        waiting = buckets.by_length(sources)
         while waiting:
             length = min(waiting)
-            indices = waiting.pop(length)
+            indices, longer = waiting.pop(length), buckets.fitting(length + 1)
             would_not_fill_a_pool = len(indices) < devices * most_slots
-            if large and would_not_fill_a_pool and len(indices) < len(waiting.get(2 * length, ())):
-                waiting[2 * length][:0] = indices
+            if large and would_not_fill_a_pool and len(indices) < len(waiting.get(longer, ())):
+                waiting[longer][:0] = indices
                 continue
             shape = self._shape(len(indices), length, most_slots, config, large)
             queued = self._queued(params, [sources[index] for index in indices], config, shape)
             for index, hypotheses in zip(indices, queued, strict=True):
                 found[index] = hypotheses
                 if hypotheses.lengths[0] == CUT:
-                    waiting[min(2 * length, longest)].append(index)
+                    waiting[longer].append(index)
         return [found[index] for index in range(len(sources))]
+
+    def warm(self, params: Params, config: SearchConfig) -> None:
+        """Compiles all the shapes of a steady searcher."""
+        large, slots = self._is_large(params, config), self._most_slots(params, config)
+        counts = 1, QUEUE * jax.local_device_count()
+        for shape in {self._shape(n, length, slots, config, large) for length in self.buckets.lengths for n in counts}:
+            self._queued(replicated(params), [[self.tokenizer.end_id]], config, shape)
+
+    def speaking(self, tokenizer: TranslatorTokenizer) -> Self:
+        """For the same pieces with other languages. It shares the compiled programs."""
+        other = copy.copy(self)
+        other.tokenizer = tokenizer
+        return other
 
     def watched(self, params: Params, source: list[int], config: SearchConfig) -> list[Hypotheses]:
         """The hypotheses of each step of one source's search, and then its result."""
         seen: list[Hypotheses] = []
-        (length,) = by_length([source], self.module.config.max_length)
-        queue = self._queue([source], length, config)
+        queue = self._queue([source], self.buckets.fitting(len(source)), config)
         found = jax.jit(partial(self._plain, config=config, watch=seen.append))(params, queue)
         jax.effects_barrier()
         return [Hypotheses(*(np.asarray(x)[0] for x in batch)) for batch in (*seen, found)]
@@ -115,7 +137,7 @@ class Searcher:
     def _shape(self, count: int, length: int, slots: int, config: SearchConfig, large: bool) -> Shape:
         """For `count` sources of at most this `length`, in at most so many `slots`."""
         devices, pools = jax.local_device_count(), self._pools(config)
-        few = count <= devices * (SHORT_QUEUE if pools else SMALL_BATCH)
+        few = self.buckets.is_steady or count <= devices * (SHORT_QUEUE if pools else SMALL_BATCH)
         if few:
             idle_slots_are_cheap = Target.here().platform != "cpu" or (large and count > devices * SMALL_BATCH)
             slots = min(slots, SHORT_QUEUE if pools and idle_slots_are_cheap else SMALL_BATCH)
@@ -151,11 +173,13 @@ class Searcher:
     def _queue(self, sources: list[list[int]], length: int, config: SearchConfig) -> Queue:
         tokens = Tokens.pad(sources, length)
         limits = np.array([len(source) and self._limit(len(source)) for source in sources], np.int32)
+        _, opening = openings(self.tokenizer)
+        queue = Queue(tokens, limits, openings=np.full_like(limits, opening[0]) if opening else None)
         if not config.shortlist:
-            return Queue(tokens, limits)
+            return queue
         assert self.shortlist
         candidates = self.shortlist.own_candidates(np.where(tokens.segment_ids > 0, tokens.ids, NONE))
-        return Queue(tokens, limits, self._writable(candidates))
+        return queue._replace(candidates=self._writable(candidates))
 
     def _writable(self, tokens: np.ndarray) -> np.ndarray:
         return np.where(self._never[tokens], NONE, tokens)
@@ -170,7 +194,7 @@ class Searcher:
             if self._pools(config):
                 is_long_queue = len(queue.limits) > SHORT_QUEUE
                 shares = ENCODED_SHARES if is_long_queue and self._is_large(params, config) else (1,)
-                return self._pooled(params, queue, self._rules(steps, config), slots, shares)
+                return self._pooled(params, queue, self._rules(queue, steps, config), slots, shares)
             return self._plain(params, queue, config)
 
     def _is_large(self, params: Params, config: SearchConfig) -> bool:
@@ -185,8 +209,7 @@ class Searcher:
     def _limit(self, source_length: int) -> int:
         return self.limits.longest_translation(source_length, self.module.config.max_length)
 
-    def _rules(self, steps: int, config: SearchConfig) -> Search:
-        _, opening = openings(self.tokenizer)
+    def _rules(self, queue: Queue, steps: int, config: SearchConfig) -> Search:
         return Search(
             length=steps,
             start_id=self.tokenizer.start_id,
@@ -195,12 +218,12 @@ class Searcher:
             n_best=config.n_best,
             length_penalty=config.length_penalty,
             stop=config.stop or "exact",
-            first_id=opening[0] if opening else None,
+            first_id=None if queue.openings is None else queue.openings[0],
         )
 
     def _plain(self, params: Params, queue: Queue, config: SearchConfig, watch: Any = None) -> Hypotheses:
-        source, limits, candidates = queue
-        search = self._rules(self._limit(source.ids.shape[1]), config)
+        source, limits, candidates, _ = queue
+        search = self._rules(queue, self._limit(source.ids.shape[1]), config)
         memory = self.module.bind(params).encode(source)
         memory = jax.tree.map(lambda x: jnp.repeat(x, search.beam, axis=0), memory)
         listed: Any = True
@@ -229,7 +252,7 @@ class Searcher:
         return beam_search(search, step, cache, limits, watch)
 
     def _pooled(self, params: Params, queue: Queue, search: Search, slots: int, shares: Sequence[float]) -> Hypotheses:
-        source, limits, _ = queue
+        source, limits = queue.source, queue.limits
         whole = source.ids.shape[1]
         lengths = [math.ceil(share * whole) for share in shares]
         common = None if queue.candidates is None else self._candidates(params, self._common)
@@ -239,7 +262,7 @@ class Searcher:
             return jax.tree.map(lambda x: jnp.pad(x, [(0, 0), (0, whole - length)] + [(0, 0)] * (x.ndim - 2)), memory)
 
         def encode(numbers: Array) -> Any:
-            rows, _, candidates = jax.tree.map(lambda x: x.at[numbers].get(mode="clip"), queue)
+            rows, _, candidates, _ = jax.tree.map(lambda x: x.at[numbers].get(mode="clip"), queue)
             shortest_that_fits = jnp.searchsorted(jnp.array(lengths), rows.positions.max() + 1, method="compare_all")
             memory = jax.lax.switch(shortest_that_fits, [partial(encode_first, length) for length in lengths], rows)
             layers: Any = list(map(HeadsFirst.of, memory.layers))

@@ -71,12 +71,16 @@ class Splitter(NamedTuple):
 
     def parts(self, instruction: str, texts: Sequence[str]) -> Parts:
         """No part runs from one of the `texts` into the next."""
-        singly = self.takes_sentences(instruction) if self.segment == "auto" else self.segment == "sentences"
+        singly = self.goes_singly(instruction)
         opening = [*self.opening, *self.tokenizer.encode(instruction)] if instruction else self.opening
         texts = [part.strip() for text in texts for part in (segments(text) if singly else [text]) if part]
         parts = [self._fitted(text, self.limits.longest_source - len(opening), singly) for text in texts]
         sources = [[*opening, *ids, self.tokenizer.end_id] for some in parts for ids in some]
         return Parts(sources, any(len(some) > 1 for some in parts), len(opening))
+
+    def goes_singly(self, instruction: str) -> bool:
+        """Whether the model gets one sentence at a time."""
+        return self.takes_sentences(instruction) if self.segment == "auto" else self.segment == "sentences"
 
     def translates(self, instruction: str) -> bool:
         """Whether the model is to say all that its source does. A summary or a label keeps no markup."""

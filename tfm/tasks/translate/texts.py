@@ -13,7 +13,7 @@ from tfm.data.markup.tags import TaggedLine, has_markup
 from tfm.data.readers.glossary import Glossary
 from tfm.decoding.hypotheses import Hypotheses
 from tfm.errors import UserError
-from tfm.inference.lines import Lines
+from tfm.inference.lines import Lines, Notify
 from tfm.tasks.translate.aligning import Written, alignment_of, joined_alignments, word_links
 from tfm.tasks.translate.attempts import Attempt, Attempter, Restored
 from tfm.tasks.translate.drafts import Drafter, has_lost_a_number
@@ -66,7 +66,9 @@ class TextTranslator:
         plain, marked = {}, {}
         for number, line in enumerate(lines):
             instruction, text = split.instruction_of(line)
-            if self._has_more_than_words(text, options) and (options.glossary or split.translates(instruction)):
+            has_breaks = "\n" in text and options.markup == "auto" and split.goes_singly(instruction)
+            has_more = has_breaks or self._has_more_than_words(text, options)
+            if has_more and (options.glossary or split.translates(instruction)):
                 marked[number] = instruction, TaggedLine(text)
             else:
                 plain[number] = instruction, text
@@ -82,13 +84,13 @@ class TextTranslator:
         return [outcome.translations for outcome in ordered]
 
     def of_inlines(
-        self, texts: list[list[Inline]], places: list[str], options: TextOptions, config: SearchConfig
+        self, texts: list[list[Inline]], places: list[str], options: TextOptions, config: SearchConfig, notify: Notify
     ) -> list[list[Inline]]:
         """As a file's format asks. A text that the model leaves as it is comes back as it was given."""
         split = self.segmenter.splitter(options.segment, options.prefix)
         outcomes = self._marked([("", inlines) for inlines in texts], split, options, config)
         read = (_language(text) if outcome.sources else "" for text, outcome in zip(texts, outcomes, strict=True))
-        warn_of_faults(Lines(read, places), outcomes, self.network)
+        warn_of_faults(Lines(read, places, notify=notify), outcomes, self.network)
         found = [outcome.inlines[0] for outcome in outcomes]
         return [old if _flattened(new) == _flattened(old) else new for old, new in zip(texts, found, strict=True)]
 

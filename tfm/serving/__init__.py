@@ -1,0 +1,1 @@
+"""`tfm serve`: a model behind HTTP."""
