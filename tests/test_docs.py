@@ -94,6 +94,8 @@ def test_every_command_runs(command, tmp_path, monkeypatch):
     write_files()
     for page in (page for page in PAGES if page.name not in NOT_RUN):
         for arguments, piped, (source, output) in commands(page):
+            if arguments[0] == "serve":  # it would not end
+                continue
             status, out, err = command(*made_small(arguments), stdin=Path(source).read_text() if source else piped)
             assert status == 0, (page.name, arguments, err)
             if output:  # a model of two steps may write nothing

@@ -34,5 +34,6 @@ def test_from_a_wheel_and_from_git_with_no_extras_it_trains_and_translates(tmp_p
         run(tfm, "attention", f"run{number}", "red cat.", "--out", "page.html")  # it needs the package's data files
         assert run(tfm, "--version") == f"tfm {__version__}\n"
         assert [*tmp_path.glob("venv/lib/*/site-packages/tfm/py.typed")]
+        assert [*tmp_path.glob("venv/lib/*/site-packages/tfm/serving/page/try.js")]
         run(pip, "uninstall", "--yes", "tfm")
     assert number == 1

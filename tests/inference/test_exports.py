@@ -13,6 +13,7 @@ import tfm
 from tests.published import ENCODERS, FOLDER, TEXTS, TRANSLATORS, edit, texts_for
 from tests.toy import TOPICS, assert_close, problem_of, random_encoder, toy_pairs, with_random_head
 from tfm.inference.lines import Lines
+from tfm.inference.onnx_batches import rows_of
 from tfm.tasks.translate.network import SearchConfig
 
 LINES = ["oak elm pine birch", "", "red", "Café 猫狗 🦜", " ".join(TOPICS * 3)]  # the last needs several windows
@@ -257,3 +258,11 @@ def test_the_card_names_the_model_on_the_hub_and_its_licence(tmp_path, monkeypat
     assert tmp_path.name not in card
     tuned.with_params(tuned.params).export(tmp_path / "changed")
     assert "None were recorded" in (tmp_path / "changed/README.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("family", ["bert", "modernbert", "mpnet", "deberta"])
+def test_texts_that_share_a_row_of_onnx_get_the_vectors_that_they_get_alone(tmp_path, family):
+    exported = reopened(tfm.load(FOLDER / family), tmp_path)
+    texts = ["the cat", "a", "the dog sat", "", "cat"]
+    assert max(map(len, rows_of([4] * len(texts), 2, may_join=exported.network._joins_texts))) > 1
+    assert_close(exported.embed(texts), np.concatenate([exported.embed([text]) for text in texts]))

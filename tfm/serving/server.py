@@ -10,6 +10,7 @@ from typing import Any
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from tfm.runtime.allocator import return_freed_memory
 from tfm.runtime.console import say
 from tfm.serving.access import Access
 from tfm.serving.app import App
@@ -61,6 +62,7 @@ class Server:
             started = time.monotonic()
             say(f"warming {self._service.name} at {self.url}")
             await self.app.batcher.on_thread(self._service.warm)
+            return_freed_memory()  # the compiler's
             self.app.is_warm = True
             say(f"ready after {time.monotonic() - started:.0f} s: open {self.url}, or use {', '.join(self.app.paths)}")
             await self.app.batcher.run()

@@ -214,3 +214,9 @@ def test_a_term_is_used_by_a_model_that_cannot_copy(translator):
     assert translator.evaluate(pairs=pairs, glossary=terms)["terms_kept"] == 100
     with pytest.raises(tfm.UserError, match="entry 2 of the glossary gives 'cat' a second translation"):
         translator.translate(["cat"], glossary=[("cat", "虎"), ("cat", "猫")])
+
+
+def test_a_text_keeps_its_line_breaks_with_or_without_tags():
+    texts = ["one\ntwo.\r\n\r\nthree", "one\n<b>two</b>"]
+    assert rewriting(str.upper).translate(texts) == ["ONE\nTWO.\r\n\r\nTHREE", "ONE\n<b>TWO</b>"]
+    assert rewriting(str.upper).translate(texts[:1], segment="none") == ["ONE TWO. THREE"]

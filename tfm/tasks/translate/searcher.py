@@ -139,7 +139,10 @@ class Searcher:
         devices, pools = jax.local_device_count(), self._pools(config)
         few = self.buckets.is_steady or count <= devices * (SHORT_QUEUE if pools else SMALL_BATCH)
         if few:
-            idle_slots_are_cheap = Target.here().platform != "cpu" or (large and count > devices * SMALL_BATCH)
+            # A server's long sources are rare, and a large pool of them would take gigabytes.
+            are_rare = self.buckets.is_steady and length > self.buckets.shortest
+            are_several = count > devices * SMALL_BATCH and not are_rare
+            idle_slots_are_cheap = Target.here().platform != "cpu" or (large and are_several)
             slots = min(slots, SHORT_QUEUE if pools and idle_slots_are_cheap else SMALL_BATCH)
         # Each step reads the whole cache, so it is kept short. A search that outlasts it joins the longer sources.
         steps = self._limit(length)
