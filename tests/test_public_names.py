@@ -28,6 +28,7 @@ INTERNAL = """
     assemble draw_params evaluate_search evaluate_text for_finetuning from_file needs noun pair_scores predicting
     read_params relevance rows_of scores_pairs spec score_lines search_lines speaking text_options trained_by
     translated_file translating with_network with_parts
+    answerer continued filled fills_masks languages mask_guesses sampler steady task translated_pages with_usual_masks
 """
 CALLS = re.findall(r"^\| (`.*?`) \| ", REFERENCE, re.MULTILINE)
 SIGNATURES = [found for cell in CALLS for found in re.findall(r"`([\w.]+)(\(.*?\))`", cell)]

@@ -65,7 +65,7 @@ def prepare_job(command: Command, run: Run, target: Target, precedents: Preceden
     """Opens the data and the model to start from. The task's own `prepare` reads the data, and resolves the spec."""
     if command.task == DISTILL:
         return _distilling_job(command, run, target, precedents)
-    data = command.data.open() if command.task in BY_TASK else command.data
+    data = _opened_data(command, precedents)
     start = _start(command, precedents)
     resolver = Resolver(command, run, target, precedents, data, start)
     if command.task == FIT:
@@ -76,13 +76,20 @@ def prepare_job(command: Command, run: Run, target: Target, precedents: Preceden
     return imported(BY_TASK[command.task].prepare)(resolver)
 
 
+def _opened_data(command: Command, precedents: Precedents) -> Any:
+    if command.task != "translate":
+        return command.data.open() if command.task in BY_TASK else command.data
+    languages = [_asked(command, precedents).get(name) for name in LANGUAGES]
+    return command.data.open(languages if all(languages) else None)
+
+
 def _distilling_job(command: Command, run: Run, target: Target, precedents: Precedents) -> Job:
-    from tfm.tasks.distill.prepare import kind_of, prepare, usual_depths  # slow to import
+    from tfm.tasks.distill.prepare import prepare, students_task, usual_depths  # slow to import
 
     teacher = command.data.teacher
     if not isinstance(teacher, Model):
         teacher = open_model(teacher, "best", None, {}, None)
-    kind, asked = kind_of(teacher), _asked(command, precedents)
+    kind, asked = students_task(teacher), _asked(command, precedents)
     if command.init is None:
         student, asked = teacher, usual_depths(teacher) | asked
     else:

@@ -19,6 +19,7 @@ import pytest
 import tfm
 from tests.toy import problem_of, random_encoder, with_random_head
 from tfm.cli.main import main
+from tfm.data.table_files import write_table
 
 TEXTS = ["oak elm,\r\npine", " red blue ", "", 'ant "bee"', "rain snow"]
 IDS = ["007", "1.10", " 3", "1e5", "008"]
@@ -232,3 +233,15 @@ def test_translate_score_and_embed_take_tables_too(translator, encoder, command,
     assert encoder.score(frame, text_columns="source")["tokens"].tolist() == [
         x["tokens"] for x in encoder.score(sources)
     ]
+
+
+def test_no_value_is_lost_to_a_format_that_cannot_hold_it(tmp_path, capsys):
+    rows = [{"id": b"\x89\xff", "more": {"ids": [b"\x90"], "name": b"oak"}}]
+    write_table(tmp_path / "a.jsonl", {"id": "id", "more": "more"}, rows)
+    assert json.loads((tmp_path / "a.jsonl").read_text()) == {
+        "id": "base64:if8=",
+        "more": {"ids": ["base64:kA=="], "name": "oak"},
+    }
+    assert "2 binary values" in capsys.readouterr().err
+    write_table(tmp_path / "a.parquet", {"m": "m"}, [{"m": {}}, {"m": None}])
+    assert pq.read_table(tmp_path / "a.parquet").to_pydict() == {"m": ["{}", None]}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.toy import QUICK, job_for, toy_pairs
 from tfm.data.datasets.bitext import survey_pairs, warn_of_overlap
 from tfm.data.datasets.passages import survey
 from tfm.data.readers.pairs import PairsTable
@@ -74,3 +75,9 @@ def test_any_validation_pair_that_is_trained_on_is_counted(tmp_path, capsys):
     err = capsys.readouterr().err
     assert "1 of the 22 validation pairs" in err
     assert "valid.tsv, line 22: 'cat 99.'" in err
+
+
+def test_training_warns_of_such_pairs(tmp_path, capsys):
+    pairs = toy_pairs(100)
+    job_for("translate", tmp_path, pairs=pairs, valid_pairs=pairs[:3], steps=1, **QUICK)
+    assert "3 of the 3 validation pairs have a source that is also trained on" in capsys.readouterr().err

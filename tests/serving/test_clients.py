@@ -120,6 +120,16 @@ def test_an_embedder_picks_among_the_labels_of_a_request(tmp_path):
         client = InferenceClient(served.url, token="none")
         found = client.zero_shot_classification("the cat", ["dog", "bird"], hypothesis_template="a {}")
         assert {one.label: one.score for one in found} == pytest.approx(record["scores"], abs=1e-4)
+        parameters = {"candidate_labels": ["a " * 500, "b"], "hypothesis_template": "{}" * 2000}
+        assert served.ask("/", {"inputs": "a", "parameters": parameters}).status == 413
+
+
+def test_in_int8_a_vector_does_not_depend_on_the_texts_beside_it(tmp_path):
+    tfm.load(FOLDER / "sentences").export(tmp_path, format="onnx", quantize="int8")
+    model = tfm.load(tmp_path)
+    alone = np.concatenate([model.embed([text]) for text in TEXTS[:4]])
+    with serving(model) as served:
+        assert_close(np.array(served.post("/embed", inputs=TEXTS[:4] * 2, normalize=False))[:4], alone)
 
 
 def test_libretranslates_client_gets_the_librarys_translations(translator, tmp_path):
@@ -145,6 +155,10 @@ def test_libretranslates_client_gets_the_librarys_translations(translator, tmp_p
         assert_alike(reply, expected)
         reply = served.post("/translate", q="<p>red cat.</p><pre>red cat.</pre>", api_key="secret", format="html")
         assert reply == {"translatedText": "<p>红猫。</p><pre>red cat.</pre>"}
+        assert served.ask("/translate", "api_key=secret&q=猫 %E7%8C%AB".encode()).body == {
+            "translatedText": model.translate(["猫 猫"])[0]
+        }
+        assert served.ask("/translate", "api_key=secret&q=caf%E9").status == 400
         form = '--x\r\nContent-Disposition: form-data; name="q"\r\n\r\nred cat.\r\n--x--\r\n'
         headers = {"content_type": "multipart/form-data; boundary=x", "authorization": "Bearer secret"}
         assert served.ask("/translate", form, **headers).body == {"translatedText": "红猫。"}

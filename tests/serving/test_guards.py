@@ -1,6 +1,7 @@
 """Limits, keys and faults: each caller gets its own answer or its own error."""
 
 import contextlib
+import http.client
 import json
 import os
 import re
@@ -13,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import hypothesis
 import numpy as np
+import pytest
 from hypothesis import strategies
 
 import tfm
@@ -130,6 +132,17 @@ def test_each_limit_refuses_at_once(embedder):
         with contextlib.closing(served.connection()) as connection:
             connection.send(b"GET / HTTP/1.1\r\nX: " + b"a" * 70_000)
             assert connection.sock.recv(100).startswith(b"HTTP/1.1 400")
+
+
+def test_a_caller_who_takes_no_reply_does_not_keep_it_from_stopping(embedder, monkeypatch):
+    monkeypatch.setattr("tfm.serving.server.REPLY_SECONDS", 0.1)
+    with serving(embedder, max_bytes=2**25, max_characters=2**20) as served:
+        connection = served.connection()
+        body = {"query": "oak", "texts": [" " * 2**20] * 12, "return_text": True}
+        connection.request("POST", "/rerank", json.dumps(body))
+        response = connection.getresponse()
+    with pytest.raises((ConnectionError, http.client.IncompleteRead)):
+        response.read()
 
 
 def test_any_body_gets_an_answer_or_an_error_of_its_protocol(embedder):

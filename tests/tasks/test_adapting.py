@@ -145,3 +145,13 @@ def test_transformers_opens_the_export_with_the_same_ids(name, words, tmp_path):
     kind = transformers.AutoModelForMaskedLM if hasattr(model, "embed") else transformers.AutoModelForSeq2SeqLM
     _, report = kind.from_pretrained(tmp_path / "out", output_loading_info=True)
     assert not any(report.values())
+
+
+def test_a_model_of_many_languages_finds_their_columns_in_any_order(tmp_path):
+    table, languages = tmp_path / "pairs.csv", {"source_language": "eng_Latn", "target_language": "deu_Latn"}
+    table.write_text("de,en\n" + "".join(f"Hund {n},dog {n}\n" for n in range(40)))
+    speaking = tfm.load(FOLDER / "nllb").speaking(*languages.values())
+    glossary = speaking.text_options({"glossary": table}).glossary
+    assert (any(glossary.terms_in("dog 1")), any(glossary.terms_in("Hund 1"))) == (True, False)
+    job = job_for("translate", tmp_path / "run", pairs=table, init=FOLDER / "nllb", steps=1, **languages)
+    assert list(job.spec.limits.languages) == ["en", "de"]

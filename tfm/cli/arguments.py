@@ -13,6 +13,7 @@ from tfm.errors import UserError
 from tfm.runtime.allocator import keep_freed_memory
 from tfm.runtime.console import warn
 
+METAVARS = {"prefix": "TEXT", "label_separator": "TEXT", "prompt": "TEXT", "trainable": "REGEX", "host": "ADDRESS"}
 NEEDS = {
     "translate": "a translator",
     "generate": "a GPT",
@@ -65,9 +66,7 @@ def add_config(
             hint, default = without_none(hints[field.name]), getattr(defaults, field.name)
             kind: dict[str, Any] = {
                 "type": hint,
-                "metavar": {int: "N", float: "X"}.get(
-                    hint, "TEXT" if field.name in ("prefix", "label_separator") else "NAME"
-                ),
+                "metavar": {int: "N", float: "X"}.get(hint, METAVARS.get(field.name, "NAME")),
             }
             if typing.get_origin(hint) is Literal:
                 kind = {"choices": typing.get_args(hint)}

@@ -9,7 +9,7 @@ from tfm.config import flag
 from tfm.errors import UserError
 from tfm.inference.vectors import VectorConfig
 from tfm.runtime import extras
-from tfm.serving.config import KEY_VARIABLE, ServerConfig
+from tfm.serving.config import KEY_VARIABLE, TRANSLATED_CHARACTERS, ServerConfig
 from tfm.tasks.translate.network import SearchConfig
 from tfm.tasks.translate.texts import TextOptions
 
@@ -40,7 +40,10 @@ def run(a: argparse.Namespace) -> None:
         for task, flags in ("embed", given(a, VectorConfig)), ("translate", given(a, SearchConfig, TextOptions)):
             if task not in tasks and (wrong := [name for name, value in flags.items() if value is not None]):
                 raise UserError(f"{flag(wrong[0])} does not apply to the model in {a.model}")
-        texts = model.text_options(vars(a)) if "translate" in tasks else TextOptions()
+        texts = TextOptions()
+        if "translate" in tasks:
+            texts = model.text_options(vars(a))
+            config = config.updated({"max_characters": TRANSLATED_CHARACTERS} | given(a, ServerConfig))
         service = Service(model.steady(), _name(a.model), config, vectors, texts, search)
         Server(service, listener, access).run_until_signal()
 

@@ -1,17 +1,18 @@
 """Writes rows as CSV, TSV, JSON Lines or Parquet, by the file's suffix, with few of them in memory at once."""
 
+import base64
 import csv
 import io
 import json
 import pickle
 import re
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 from tfm.data.chunks import chunked
-from tfm.data.readers.records import as_cell
+from tfm.data.readers.records import as_cell, is_binary
 from tfm.errors import UserError, first_line
 from tfm.runtime.console import counted, json_line, say
 from tfm.runtime.extras import require
@@ -32,6 +33,8 @@ def require_writer(path: PathLike) -> None:
 def write_table(path: PathLike, columns: Mapping[str, str], rows: Iterable[Record], schema: Any = None) -> None:
     """`columns` has the name of each key of the rows. Parquet keeps any types that Arrow's `schema` has."""
     suffix = as_path(path).suffix.lower()
+    if suffix != ".parquet":
+        rows = _in_base64(path, rows)
     with replacing(path) as partial, partial.open("wb") as file:
         if suffix == ".parquet":
             _write_parquet(file, path, list(columns), rows, schema)
@@ -39,6 +42,24 @@ def write_table(path: PathLike, columns: Mapping[str, str], rows: Iterable[Recor
             file.writelines(f"{json_line(_plain(row))}\n".encode() for row in rows)
         else:
             _write_delimited(file, path, columns, rows, "\t" if suffix == ".tsv" else ",")
+
+
+def _in_base64(path: PathLike, rows: Iterable[Record]) -> Iterator[Record]:
+    """Bytes that are no text, as Parquet may hold, would otherwise be lost."""
+    count = 0
+
+    def encoded(value: Any) -> Any:
+        nonlocal count
+        if isinstance(value, Mapping):
+            return {key: encoded(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(encoded, value))
+        count += is_binary(value)
+        return f"base64:{base64.b64encode(value).decode()}" if is_binary(value) else value
+
+    yield from map(encoded, rows)
+    if count:
+        say(f"{path}: wrote {counted(count, 'binary value')} in base64, after 'base64:'; Parquet is exact")
 
 
 def _plain(value: Any) -> Any:
@@ -90,9 +111,9 @@ def _write_parquet(file: Any, path: PathLike, keys: Sequence[str], rows: Iterabl
             types = {key: _common_type(old, [row.get(key) for row in some]) for key, old in types.items()}
             pickle.dump(some, waiting)
             groups += 1
-        mixed = [key for key, found in types.items() if found is None]
+        mixed = [key for key, found in types.items() if found is None or "struct<>" in str(found)]
         for key in mixed:
-            say(f"{path}: the column {key!r} has values of several types, so each is written as its JSON")
+            say(f"{path}: the column {key!r} has no one type that Parquet holds, so each value is written as JSON")
         types |= dict.fromkeys(mixed, pyarrow.string())
         fields = [given[key] if key in given else pyarrow.field(key, types[key]) for key in keys]
         schema = pyarrow.schema(fields, known.metadata if known else None)
@@ -100,10 +121,14 @@ def _write_parquet(file: Any, path: PathLike, keys: Sequence[str], rows: Iterabl
         try:
             with pyarrow.parquet.ParquetWriter(file, schema) as writer:
                 for _ in range(groups):
-                    some = [row | {key: json_line(row.get(key)) for key in mixed} for row in pickle.load(waiting)]
+                    some = [row | {key: _json(row.get(key)) for key in mixed} for row in pickle.load(waiting)]
                     writer.write_table(pyarrow.Table.from_pylist(some, schema))
         except pyarrow.ArrowException as error:
             raise UserError(f"cannot write {path} as Parquet: {first_line(error)}; give a .jsonl file") from None
+
+
+def _json(value: Any) -> str | None:
+    return None if value is None else json_line(value)
 
 
 def _common_type(old: Any, values: list[Any]) -> Any:

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from tfm.data.datasets.windows import Window, WindowBatch, WindowRows
 from tfm.inference.batching import ByRows, run_rows, run_windows
-from tfm.inference.headed import Headed, with_head
+from tfm.inference.headed import Headed, head_of, with_head
 from tfm.inference.network import HeadShape, Watch, refuse_nan
 from tfm.inference.steady import SteadyRunner
 from tfm.kernels.choice import for_inference
@@ -83,6 +83,10 @@ class JaxNetwork:
         require_finite(params, owner)
         params = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), flax.core.unfreeze(params), self.params)
         return replace(self, params=params)
+
+    @property
+    def head(self) -> Params:
+        return head_of(self.params)
 
     def with_head(self, head: Params) -> Self:
         return replace(self, params=with_head(self.params, jax.device_put(head)))

@@ -12,6 +12,7 @@ from tfm.errors import UserError
 from tfm.runtime.console import counted, muted, quoted, warn
 
 T = TypeVar("T")
+END_UNREAD = "end is not read"  # closes the fault of any text that is cut
 
 
 class Notice(NamedTuple):
@@ -24,7 +25,7 @@ class Notice(NamedTuple):
 
     @property
     def is_of_a_cut(self) -> bool:
-        return self.fault.endswith("end is not read")
+        return self.fault.endswith(END_UNREAD)
 
 
 Notify = Callable[[list[Notice]], None]
@@ -54,6 +55,10 @@ def show(notices: list[Notice], unit: str = "line") -> None:
     tally = Tally(unit)
     tally(notices)
     tally.show()
+
+
+def unheeded(notices: list[Notice]) -> None:
+    """A `Notify` for lines whose notices are given elsewhere."""
 
 
 class Lines(list[T]):

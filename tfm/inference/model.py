@@ -33,10 +33,16 @@ class Provenance(NamedTuple):
 class Model:
     noun: str  # what it is, in a message
     trained_by: str  # the task, as a spec names it
+    scores_pairs = False  # whether it is a reranker
 
     def __init__(self, tokenizer: Any, network: AnyNetwork, provenance: Provenance) -> None:
         self.tokenizer, self.network, self.provenance = tokenizer, network, provenance
         self.folder = provenance.folder
+
+    @property
+    def task(self) -> str:
+        """Of its head, or else the one that trained it."""
+        return self.trained_by
 
     @property
     def module(self) -> Any:

@@ -55,6 +55,10 @@ class AnyNetwork(Protocol):
 class Network(AnyNetwork, Protocol):
     """Of a model that reads one text, or a pair."""
 
+    @property
+    def head(self) -> Params:
+        """The weights of its head, unless an engine holds them."""
+
     def with_head(self, head: Params) -> Self: ...
 
     def states(self, windows: Sequence[Window], layers: tuple[int, ...], mean: bool, batch_size: int) -> list[Any]:

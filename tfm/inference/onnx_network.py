@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, Self
 
@@ -35,12 +35,21 @@ class OnnxNetwork(Engine):
     library = "ONNX Runtime"
     pad_id: int
     gives_logits: bool  # or else states
+    goes_singly: bool = False
 
     @classmethod
     def open(cls, folder: PathLike, spec: ModelSpec, tokenizer: Any) -> Self:
         extras.require("onnxruntime", "onnx", f"running {folder}")
         gives_logits = spec.backbone is not None and spec.task != "embed"
         return cls(folder, spec.model, spec.limits, tokenizer.pad_id, gives_logits)
+
+    def steady(self) -> Self:
+        """In int8 the states of a batch are scaled together, and one caller's answer must not depend on another's."""
+        return replace(self, goes_singly=True) if self.precision == "int8" else self
+
+    @property
+    def head(self) -> Any:
+        return {}
 
     def with_head(self, head: Any) -> Self:
         return self
@@ -66,8 +75,9 @@ class OnnxNetwork(Engine):
         if not windows:
             return []
         cores, lengths = usable_cores(), [len(window.segments[0].ids) for window in windows]
-        rows = rows_of(lengths, cores, may_join=bool(read) and len(windows) > 1 and self._joins_texts)
-        most_rows = min(batch_size, math.ceil(len(rows) / cores))
+        may_join = bool(read) and len(windows) > 1 and not self.goes_singly and self._joins_texts
+        rows = rows_of(lengths, cores, may_join)
+        most_rows = 1 if self.goes_singly else min(batch_size, math.ceil(len(rows) / cores))
         batches = batches_of(rows, lengths, most_rows, BATCH_FEATURES // self.config.width)
         workers = cores if len(batches) >= cores else 1
         session = self._session(MODEL, cores // workers)

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from tfm.data.datasets.windows import Window, capacity, centred_windows
 from tfm.data.tokenizers.words import encode_sentences
 from tfm.errors import UserError
-from tfm.inference.lines import Lines
+from tfm.inference.lines import END_UNREAD, Lines
 from tfm.inference.network import Network
 from tfm.inference.tokenising import encode_lines, warn_of_unknown
 from tfm.inference.vectors import VectorConfig
@@ -90,7 +90,7 @@ class Pooler:
     def _encode(self, lines: Lines[str], config: VectorConfig, length: int) -> list[list[Any]]:
         prompted = lines.replaced((config.prompt or "") + line for line in lines)
         if self.network.config.layers:
-            if_long = "its end is not read" if config.long == "cut" else "the vectors of its windows are averaged"
+            if_long = f"its {END_UNREAD}" if config.long == "cut" else "the vectors of its windows are averaged"
             encoded = encode_lines(self.tokenizer, prompted, length, if_long)
             warn_of_unknown(self.tokenizer, lines, encoded)
             return encoded

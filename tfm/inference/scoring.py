@@ -19,11 +19,12 @@ Score = dict[str, Any]  # with those keys
 TOKENS_AT_ONCE = 2**20  # of windows. BERT reads a text once for each of its tokens
 FEW_WINDOWS = 64  # go one row at a time, or a line from a pipe would often wait for a new shape to compile
 RunWindows = Callable[[Sequence[Window], int], list[np.ndarray]]  # in batches of that size
+BROKEN = "the model gives no finite probabilities; its weights are broken"
 
 
 def as_score(log_probability: float, tokens: int) -> Score:
     if np.isnan(log_probability):
-        raise UserError("the model gives no finite probabilities; its weights are broken")
+        raise UserError(BROKEN)
     return {"log_probability": float(log_probability), "tokens": int(tokens)}
 
 

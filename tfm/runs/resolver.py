@@ -173,7 +173,7 @@ class Resolver:
         elif resumed:
             inputs = inputs._replace(start=resumed.inputs.start)
         spec = RunSpec(
-            task=getattr(self.teacher, "task", self.teacher.trained_by) if self.teacher else command.task,
+            task=self.teacher.task if self.teacher else command.task,
             backbone=backbone,
             preset=recipe.preset,
             model=model,

@@ -1,6 +1,7 @@
 """The routes, and what every request goes through on its way to one."""
 
 import json
+import re
 import time
 import traceback
 from collections.abc import Awaitable, Callable
@@ -21,6 +22,7 @@ from tfm.serving.protocols import huggingface, libretranslate, openai, tei
 from tfm.serving.service import Service, Task
 
 NOTICES, LISTED_INPUTS = "X-Tfm-Notices", 20  # a proxy takes headers of a few kilobytes
+_FLAG = re.compile(r"^--([a-z-]+)")  # the library's name for a field of the request
 METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
@@ -98,7 +100,7 @@ class App:
         except Rejection as rejection:
             status, message = rejection.status, str(rejection)
         except UserError as error:
-            status, message = 422, str(error)
+            status, message = 422, _FLAG.sub(lambda flag: flag[1].replace("-", "_"), str(error))
         except Exception as error:
             _log_without_text(route, error.args[0] if isinstance(error, Failure) else error)
             status, message = 500, "the server failed on this request; its log says where"

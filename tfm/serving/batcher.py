@@ -89,12 +89,10 @@ class Batcher:
     def _next_turn(self) -> dict[Order, Lines[Any]]:
         """The next inputs of the first order, and of those behind it that have the same job."""
         parts: dict[Order, Lines[Any]] = {}
-        room, job = self._turn, None
-        for order in self._orders:
+        orders, room = [order for order in self._orders if not order.done.done()], self._turn
+        for order in (order for order in orders if order.job == orders[0].job):
             if room <= 0:
                 break
-            if order.done.done() or order.job != (job := job or order.job):
-                continue
             start = stop = len(order.answers.each)
             while stop < len(order.lines) and room > 0:
                 room -= order.weights[stop]

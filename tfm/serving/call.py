@@ -47,6 +47,7 @@ class Call:
         self.notices: dict[tuple[str, str], list[int]] = defaultdict(list)  # the inputs of each field and fault
         self._content: bytes | None = None
         self._json: Any = None
+        self._is_accepted = False  # and so not refused by the queue when it has more to ask
 
     async def content(self) -> bytes:
         if self._content is None:
@@ -83,8 +84,9 @@ class Call:
         lines = Lines(inputs, [f"{field}[{index}]" for index in range(len(inputs))])
         self.require_short(inputs, field)
         weights = [passes * (1 + sum(_sizes(given)) // TEXT_CHARACTERS) for given in inputs]
-        if self._batcher.waiting >= config.max_queue:
+        if self._batcher.waiting >= config.max_queue and not self._is_accepted:
             raise Rejection(429, "the queue is full; try again soon")
+        self._is_accepted = True
 
         each, notices = await self._unless_left(self._batcher.submit(job, lines, weights))
         for notice in notices:

@@ -35,8 +35,7 @@ class Directions(NamedTuple):
             return cls(codes, codes, Direction(tokenizer.languages, prefix), "languages")
         if prefix is None and model.limits.prefix is None:
             return cls([T5_SOURCE], T5_TARGETS, Direction(prefix=""), "prefix")
-        marians = [getattr(tokenizer, "config", {}).get(key) or "" for key in ("source_lang", "target_lang")]
-        source, target = (_if_known(name) for name in model.languages(prefix) or marians)
+        source, target = (_if_known(name) for name in model.languages(prefix) or ("", ""))
         return cls(source, target, Direction(prefix=prefix))
 
     def between(self, source: str | None, target: str | None) -> Direction:

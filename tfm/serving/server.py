@@ -1,6 +1,7 @@
 """The server's life: it listens, warms the model, answers, and on a signal finishes what it has accepted."""
 
 import asyncio
+import logging
 import os
 import signal
 import socket
@@ -17,6 +18,7 @@ from tfm.serving.app import App
 from tfm.serving.service import Service
 
 HEADER_BYTES = 2**16
+REPLY_SECONDS = 60  # for a caller to take a large reply
 IDLE_SECONDS = 75  # longer than a balancer's usual 60, so that it never reuses a connection that we are closing
 
 
@@ -35,6 +37,7 @@ class Server:
             log_level="error",
         )
         self._uvicorn = uvicorn.Server(config)
+        logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it quotes bytes of a bad form
 
     @property
     def url(self) -> str:
@@ -76,7 +79,7 @@ class Server:
 
 
 class _Connection(HttpToolsProtocol):
-    """The quicker of uvicorn's parsers, which by itself would keep headers of any size."""
+    """The quicker of uvicorn's protocols. By itself it keeps headers of any size, and waits for ever on a reader."""
 
     _outside_body = 0  # bytes since the last of a body
 
@@ -85,6 +88,14 @@ class _Connection(HttpToolsProtocol):
         super().data_received(data)
         if self._outside_body > HEADER_BYTES and not self.transport.is_closing():
             self.send_400_response(f"the headers have over {HEADER_BYTES:,} bytes")
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._deadline = self.loop.call_later(REPLY_SECONDS, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        self._deadline.cancel()
+        super().resume_writing()
 
     def on_body(self, body: bytes) -> None:
         self._outside_body = 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from tfm.catalogue import PROBLEMS
 from tfm.errors import UserError
 from tfm.inference.lines import Lines
 from tfm.inference.vectors import VectorConfig
@@ -35,15 +36,18 @@ class Prompt(NamedTuple):
 
 def tasks_of(model: Any) -> tuple[Task, ...]:
     """Those that it was trained for."""
-    if hasattr(model, "translate"):
-        return ("translate",)
-    if hasattr(model, "generate"):
-        return ("generate",)
-    if hasattr(model, "predict") and model.task != "embed":
-        return ("predict", "rerank") if model.scores_pairs else ("predict",)
-    if hasattr(model, "predict"):  # an embedder picks among the labels that it is given
-        return "embed", "rerank", "predict"
-    return ("embed", "rerank", "fill-mask") if getattr(model, "fills_masks", False) else ("embed", "rerank")
+    match model.task:
+        case "translate":
+            return ("translate",)
+        case "gpt":
+            return ("generate",)
+        case "masked_lm" if model.fills_masks:
+            return "embed", "rerank", "fill-mask"
+        case "embed":  # it picks among the labels that it is given
+            return "embed", "rerank", "predict"
+        case task if task in PROBLEMS:
+            return ("predict", "rerank") if model.scores_pairs else ("predict",)
+    return "embed", "rerank"
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +87,13 @@ class Service:
             self.translating(direction, confidence=True)(Lines(["<b>One</b> word."]))
         if "generate" in self.tasks:
             self.model.sampler.warm(self._sampling(max_tokens=self.config.max_tokens))
-        if "embed" in self.tasks:
-            self.embedding()(Lines(["word"]))
+        for count in 1, TURN // 2:  # an engine has one session for a lone text, and another for many
+            if "embed" in self.tasks:
+                self.embedding()(Lines(["word"] * count))
+            elif "predict" in self.tasks:
+                self.predicting()(Lines([("word",) * self.model.problem.needs.counts[0]] * count))
         if "fill-mask" in self.tasks:
             self.filling()(Lines(["[MASK]"]))
-        if "predict" in self.tasks and self.model.task != "embed":
-            self.predicting()(Lines([("word",) * self.model.problem.needs.counts[0]]))
 
     def embedding(self, **options: Any) -> Job:
         """Gives an `Embedded` for each text. An option that is None was not given."""

@@ -199,6 +199,8 @@ def test_a_broken_file_is_refused(tmp_path, name, text, message):
         ("a.md", ":::note\nhello there\n:::\n\n!!! note\n    hello there\n"),
         ("a.md", '  <p align="center">\n  <img src="a.png"> hello\n  </p>\n\n- <div>\n    hello\n  </div>\n'),
         ("a.md", "hello[^1] you\n\u00a0\n\n$$\n\\frac{a}{b}\n$$\n\n[^1]: https://example.com\n"),
+        ("a.md", "hello $\\{x\\}$ and $a*b*c\\_d$, $$a \\\\ b$$ or $HOME and `$PATH`\n"),
+        ("a.md", "hello \\$x and y\\$\n"),
     ],
 )
 def test_a_file_with_one_word_translated_differs_in_that_word_alone(tmp_path, name, text):
@@ -209,6 +211,17 @@ def test_a_file_with_one_word_translated_differs_in_that_word_alone(tmp_path, na
 def test_a_page_in_another_charset_gets_references(tmp_path):
     page = '<meta charset="iso-8859-1"><p>hello</p>'
     assert through(rewriting(lambda _: "grüß"), tmp_path, "a.html", page) == page.replace("hello", "gr&#252;&#223;")
+
+
+def test_a_page_is_read_as_browsers_read_it(tmp_path):
+    assert through(rewriting(str.upper), tmp_path, "a.html", "<p>a &copy b &amp;copy</p>") == "<p>A © B &amp;COPY</p>"
+    with pytest.raises(tfm.UserError, match="cannot read .* as HTML"):
+        through(rewriting(), tmp_path, "a.html", f"&#{'9' * 5000}; a")
+
+
+def test_po_keeps_the_doubled_braces_of_a_format(tmp_path):
+    entry = '#, python-brace-format\nmsgid "one {{ two {name} three }}"\nmsgstr ""\n'
+    assert 'msgstr "ONE {{ TWO {name} THREE }}"' in through(rewriting(str.upper), tmp_path, "a.po", entry)
 
 
 def test_po_keeps_every_escape(tmp_path):

@@ -219,4 +219,4 @@ def test_a_term_is_used_by_a_model_that_cannot_copy(translator):
 def test_a_text_keeps_its_line_breaks_with_or_without_tags():
     texts = ["one\ntwo.\r\n\r\nthree", "one\n<b>two</b>"]
     assert rewriting(str.upper).translate(texts) == ["ONE\nTWO.\r\n\r\nTHREE", "ONE\n<b>TWO</b>"]
-    assert rewriting(str.upper).translate(texts[:1], segment="none") == ["ONE TWO. THREE"]
+    assert rewriting(str.upper).translate(texts[:1], segment="none") == ["ONE TWO.    THREE"]

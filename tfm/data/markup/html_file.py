@@ -1,5 +1,6 @@
 """An HTML page. All but its text stays as it was, byte for byte."""
 
+import html
 from html.parser import HTMLParser
 from itertools import accumulate, groupby
 
@@ -51,17 +52,22 @@ class _Tokens(HTMLParser):
 def translated(page: str, name: str, translate: Translate) -> str:
     try:
         starts, tokens = zip(*_Tokens(page).found, strict=True)
-    except AssertionError as error:  # as the parser refuses an unknown <![ section
+    except (AssertionError, ValueError) as error:  # an unknown <![ section, or an entity of thousands of digits
         raise UserError(f"cannot read {name} as HTML: {error}") from None
     ends = [*starts[1:], len(page)]
     inlines = [token._replace(text=page[start:end]) for token, start, end in zip(tokens, starts, ends, strict=True)]
     # An element may hold blocks, as a link may. The translator takes its tags for marks where it is cut.
     runs = [list(run) for _, run in groupby(settled(inlines, lone_tags=True), lambda inline: inline.kind == "break")]
     lines = accumulate((written(run).count("\n") for run in runs), initial=1)
-    sources = [unescaped(_with_literals(run)) for run in runs]
+    sources = [_as_browsers_read(_with_literals(run)) for run in runs]
     translations = translate(sources, [f"{name}, line {line}," for line in lines][:-1])
     each = zip(runs, sources, translations, strict=True)
     return "".join(written(run) if new == old else written(new, escaped) for run, old, new in each)
+
+
+def _as_browsers_read(run: list[Inline]) -> list[Inline]:
+    """They also know some entities that lack their semicolon, as in `&copy 2020`."""
+    return [one._replace(text=html.unescape(one.text)) if one.kind == "text" else one for one in unescaped(run)]
 
 
 def _with_literals(run: list[Inline]) -> list[Inline]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import regex
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 from tfm.data.markup import html_file
@@ -16,8 +17,9 @@ from tfm.errors import UserError
 _FRONT_MATTER = regex.compile(r"(---|\+\+\+) *\n(?=\S).*?\n\1 *(\n|\Z)", regex.DOTALL)
 # What other dialects add: a task's box, an alert, a footnote's definition or a heading's id; and what stands for words.
 _OPENING = regex.compile(r"^(?:\[[ xX]\]|\[![A-Z]+\]|\[\^[\w-]+\]:|(?:!!!|:::) ?\w*)|\{#[\w-]+\}$")
-_DIALECT = regex.compile(r"\[\^[\w-]+\]|\[\[[^\[\]]+\]\]|\$\$[^$]+\$\$|\$(?=[^\s\d])[^$]{1,200}(?<=\S)\$")
-_SPECIAL = regex.compile(r"[\\`*_\[\]<&~]|!$")
+_DIALECT = regex.compile(r"\[\^[\w-]+\]|\[\[[^\[\]]+\]\]")
+_FORMULA = regex.compile(r"\$\$[^$`]{1,2000}\$\$|\$(?=[^\s\d])[^$`\n]{1,200}(?<=[^\s\\])\$(?![A-Za-z0-9{(])")
+_SPECIAL = regex.compile(r"[\\`*_\[\]<&~$]|!$")
 _STARTS_A_BLOCK = regex.compile(r"(?m)^(?:\d{1,9}\K(?=[.)](?:\s|$))|(?=#+(?:\s|$)|[-+*](?:\s|$)|[>|]|[-=]+$|~~~|```))")
 _ELEMENTS = {"*": "em", "_": "em", "**": "strong", "__": "strong", "~~": "s"}
 SOFT_BREAK = Inline("mark", "\n")
@@ -29,12 +31,23 @@ class _Parser(MarkdownIt):
     def __init__(self) -> None:
         super().__init__("commonmark", {"store_labels": True})
         self.enable(["table", "strikethrough"])
+        self.inline.ruler.before("escape", "formula", _formula)
 
     def normalizeLink(self, url: str) -> str:
         return url
 
     def normalizeLinkText(self, link: str) -> str:
         return link
+
+
+def _formula(state: StateInline, silent: bool) -> bool:
+    """A rule of the parser, so that TeX keeps its backslashes, and its stars are no emphasis."""
+    if not (match := _FORMULA.match(state.src, state.pos, state.posMax)):
+        return False
+    if not silent:
+        state.push("formula", "", 0).content = match[0]
+    state.pos = match.end()
+    return True
 
 
 class _Place(NamedTuple):
@@ -112,6 +125,8 @@ def _inlines(children: Sequence[Token]) -> list[Inline]:
         if token.type == "text":
             for part in parted(token.content, _OPENING, "break"):
                 inlines += parted(part.text, _DIALECT, "code") if part.kind == "text" else [part]
+        elif token.type == "formula":
+            inlines.append(Inline("code", token.content))
         elif token.type == "softbreak":
             inlines += [Inline("text", " "), SOFT_BREAK]
         elif token.type == "hardbreak":

@@ -20,6 +20,10 @@ _DIRECTIVE = regex.compile(
 )
 _PRINTF_FLAG = regex.compile(r"(c|objc|python|php|perl|awk|ruby|lua|tcl|javascript|java-printf|go)-format")
 _BRACE_FLAG = regex.compile(r"(python-brace|csharp|c\+\+|rust)-format")
+# Doubled, a brace stands for itself. Unless it is around a name, it travels as a code point that text never has.
+_BRACES = regex.compile(r"\{\{[^{}]{0,500}\}\}|(\{\{|\}\})|\{(?:[^{}]|\{[^{}]{0,500}+\}){0,500}+\}")
+_STAND_INS = {"{{": "\ufdd2", "}}": "\ufdd3"}
+_STAND_IN, _DOUBLES = regex.compile("[\ufdd2\ufdd3]"), {ord(one): double for double, one in _STAND_INS.items()}
 # polib would double the backslash of these escapes, so it travels as a code point that Unicode keeps out of text.
 _HIDDEN, _RARE = "\ufdd1", "a|[0-7]{1,3}|x[0-9a-fA-F]+"
 _ESCAPE, _HIDDEN_ESCAPE = regex.compile(rf"\\\\|\\({_RARE})"), regex.compile(rf"{_HIDDEN}(?:{_RARE})(?:\[[\d;]*m)?")
@@ -52,9 +56,11 @@ class _Message:
     def __init__(self, text: str, flags: list[str]) -> None:
         self._is_printf = any(map(_PRINTF_FLAG.fullmatch, flags))
         self._has_braces = any(map(_BRACE_FLAG.fullmatch, flags))
+        if self._has_braces:
+            text = _BRACES.sub(lambda match: _STAND_INS.get(match[1], match[0]), text)
         line = TaggedLine(text)
         self._is_markup, self.inlines = line.is_markup, line.inlines
-        for code in [_HIDDEN_ESCAPE, _DIRECTIVE] if self._is_printf else [_HIDDEN_ESCAPE]:
+        for code in [_HIDDEN_ESCAPE, _STAND_IN] + [_DIRECTIVE] * self._is_printf:
             parts = (parted(one.text, code, "code") if one.kind == "text" else [one] for one in self.inlines)
             self.inlines = list(chain.from_iterable(parts))
 
@@ -65,7 +71,7 @@ class _Message:
                 one._replace(text=self._doubled(one.text)) if one.kind in ("text", "term") else one
                 for one in translation
             ]
-        return written(translation, escaped if self._is_markup else str)
+        return written(translation, escaped if self._is_markup else str).translate(_DOUBLES)
 
     def _doubled(self, text: str) -> str:
         for sign in "%" * self._is_printf + "{}" * self._has_braces:

@@ -13,8 +13,8 @@ from tfm.data.readers.records import as_cell
 from tfm.errors import UserError
 from tfm.runtime.console import counted, quoted, say, warn
 
-# The names of the columns of each role.
-_QUERY, _MATCH, _NEGATIVE = _ROLES = tuple(
+# The names of the columns of each role: a query, its match, and a negative.
+_ROLES = tuple(
     re.compile(rf"({names})s?[ _-]?(text|\d+|[ab])?")
     for names in (
         "anchor|query|queries|question|title|premise|source|问题|标题|查询",
@@ -172,7 +172,7 @@ def _grade(cell: str) -> float | None:
 
 def _choose(sheet: Sheet, used: list[Column]) -> list[int]:
     for column in used:
-        has_few_values = len(set(column.cells)) <= len(sheet.body) // 10 and not _NEGATIVE.fullmatch(column.name)
+        has_few_values = len(set(column.cells)) <= len(sheet.body) // 10 and not _ROLES[-1].fullmatch(column.name)
         if (column is used[-1] and len(used) > 2 and has_few_values) or all(map(as_number, column.cells)):
             raise sheet.unclear(
                 f"column {column.number} of the table looks like labels, and every row is taken for a match, "

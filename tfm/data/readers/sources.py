@@ -32,14 +32,15 @@ class PairSources(NamedTuple):
     def flags(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if name != "format"} | asdict(self.format)
 
-    def open(self) -> tuple[Iterable[Pair], Iterable[Pair] | None]:
+    def open(self, expected: Sequence[str] | None = None) -> tuple[Iterable[Pair], Iterable[Pair] | None]:
+        """`expected` are the languages that the model is told to translate between."""
         tables = self.pairs is not None or self.valid_pairs is not None
         if self.columns and not tables:
             raise UserError("--columns picks from a file of pairs; give --pairs too")
         if self.languages and not tables and not self.tfds:
             raise UserError("--languages picks from --pairs or --tfds; give one of them too")
         reading = self.columns, None if self.tfds else self.languages, self.format
-        training = open_pairs(self.source, self.target, self.pairs, *reading)
+        training = open_pairs(self.source, self.target, self.pairs, *reading, expected=expected)
         valid = None
         if self.tfds and training is not None:
             raise UserError("--tfds and --languages go together, in place of --pairs, --source and --target")
@@ -49,7 +50,7 @@ class PairSources(NamedTuple):
             training = demo_pairs()
             say("no data given: using the demo corpus, English to Chinese (Tatoeba contributors, CC BY 2.0)")
         valid_flags = self.valid_source, self.valid_target, self.valid_pairs
-        given = open_pairs(*valid_flags, *reading, prefix="--valid-", expected=languages_of(training))
+        given = open_pairs(*valid_flags, *reading, prefix="--valid-", expected=languages_of(training) or expected)
         return training, valid if given is None else given
 
 

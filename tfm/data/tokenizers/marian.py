@@ -27,6 +27,7 @@ class MarianPieces(StartsWithPadding):
         if config.get("separate_vocabs"):
             raise ValueError("it has separate_vocabs, which tfm does not support")
         self._contents, self.config = list(contents), config | {"tokenizer_class": self.published_class}
+        self.languages = config.get("source_lang"), config.get("target_lang")
         self._source, self._target = (sentencepiece.SentencePieceProcessor(model_proto=contents[n]) for n in (0, -2))
         table = json.loads(contents[-1])
         added = self.added_ids(config, len(table))

@@ -11,11 +11,12 @@ from tfm.serving.call import Call, Fields, Rejection, Strings, Texts, as_list, p
 from tfm.serving.protocols import tei
 from tfm.serving.service import MOST_GUESSES, Prompt
 
-MOST_FILLED_CHARACTERS = 2**24
+MOST_MASKS, MOST_FILLED_CHARACTERS = 64, 2**24  # in a text, and in a reply
 
 
 class TextRequest(Fields):
     inputs: Texts
+    truncate: bool | None = None
     stream: Literal[False] | None = None
 
 
@@ -90,6 +91,8 @@ async def fill_mask(call: Call) -> Any:
     model, texts = call.service.model, as_list(asked.inputs)
     tei.require_text(texts)
     masks = max((model.with_usual_masks(text).count(MASK) for text in texts), default=0)
+    if masks > MOST_MASKS:
+        raise Rejection(413, f"a text has {masks:,} masks, and {MOST_MASKS} are the most")
     if (size := parameters.top_k * masks * sum(map(len, texts))) > MOST_FILLED_CHARACTERS:
         raise Rejection(413, f"each guess repeats its text, which makes {size:,} characters; ask for fewer")
     found = await call.answers(call.service.filling(), "inputs", texts, passes=max(1, masks))
@@ -150,9 +153,11 @@ async def _pick_among_labels(call: Call) -> Any:
     texts, labels = as_list(asked.inputs), parameters.candidate_labels
     tei.require_text(texts)
     job = call.service.predicting(labels, parameters.hypothesis_template)
-    call.require_short(labels, "candidate_labels")
-    call.require_short([parameters.hypothesis_template or ""], "hypothesis_template")
-    replies = [tei.ranked(one, ()) for one in await call.answers(job, "inputs", texts, passes=max(1, len(labels)))]
+    template, most = parameters.hypothesis_template or "{}", call.service.config.max_characters
+    if (size := len(labels) * len(template) + template.count("{}") * sum(map(len, labels))) > most:
+        raise Rejection(413, f"the labels in their template make {size:,} characters, and {most:,} are the most")
+    found = await call.answers(job, "inputs", texts, max(1, len(labels)), asked.truncate)
+    replies = [tei.ranked(one, ()) for one in found]
     return replies[0] if isinstance(asked.inputs, str) else replies
 
 

@@ -1,6 +1,7 @@
 """LibreTranslate: a request is JSON or a form, and may have the key among its fields."""
 
 from typing import Annotated, Any, Literal
+from urllib.parse import parse_qsl
 
 from fastapi import Request
 from pydantic import Field
@@ -54,15 +55,27 @@ async def fields(call: Call) -> dict[str, Any]:
     if content.lstrip("\ufeff \t\r\n".encode())[:1] in (b"{", b"["):
         return await call.json()
 
+    is_multipart = call.request.headers.get("content-type", "").lower().startswith("multipart/")
+    try:
+        pairs = await _parts(call.request, content) if is_multipart else _pairs(content)
+    except (HTTPException, ValueError):
+        raise Rejection(400, "the body is neither JSON nor a form in UTF-8") from None
+    given: dict[str, Any] = {**call.request.query_params, **dict(pairs)}
+    texts = [value for name, value in pairs if name == "q"]
+    return given | {"q": texts} if len(texts) > 1 else given
+
+
+def _pairs(content: bytes) -> list[tuple[str, Any]]:
+    """`curl -d` sends its text as it is, which Starlette would read as Latin-1."""
+    return parse_qsl(content.decode(), keep_blank_values=True, errors="strict")
+
+
+async def _parts(request: Request, content: bytes) -> list[tuple[str, Any]]:
     async def again() -> dict[str, Any]:
         return {"type": "http.request", "body": content}
 
-    try:
-        form = await Request(call.request.scope, again).form(max_files=0, max_part_size=len(content))
-    except HTTPException as fault:
-        raise Rejection(400, f"the body is no form: {fault.detail}") from None
-    given: dict[str, Any] = {**call.request.query_params, **form}
-    return given | {"q": form.getlist("q")} if len(form.getlist("q")) > 1 else given
+    form = await Request(request.scope, again).form(max_files=0, max_part_size=len(content))
+    return form.multi_items()
 
 
 def error(status: int, message: str) -> tuple[int, Any]:

@@ -78,6 +78,7 @@ async def relevance(call: Call, query: str, texts: list[str], may_cut: bool | No
     service = call.service
     if not query.strip():
         raise UserError("the query is blank")
+    call.require_short([query], "query")
     if service.model.scores_pairs:
         return await call.answers(service.scoring_pairs(), "texts", [(query, text) for text in texts], may_cut=may_cut)
     documents = await call.answers(Job(service.retriever.documents), "texts", texts, may_cut=may_cut)

@@ -114,7 +114,7 @@ def _metadata(teacher: Predictor, start: Any) -> Metadata:
     metadata = {name: value for name, value in teacher.problem.metadata.items() if name != "pooling"}
     if teacher.task == "embed":
         return metadata | _modules(teacher, start)
-    if getattr(start, "task", None) == teacher.task:
+    if start.task == teacher.task:
         takes_mean = start.problem.metadata.get("pooling") == "mean"
     else:
         takes_mean = may_take_mean(start.module) and metadata.get("texts") == 1
@@ -126,7 +126,7 @@ def _modules(teacher: Predictor, start: Any) -> Metadata:
     if not isinstance(start.module, Bert):
         raise UserError(f"the student of an embedder must be a BERT, and {start.folder} holds {start.noun}")
     features, length = teacher.embed([]).shape[1], min(teacher.problem.length, start.length)
-    own = start.problem.metadata if getattr(start, "task", None) == "embed" else {}
+    own = start.problem.metadata if start.task == "embed" else {}
     if "layers" in own and start.embed([]).shape[1] == features:
         return {"pooling": own["pooling"], "layers": own["layers"], "length": length}
     dense = [features, None, False]  # with no activation and no bias

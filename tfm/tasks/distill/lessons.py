@@ -15,7 +15,7 @@ from tfm.data.datasets.windows import Window
 from tfm.data.readers.examples import Example
 from tfm.data.readers.tags import OUTSIDE
 from tfm.errors import UserError
-from tfm.inference.lines import Lines, as_texts
+from tfm.inference.lines import Lines, as_texts, unheeded
 from tfm.inference.vectors import VectorConfig
 from tfm.metrics.correlations import correlations
 from tfm.metrics.retrieval import unit_rows
@@ -165,7 +165,7 @@ class Embeddings(Lesson):
         return [Example.at(inputs.place(index), [prompt + text]) for index, text in texts for prompt in prompts]
 
     def outputs(self, texts: Sequence[tuple[str, ...]]) -> Outputs:
-        lines = Lines((text for (text,) in texts), notify=lambda _: None)  # the student's reading gives the notices
+        lines = Lines((text for (text,) in texts), notify=unheeded)  # the student's reading gives the notices
         config = VectorConfig(prompt="", normalize=self.teacher.problem.has_unit_vectors)
         return self.teacher.pooler(lines, (-1,), config)
 
@@ -189,15 +189,11 @@ class Embeddings(Lesson):
         return {"agreement": _percentage(is_same), "cosine": _percentage((found * wanted).sum(axis=-1))}
 
 
+LESSONS: dict[str, Any] = {"classify": Classes, "regress": Numbers, "tag": Tags, "rerank": Numbers, "embed": Embeddings}
+
+
 def lesson_of(teacher: Any) -> Lesson:
-    kinds: dict[str, Any] = {
-        "classify": Classes,
-        "tag": Tags,
-        "regress": Numbers,
-        "rerank": Numbers,
-        "embed": Embeddings,
-    }
-    return LabelSets(teacher) if teacher.problem.metadata.get("multi_label") else kinds[teacher.task](teacher)
+    return LabelSets(teacher) if teacher.problem.metadata.get("multi_label") else LESSONS[teacher.task](teacher)
 
 
 def _nearest(vectors: Outputs) -> np.ndarray:

@@ -12,10 +12,11 @@ from tfm.runs.jobs import Job
 from tfm.runs.resolver import Resolver
 from tfm.runtime.console import warn
 from tfm.tasks.distill import heads, masks, translations
+from tfm.tasks.distill.lessons import LESSONS
 
 KEPT_SHARE = 3  # of so many blocks, a student keeps one
 MOST_OF_BUDGET = 0.8  # that a teacher may take with no warning
-HEADED = ("classify", "regress", "tag", "rerank", "embed")
+HEADED = tuple(LESSONS)
 # The flags of `tfm distill` that only some teachers have a use for.
 OWN_FLAGS = {
     "batch_size": HEADED,
@@ -24,11 +25,11 @@ OWN_FLAGS = {
 }
 
 
-def kind_of(teacher: Model) -> str:
+def students_task(teacher: Model) -> str:
     """The task of its student's run."""
-    kind = getattr(teacher, "task", teacher.trained_by)
+    kind = teacher.task
     if kind not in (*HEADED, "translate", "masked_lm"):
-        held = f"a model for {kind}" if hasattr(teacher, "task") else teacher.noun
+        held = f"a model for {kind}" if kind != teacher.trained_by else teacher.noun
         raise UserError(
             f"{teacher.folder} holds {held}; a teacher is a classifier, a scorer, a tagger, a reranker, an embedder, "
             "a translator or a pretrained BERT"
@@ -47,7 +48,7 @@ def usual_depths(teacher: Model) -> dict[str, int]:
 
 
 def prepare(resolver: Resolver) -> Job[Any]:
-    kind, resumed = kind_of(resolver.teacher), resolver.resumed
+    kind, resumed = students_task(resolver.teacher), resolver.resumed
     if unused := [name for name in resolver.given if kind not in OWN_FLAGS.get(name, [kind])]:
         raise UserError(f"{flag(unused[0])} does not apply to the kind of teacher in {resolver.teacher.folder}")
     if resumed and resumed.inputs.teacher != resolver.teacher_digest:

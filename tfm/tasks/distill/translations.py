@@ -10,7 +10,7 @@ import numpy as np
 from tfm.data.readers.pairs import Pair
 from tfm.data.segments import segments
 from tfm.data.tokenizers.multilingual import Multilingual
-from tfm.inference.lines import Lines, as_texts
+from tfm.inference.lines import Lines, as_texts, unheeded
 from tfm.runs.jobs import Job
 from tfm.runs.resolver import Resolver
 from tfm.runs.spec import Recipe
@@ -73,7 +73,7 @@ def _translated(resolver: Resolver, teacher: Any, options: Any, lines: Lines[Any
     sources = list(dict.fromkeys(source for line in as_texts(lines) for source in _sources(split, line)))
 
     def translate(some: Sequence[str]) -> np.ndarray:
-        quiet = Lines(some, notify=lambda _: None)
+        quiet = Lines(some, notify=unheeded)
         found = teacher.search_lines(quiet, TextOptions(prefix=options.prefix), SearchConfig())
         return np.frombuffer(json.dumps([best.text if best.finished else "" for (best,) in found]).encode(), np.uint8)
 

@@ -180,21 +180,18 @@ class Predictor(Pretrained):
         format: Literal["huggingface", "onnx"] = "huggingface",
         quantize: Quantization | None = None,
     ) -> None:
-        """As an `Encoder` does, with the head. Other libraries have no class for a head on any other model."""
-        params = self.network.in_jax("be exported again").params
+        """As an `Encoder` does, with the head. Only a BERT's head is exported."""
+        head = self.network.in_jax("be exported again").head
         if not isinstance(self.backbone, Encoder):
             raise UserError(f"{self.folder} holds {self.noun}, which cannot be exported with its head")
-        from tfm.inference.headed import head_of  # imports JAX
-        from tfm.tasks.masked_lm.exporting import export_encoder
+        from tfm.tasks.masked_lm.exporting import export_encoder  # imports JAX
 
-        export_encoder(self, out, format, quantize, self.problem.published_head(head_of(params)))
+        export_encoder(self, out, format, quantize, self.problem.published_head(head))
 
     def with_parts(self, tokenizer: Any, network: Any) -> Self:
-        from tfm.inference.headed import head_of  # imports JAX
-
         backbone, problem = self.backbone.with_parts(tokenizer, network.with_head({})), self.problem
         problem = type(problem)(problem.metadata, problem.options, tokenizer, problem.limit)
-        return type(self)(backbone, problem, head_of(network.params))
+        return type(self)(backbone, problem, network.head)
 
     def spec(self) -> ModelSpec:
         problem, spec = self.problem, self.backbone.spec()

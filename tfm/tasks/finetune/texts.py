@@ -15,6 +15,7 @@ from tfm.data.readers.labelled import read_all
 from tfm.data.readers.unlabelled import Needs
 from tfm.data.tokenizers.protocol import Segment
 from tfm.errors import UserError
+from tfm.inference.lines import END_UNREAD
 from tfm.inference.network import HeadShape
 from tfm.inference.vectors import Pooling
 from tfm.runtime.console import counted
@@ -149,7 +150,7 @@ def as_segments(
     for segments in inputs:
         encoded = [[ids[text] for text in texts] for texts in segments]
         is_cut = any(sum(map(len, texts)) > capacities[len(texts)] for texts in encoded)
-        faults = [f"is longer than {length} tokens, so its end is not read"] if is_cut else []
+        faults = [f"is longer than {length} tokens, so its {END_UNREAD}"] if is_cut else []
         yield [tokenizer.add_special_tokens(*_shortened(texts, capacities[len(texts)])) for texts in encoded], faults
 
 

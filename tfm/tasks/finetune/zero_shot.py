@@ -15,7 +15,7 @@ from tfm.data.chunks import chunked
 from tfm.data.readers.examples import Example
 from tfm.data.readers.unlabelled import Needs
 from tfm.errors import UserError
-from tfm.inference.lines import Lines, as_texts
+from tfm.inference.lines import END_UNREAD, Lines, as_texts
 from tfm.inference.network import Network
 from tfm.inference.tokenising import warn_of_unknown
 from tfm.inference.vectors import VectorConfig
@@ -69,7 +69,7 @@ class ZeroShot:
             found = network.logits(problem.head_shape, windows_of(readings), batch_size)
             logits += [orders.mean(axis=0)[self._entailment] for orders in found]
             are_cut += [bool(reading.faults) for reading in readings]
-        lines.warn(map(any, chunked(are_cut, count)), "is too long for this model, so its end is not read")
+        lines.warn(map(any, chunked(are_cut, count)), f"is too long for this model, so its {END_UNREAD}")
         return np.reshape(logits, (-1, count))
 
 

@@ -23,7 +23,7 @@ from tfm.runtime.devices import Params, replicated
 
 @dataclass(frozen=True, kw_only=True)
 class SamplingConfig(Config):
-    temperature: float = option(1.0, "Divides the logits; 0 is greedy.", least=0)
+    temperature: float = option(1.0, "Divides the logits; 0 is greedy.", least=0, most=1e30)
     top_k: int | None = option(None, "Draw from this many of the likeliest tokens; 0 for all.", least=0)
     top_p: float = option(1.0, "Draw from the likeliest tokens that make up this share.", above=0, most=1)
     max_tokens: int = option(50, "The most tokens to add to a prompt.", least=1)

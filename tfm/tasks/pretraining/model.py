@@ -35,7 +35,6 @@ class Pretrained(Model):
     """A backbone: BERT, GPT, ELMo or word vectors. Made by `tfm.load` and `tfm.pretrain`."""
 
     network: Network
-    scores_pairs = False  # whether it is a reranker
 
     def __init__(self, tokenizer: Any, network: Network, provenance: Provenance) -> None:
         super().__init__(tokenizer, network, provenance)
@@ -161,7 +160,7 @@ class Pretrained(Model):
             )
         collection, config = Collection(beir, format), BeirConfig(**options)
         reranker = rerank if rerank is None or isinstance(rerank, Model) else tfm.load(rerank)
-        if reranker is not None and not getattr(reranker, "scores_pairs", False):
+        if reranker is not None and not reranker.scores_pairs:
             raise UserError(f"--rerank needs a model that gives one score to a pair, and {reranker.folder} does not")
         return evaluate_search(self.pooler, collection, config, reranker, predictions)
 

@@ -18,6 +18,7 @@ from tfm.data.readers.files import USUAL
 from tfm.data.readers.unlabelled import Needs
 from tfm.data.sentences import is_chinese, is_unspaced
 from tfm.errors import UserError
+from tfm.inference.lines import END_UNREAD
 from tfm.metrics.texts import answer_scores
 from tfm.runtime.console import counted, warn
 from tfm.tasks.finetune.problem import Data, FinetuningConfig, Metadata, Pace, Prediction, Problem, Reading, texts_of
@@ -117,7 +118,7 @@ class Answering(Problem):
             asked = question.ids[:longest_question]
             faults = []
             if len(question.ids) > longest_question:
-                faults.append(f"has a question of over {longest_question} tokens, whose end is not read")
+                faults.append(f"has a question of over {longest_question} tokens, whose {END_UNREAD}")
             spans = sliding(len(ids), size - len(asked), self.options.overlap) if ids else []
             answer = _answer_tokens(example, offsets)
             windows = [self._window(asked, ids, span, answer, example.label is not None) for span in spans]

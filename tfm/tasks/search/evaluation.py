@@ -19,7 +19,7 @@ from tfm.metrics.retrieval import DEEP, SHALLOW, ranking_scores
 from tfm.runtime.console import say
 from tfm.runtime.paths import PathLike
 from tfm.tasks.search.retrievers import Dense
-from tfm.tasks.search.scanning import Found, as_lines, best_documents, texts_of
+from tfm.tasks.search.scanning import Found, best_documents, document_lines, texts_by_id
 
 PAIRS_AT_ONCE = 2048
 SHOWN_CHARACTERS = 200  # of a document, among the predictions
@@ -53,7 +53,7 @@ def evaluate_search(
     rankings = _searched(retriever, collection, judged, max(top, DEEP))
     scores: dict[str, Any] = _means(rankings, grades)
     read = max(top, SHALLOW) if reranker else SHALLOW
-    texts = texts_of((found[:read] for found in rankings.values()), collection) if reranker or predictions else {}
+    texts = texts_by_id((found[:read] for found in rankings.values()), collection) if reranker or predictions else {}
     if reranker:
         rankings = _reranked(reranker, rankings, judged, texts, top, config.batch_size)
         scores = _means(rankings, grades) | {"before_reranking": scores}
@@ -64,7 +64,7 @@ def evaluate_search(
 
 def _searched(retriever: Dense, collection: Collection, judged: Judged, depth: int) -> Rankings:
     queries, tally = list(judged.queries.values()), Tally("text")
-    vectors = retriever.queries(as_lines(queries, tally))
+    vectors = retriever.queries(document_lines(queries, tally))
     tally.show()
     themselves = _themselves(collection, judged)
     found = best_documents(retriever, vectors, collection, [depth + 1] * len(queries))

@@ -8,9 +8,9 @@ import numpy as np
 from tfm.data.readers.beir import Document
 from tfm.data.readers.examples import Example
 from tfm.data.readers.text import text_hash
-from tfm.inference.lines import Lines, Tally
+from tfm.inference.lines import Lines, unheeded
 from tfm.tasks.search.retrievers import Retriever
-from tfm.tasks.search.scanning import as_lines, best_documents, chunks_of, texts_of
+from tfm.tasks.search.scanning import best_documents, chunks_of, document_lines, texts_by_id
 
 MARGIN = 0.05  # of the match's score. A document that scores more is likely right too (Moreira et al. 2024)
 SPARE = 4  # documents for each query, in place of any that are copies
@@ -33,11 +33,11 @@ def near_misses(
         matches[text_hash(example.texts[0])].add(text_hash(example.texts[1]))
     taken = [matches[text_hash(e.texts[0])] | set(map(text_hash, e.texts)) for e in examples]
 
-    queries = retriever.queries(Lines((example.texts[0] for example in examples), notify=Tally("text")))
+    queries = retriever.queries(Lines((example.texts[0] for example in examples), notify=unheeded))
     ceilings = _ceilings(retriever, queries, examples) if below_match else np.inf
     depths = [count + len(own) + SPARE for own in taken]
     found = best_documents(retriever, queries, corpus, depths, ceilings)
-    texts = texts_of(found, corpus)
+    texts = texts_by_id(found, corpus)
     return [
         _wrong([texts[one.id] for one in some], example.texts[1], own, count)
         for example, some, own in zip(examples, found, taken, strict=True)
@@ -47,7 +47,7 @@ def near_misses(
 def _ceilings(retriever: Retriever, queries: np.ndarray, examples: Sequence[Example]) -> np.ndarray:
     scores: list[float] = []
     for chunk in chunks_of(Document("", example.texts[1], example.where()) for example in examples):
-        matches = retriever.documents(as_lines(chunk, Tally("text")))
+        matches = retriever.documents(document_lines(chunk, unheeded))
         scores += np.diag(retriever.similarities(queries[len(scores) : len(scores) + len(chunk)], matches)).tolist()
     return np.array(scores) - MARGIN * np.abs(scores)
 

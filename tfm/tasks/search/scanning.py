@@ -9,7 +9,7 @@ import numpy as np
 
 from tfm.data.chunks import chunked_by_size
 from tfm.data.readers.beir import Document
-from tfm.inference.lines import Lines, Tally
+from tfm.inference.lines import Lines, Notify, Tally
 from tfm.metrics.retrieval import MOST_SIMILARITIES
 from tfm.runtime.allocator import return_freed_memory
 from tfm.runtime.console import counted, say
@@ -34,7 +34,7 @@ def best_documents(
     ceilings = np.broadcast_to(ceilings, len(depths))
     tally, done, reported = Tally("document"), 0, time.monotonic()
     for chunk in chunks_of(corpus):
-        documents = retriever.documents(as_lines(chunk, tally))
+        documents = retriever.documents(document_lines(chunk, tally))
         step = MOST_SIMILARITIES // len(chunk)
         for start in range(0, len(depths), step):
             some = slice(start, start + step)
@@ -56,11 +56,11 @@ def chunks_of(documents: Iterable[Document]) -> Iterable[list[Document]]:
     return chunked_by_size(documents, size, CHUNK_DOCUMENTS * DOCUMENT_CHARACTERS)
 
 
-def as_lines(documents: Sequence[Document], tally: Tally) -> Lines[str]:
-    return Lines((one.text for one in documents), [one.place for one in documents], notify=tally)
+def document_lines(documents: Sequence[Document], notify: Notify) -> Lines[str]:
+    return Lines((one.text for one in documents), [one.place for one in documents], notify=notify)
 
 
-def texts_of(found: Iterable[Iterable[Found]], corpus: Iterable[Document]) -> dict[str, str]:
+def texts_by_id(found: Iterable[Iterable[Found]], corpus: Iterable[Document]) -> dict[str, str]:
     """By their ids, from another pass."""
     ids = {one.id for some in found for one in some}
     return {document.id: document.text for document in corpus if document.id in ids}

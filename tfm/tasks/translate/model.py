@@ -36,7 +36,7 @@ from tfm.runtime.paths import PathLike, as_path, replacing
 from tfm.tasks.translate.inspecting import source_ids, target_ids, translation_attention
 from tfm.tasks.translate.limits import Limits
 from tfm.tasks.translate.network import SearchConfig, SearchNetwork
-from tfm.tasks.translate.outcomes import warn_of_unknown
+from tfm.tasks.translate.outcomes import warn_of_unreadable
 from tfm.tasks.translate.segmenting import Segmenter, Segmenting
 from tfm.tasks.translate.texts import Keeping, TextOptions, TextTranslator
 from tfm.tasks.translate.translations import Translation
@@ -90,9 +90,10 @@ class Translator(Model):
             tokenizer = require_multilingual(self.tokenizer).speaking(*languages)
             if len(self._by_languages) == KEPT_LANGUAGE_PAIRS:
                 del self._by_languages[next(iter(self._by_languages))]
-            self._by_languages[languages] = type(self)(
-                tokenizer, self.network.speaking(tokenizer), self.provenance._replace(step=None)
-            )
+            other = type(self)(tokenizer, self.network.speaking(tokenizer), self.provenance._replace(step=None))
+            if tokenizer.languages != require_multilingual(self.tokenizer).languages:
+                other.limits = other.limits._replace(languages=None)  # those of its training data
+            self._by_languages[languages] = other
         return self._by_languages[languages]
 
     def translate(
@@ -118,8 +119,8 @@ class Translator(Model):
         A model of sentences gets a line one sentence at a time, unless `segment` says otherwise. Tags, placeholders
         and the terms of a `glossary` are kept. A table, such as a DataFrame, comes back with one more column.
         """
-        options, config = self.text_options(locals()), SearchConfig.of(locals())
-        job = self.speaking(source_language, target_language).translating(options, config)
+        speaking = self.speaking(source_language, target_language)
+        job = speaking.translating(speaking.text_options(locals()), SearchConfig.of(locals()))
         if asks_for_table(lines, text_columns):
             return answered(lines, text_columns, job)
         return [text for (text,) in job.answer(as_texts(lines))]
@@ -138,7 +139,7 @@ class Translator(Model):
         refuse_unknown(options, TextOptions, SearchConfig)
         require_output("--out", out, require_file_format(file).suffixes, [file, options.get("glossary")])
         speaking = self.speaking(source_language, target_language)
-        text_options = self.text_options(options | {"encoding": encoding})
+        text_options = speaking.text_options(options | {"encoding": encoding})
         content = speaking.translated_file(
             file, Format(encoding=encoding).encoding, text_options, SearchConfig.of(options)
         )
@@ -155,7 +156,7 @@ class Translator(Model):
 
     def needs(self, texts: int) -> Needs:
         """Of a table's row: a source, or a source and its target."""
-        names = [self.limits.languages, ("source", "target"), ("src", "tgt"), ("source", "translation")]
+        names = [self.languages(None), ("source", "target"), ("src", "tgt"), ("source", "translation")]
         return Needs((texts,), [pair[:texts] for pair in names if pair])
 
     def search(
@@ -178,8 +179,8 @@ class Translator(Model):
         align: bool = False,
     ) -> list[list[Translation]]:
         """The `n_best` translations of each line, best first, with their confidence and perhaps their alignment."""
-        options, config = self.text_options(locals()), SearchConfig.of(locals())
-        return self.speaking(source_language, target_language).search_lines(lines, options, config)
+        speaking = self.speaking(source_language, target_language)
+        return speaking.search_lines(lines, speaking.text_options(locals()), SearchConfig.of(locals()))
 
     def score(
         self,
@@ -195,11 +196,10 @@ class Translator(Model):
 
         A line is a pair of strings, or one string with a tab between the two.
         """
-        score = partial(
-            self.speaking(source_language, target_language).score_lines, batch_size=batch_size, prefix=prefix
-        )
+        speaking = self.speaking(source_language, target_language)
+        score = partial(speaking.score_lines, batch_size=batch_size, prefix=prefix)
         if asks_for_table(lines, text_columns):
-            return answered(lines, text_columns, scoring(score, self.needs(2)))
+            return answered(lines, text_columns, scoring(score, speaking.needs(2)))
         return score(lines)
 
     def score_lines(self, given: Iterable[Any], batch_size: int, prefix: str | None) -> list[Score]:
@@ -208,7 +208,7 @@ class Translator(Model):
         opening, end = self.segmenter.opening(prefix), self.tokenizer.end_id
         sources = self.tokenizer.encode_all([source for source, _ in pairs])
         targets = self.tokenizer.encode_targets([target for _, target in pairs])
-        warn_of_unknown(lines, zip(sources, targets, strict=True), self.network)
+        warn_of_unreadable(lines, zip(sources, targets, strict=True), self.network)
         encoded = {
             index: ([*opening, *sources[index], end], [*targets[index], end])
             for index, line in enumerate(lines)
@@ -254,8 +254,9 @@ class Translator(Model):
         if (columns or languages) and pairs is None:
             raise UserError("--columns and --languages pick from a table of pairs; give it as --data")
         format = Format.of(locals())
-        options, config = self.text_options(locals()), SearchConfig.of(locals())
-        opened = open_pairs(source, target, pairs, columns, languages, format, expected=self.languages(prefix))
+        speaking = self.speaking(source_language, target_language)
+        options, config = speaking.text_options(locals()), SearchConfig.of(locals())
+        opened = open_pairs(source, target, pairs, columns, languages, format, expected=speaking.languages(prefix))
         if opened is None:
             raise UserError("give --source and --target, or --data, to evaluate on")
         given = list(located(opened))
@@ -266,7 +267,6 @@ class Translator(Model):
             warn(f"{empty[0]} has no text, and is skipped ({counted(len(empty), 'pair')} in all)")
         sources, references = zip(*(pair for _, _, pair in kept), strict=True)
         lines = Lines(sources, [f"{file}, line {line}," for file, line, _ in kept])
-        speaking = self.speaking(source_language, target_language)
         config = replace(config, scores_tokens=predictions is not None)
         found = [best for (best,) in speaking.search_lines(lines, options, config)]
         write_predictions(predictions, (_review(*where, best) for where, best in zip(kept, found, strict=True)))
@@ -345,11 +345,10 @@ class Translator(Model):
             )
 
     def languages(self, prefix: Any) -> Sequence[str] | None:
-        """Of its sources and its targets, if that prefix, its own, or its training data named them."""
-        return (
-            languages_in_prefix(prefix if isinstance(prefix, str) and prefix else self.limits.prefix)
-            or self.limits.languages
-        )
+        """Of its sources and its targets, if that prefix, its own, its training data or its tokenizer names them."""
+        prefix = prefix if isinstance(prefix, str) and prefix else self.limits.prefix
+        own: Any = getattr(self.tokenizer, "languages", (None, None))
+        return languages_in_prefix(prefix) or self.limits.languages or (own if all(own) else None)
 
 
 def _as_pair(line: Any, place: str) -> tuple[str, str]:

@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
 def warn_of_faults(lines: Lines[str], outcomes: Sequence[Outcome], network: SearchNetwork) -> None:
     best = [outcome.translations[0] for outcome in outcomes]
     unknown = set(network.tokenizer.pieces(network.tokenizer.ids_of("unknown")))
-    warn_of_unknown(lines, (outcome.sources for outcome in outcomes), network)
+    warn_of_unreadable(lines, (outcome.sources for outcome in outcomes), network)
     faults = {
         "has words that this model's vocabulary lacks, which stay as they are": (one.kept_a_word for one in outcomes),
         f"passes the {network.limits.longest_source} tokens that this model was trained on, so it is split, "
@@ -40,7 +40,7 @@ def warn_of_faults(lines: Lines[str], outcomes: Sequence[Outcome], network: Sear
         lines.warn(affected, fault)
 
 
-def warn_of_unknown(lines: Lines[Any], sources: Iterable[Sequence[list[int]]], network: SearchNetwork) -> None:
+def warn_of_unreadable(lines: Lines[Any], sources: Iterable[Sequence[list[int]]], network: SearchNetwork) -> None:
     """A published vocabulary may lack whole scripts."""
     unknown_ids = set(network.tokenizer.ids_of("unknown"))
     affected = (any(not unknown_ids.isdisjoint(ids) for ids in some) for some in sources)

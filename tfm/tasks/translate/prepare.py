@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache, partial
 from typing import Any
 
-from tfm.data.datasets.bitext import PairRows, survey_pairs
+from tfm.data.datasets.bitext import PairRows, survey_pairs, warn_of_overlap
 from tfm.data.datasets.noise import Noise
 from tfm.data.datasets.shortlist import Shortlist
 from tfm.data.readers.pairs import Pair, languages_of, located
@@ -98,6 +98,8 @@ def translation_job(
         warn_of_unwritable(pairs, tokenizer)
     if holds_out:
         say(f"held out {counted(len(valid.sample), 'source sentence')}, with every pair that repeats one")
+    else:
+        warn_of_overlap(corpus, valid, resolver.cache)
     valid_rows.report("validation", 0 if holds_out else valid.empty)
 
     module, kernels = resolver.module(Seq2Seq, spec, rows.row_tokens)

@@ -12,6 +12,7 @@ from tfm.data.tokenizers.multilingual import openings
 from tfm.data.tokenizers.protocol import TranslatorTokenizer
 from tfm.decoding.hypotheses import Hypotheses
 from tfm.errors import UserError
+from tfm.inference.scoring import BROKEN
 from tfm.runtime.console import warn
 from tfm.tasks.translate.aligning import Alignment
 from tfm.tasks.translate.network import SearchConfig
@@ -19,7 +20,6 @@ from tfm.tasks.translate.segmenting import Parts
 
 # Byte pieces can spell anything, but a translation is one line, and safe to print.
 _NOT_IN_A_LINE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-_BROKEN = "the model gives no finite probabilities; its weights are broken"
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,13 @@ def of_parts(parts: list[Hypotheses], tokenizer: TranslatorTokenizer, config: Se
     """Best first. Each joins the hypotheses of one rank from all the parts of the line."""
     ranks = [rank for rank in range(config.n_best) if all(np.isfinite(part.scores[rank]) for part in parts)]
     if not ranks:
-        raise UserError(_BROKEN)
+        raise UserError(BROKEN)
     return [_joined(parts, rank, tokenizer, config.length_penalty) for rank in ranks]
 
 
 def best_ids(found: Hypotheses) -> tuple[int, ...]:
     if not np.isfinite(found.scores[0]):
-        raise UserError(_BROKEN)
+        raise UserError(BROKEN)
     if not found.finished[0]:
         warn("the translation reached the length limit unfinished")
     return tuple(found.ids[0, : found.lengths[0]].tolist())
