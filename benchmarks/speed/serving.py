@@ -131,7 +131,7 @@ def compare(arguments: argparse.Namespace, texts: list[str], scratch: Path) -> d
     }
     for name, flags in engines.items() if arguments.infinity else ():
         for size in INFINITY_BATCHES:
-            quiet = ["--log-level", "error", "--url-prefix", "/v1", "--device", "cpu", "--no-model-warmup"]
+            quiet = ["--log-level", "error", "--url-prefix", "/v1", "--device", "cpu", "--pooling-method", "mean"]
             command = [arguments.infinity, "v2", *flags, *quiet, "--batch-size", size]
             with started(command, log, DO_NOT_TRACK="1", INFINITY_HOME=str(scratch), **PEER_ENVIRONMENT) as server:
                 note(f"infinity {name} {size}", served(server, texts, np.load(scratch / "jax.npy")))
