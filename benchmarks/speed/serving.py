@@ -1,12 +1,14 @@
 """MiniLM behind `tfm serve`, for clients that each send one text at a time: against `tfm embed`, and against Infinity.
 
-Only one side runs at a time. Infinity gets each of its CPU engines, our own ONNX graphs, and several sizes of batch.
+Infinity is the quickest of its CPU engines and of several sizes of batch. Its ONNX engine gets our own graphs.
 """
 
 import argparse
 import asyncio
 import base64
+import contextlib
 import csv
+import itertools
 import json
 import shutil
 import statistics
@@ -17,13 +19,17 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from benchmarks.servers import TFM, Client, Server, started
 from benchmarks.sides import PEER_ENVIRONMENT, cpu_name, measured
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-CLIENTS, TURNS, LONE = 32, 3, 200
+CLIENTS, TURNS, LONE = 32, 5, 200
 INFINITY_BATCHES = (4, 8, 16)
+INFINITY_FLAGS = """
+    --log-level error --url-prefix /v1 --device cpu --pooling-method mean --no-model-warmup --no-bettertransformer
+"""
 
 
 async def drive(server: Server, texts: list[str], clients: int) -> tuple[float, list[float], np.ndarray]:
@@ -48,16 +54,50 @@ def percentiles(waits: list[float]) -> dict:
     return dict(zip(("p50_ms", "p99_ms"), np.percentile(waits, [50, 99]).round(1).tolist(), strict=True))
 
 
-def served(server: Server, texts: list[str], expected: np.ndarray) -> dict:
-    asyncio.run(drive(server, texts[:LONE], CLIENTS))
-    speeds, waits, vectors = zip(*(asyncio.run(drive(server, texts, CLIENTS)) for _ in range(TURNS)), strict=True)
-    _, lone, _ = asyncio.run(drive(server, texts[:LONE], 1))
-    return {
-        "texts_per_second": round(statistics.median(speeds)),
-        **percentiles(np.concatenate(waits)),
-        "lone": percentiles(lone),
-        "least_cosine": round(float(np.sum(vectors[0] * expected, axis=1).min()), 5),
-    }
+def in_turns(servers: dict[str, Server], texts: list[str], expected: np.ndarray) -> dict:
+    """A server is suspended while it is not its turn, since an idle one may poll."""
+    processes = {name: psutil.Process(server.pid) for name, server in servers.items()}
+
+    def alone(name: str, some: list[str], clients: int):
+        others = [process for other, process in processes.items() if other != name]
+        try:
+            for process in others:
+                process.suspend()
+            return asyncio.run(drive(servers[name], some, clients))
+        finally:
+            for process in others:
+                process.resume()
+
+    lone = {name: alone(name, texts[:LONE], 1)[1] for name in servers}
+    turns = [{name: alone(name, texts, CLIENTS) for name in servers} for _ in range(TURNS)]
+    sides = {}
+    for name in servers:
+        speeds, waits, vectors = zip(*(turn[name] for turn in turns), strict=True)
+        sides[name] = {
+            "texts_per_second": round(statistics.median(speeds)),
+            "turns": list(map(round, speeds)),
+            **percentiles(np.concatenate(waits)),
+            "lone": percentiles(lone[name]),
+            "least_cosine": round(float(np.sum(vectors[0] * expected, axis=1).min()), 5),
+        }
+    return sides
+
+
+def best_infinity(program: str, engines: list[list], texts: list[str], scratch: Path) -> list:
+    """The command that is quickest on a sample."""
+
+    def speed(command: list) -> float:
+        with started(command, scratch / "log", **infinity_variables(scratch)) as server:
+            found = max(asyncio.run(drive(server, texts[::4], CLIENTS))[0] for _ in range(2))
+        print(f"{found:.0f} texts a second:", *command, file=sys.stderr)
+        return found
+
+    usual = [program, "v2", *INFINITY_FLAGS.split()]
+    return max(([*usual, *flags, "--batch-size", size] for flags in engines for size in INFINITY_BATCHES), key=speed)
+
+
+def infinity_variables(scratch: Path) -> dict[str, str]:
+    return {"DO_NOT_TRACK": "1", "INFINITY_HOME": str(scratch)} | PEER_ENVIRONMENT
 
 
 def library(model: str, how: str, out: str, texts: list[str]) -> dict:
@@ -93,56 +133,34 @@ def main() -> None:
         print(json.dumps(library(*arguments.library, texts)))
         return
     with tempfile.TemporaryDirectory() as folder:
-        print(json.dumps(compare(arguments, texts, Path(folder)), indent=2))
+        print(json.dumps(compare(arguments, texts, Path(folder)), indent=2, default=str))
 
 
 def compare(arguments: argparse.Namespace, texts: list[str], scratch: Path) -> dict:
-    models, sides, log = {"jax": MODEL, "float32": scratch / "float32", "int8": scratch / "int8"}, {}, scratch / "log"
-    subprocess.run([*TFM, "export", MODEL, "--format", "onnx", "--out", models["float32"]], check=True)
-    subprocess.run(
-        [*TFM, "export", MODEL, "--format", "onnx", "--quantize", "int8", "--out", models["int8"]], check=True
-    )
+    models = {"jax": MODEL, "float32": scratch / "float32", "int8": scratch / "int8"}
+    for name, flags in ("float32", []), ("int8", ["--quantize", "int8"]):
+        subprocess.run([*TFM, "export", MODEL, "--format", "onnx", *flags, "--out", models[name]], check=True)
+        shutil.copytree(models[name], scratch / f"their-{name}")  # Infinity writes an optimised graph into it
+    commands = {f"tfm {name}": [*TFM, "serve", model] for name, model in models.items()}
+    engines = {name: [["--engine", "optimum", "--model-id", scratch / f"their-{name}"]] for name in ("float32", "int8")}
+    engines["float32"] += [["--engine", name, "--model-id", MODEL] for name in ("ctranslate2", "torch")]
+    for name, some in engines.items() if arguments.infinity else ():
+        commands[f"infinity {name}"] = best_infinity(arguments.infinity, some, texts, scratch)
 
-    def note(name: str, figures: dict) -> None:
-        sides[name] = figures
-        print(name, figures, file=sys.stderr)
+    sides = {}
+    for name, how in itertools.product(models, ("file", "lone")):
+        job = ["--library", models[name], how, scratch / f"{name}.npy"]
+        sides[f"{how} {name}"] = json.loads(measured("-m", __spec__.name, "--data", arguments.data, *job).output)
+    with contextlib.ExitStack() as stack:
+        servers = {}
+        for name, command in commands.items():
+            variables = infinity_variables(scratch) if name.startswith("infinity") else {}
+            servers[name] = stack.enter_context(started(command, scratch / f"{name}.log", **variables))
+        sides |= in_turns(servers, texts, np.load(scratch / "jax.npy"))
 
-    for name, model in models.items():
-        for how in "file", "lone":
-            itself = ["-m", __spec__.name, "--data", arguments.data, "--library", model, how, scratch / f"{name}.npy"]
-            note(f"{how} {name}", json.loads(measured(*itself).output))
-        with started([*TFM, "serve", model], log) as server:
-            note(f"tfm {name}", served(server, texts, np.load(scratch / "jax.npy")))
-
-    def copy_of(name: str) -> Path:
-        """Infinity writes an optimised graph into it."""
-        return shutil.copytree(models[name], scratch / f"infinity-{name}")
-
-    engines = {
-        "torch float32": ["--engine", "torch", "--model-id", MODEL, "--dtype", "float32", "--no-bettertransformer"],
-        "ctranslate2 float32": ["--engine", "ctranslate2", "--model-id", MODEL, "--dtype", "float32"],
-        "optimum float32": [
-            "--engine",
-            "optimum",
-            "--model-id",
-            copy_of("float32"),
-        ],
-        "optimum int8": ["--engine", "optimum", "--model-id", copy_of("int8")],
-    }
-    for name, flags in engines.items() if arguments.infinity else ():
-        for size in INFINITY_BATCHES:
-            quiet = ["--log-level", "error", "--url-prefix", "/v1", "--device", "cpu", "--pooling-method", "mean"]
-            command = [arguments.infinity, "v2", *flags, *quiet, "--batch-size", size]
-            with started(command, log, DO_NOT_TRACK="1", INFINITY_HOME=str(scratch), **PEER_ENVIRONMENT) as server:
-                note(f"infinity {name} {size}", served(server, texts, np.load(scratch / "jax.npy")))
-
-    def speed(*words: str) -> float:
-        return max(side["texts_per_second"] for name, side in sides.items() if set(words) <= set(name.split()))
-
-    ratios = {f"{name} to its file": speed("tfm", name) / speed("file", name) for name in models}
-    for name in ("float32", "int8") if arguments.infinity else ():
-        ratios[f"{name} to Infinity"] = speed("tfm", name) / speed("infinity", name)
-    return {"cpu": cpu_name(), "ratios": ratios, "sides": sides}
+    speeds = {name: side["texts_per_second"] for name, side in sides.items() if not name.startswith("lone")}
+    ratios = {name: speeds[f"tfm {name.split()[1]}"] / speed for name, speed in speeds.items() if name[:3] != "tfm"}
+    return {"cpu": cpu_name(), "ours_against": ratios, "sides": sides, "commands": commands}
 
 
 if __name__ == "__main__":
