@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_input_or_table(parser)
     add_out(parser)
+    parser.epilog = "--input may also be a document in HTML, Markdown, PO, XLIFF or SRT, and --out is then one too."
     add_task_of_translator(parser)
     add_text_options(parser)
     parser.add_argument(

@@ -1,4 +1,4 @@
-"""An export's `tfm.json`, which holds all that a loaded model has beside its tokenizer and its network."""
+"""What all exports share: the base of their networks, and `tfm.json`, which holds the rest of a loaded model."""
 
 import os
 from dataclasses import dataclass, field, replace
