@@ -176,7 +176,7 @@ def test_answers_that_the_disk_has_no_room_for_stay_in_memory(teacher, text, tmp
 
 
 def test_a_translators_student_trains_on_its_translations_of_each_sentence(translator, tmp_path):
-    sources = [source.capitalize() for source, _ in toy_pairs(40, seed=3)]
+    sources = [source for source, _ in toy_pairs(40, seed=3)]
     lines = [f"{first} {second}" for first, second in zip(sources[::2], sources[1::2], strict=True)]
     job = job_for("distill", tmp_path / "run", teacher=translator, texts=lines, valid_texts=sources[:2])
     assert (job.spec.task, job.spec.limits.sentences) == ("translate", True)
