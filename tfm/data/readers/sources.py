@@ -87,7 +87,9 @@ class TextSources(NamedTuple):
 def demo_pairs() -> PairsTable:
     """English to Chinese, by the contributors of Tatoeba (CC BY 2.0)."""
     path = _locate("hsg", "assets/tatoeba.tsv", "--pairs, or --source and --target")
-    return PairsTable(path, (3, 1), Format(quoting="none"))
+    pairs = PairsTable(path, (3, 1), Format(quoting="none"))
+    pairs.languages = ["en", "zh"]  # it has no header to say so
+    return pairs
 
 
 def demo_documents() -> Documents:
