@@ -280,7 +280,8 @@ def test_vectors_are_sentence_transformers(name):
 def test_trained_embeddings_leave_for_sentence_transformers(name, tmp_path):
     from sentence_transformers import SentenceTransformer
 
-    model = tfm.finetune("embed", FOLDER / name, toy_pairs(60), steps=3, learning_rate=0.01)
+    run = tfm.finetune("embed", FOLDER / name, toy_pairs(60), steps=3, learning_rate=0.01).folder
+    model = tfm.load(run, checkpoint="latest")  # the best may be the starting point
     model.export(tmp_path / "out")
     texts = published.TEXTS[::2]
     assert_close(model.embed(texts), SentenceTransformer(str(tmp_path / "out")).encode(texts), 1e-4)

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 SCALE = 20  # in the softmax, of the similarities of vectors of length 1
 MOST_NEGATIVES = 8  # that the data may bring for one pair, whose texts share a row
+SHORTEST_TILED = 128  # tokens
 MEAN_MRR = "mean_mrr"  # over the sizes of --matryoshka
 
 
@@ -228,7 +229,12 @@ class Retrieval(MatchProblem):
 
 
 def _longest_first(segments: list[Segment], targets: list[list[int]]) -> Window:
-    """The indices keep their order. Documents that were cut to one length then start where attention's tiles do."""
+    """The indices keep their order. Documents that were cut to one length then start where attention's tiles do.
+
+    Short texts stay as they come. They fill no tile, and a stored run's dropout goes by their places.
+    """
+    if max(len(segment.ids) for segment in segments) < SHORTEST_TILED:
+        return Window.of_summaries(segments, targets)
     order = sorted(range(len(segments)), key=lambda number: -len(segments[number].ids))
     window = Window.of_summaries([segments[number] for number in order])
     return Window(window.segments, np.asarray(window.indices)[np.argsort(order)], targets)
