@@ -83,7 +83,11 @@ def _pooling_block(like: Params, config: Any) -> Params:
 
 def _straight_range(config: Any) -> tuple[float, float]:
     """The scale and the shift that put standardised features there."""
-    return (SMALL, 0.0) if Bert(config).summary_activation == "tanh" else (1.0, float(CLEARANCE))
+    activation = Bert(config).summary_activation
+    if activation == "tanh":
+        return SMALL, 0.0
+    largest = math.ceil(math.sqrt(config.width))  # of such features. A larger shift would only cost float16 digits
+    return 1.0, float(min(CLEARANCE, largest) if activation == "relu" else CLEARANCE)
 
 
 def _passing_layer(config: Any) -> Params:
