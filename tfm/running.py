@@ -79,7 +79,8 @@ def prepare_job(command: Command, run: Run, target: Target, precedents: Preceden
 def _opened_data(command: Command, precedents: Precedents) -> Any:
     if command.task != "translate":
         return command.data.open() if command.task in BY_TASK else command.data
-    languages = [_asked(command, precedents).get(name) for name in LANGUAGES]
+    asked = _asked(command, precedents)
+    languages = [asked.get(name) for name in LANGUAGES]
     return command.data.open(languages if all(languages) else None)
 
 

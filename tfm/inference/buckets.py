@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from tfm.data.chunks import chunked
@@ -35,9 +36,9 @@ class Buckets(NamedTuple):
 
     def by_length(self, sequences: Sequence[Sequence[int]]) -> defaultdict[int, list[int]]:
         """The indices of the sequences, shortest first, under the length that each is padded to."""
-        buckets = defaultdict(list)
+        buckets, fitting = defaultdict(list), cache(self.fitting)
         for index in sorted(range(len(sequences)), key=lambda index: len(sequences[index])):
-            buckets[self.fitting(len(sequences[index]))].append(index)
+            buckets[fitting(len(sequences[index]))].append(index)
         return buckets
 
     def batches(self, sequences: Sequence[Sequence[int]], size: int) -> Iterator[tuple[list[int], Tokens]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfm.data.datasets.batches import EMPTY_ROW
+from tfm.data.datasets.batches import evaluation_batches
 from tfm.data.datasets.windows import SHORTEST_ROW, RowShape, Window, WindowBatch, WindowRows, power_of_two
 from tfm.data.tokenizers.protocol import Segment
 from tfm.inference.batching import ByRows, Start
@@ -56,7 +56,7 @@ class SteadyRunner:
         for length in self._buckets.lengths:
             rows = WindowRows([window], shape=_row_shape(length, at_each_token))
             for size in self._sizes(length):
-                self._started(start, _batch(rows, 0, size))()
+                self._started(start, next(evaluation_batches(rows, size, 1)))()
 
     def _sizes(self, length: int) -> list[int]:
         """The rows that a batch may have. A lone row goes to the first device.
@@ -73,7 +73,7 @@ class SteadyRunner:
         first, sizes = 0, self._sizes(rows.row_tokens)
         while first < len(rows):
             size = next((size for size in sizes if size >= len(rows) - first), sizes[-1])
-            yield _batch(rows, first, size)
+            yield from evaluation_batches(rows, size, 1, starts=[first])
             first += size
 
     def _started(self, start: Start, batch: WindowBatch) -> Any:
@@ -87,8 +87,3 @@ def _row_shape(length: int, at_each_token: bool) -> RowShape:
 def _by_segment(window: Window) -> list[Window]:
     """Several segments, such as choices, could make a row of any length. Each is read at its summary."""
     return [window] if len(window.segments) == 1 else [Window.of_summaries([one]) for one in window.segments]
-
-
-def _batch(rows: WindowRows, first: int, size: int) -> WindowBatch:
-    numbers = np.arange(first, first + size)
-    return rows.batch(np.where(numbers < len(rows), numbers, EMPTY_ROW), np.zeros(size, np.uint32))

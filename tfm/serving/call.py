@@ -140,7 +140,7 @@ def parsed(kind: type[F], given: Mapping[str, Any], strict: bool = True) -> F:
 
 def _sizes(given: Any) -> list[int]:
     """Of the texts in one input."""
-    return [len(text) for text in ([given] if isinstance(given, str) else given) if isinstance(text, str)]
+    return [len(text) for text in as_list(given) if isinstance(text, str)]
 
 
 def as_list(texts: str | list[str]) -> list[str]:
